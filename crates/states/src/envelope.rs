@@ -1,0 +1,69 @@
+//! What every stored state starts with: a byte for its kind, and one for its format's version.
+
+use crate::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+const VERSION: u8 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Uniq = 1,
+    Quantile = 2,
+}
+
+impl Kind {
+    pub const ALL: [Self; 2] = [Self::Uniq, Self::Quantile];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Uniq => "uniq",
+            Self::Quantile => "quantile",
+        }
+    }
+
+    pub(crate) fn damaged(self, fault: &'static str) -> Error {
+        Error::Damaged { kind: self, fault }
+    }
+
+    pub(crate) fn require(self, holds: bool, fault: &'static str) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.damaged(fault)) }
+    }
+
+    pub(crate) fn seal(self, body: &impl Serialize) -> Vec<u8> {
+        let mut stored = vec![self as u8, VERSION];
+        bincode::serde::encode_into_std_write(body, &mut stored, bincode::config::standard())
+            .expect("writing to memory cannot fail");
+        stored
+    }
+
+    /// The bytes after the kind and the version.
+    pub(crate) fn body(self, stored: &[u8]) -> Result<&[u8]> {
+        let found = Self::ALL.into_iter().find(|&kind| stored.first() == Some(&(kind as u8)));
+        match stored {
+            _ if found != Some(self) => Err(Error::WrongKind { expected: self, found }),
+            [_, VERSION, body @ ..] => Ok(body),
+            &[_, version, ..] => Err(Error::UnknownVersion { kind: self, version }),
+            _ => Err(self.damaged("it is cut short")),
+        }
+    }
+
+    /// Bodies borrow all that has a variable length, so a false length allocates nothing.
+    pub(crate) fn open<'a, Body: Deserialize<'a>>(self, stored: &'a [u8]) -> Result<Body> {
+        let bytes = self.body(stored)?;
+        let (body, used) =
+            bincode::serde::borrow_decode_from_slice(bytes, bincode::config::standard())
+                .map_err(|_| self.damaged("it is cut short or malformed"))?;
+        self.require(used == bytes.len(), "it has bytes after its end")?;
+        Ok(body)
+    }
+}
+
+/// A run of bytes that is written at once, where serde would write a slice element by element.
+#[derive(Clone, Copy, Deserialize)]
+pub(crate) struct Bytes<'a>(pub &'a [u8]);
+
+impl Serialize for Bytes<'_> {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+        to.serialize_bytes(self.0)
+    }
+}

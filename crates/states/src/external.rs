@@ -1,0 +1,68 @@
+//! States on their way in and out of the server, as text or binary.
+//!
+//! Both forms end in a checksum. Stored states need none, and so merge without that cost.
+
+use crate::quantile::Quantile;
+use crate::uniq::Uniq;
+use crate::{Error, Kind, Result, State};
+use allocator_api2::alloc::Global;
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+/// Checks a stored state in full, and says what it amounts to.
+fn describe(kind: Kind, stored: &[u8]) -> Result<String> {
+    Ok(match kind {
+        Kind::Uniq => Uniq::load(stored, Global)?.estimate().to_string(),
+        Kind::Quantile => {
+            let digest = Quantile::load(stored, Global)?.digest();
+            match digest.quantile(0.5)? {
+                Some(median) => format!("count={} median={median:?}", digest.count()),
+                None => "count=0".to_owned(),
+            }
+        }
+    })
+}
+
+/// The label is under the checksum but is not computed again, so a dump outlives its estimator.
+fn checksum(label: &str, stored: &[u8]) -> [u8; 4] {
+    let seed = xxhash_rust::xxh3::xxh3_64(label.as_bytes());
+    (xxhash_rust::xxh3::xxh3_64_with_seed(stored, seed) as u32).to_le_bytes()
+}
+
+fn wrap(label: &str, stored: &[u8]) -> Vec<u8> {
+    [stored, &checksum(label, stored)].concat()
+}
+
+fn unwrap<'a>(kind: Kind, label: &str, wrapped: &'a [u8]) -> Result<&'a [u8]> {
+    kind.body(wrapped)?;
+    let (stored, sum) = wrapped.split_last_chunk().ok_or(kind.damaged("it is cut short"))?;
+    kind.require(*sum == checksum(label, stored), "its checksum does not match")?;
+    describe(kind, stored)?;
+    Ok(stored)
+}
+
+pub fn to_binary(stored: &[u8]) -> Vec<u8> {
+    wrap("", stored)
+}
+
+pub fn from_binary(kind: Kind, binary: &[u8]) -> Result<&[u8]> {
+    unwrap(kind, "", binary)
+}
+
+/// `kind(value):base64`
+pub fn to_text(kind: Kind, stored: &[u8]) -> Result<String> {
+    let label = format!("{}({})", kind.name(), describe(kind, stored)?);
+    Ok(format!("{label}:{}", BASE64_STANDARD.encode(wrap(&label, stored))))
+}
+
+pub fn from_text(kind: Kind, text: &str) -> Result<Vec<u8>> {
+    let text = text.trim_ascii();
+    let name = text.split_once('(').map(|(name, _)| name);
+    let found = Kind::ALL.into_iter().find(|kind| name == Some(kind.name()));
+    if found != Some(kind) {
+        return Err(Error::WrongKind { expected: kind, found });
+    }
+    let (label, payload) = text.rsplit_once(':').ok_or(kind.damaged("it has no payload"))?;
+    let wrapped =
+        BASE64_STANDARD.decode(payload).map_err(|_| kind.damaged("its payload is not base64"))?;
+    Ok(unwrap(kind, label, &wrapped)?.to_vec())
+}

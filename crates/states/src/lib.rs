@@ -1,0 +1,28 @@
+//! Mergeable aggregate states. docs/formats.md describes their bytes.
+
+mod envelope;
+mod error;
+pub mod external;
+pub mod hash;
+pub mod quantile;
+pub mod uniq;
+
+pub use envelope::Kind;
+pub use error::{Error, Result};
+
+/// Where a state keeps what grows, so that the server can count it and free it.
+pub trait Memory: allocator_api2::alloc::Allocator + Clone {}
+
+impl<A: allocator_api2::alloc::Allocator + Clone> Memory for A {}
+
+/// What every family can do while it aggregates.
+pub trait State<A: Memory>: Sized {
+    /// Starts from a stored state.
+    fn load(stored: &[u8], memory: A) -> Result<Self>;
+
+    /// Adds a stored state.
+    fn merge(&mut self, stored: &[u8]) -> Result<()>;
+
+    /// The stored form. The state is unchanged, as a window aggregate needs.
+    fn store(&self) -> Vec<u8>;
+}

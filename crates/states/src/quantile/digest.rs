@@ -1,0 +1,104 @@
+//! A sorted digest: compressing it, and reading quantiles from it.
+
+use super::Summary;
+use crate::{Error, Result};
+use tdigest::{Centroid, TDigest};
+
+pub struct Digest {
+    pub(super) summary: Summary,
+    /// In order. Unless the summary is blurred, each is one distinct value and its count.
+    pub(super) centroids: Vec<Centroid>,
+}
+
+pub fn check_fraction(fraction: f64) -> Result<f64> {
+    if (0.0..=1.0).contains(&fraction) { Ok(fraction) } else { Err(Error::Fraction(fraction)) }
+}
+
+pub(super) fn widest(one: (f64, f64), other: (f64, f64)) -> (f64, f64) {
+    (one.0.min(other.0), one.1.max(other.1))
+}
+
+/// The library's digest over centroids, compressed if there are more than `size`.
+fn library_digest(centroids: Vec<Centroid>, (min, max): (f64, f64), size: usize) -> TDigest {
+    let count = centroids.iter().map(Centroid::weight).sum();
+    TDigest::new(centroids, 0.0, count, Some(max), Some(min), size)
+}
+
+impl Digest {
+    pub(super) fn build(
+        mut summary: Summary,
+        mut centroids: Vec<Centroid>,
+        mut values: Vec<f64>,
+        size: usize,
+    ) -> Self {
+        values.sort_unstable_by(f64::total_cmp);
+        let runs = values.chunk_by(|one, other| one == other);
+        centroids.extend(runs.map(|run| Centroid::new(run[0], run.len() as f64)));
+        // The stable sort finds the runs that are in order already, and only merges them.
+        centroids.sort_by(|one, other| one.mean().total_cmp(&other.mean()));
+        if summary.blurred.is_none() {
+            centroids.dedup_by(|later, earlier| {
+                let repeats = later.mean() == earlier.mean();
+                if repeats {
+                    *earlier = Centroid::new(later.mean(), earlier.weight() + later.weight());
+                }
+                repeats
+            });
+            if centroids.len() <= summary.exact_limit() {
+                return Self { summary, centroids };
+            }
+        }
+        let means = (centroids[0].mean(), centroids[centroids.len() - 1].mean());
+        let bounds = summary.blurred.map_or(means, |bounds| widest(bounds, means));
+        summary.blurred = Some(bounds);
+        Self { summary, centroids: library_digest(centroids, bounds, size).centroids().to_vec() }
+    }
+
+    /// The number of values, infinities included.
+    pub fn count(&self) -> u64 {
+        self.summary.count()
+    }
+
+    /// As `percentile_cont` defines it, or `None` with no values.
+    pub fn quantile(&self, fraction: f64) -> Result<Option<f64>> {
+        check_fraction(fraction)?;
+        let Some(last) = self.count().checked_sub(1) else { return Ok(None) };
+        let position = fraction * last as f64;
+        let (below, above) = (self.nth(position.floor()), self.nth(position.ceil()));
+        Ok(Some(interpolate(below, above, position.fract())))
+    }
+
+    /// The value at a whole position in sorted order, counted from zero.
+    fn nth(&self, position: f64) -> f64 {
+        let finite = self.summary.finite as f64;
+        let position = position - self.summary.negative_infinities as f64;
+        if !(0.0..finite).contains(&position) {
+            return f64::INFINITY.copysign(position);
+        }
+        match self.summary.blurred {
+            Some((min, _)) if position == 0.0 => min,
+            Some((_, max)) if position == finite - 1.0 => max,
+            Some(bounds) => library_digest(self.centroids.clone(), bounds, self.centroids.len())
+                .estimate_quantile((position + 0.5) / finite)
+                .expect("there are finite values"),
+            None => {
+                let mut passed = 0.0;
+                let holder = self.centroids.iter().find(|centroid| {
+                    passed += centroid.weight();
+                    position < passed
+                });
+                holder.expect("the weights add up to the count").mean()
+            }
+        }
+    }
+}
+
+fn interpolate(below: f64, above: f64, share: f64) -> f64 {
+    match (below.is_finite(), above.is_finite()) {
+        (true, true) if (above - below).is_finite() => (below + share * (above - below)).min(above),
+        (true, true) => below * (1.0 - share) + above * share,
+        (true, false) => above,
+        (false, false) if share >= 0.5 => above,
+        (false, _) => below,
+    }
+}

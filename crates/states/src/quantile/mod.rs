@@ -1,0 +1,150 @@
+//! Quantiles by t-digest, exact while there are few distinct values.
+
+mod digest;
+mod format;
+
+pub use digest::{Digest, check_fraction};
+
+use crate::error::check_parameter;
+use crate::{Error, Kind, Memory, Result, State};
+use allocator_api2::vec::Vec as VecIn;
+use tdigest::Centroid;
+
+pub const DEFAULT_COMPRESSION: i32 = 100;
+const COMPRESSIONS: std::ops::RangeInclusive<i32> = 10..=10_000;
+
+/// Weights are floats, which count exactly up to here.
+const MOST_ROWS: u64 = 1 << 53;
+
+/// How much finer than its stored form a digest is kept while it aggregates. Each compression
+/// blurs it a little, and this keeps the sum of those below the blur of the last.
+const WORKING_DETAIL: usize = 4;
+
+/// How many values or centroids wait, for each unit of compression, to be compressed together.
+const BATCH: usize = 20;
+
+/// What a digest knows besides its centroids.
+#[derive(Clone, Copy)]
+struct Summary {
+    compression: u16,
+    negative_infinities: u64,
+    positive_infinities: u64,
+    finite: u64,
+    /// The least and the greatest finite value, once centroids stand for several values each.
+    blurred: Option<(f64, f64)>,
+}
+
+impl Summary {
+    fn count(&self) -> u64 {
+        self.negative_infinities + self.finite + self.positive_infinities
+    }
+
+    /// Up to this many distinct values are kept exactly.
+    fn exact_limit(&self) -> usize {
+        usize::from(self.compression).max(100)
+    }
+}
+
+pub struct Quantile<A: Memory> {
+    summary: Summary,
+    /// In no order: what the last compression left, then those of the states merged since.
+    centroids: VecIn<Centroid, A>,
+    /// Single finite values since the last compression.
+    values: VecIn<f64, A>,
+}
+
+impl<A: Memory> Quantile<A> {
+    pub fn new(compression: i32, memory: A) -> Result<Self> {
+        let summary = Summary {
+            compression: check_parameter("compression", compression, COMPRESSIONS)? as u16,
+            negative_infinities: 0,
+            positive_infinities: 0,
+            finite: 0,
+            blurred: None,
+        };
+        Ok(Self {
+            summary,
+            centroids: VecIn::new_in(memory.clone()),
+            values: VecIn::new_in(memory),
+        })
+    }
+
+    /// Lowers the compression to `compression`, if it is higher.
+    pub fn limit_compression(&mut self, compression: i32) -> Result<()> {
+        let compression = check_parameter("compression", compression, COMPRESSIONS)? as u16;
+        self.summary.compression = self.summary.compression.min(compression);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn add(&mut self, value: f64) {
+        if value.is_finite() {
+            self.summary.finite += 1;
+            // Adding zero turns -0 into 0.
+            self.values.push(value + 0.0);
+            self.compress_if_full();
+        } else if value == f64::INFINITY {
+            self.summary.positive_infinities += 1;
+        } else if value == f64::NEG_INFINITY {
+            self.summary.negative_infinities += 1;
+        }
+    }
+
+    /// Everything added so far, as it would be stored.
+    pub fn digest(&self) -> Digest {
+        self.compressed(self.summary.compression.into())
+    }
+
+    fn compressed(&self, size: usize) -> Digest {
+        Digest::build(self.summary, self.centroids[..].to_owned(), self.values[..].to_owned(), size)
+    }
+
+    #[inline]
+    fn compress_if_full(&mut self) {
+        if self.values.len().max(self.centroids.len()) >= self.summary.exact_limit() * BATCH {
+            self.compress();
+        }
+    }
+
+    #[cold]
+    fn compress(&mut self) {
+        let Digest { summary, centroids } =
+            self.compressed(usize::from(self.summary.compression) * WORKING_DETAIL);
+        self.summary = summary;
+        self.values.clear();
+        self.centroids.clear();
+        self.centroids.extend_from_slice(&centroids);
+    }
+}
+
+impl<A: Memory> State<A> for Quantile<A> {
+    fn load(stored: &[u8], memory: A) -> Result<Self> {
+        let mut state = Self::new(*COMPRESSIONS.end(), memory)?;
+        state.merge(stored)?;
+        Ok(state)
+    }
+
+    fn merge(&mut self, stored: &[u8]) -> Result<()> {
+        let (theirs, stored) = format::read(stored)?;
+        let mine = &mut self.summary;
+        if mine.count() + theirs.count() > MOST_ROWS {
+            return Err(Error::Overflow(Kind::Quantile));
+        }
+        mine.compression = mine.compression.min(theirs.compression);
+        mine.negative_infinities += theirs.negative_infinities;
+        mine.positive_infinities += theirs.positive_infinities;
+        mine.finite += theirs.finite;
+        mine.blurred = mine.blurred.into_iter().chain(theirs.blurred).reduce(digest::widest);
+        if stored.is_unweighted() {
+            self.values.extend(stored.means());
+        } else {
+            self.centroids.extend(stored.centroids());
+        }
+        self.compress_if_full();
+        Ok(())
+    }
+
+    fn store(&self) -> Vec<u8> {
+        format::write(&self.digest())
+    }
+}
