@@ -1,1 +1,58 @@
+//! Continuous and hierarchical aggregates that always equal their query.
+//!
+//! docs/architecture.md gives the invariants, and why each race is safe.
 
+#![deny(unsafe_code)]
+
+mod capture;
+mod catalog;
+mod define;
+mod definition;
+mod error;
+#[allow(unsafe_code)]
+mod pg;
+mod read;
+mod refresh;
+mod settings;
+mod states;
+mod status;
+#[cfg(any(test, feature = "pg_test"))]
+#[allow(unsafe_code)]
+mod tests;
+mod time;
+mod worker;
+
+use pgrx::{extension_sql_file, pg_guard};
+
+pgrx::pg_module_magic!(name, version);
+
+extension_sql_file!("../sql/catalog.sql", name = "catalog", bootstrap);
+extension_sql_file!("../sql/buckets.sql", name = "buckets");
+extension_sql_file!("../sql/states.sql", name = "states");
+extension_sql_file!("../sql/rollups.sql", name = "rollups");
+extension_sql_file!("../sql/status.sql", name = "status");
+extension_sql_file!("../sql/ddl.sql", name = "ddl", finalize);
+
+#[pg_guard]
+#[allow(unsafe_code)]
+pub extern "C-unwind" fn _PG_init() {
+    settings::define();
+    pg::relation::listen(definition::forget);
+    pg::transaction::listen(|event| {
+        capture::on_transaction(event);
+        worker::on_transaction(event);
+    });
+    pg::utility::install_hook(define::on_utility);
+    worker::preload();
+}
+
+/// The server settings for `cargo pgrx test`, which looks for this module.
+#[cfg(test)]
+pub mod pg_test {
+    pub fn setup(_options: Vec<&str>) {}
+
+    /// With no `shared_preload_libraries`, these tests also show what works without it.
+    pub fn postgresql_conf_options() -> Vec<&'static str> {
+        Vec::new()
+    }
+}

@@ -27,6 +27,7 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+#[inline]
 pub(crate) fn check_parameter(
     name: &'static str,
     value: i32,

@@ -1,5 +1,6 @@
 //! Mergeable aggregate states. docs/formats.md describes their bytes.
 
+pub mod agreement;
 mod envelope;
 mod error;
 pub mod external;
@@ -17,8 +18,14 @@ impl<A: allocator_api2::alloc::Allocator + Clone> Memory for A {}
 
 /// What every family can do while it aggregates.
 pub trait State<A: Memory>: Sized {
-    /// Starts from a stored state.
-    fn load(stored: &[u8], memory: A) -> Result<Self>;
+    /// The state of no rows, which changes nothing when it is merged.
+    fn empty(memory: A) -> Self;
+
+    fn load(stored: &[u8], memory: A) -> Result<Self> {
+        let mut state = Self::empty(memory);
+        state.merge(stored)?;
+        Ok(state)
+    }
 
     /// Adds a stored state.
     fn merge(&mut self, stored: &[u8]) -> Result<()>;

@@ -5,7 +5,8 @@ use strata_states::State;
 use strata_states::quantile::Quantile;
 
 fn stored(values: &[f64]) -> Vec<u8> {
-    let mut state = Quantile::new(100, Global).unwrap();
+    let mut state = Quantile::empty(Global);
+    state.limit_compression(100).unwrap();
     values.iter().for_each(|&value| state.add(value));
     state.store()
 }

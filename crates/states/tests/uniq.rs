@@ -7,7 +7,8 @@ use strata_states::uniq::Uniq;
 use strata_states::{State, hash};
 
 fn sketch(precision: i32, values: impl IntoIterator<Item = i64>) -> Uniq<Global> {
-    let mut sketch = Uniq::new(precision, Global).unwrap();
+    let mut sketch = Uniq::empty(Global);
+    sketch.limit_precision(precision).unwrap();
     values.into_iter().for_each(|value| sketch.add(hash::integer(value)));
     sketch
 }

@@ -14,6 +14,11 @@ pub fn check_fraction(fraction: f64) -> Result<f64> {
     if (0.0..=1.0).contains(&fraction) { Ok(fraction) } else { Err(Error::Fraction(fraction)) }
 }
 
+/// How far off in rank an answer may be at the default compression: about one centroid.
+pub fn rank_error(fraction: f64) -> f64 {
+    0.04 * (fraction * (1.0 - fraction)).sqrt() + 0.0005
+}
+
 pub(super) fn widest(one: (f64, f64), other: (f64, f64)) -> (f64, f64) {
     (one.0.min(other.0), one.1.max(other.1))
 }
@@ -66,6 +71,24 @@ impl Digest {
         let position = fraction * last as f64;
         let (below, above) = (self.nth(position.floor()), self.nth(position.ceil()));
         Ok(Some(interpolate(below, above, position.fract())))
+    }
+
+    /// Whether both could have come from the same values, taken in another order.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let at =
+            |digest: &Self, fraction: f64| digest.quantile(fraction.clamp(0.0, 1.0)).ok().flatten();
+        let agree_at = |fraction: f64| {
+            let coarseness = (100.0 / f64::from(self.summary.compression)).max(1.0);
+            let slack = if self.summary.blurred.is_some() {
+                rank_error(fraction) * coarseness
+            } else {
+                0.0
+            };
+            (at(self, fraction - slack)..=at(self, fraction + slack)).contains(&at(other, fraction))
+        };
+        self.count() == other.count()
+            && self.summary.blurred == other.summary.blurred
+            && (0..=20).map(|step| f64::from(step) / 20.0).all(agree_at)
     }
 
     /// The value at a whole position in sorted order, counted from zero.

@@ -3,7 +3,7 @@
 mod digest;
 mod format;
 
-pub use digest::{Digest, check_fraction};
+pub use digest::{Digest, check_fraction, rank_error};
 
 use crate::error::check_parameter;
 use crate::{Error, Kind, Memory, Result, State};
@@ -54,22 +54,8 @@ pub struct Quantile<A: Memory> {
 }
 
 impl<A: Memory> Quantile<A> {
-    pub fn new(compression: i32, memory: A) -> Result<Self> {
-        let summary = Summary {
-            compression: check_parameter("compression", compression, COMPRESSIONS)? as u16,
-            negative_infinities: 0,
-            positive_infinities: 0,
-            finite: 0,
-            blurred: None,
-        };
-        Ok(Self {
-            summary,
-            centroids: VecIn::new_in(memory.clone()),
-            values: VecIn::new_in(memory),
-        })
-    }
-
     /// Lowers the compression to `compression`, if it is higher.
+    #[inline]
     pub fn limit_compression(&mut self, compression: i32) -> Result<()> {
         let compression = check_parameter("compression", compression, COMPRESSIONS)? as u16;
         self.summary.compression = self.summary.compression.min(compression);
@@ -118,10 +104,15 @@ impl<A: Memory> Quantile<A> {
 }
 
 impl<A: Memory> State<A> for Quantile<A> {
-    fn load(stored: &[u8], memory: A) -> Result<Self> {
-        let mut state = Self::new(*COMPRESSIONS.end(), memory)?;
-        state.merge(stored)?;
-        Ok(state)
+    fn empty(memory: A) -> Self {
+        let summary = Summary {
+            compression: *COMPRESSIONS.end() as u16,
+            negative_infinities: 0,
+            positive_infinities: 0,
+            finite: 0,
+            blurred: None,
+        };
+        Self { summary, centroids: VecIn::new_in(memory.clone()), values: VecIn::new_in(memory) }
     }
 
     fn merge(&mut self, stored: &[u8]) -> Result<()> {

@@ -92,11 +92,6 @@ enum Canonical<'a> {
 }
 
 impl<A: Memory> Uniq<A> {
-    pub fn new(precision: i32, memory: A) -> Result<Self> {
-        let precision = check_parameter("precision", precision, PRECISIONS)? as u8;
-        Ok(Self { precision, contents: Contents::Codes(VecIn::new_in(memory)) })
-    }
-
     #[inline]
     pub fn add(&mut self, hash: u64) {
         match &mut self.contents {
@@ -110,6 +105,7 @@ impl<A: Memory> Uniq<A> {
     }
 
     /// Lowers the precision to `precision`, if it is higher.
+    #[inline]
     pub fn limit_precision(&mut self, precision: i32) -> Result<()> {
         let precision = check_parameter("precision", precision, PRECISIONS)? as u8;
         if precision < self.precision {
@@ -180,10 +176,11 @@ impl<A: Memory> Uniq<A> {
 }
 
 impl<A: Memory> State<A> for Uniq<A> {
-    fn load(stored: &[u8], memory: A) -> Result<Self> {
-        let mut sketch = Self::new(*PRECISIONS.end(), memory)?;
-        sketch.merge(stored)?;
-        Ok(sketch)
+    fn empty(memory: A) -> Self {
+        Self {
+            precision: *PRECISIONS.end() as u8,
+            contents: Contents::Codes(VecIn::new_in(memory)),
+        }
     }
 
     fn merge(&mut self, stored: &[u8]) -> Result<()> {

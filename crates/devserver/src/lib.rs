@@ -1,0 +1,192 @@
+//! Private PostgreSQL servers, reachable only through a Unix socket in their own folder.
+
+use anyhow::{Context, Result, ensure};
+use std::os::unix::fs::{DirBuilderExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+/// The superuser of every private server.
+pub const SUPERUSER: &str = "postgres";
+const PORT: u16 = 5432;
+
+/// Runs a command and returns what it printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let done = command.output().with_context(|| format!("could not run {command:?}"))?;
+    let [printed, complaint] =
+        [done.stdout, done.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    ensure!(done.status.success(), "{command:?} failed:\n{printed}{complaint}");
+    Ok(printed.trim_end().to_owned())
+}
+
+pub fn user_id() -> Result<u32> {
+    Ok(output(Command::new("id").arg("-u"))?.parse()?)
+}
+
+/// The account that servers run under when we are root, which PostgreSQL refuses to be.
+pub struct Account {
+    pub name: &'static str,
+    user: u32,
+    group: u32,
+}
+
+impl Account {
+    pub fn for_servers() -> Result<Option<Self>> {
+        let find = |name| {
+            let id = |flag| output(Command::new("id").args([flag, name])).ok()?.parse().ok();
+            Some(Self { name, user: id("-u")?, group: id("-g")? })
+        };
+        match user_id()? {
+            0 => ["postgres", "nobody"]
+                .into_iter()
+                .find_map(find)
+                .context("no account to run a server as")
+                .map(Some),
+            _ => Ok(None),
+        }
+    }
+}
+
+/// Makes an empty folder that only a server's account can enter.
+pub fn fresh_private_folder(path: &Path) -> Result<()> {
+    if path.exists() {
+        std::fs::remove_dir_all(path)?;
+    }
+    std::fs::DirBuilder::new().mode(0o700).create(path)?;
+    if let Some(account) = Account::for_servers()? {
+        chown(path, Some(account.user), Some(account.group))?;
+    }
+    Ok(())
+}
+
+pub struct Server {
+    programs: PathBuf,
+    folder: PathBuf,
+    /// Removes the server when its input closes, which it does however this process ends.
+    janitor: Option<Child>,
+}
+
+impl Server {
+    /// The server in `folder`, whether or not there is one yet.
+    pub fn at(pg_config: &Path, folder: &Path) -> Result<Self> {
+        let programs = output(Command::new(pg_config).arg("--bindir"))?.into();
+        Ok(Self { programs, folder: folder.to_owned(), janitor: None })
+    }
+
+    /// Replaces what is in the folder with a new cluster, and starts it.
+    pub fn create(&self, settings: &[&str]) -> Result<()> {
+        self.stop("immediate")?;
+        fresh_private_folder(&self.folder)?;
+        output(self.as_server("initdb")?.args([
+            "--no-sync",
+            "--auth=trust",
+            "--encoding=UTF8",
+            "--locale=C",
+            "--username",
+            SUPERUSER,
+        ]))?;
+        let sockets = format!("unix_socket_directories = '{}'", self.folder.display());
+        let own = [
+            &sockets,
+            "listen_addresses = ''",
+            "timezone = 'UTC'",
+            "fsync = off",
+            "shared_preload_libraries = 'pg_strata'",
+        ];
+        std::fs::write(
+            self.folder.join("data/postgresql.conf"),
+            [&own[..], settings, &[""]].concat().join("\n"),
+        )?;
+        self.start()
+    }
+
+    /// Has the server and its folder removed when this value is dropped or the process ends.
+    pub fn make_temporary(&mut self) -> Result<()> {
+        const SCRIPT: &str =
+            r#"trap '' INT; read -r line; "$0" stop --silent --mode immediate; rm -rf "$1""#;
+        let mut janitor = self.with_account(Command::new("sh"))?;
+        janitor.args(["-c", SCRIPT]).arg(self.programs.join("pg_ctl")).arg(&self.folder);
+        self.janitor = Some(
+            janitor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?,
+        );
+        Ok(())
+    }
+
+    fn with_account(&self, mut command: Command) -> Result<Command> {
+        if let Some(account) = Account::for_servers()? {
+            command.uid(account.user).gid(account.group);
+        }
+        // The caller's PGPORT and the like are about some other server.
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("PGDATA", self.folder.join("data"))
+            .current_dir("/");
+        Ok(command)
+    }
+
+    fn as_server(&self, program: &str) -> Result<Command> {
+        self.with_account(Command::new(self.programs.join(program)))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.as_server("pg_ctl").is_ok_and(|mut status| output(status.arg("status")).is_ok())
+    }
+
+    pub fn start(&self) -> Result<()> {
+        let started = output(
+            self.as_server("pg_ctl")?
+                .args(["start", "--wait", "--log"])
+                .arg(self.folder.join("log")),
+        );
+        started.map(drop).with_context(|| self.log())
+    }
+
+    /// `mode` is `fast`, or `immediate` for what amounts to a crash.
+    pub fn stop(&self, mode: &str) -> Result<()> {
+        if self.is_running() {
+            output(self.as_server("pg_ctl")?.args(["stop", "--wait", "--mode", mode]))?;
+        }
+        Ok(())
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.folder.join("log")).unwrap_or_default())
+            .into_owned()
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn config(&self, database: &str) -> postgres::Config {
+        let mut config = postgres::Config::new();
+        config.host_path(&self.folder).port(PORT).user(SUPERUSER).dbname(database);
+        config
+    }
+
+    pub fn connect(&self, database: &str) -> Result<postgres::Client> {
+        Ok(self.config(database).connect(postgres::NoTls)?)
+    }
+
+    /// `psql`, `pg_dump` or another client, pointed at a database of this server.
+    pub fn client(&self, program: &str, database: &str) -> Command {
+        let mut command = Command::new(self.programs.join(program));
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG"))
+        {
+            command.env_remove(name);
+        }
+        command.env("PGHOST", &self.folder).env("PGUSER", SUPERUSER).env("PGDATABASE", database);
+        command
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some(janitor) = &mut self.janitor {
+            // Waiting closes its input first. If it fails, a folder is left behind.
+            janitor.wait().ok();
+        }
+    }
+}

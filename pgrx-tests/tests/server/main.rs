@@ -1,0 +1,19 @@
+//! One binary, so that the tests share a server.
+
+mod buckets;
+mod capture;
+mod defining;
+mod fixtures;
+mod known_faults;
+mod partitions;
+mod races;
+mod random;
+mod reading;
+mod refreshing;
+mod refusals;
+mod restore;
+mod rights;
+mod sketches;
+mod stacking;
+mod status;
+mod worker;

@@ -1,0 +1,150 @@
+//! Sessions in a chosen order.
+
+use crate::fixtures::*;
+use strata_server_tests::Session;
+
+const LEVELS: [&str; 3] = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
+const PAUSING: &str =
+    "SELECT time_bucket('1 hour', ts) AS bucket, sum(pause(v)) FROM events GROUP BY 1";
+
+fn write_without_waiting(db: &mut Session) {
+    db.run("SET lock_timeout = '200ms'");
+    db.run("INSERT INTO events (ts, v) VALUES ('2024-01-01', 5), ('2025-06-01', 5), (now(), 5)");
+    db.run("UPDATE events SET v = v + 1 WHERE id < 20");
+    db.run("DELETE FROM events WHERE id = (SELECT min(id) FROM events)");
+}
+
+#[test]
+fn a_refresh_held_open_blocks_neither_writers_nor_readers() {
+    for mut db in [hourly(), partitioned_hourly()] {
+        stack(&mut db, "daily", "hourly", "time_bucket('1 day', ts)");
+        let mut refresher = db.another();
+        db.run("UPDATE events SET v = 0 WHERE id < 10; INSERT INTO events (ts, v) VALUES ('2025-06-01', 1)");
+        refresher.run("BEGIN; REFRESH MATERIALIZED VIEW daily");
+        write_without_waiting(&mut db);
+        db.check();
+        refresher.run("COMMIT");
+        db.change("");
+    }
+}
+
+#[test]
+fn a_refresh_does_not_wait_for_an_open_writer_or_miss_it() {
+    for level in LEVELS {
+        let mut db = hourly();
+        let mut writer = db.another();
+        writer.run(&format!("BEGIN ISOLATION LEVEL {level}; INSERT INTO events (ts, v) VALUES ('2024-01-02', 1), ('2024-02-01', 1)"));
+        db.change(
+            "SET lock_timeout = '200ms'; INSERT INTO events (ts, v) VALUES ('2024-03-01', 1)",
+        );
+        writer.check();
+        writer.run("COMMIT");
+        db.change("");
+    }
+}
+
+/// The writer has read the fence and decided to log nothing, but is not visible yet.
+#[test]
+fn a_refresh_waits_for_a_writer_that_is_committing() {
+    let server = strata_server_tests::start_server(&[
+        "strata.worker = off",
+        "synchronous_standby_names = 'absent'",
+        "synchronous_commit = local",
+    ]);
+    let mut db = strata_server_tests::database_on(&server);
+    create_events(&mut db);
+    db.rollup("hourly", HOURLY);
+    db.run("INSERT INTO events (ts, v) VALUES ('2024-03-01', 1)");
+    let mut writer = db.another();
+    let committing = std::thread::spawn(move || {
+        writer
+            .run("SET synchronous_commit = on; INSERT INTO events (ts, v) VALUES ('2024-02-01', 1)")
+    });
+    db.wait_for("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'", "1");
+    let refreshing = db.another().start_blocked("REFRESH MATERIALIZED VIEW hourly");
+    db.run("SET lock_timeout = '200ms'; DELETE FROM events WHERE id = 1");
+    db.run("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+    committing.join().unwrap();
+    refreshing.join().unwrap();
+    db.check();
+}
+
+#[test]
+fn a_refresh_in_an_old_snapshot_loses_nothing() {
+    for level in &LEVELS[1..] {
+        let mut db = hourly();
+        db.run(
+            "INSERT INTO events (ts, v) VALUES ('2024-03-01', 1); DELETE FROM events WHERE id = 1",
+        );
+        let mut old = db.another();
+        old.run(&format!("BEGIN ISOLATION LEVEL {level}; SELECT 1"));
+        db.run(
+            "INSERT INTO events (ts, v) VALUES ('2024-02-01', 1); DELETE FROM events WHERE id = 2",
+        );
+        old.refresh_all();
+        old.check();
+        old.run("COMMIT");
+        db.check();
+
+        old.run(&format!("BEGIN ISOLATION LEVEL {level}; SELECT 1"));
+        db.change("");
+        old.expect_error("REFRESH MATERIALIZED VIEW hourly", "40001", "concurrent");
+    }
+}
+
+#[test]
+fn writers_go_on_during_the_first_build() {
+    let create_by_function = format!("SELECT strata.create_rollup('paused', $${PAUSING}$$)");
+    for create in [
+        format!("CREATE MATERIALIZED VIEW paused WITH (strata.continuous) AS {PAUSING}"),
+        create_by_function,
+    ] {
+        let mut db = events();
+        create_pause_function(&mut db);
+        db.run("SELECT pg_advisory_lock(1)");
+        let creating = db.another().start_blocked(&create);
+        write_without_waiting(&mut db);
+        db.run("SELECT pg_advisory_unlock(1)");
+        creating.join().unwrap();
+        db.must_equal("paused", PAUSING);
+        db.change("");
+    }
+}
+
+#[test]
+fn a_chunk_that_is_attached_after_planning_is_not_missed() {
+    let mut db = hourly();
+    db.run("INSERT INTO events (ts, v) VALUES ('2025-06-01', 1)");
+    let mut reader = db.another();
+    // The plan is kept and its locks are held, so nothing tells this session of the new chunk.
+    reader.run("BEGIN");
+    let total = reader.client.prepare("SELECT sum(n)::bigint FROM hourly").unwrap();
+    for _ in 0..2 {
+        assert_eq!(reader.client.query_one(&total, &[]).unwrap().get::<_, i64>(0), 1441);
+        db.refresh_all();
+    }
+}
+
+#[test]
+fn a_rollup_is_stacked_while_the_one_below_is_refreshed() {
+    let mut db = hourly();
+    let mut other = db.another();
+    db.run("BEGIN");
+    stack(&mut db, "daily", "hourly", "time_bucket('1 day', ts)");
+    write_without_waiting(&mut other);
+    let refreshing = other.start_blocked("REFRESH MATERIALIZED VIEW hourly");
+    db.run("COMMIT");
+    refreshing.join().unwrap();
+    db.check();
+}
+
+#[test]
+fn reading_a_rollup_counts_as_reading_its_rows_under_serializable() {
+    let mut db = hourly();
+    let mut other = db.another();
+    for session in [&mut db, &mut other] {
+        session.run("BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO events (ts, v) SELECT '2024-01-02', sum(n) FROM hourly");
+    }
+    db.run("COMMIT");
+    other.expect_error("COMMIT", "40001", "serialize");
+}

@@ -1,0 +1,234 @@
+//! Writers, refreshers, readers and the worker, all at once and at random.
+//!
+//! `STRATA_SEED` and `STRATA_TRANSACTIONS` choose another run, or a longer one.
+
+use crate::fixtures::*;
+use fastrand::Rng;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use strata_server_tests::{Session, database_on, start_server};
+
+const ROLLUPS: [&str; 5] = ["hourly", "daily", "monthly", "weekly", "named"];
+const LEVELS: [&str; 3] = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
+/// Serialization failures and deadlocks end a transaction, and are no fault.
+const RETRYABLE: [&str; 2] = ["40001", "40P01"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Role {
+    Writer,
+    Refresher,
+    Reader,
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+fn prepare(is_partitioned: bool) -> Session {
+    let mut db =
+        database_on(&start_server(&["deadlock_timeout = 50ms", "strata.batch_rows = 400"]));
+    if is_partitioned {
+        create_partitioned_events(&mut db)
+    } else {
+        create_events(&mut db)
+    }
+    db.run(
+        "CREATE TABLE names (k text, name text); INSERT INTO names VALUES ('a', 'x'), ('b', 'y')",
+    );
+    db.rollup("hourly", HOURLY);
+    stack(&mut db, "daily", "hourly", "time_bucket('1 day', ts, 'America/New_York')");
+    stack(&mut db, "monthly", "daily", "time_bucket('1 month', ts, 'America/New_York')");
+    db.rollup("weekly", "SELECT date_trunc('week', ts, 'UTC'), count(DISTINCT v), uniq(k), quantile(v % 50, 0.9) FROM events GROUP BY 1 HAVING count(*) > 1");
+    db.rollup("named", "SELECT time_bucket('6 hours', ts), name, avg(v) FROM events LEFT JOIN names USING (k) WHERE v <> 3 GROUP BY 1, 2");
+    db
+}
+
+/// One session's statements. They depend on its seed alone, not on what the server answers.
+struct Script {
+    rng: Rng,
+    role: Role,
+    /// Hours since the start of 2024. It keeps moving, so that writes race the fence.
+    frontier: u32,
+}
+
+impl Script {
+    fn time(&mut self) -> String {
+        let hours = match self.rng.u8(..20) {
+            0 => {
+                return (*self
+                    .rng
+                    .choice(&[
+                        "NULL::timestamptz",
+                        "timestamptz 'infinity'",
+                        "timestamptz '-infinity'",
+                    ])
+                    .unwrap())
+                .into();
+            }
+            1..=10 => self.frontier + self.rng.u32(..6),
+            _ => self.rng.u32(..self.frontier),
+        };
+        format!(
+            "(timestamptz '2024-01-01' + interval '{hours} hours {} minutes')",
+            self.rng.u8(..3) * 25
+        )
+    }
+
+    fn write(&mut self) -> String {
+        let (time, other, value) = (self.time(), self.time(), self.rng.u8(..100));
+        let key = self.rng.choice(["'a'", "'b'", "'c'", "NULL"]).unwrap();
+        let near = format!("ts BETWEEN {time} AND {time} + interval '40 minutes'");
+        match self.rng.u8(..30) {
+            0..=13 => format!(
+                "INSERT INTO events (ts, k, v) VALUES ({time}, {key}, {value}), ({other}, 'a', 1)"
+            ),
+            14..=18 => format!("UPDATE events SET v = {value}, k = {key} WHERE {near}"),
+            19..=21 => format!("UPDATE events SET ts = {other} WHERE {near}"),
+            22..=26 => format!("DELETE FROM events WHERE {near}"),
+            27..=28 => format!(
+                "MERGE INTO events USING (SELECT) AS one ON {near} WHEN MATCHED THEN UPDATE SET v = {value} WHEN NOT MATCHED THEN INSERT (ts) VALUES ({other})"
+            ),
+            _ => format!("UPDATE names SET name = 'name {}' WHERE k = {key}", value % 3),
+        }
+    }
+
+    fn refresh(&mut self) -> String {
+        let (rollup, start) = (self.rng.choice(ROLLUPS).unwrap(), self.rng.u32(..self.frontier));
+        let at = |hours| format!("timestamptz '2024-01-01' + interval '{hours} hours'");
+        let window = match self.rng.u8(..5) {
+            0 => format!("{}, {}", at(start), at(start + self.rng.u32(1..200))),
+            1 => format!("{}, NULL", at(start)),
+            _ => "NULL, NULL".into(),
+        };
+        format!(
+            "CALL refresh_continuous_aggregate('{rollup}', {window}, {})",
+            self.rng.u8(..12) == 0
+        )
+    }
+
+    fn transaction(&mut self, comparisons: &[String]) -> Vec<String> {
+        self.frontier += self.rng.u32(..5);
+        let action = |script: &mut Self| match (script.role, script.rng.u8(..10)) {
+            (Role::Writer, 0..=7) | (Role::Refresher, 0) => script.write(),
+            (Role::Writer, 8) | (Role::Refresher, 1..=7) => script.refresh(),
+            _ => script.rng.choice(comparisons).unwrap().clone(),
+        };
+        if self.rng.u8(..3) == 0 {
+            return vec![action(self)];
+        }
+        let mut statements = vec![
+            format!("BEGIN ISOLATION LEVEL {}", self.rng.choice(LEVELS).unwrap()),
+            "SAVEPOINT here".into(),
+        ];
+        for _ in 0..self.rng.u8(1..5) {
+            statements.push(action(self));
+            statements.extend(
+                ["SAVEPOINT here", "ROLLBACK TO here"]
+                    .get(self.rng.usize(..8))
+                    .map(|&statement| statement.into()),
+            );
+        }
+        statements.push(if self.rng.u8(..5) == 0 { "ROLLBACK" } else { "COMMIT" }.into());
+        statements
+    }
+}
+
+/// On a mismatch, returns what differed, and every session's statements in the order they ended.
+fn run(db: &mut Session, seed: u64) -> Result<(), String> {
+    let (comparisons, replay, has_failed, compared) =
+        (db.comparisons(), Mutex::new(Vec::new()), AtomicBool::new(false), AtomicU32::new(0));
+    let transactions = setting("STRATA_TRANSACTIONS", 200);
+    let play = |number: u64, role: Role, mut session: Session| -> Result<(), String> {
+        let mut script = Script { rng: Rng::with_seed(seed * 100 + number), role, frontier: 240 };
+        for _ in (0..transactions).take_while(|_| !has_failed.load(Relaxed)) {
+            for statement in script.transaction(&comparisons) {
+                let outcome = session.try_rows(&statement);
+                let comparison = comparisons.iter().position(|known| *known == statement);
+                let shown = comparison.map_or(statement, |position| {
+                    format!("SELECT * FROM strata.verify('{}')", ROLLUPS[position])
+                });
+                let failure = outcome
+                    .as_ref()
+                    .err()
+                    .map(|error| format!(", failed with {} and rolled back", error.code().code()));
+                replay
+                    .lock()
+                    .unwrap()
+                    .push(format!("{shown}; -- {role:?} {number}{}", failure.unwrap_or_default()));
+                match outcome {
+                    Ok(rows) if rows.is_empty() => {
+                        drop(compared.fetch_add(comparison.is_some().into(), Relaxed))
+                    }
+                    Err(error) if RETRYABLE.contains(&error.code().code()) => break,
+                    wrong => {
+                        has_failed.store(true, Relaxed);
+                        return Err(format!("mismatch in {role:?} {number}: {wrong:#?}"));
+                    }
+                }
+            }
+            session.run("ROLLBACK");
+        }
+        Ok(())
+    };
+    let roles = [
+        Role::Writer,
+        Role::Writer,
+        Role::Writer,
+        Role::Refresher,
+        Role::Refresher,
+        Role::Reader,
+        Role::Reader,
+    ];
+    let outcome: Result<(), String> = std::thread::scope(|scope| {
+        let start = |(number, role)| {
+            let (play, session) = (&play, db.another());
+            scope.spawn(move || play(number, role, session))
+        };
+        (1..)
+            .zip(roles)
+            .map(start)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap())
+    });
+    outcome.map_err(|fault| {
+        format!(
+            "{}\n{fault}\nRepeat with STRATA_SEED={seed}; the replay is above.",
+            replay.into_inner().unwrap().join("\n")
+        )
+    })?;
+    assert!(u64::from(compared.into_inner()) > transactions, "too few comparisons were made");
+    Ok(())
+}
+
+fn assert_exact(is_partitioned: bool) {
+    let mut db = prepare(is_partitioned);
+    if let Err(replay) = run(&mut db, setting("STRATA_SEED", 1)) {
+        panic!("{replay}");
+    }
+    db.check();
+    db.expect("SELECT error FROM strata.job_history WHERE error !~ 'deadlock'", "");
+}
+
+#[test]
+fn on_a_plain_table() {
+    assert_exact(false);
+}
+
+#[test]
+fn on_a_partitioned_table() {
+    assert_exact(true);
+}
+
+#[test]
+fn it_fails_when_capture_is_broken() {
+    let mut db = prepare(false);
+    db.run("CREATE OR REPLACE FUNCTION strata_internal.differ(old anyelement, new anyelement) RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT false'");
+    let replay = run(&mut db, 1).unwrap_err();
+    assert!(
+        replay.contains("UPDATE events")
+            && replay.contains("mismatch")
+            && replay.contains("|lacks|"),
+        "{replay}"
+    );
+}

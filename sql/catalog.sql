@@ -1,0 +1,87 @@
+CREATE SCHEMA strata;
+CREATE SCHEMA strata_internal;
+-- A rollup's owner refreshes it, and so has to name its parts.
+GRANT USAGE ON SCHEMA strata, strata_internal TO PUBLIC;
+
+-- Numbers rollups, jobs and clocks.
+CREATE SEQUENCE strata_internal.serial AS integer;
+
+-- Times in these tables are ticks: integers as they are, or microseconds since 2000-01-01.
+-- src/catalog reads the first three tables by the position of their columns.
+
+CREATE TABLE strata_internal.rollup (
+    id integer CONSTRAINT rollup_pkey PRIMARY KEY,
+    view regclass NOT NULL CONSTRAINT rollup_view_key UNIQUE,
+    materialized_only boolean NOT NULL DEFAULT false,
+    watermark bigint,
+    source regclass NOT NULL,
+    storage regclass NOT NULL,
+    tables regclass[] NOT NULL,
+    chunk_interval text,
+    progress double precision,
+    last_refresh timestamptz
+);
+
+CREATE TABLE strata_internal.invalidation (
+    rollup_id integer NOT NULL,
+    first bigint NOT NULL,
+    last bigint NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+CREATE INDEX invalidation_rollup ON strata_internal.invalidation (rollup_id);
+
+-- DDL that changed a range for every snapshot, older ones too.
+CREATE TABLE strata_internal.restructuring (
+    rollup_id integer NOT NULL,
+    first bigint NOT NULL,
+    last bigint NOT NULL,
+    recorded_at timestamptz NOT NULL
+);
+CREATE INDEX restructuring_rollup ON strata_internal.restructuring (rollup_id);
+
+-- The leaf tables that a rollup reads, the time that each can hold, and how many FROM items have it.
+CREATE TABLE strata_internal.member (
+    rollup_id integer,
+    relation regclass,
+    first bigint NOT NULL,
+    last bigint NOT NULL,
+    roots integer NOT NULL,
+    PRIMARY KEY (rollup_id, relation)
+);
+
+-- With no schedule_interval, it is the default schedule.
+CREATE TABLE strata_internal.job (
+    id integer PRIMARY KEY DEFAULT nextval('strata_internal.serial'),
+    rollup_id integer NOT NULL UNIQUE,
+    schedule_interval interval,
+    schedule_start timestamptz,
+    start_offset text,
+    end_offset text,
+    next_run timestamptz NOT NULL DEFAULT now(),
+    failures integer NOT NULL DEFAULT 0,
+    last_error text,
+    failed_at timestamptz
+);
+
+CREATE TABLE strata_internal.job_run (
+    rollup_id integer NOT NULL,
+    job_id integer,
+    started_at timestamptz NOT NULL,
+    duration interval NOT NULL,
+    rows_read bigint NOT NULL,
+    rows_written bigint NOT NULL,
+    error text
+);
+CREATE INDEX ON strata_internal.job_run (rollup_id, started_at);
+
+CREATE TABLE strata_internal.integer_clock (
+    source regclass PRIMARY KEY,
+    view regclass NOT NULL
+);
+
+-- A publication of all tables allows DELETE only with a replica identity.
+ALTER TABLE strata_internal.invalidation REPLICA IDENTITY FULL;
+ALTER TABLE strata_internal.restructuring REPLICA IDENTITY FULL;
+ALTER TABLE strata_internal.job_run REPLICA IDENTITY FULL;
+
+SELECT pg_catalog.pg_extension_config_dump(('strata_internal.' || name)::regclass, '')
+FROM unnest(ARRAY['serial', 'rollup', 'invalidation', 'member', 'job', 'integer_clock']) AS name;

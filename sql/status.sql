@@ -1,0 +1,86 @@
+CREATE FUNCTION strata_internal.bucket_width(regclass) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_bucket_width';
+CREATE FUNCTION strata_internal.watermark(regclass) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_watermark';
+CREATE FUNCTION strata_internal.lag(regclass) RETURNS interval
+    LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_lag';
+CREATE FUNCTION strata_internal.integer_lag(regclass) RETURNS bigint
+    LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_integer_lag';
+CREATE FUNCTION strata_internal.pending_buckets(regclass) RETURNS bigint
+    LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_pending_buckets';
+CREATE FUNCTION strata_internal.is_mergeable(regclass) RETURNS boolean
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_is_mergeable';
+CREATE FUNCTION strata_internal.total_bytes(regclass) RETURNS bigint
+    LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_total_bytes';
+CREATE FUNCTION strata_internal.row_reduction(regclass) RETURNS double precision
+    LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_row_reduction';
+
+-- The rollups that the current role may read. An error can quote a raw row, so only owners see it.
+CREATE VIEW strata_internal.visible_rollup WITH (security_barrier) AS
+SELECT rollup.*, pg_has_role(relowner, 'USAGE') AS is_own
+FROM strata_internal.rollup JOIN pg_catalog.pg_class ON pg_class.oid = rollup.view
+WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(rollup.view, 'SELECT');
+
+CREATE VIEW strata.rollups AS
+SELECT view AS rollup,
+       source,
+       storage,
+       strata_internal.bucket_width(view) AS bucket_width,
+       strata_internal.watermark(view) AS watermark,
+       strata_internal.lag(view) AS lag,
+       strata_internal.integer_lag(view) AS integer_lag,
+       strata_internal.pending_buckets(view) AS pending_buckets,
+       progress,
+       materialized_only,
+       strata_internal.is_mergeable(view) AS mergeable,
+       strata_internal.total_bytes(view) AS total_bytes,
+       strata_internal.row_reduction(view) AS row_reduction,
+       last_refresh,
+       CASE WHEN NOT (SELECT relispopulated FROM pg_catalog.pg_class
+                      WHERE relnamespace = 'strata_internal'::regnamespace AND relname = ('ready_' || rollup.id)::name)
+                THEN 'capture is incomplete: finish the restore, or repair it with REFRESH MATERIALIZED VIEW'
+            WHEN failed_at > coalesce(last_refresh, '-infinity')
+                THEN CASE WHEN is_own THEN last_error ELSE 'the refresh failed' END
+       END AS last_error
+FROM strata_internal.visible_rollup AS rollup
+LEFT JOIN strata_internal.job ON rollup_id = rollup.id;
+
+CREATE VIEW strata.jobs AS
+SELECT job.id AS job_id,
+       view AS rollup,
+       schedule_interval IS NULL AS is_default,
+       coalesce(schedule_interval, current_setting('strata.refresh_interval', true)::interval) AS schedule_interval,
+       start_offset,
+       end_offset,
+       greatest(next_run, now()) AS next_run,
+       failures,
+       CASE WHEN is_own THEN last_error END AS last_error
+FROM strata_internal.job JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id;
+
+CREATE VIEW strata.job_history AS
+SELECT job_id,
+       view AS rollup,
+       started_at,
+       duration,
+       rows_read,
+       rows_written,
+       CASE WHEN is_own THEN error WHEN error IS NOT NULL THEN 'the refresh failed' END AS error
+FROM strata_internal.job_run JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id;
+
+GRANT SELECT ON strata.rollups, strata.jobs, strata.job_history TO PUBLIC;
+
+CREATE FUNCTION strata.verify(rollup regclass)
+    RETURNS TABLE (bucket text, keys jsonb, problem text, expected jsonb, actual jsonb)
+    LANGUAGE c STABLE ROWS 10 AS 'MODULE_PATHNAME', 'strata_verify';
+
+-- strata.verify asks each quantile again, lower and higher by a digest's error.
+CREATE FUNCTION strata_internal.nudge(q float8, direction float8) RETURNS float8
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_nudge';
+CREATE FUNCTION strata_internal.nudge_down(q float8) RETURNS float8
+    IMMUTABLE STRICT PARALLEL SAFE RETURN strata_internal.nudge(q, -1);
+CREATE FUNCTION strata_internal.nudge_up(q float8) RETURNS float8
+    IMMUTABLE STRICT PARALLEL SAFE RETURN strata_internal.nudge(q, 1);
+CREATE FUNCTION strata_internal.nudge_down(q float8[]) RETURNS float8[]
+    IMMUTABLE STRICT PARALLEL SAFE RETURN ARRAY(SELECT strata_internal.nudge(unnest(q), -1));
+CREATE FUNCTION strata_internal.nudge_up(q float8[]) RETURNS float8[]
+    IMMUTABLE STRICT PARALLEL SAFE RETURN ARRAY(SELECT strata_internal.nudge(unnest(q), 1));

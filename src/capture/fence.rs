@@ -1,0 +1,35 @@
+//! The fence: writers log what they change below it, and the watermark never passes it.
+
+use crate::catalog::{Part, RollupId};
+use crate::pg::lock::{Lock, Mode};
+use crate::pg::table::{sequence_value, set_sequence};
+use strata_time::Tick;
+
+/// Held by writers from reading the fence until they have committed. Nobody ever blocks it.
+fn gate(id: RollupId) -> Lock {
+    Lock::private(1, id.number() as u32)
+}
+
+/// For a transaction that is committing. `None` if the rollup is gone.
+pub fn pass(id: RollupId) -> Option<Tick> {
+    gate(id).acquire(Mode::Read);
+    Some(sequence_value(id.find(Part::Fence)?).into())
+}
+
+/// Afterwards, each change below `position` is either visible to a new snapshot or will be logged.
+pub fn raise(id: RollupId, position: Tick) {
+    let fence = id.oid(Part::Fence);
+    if Tick::from(sequence_value(fence)) < position {
+        set_sequence(fence, position as i64);
+    }
+    // Also when it stood there already: whoever raised it may have failed before waiting.
+    gate(id).outwait(Mode::Exclusive);
+}
+
+/// `position` must not be below the committed watermark, and the refresh lock must be held.
+pub fn lower(id: RollupId, position: Tick) {
+    let fence = id.oid(Part::Fence);
+    if Tick::from(sequence_value(fence)) > position {
+        set_sequence(fence, position as i64);
+    }
+}

@@ -1,0 +1,207 @@
+//! The leaf tables that hold a rollup's rows, as partitions come and go.
+//!
+//! Each is recorded with the span of time that it can hold, since that cannot be asked of a table
+//! that has been dropped. Comparing the record with the catalogs finds what any DDL has done.
+
+use super::{notes, triggers};
+use crate::catalog::{Rollup, RollupId};
+use crate::error::{self, Error};
+use crate::pg::datum::{Row, Value};
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation};
+use std::collections::{BTreeMap, HashMap};
+use strata_time::{EVERYTHING, FIRST, LAST, Span, Tick};
+
+/// A table that the query names, or a descendant of one.
+struct Member {
+    table: Oid,
+    /// Where in FROM its root stands.
+    position: usize,
+    is_leaf: bool,
+    /// The partitions on the way down to it that are bounded by time.
+    bounded_by: Vec<Option<Oid>>,
+}
+
+fn members(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Member> {
+    let definition = &rollup.definition;
+    let time_column = relation::column_name(definition.source(), definition.time_column);
+    let real_tables = rollup.tables();
+    let roots =
+        definition.tables.iter().enumerate().filter(|(_, root)| real_tables.contains(&root.oid));
+    let family = |(position, root): (usize, &crate::definition::Table)| {
+        let read = |row: &Row| {
+            if let Some(obstacle) = row.optional::<String>(3) {
+                refuse(&obstacle, row.get(0));
+            }
+            Member { table: row.get(0), position, is_leaf: row.get(1), bounded_by: row.get(2) }
+        };
+        let query = sql("SELECT * FROM strata_internal.family($1, $2)").at(snapshot);
+        query.bind(root.oid).bind(root.is_source.then_some(time_column.as_str())).rows(read)
+    };
+    roots.flat_map(family).collect()
+}
+
+fn refuse(obstacle: &str, table: Oid) -> ! {
+    let (what, instead) = match obstacle {
+        "inheritance" => ("has inheritance children", "Use declarative partitioning."),
+        "foreign" => {
+            ("is a foreign table", "Changes to it cannot be seen. Keep the rows in a local table.")
+        }
+        "row security" => (
+            "has row-level security",
+            "Turn row security off, and grant rights on the rollup instead.",
+        ),
+        _ => ("is unlogged or temporary", "Its rows can vanish unseen. Use a logged table."),
+    };
+    Error::unsupported(
+        format!("a rollup cannot read \"{}\" if it {what}", relation::name(table)),
+        instead,
+    )
+    .raise()
+}
+
+impl Member {
+    fn span(&self, rollup: &Rollup) -> Span {
+        let tick = |bound: Option<Value>, open| {
+            bound.map_or(open, |value| rollup.definition.time_type.tick(value.word()))
+        };
+        let bounds = self
+            .bounded_by
+            .iter()
+            .flatten()
+            .filter_map(|&partition| relation::own_bounds(partition));
+        bounds.fold(FIRST..LAST + 1, |span, (start, end)| {
+            span.start.max(tick(start, FIRST))..span.end.min(tick(end, LAST + 1))
+        })
+    }
+}
+
+/// A table can be a leaf of several roots, and then spans what it does for any of them.
+fn leaves(members: &[Member]) -> BTreeMap<u32, Vec<&Member>> {
+    let mut leaves = BTreeMap::<u32, Vec<&Member>>::new();
+    for leaf in members.iter().filter(|member| member.is_leaf) {
+        leaves.entry(leaf.table.to_u32()).or_default().push(leaf);
+    }
+    leaves
+}
+
+fn watch(rollup: &Rollup, roles: &[&Member]) -> Span {
+    let span = match roles {
+        [only] => only.span(rollup),
+        _ => FIRST..LAST + 1,
+    };
+    let table = roles[0].table;
+    triggers::create_for_truncate(rollup.id, table);
+    let record = sql("INSERT INTO strata_internal.member VALUES ($1, $2, $3, $4, $5)")
+        .bind(rollup.id)
+        .bind(table);
+    record
+        .bind(span.start as i64)
+        .bind((span.end - 1).max(FIRST) as i64)
+        .bind(roles.len() as i32)
+        .run();
+    span
+}
+
+pub fn forget_all(id: RollupId) {
+    sql("DELETE FROM strata_internal.member WHERE rollup_id = $1").bind(id).run();
+}
+
+pub fn watch_anew(rollup: &Rollup) {
+    forget_all(rollup.id);
+    let members = snapshot::with_latest(|snapshot| members(rollup, snapshot));
+    for roles in leaves(&members).values() {
+        watch(rollup, roles);
+    }
+}
+
+fn read_span(row: &Row) -> Span {
+    row.get::<i64>(0).into()..Tick::from(row.get::<i64>(1)) + 1
+}
+
+/// Notes that all rows of a leaf table are gone or rewritten.
+pub fn replaced(id: RollupId, table: Oid) {
+    const SPAN: &str =
+        "SELECT first, last FROM strata_internal.member WHERE (rollup_id, relation) = ($1, $2)";
+    notes::restructured(
+        id,
+        sql(SPAN).bind(id).bind(table).first(read_span).unwrap_or(EVERYTHING),
+        true,
+    );
+}
+
+/// As `replaced`, for every rollup that reads the table or its partitions.
+pub fn replaced_everywhere(table: Oid) {
+    const SPANS: &str = "SELECT first, last, rollup_id FROM strata_internal.member
+        WHERE relation IN (SELECT relation FROM strata_internal.family($1, NULL))";
+    for (span, id) in sql(SPANS).bind(table).rows(|row| (read_span(row), row.get(2))) {
+        notes::restructured(id, span, true);
+    }
+}
+
+/// Notes and records the leaves that came or went. Returns whether every trigger is there.
+pub fn reconcile(rollup: &Rollup) -> bool {
+    // One snapshot, so that another transaction's DDL is seen whole or not at all.
+    snapshot::with_latest(|snapshot| {
+        let members = members(rollup, snapshot);
+        let leaves = leaves(&members);
+        const RECORDED: &str =
+            "SELECT first, last, relation, roots FROM strata_internal.member WHERE rollup_id = $1";
+        let read = |row: &Row| (row.get(2), (read_span(row), row.get::<i32>(3) as usize));
+        let mut recorded: HashMap<Oid, (Span, usize)> =
+            sql(RECORDED).bind(rollup.id).at(snapshot).rows(read).into_iter().collect();
+
+        let has_left = |table: &Oid, (_, roots): &mut (Span, usize)| {
+            leaves.get(&table.to_u32()).map(Vec::len) != Some(*roots)
+        };
+        for (table, (span, _)) in recorded.extract_if(has_left) {
+            notes::restructured(rollup.id, span, true);
+            triggers::drop_one(table, &triggers::truncate_trigger_name(rollup.id));
+            sql("DELETE FROM strata_internal.member WHERE (rollup_id, relation) = ($1, $2)")
+                .bind(rollup.id)
+                .bind(table)
+                .run();
+        }
+        for roles in leaves.values().filter(|roles| !recorded.contains_key(&roles[0].table)) {
+            // Even an empty table is restructured: COPY FREEZE can fill it for older snapshots too.
+            notes::restructured(
+                rollup.id,
+                watch(rollup, roles),
+                !relation::is_empty_on_disk(roles[0].table),
+            );
+        }
+        restore_triggers(rollup.id, &members, snapshot)
+    })
+}
+
+/// Turns on again the triggers that were turned off. Returns whether none is missing.
+fn restore_triggers(id: RollupId, members: &[Member], snapshot: &Snapshot) -> bool {
+    const NOT_ALWAYS: &str = "SELECT wanted.relation, wanted.name, tgenabled::text
+        FROM unnest($1, $2) AS wanted (relation, name)
+        LEFT JOIN LATERAL (SELECT tgenabled FROM pg_trigger WHERE (tgrelid, tgname) = (relation, name::name) OFFSET 0) AS found ON true
+        WHERE tgenabled IS DISTINCT FROM 'A'";
+    let wanted = members.iter().flat_map(|member| {
+        let truncate = member.is_leaf.then(|| triggers::truncate_trigger_name(id));
+        triggers::row_trigger_names(id, member.position)
+            .into_iter()
+            .chain(truncate)
+            .map(|name| (member.table, Some(name)))
+    });
+    let (tables, names): (Vec<Oid>, Vec<Option<String>>) = wanted.unzip();
+    let read = |row: &Row| (row.get::<Oid>(0), row.get::<String>(1), row.optional::<String>(2));
+    let wrong = sql(NOT_ALWAYS).bind(tables).bind(names).at(snapshot).rows(read);
+    if wrong.iter().any(|(_, _, state)| state.is_none()) {
+        return false;
+    }
+    for (table, name, _) in &wrong {
+        triggers::enable_always(*table, name);
+    }
+    if let Some((table, ..)) = wrong.iter().find(|(_, _, state)| state.as_deref() == Some("D")) {
+        error::notice(format!(
+            "the triggers that keep rollups of \"{}\" exact stay enabled",
+            relation::name(*table)
+        ));
+    }
+    true
+}

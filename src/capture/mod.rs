@@ -1,0 +1,53 @@
+//! Seeing every change to the tables that a rollup reads.
+
+pub mod fence;
+pub mod members;
+pub mod notes;
+mod rows;
+pub mod triggers;
+
+pub use notes::on_transaction;
+
+use crate::catalog::{Part, Rollup, RollupId};
+use crate::define::ddl;
+use crate::pg::lock::{self, Mode};
+use crate::{error, pg::relation};
+use strata_time::EVERYTHING;
+
+/// Starts capture, once all that are writing have finished. Writers wait until the commit.
+pub fn start(rollup: &Rollup) {
+    lock::trees_politely(&rollup.tables(), Mode::NoWrites);
+    members::watch_anew(rollup);
+    triggers::create_for_rows(rollup);
+    set_ready(rollup.id, true);
+}
+
+/// Starts capture again after it was broken, or after a restore that brought no data.
+pub fn repair(rollup: &Rollup) {
+    start(rollup);
+    notes::restructured(rollup.id, EVERYTHING, true);
+}
+
+/// Brings capture in line with the tables as they now are. It refuses what cannot be captured.
+pub fn reconcile(rollup: &Rollup) {
+    if rollup.id.is_ready() && !members::reconcile(rollup) {
+        set_ready(rollup.id, false);
+        notes::restructured(rollup.id, EVERYTHING, true);
+        let view = rollup.entry().view;
+        error::warning(
+            format!(
+                "rollup \"{}\" lost a trigger, and is now computed in full on every read",
+                relation::name(view)
+            ),
+            format!("Repair it with REFRESH MATERIALIZED VIEW {}.", relation::qualified_name(view)),
+        );
+    }
+}
+
+fn set_ready(id: RollupId, is_ready: bool) {
+    ddl(&format!(
+        "REFRESH MATERIALIZED VIEW {} WITH {} DATA",
+        id.qualified(Part::Ready),
+        if is_ready { "" } else { "NO" }
+    ));
+}

@@ -1,0 +1,110 @@
+//! Creating and dropping the triggers.
+
+use crate::catalog::{Part, Rollup, RollupId};
+use crate::define::ddl;
+use crate::pg::lock::{self, Mode};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation, text};
+
+const EVENTS: [&str; 3] = ["insert", "update", "delete"];
+
+/// The row triggers for the table at a position in FROM. Partitions get clones of them.
+pub fn row_trigger_names(id: RollupId, position: usize) -> [String; 3] {
+    EVENTS.map(|event| format!("strata_{id}_{event}_{position}"))
+}
+
+/// Statement triggers are not cloned, so each leaf table gets its own.
+pub fn truncate_trigger_name(id: RollupId) -> String {
+    format!("strata_{id}_truncate")
+}
+
+/// Replicated rows count too.
+pub fn enable_always(table: Oid, name: &str) {
+    ddl(&format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {name}", relation::qualified_name(table)));
+}
+
+fn create(table: Oid, name: &str, event: &str, action: &str) {
+    ddl(&format!(
+        "CREATE OR REPLACE TRIGGER {name} AFTER {event} ON {} {action}",
+        relation::qualified_name(table)
+    ));
+    enable_always(table, name);
+}
+
+pub fn create_for_rows(rollup: &Rollup) {
+    let definition = format!("'{}'::regclass", rollup.id.qualified(Part::Definition));
+    let real_tables = rollup.tables();
+    for (position, table) in rollup
+        .definition
+        .tables
+        .iter()
+        .enumerate()
+        .filter(|(_, table)| real_tables.contains(&table.oid))
+    {
+        let column = |number: i16| text::quote(&relation::column_name(table.oid, number));
+        let note = |row: &str| match table.is_source {
+            true => format!(
+                "strata_internal.note_row({definition}, {row}.{})",
+                column(rollup.definition.time_column)
+            ),
+            false => format!("strata_internal.note_lookup({definition})"),
+        };
+        // UPDATE OF would miss what a BEFORE trigger changes.
+        let differences = table
+            .used_columns
+            .iter()
+            .map(|&used| format!("strata_internal.differ(OLD.{0}, NEW.{0})", column(used)));
+        let differs = differences.chain(["false".into()]).collect::<Vec<_>>().join(" OR ");
+        let conditions = [
+            note("NEW"),
+            format!("CASE WHEN {differs} THEN {} OR {} END", note("OLD"), note("NEW")),
+            note("OLD"),
+        ];
+        for ((name, event), condition) in
+            row_trigger_names(rollup.id, position).iter().zip(EVENTS).zip(conditions)
+        {
+            create(
+                table.oid,
+                name,
+                event,
+                &format!(
+                    "FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION strata_internal.never_fires()"
+                ),
+            );
+        }
+    }
+}
+
+pub fn create_for_truncate(id: RollupId, table: Oid) {
+    create(
+        table,
+        &truncate_trigger_name(id),
+        "truncate",
+        &format!("EXECUTE FUNCTION strata_internal.note_truncate('{id}')"),
+    );
+}
+
+pub fn drop_one(table: Oid, name: &str) {
+    if relation::kind(table).is_some() {
+        ddl(&format!(
+            "DROP TRIGGER IF EXISTS {} ON {}",
+            text::quote(name),
+            relation::qualified_name(table)
+        ));
+    }
+}
+
+pub fn drop_all(id: RollupId) {
+    const TRIGGERS: &str = "SELECT tgrelid, tgname FROM pg_trigger
+        WHERE tgparentid = 0 AND starts_with(tgname, $1)
+          AND tgfoid IN ('strata_internal.never_fires'::regproc, 'strata_internal.note_truncate'::regproc)";
+    let triggers: Vec<(Oid, String)> =
+        sql(TRIGGERS).bind(format!("strata_{id}_")).rows(|row| (row.get(0), row.get(1)));
+    lock::trees_politely(
+        &triggers.iter().map(|&(table, _)| table).collect::<Vec<_>>(),
+        Mode::Exclusive,
+    );
+    for (table, name) in triggers {
+        drop_one(table, &name);
+    }
+}

@@ -1,0 +1,109 @@
+//! A rollup's number, and the relations that are named after it.
+
+use super::SCHEMA;
+use crate::error::Error;
+use crate::pg::datum::{FromValue, ToValue, Value};
+use crate::pg::{Oid, relation};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RollupId(i32);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    /// The view that holds the query, with every group key and a row count as outputs.
+    Definition,
+    /// The hypertable.
+    Storage,
+    /// The foreign table that computes what is not stored.
+    Live,
+    /// The sequence that tells writers below which time they must log their changes.
+    Fence,
+    /// A materialized view that is populated only while capture is known to be complete. A restore
+    /// populates materialized views last, so a half-restored rollup is neither trusted nor refreshed.
+    Ready,
+}
+
+impl Part {
+    pub const ALL: [Self; 5] =
+        [Self::Definition, Self::Storage, Self::Live, Self::Fence, Self::Ready];
+
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Definition => "definition",
+            Self::Storage => "storage",
+            Self::Live => "live",
+            Self::Fence => "fence",
+            Self::Ready => "ready",
+        }
+    }
+
+    /// What DROP and ALTER call it.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Definition => "VIEW",
+            Self::Storage => "TABLE",
+            Self::Live => "FOREIGN TABLE",
+            Self::Fence => "SEQUENCE",
+            Self::Ready => "MATERIALIZED VIEW",
+        }
+    }
+}
+
+impl RollupId {
+    pub fn new(number: i32) -> Self {
+        Self(number)
+    }
+
+    pub fn number(self) -> i32 {
+        self.0
+    }
+
+    pub fn name(self, part: Part) -> String {
+        format!("{}_{}", part.prefix(), self.0)
+    }
+
+    pub fn qualified(self, part: Part) -> String {
+        format!("{SCHEMA}.{}", self.name(part))
+    }
+
+    pub fn find(self, part: Part) -> Option<Oid> {
+        super::find(&self.name(part))
+    }
+
+    pub fn oid(self, part: Part) -> Oid {
+        self.find(part).unwrap_or_else(|| Error::RollupDropped.raise())
+    }
+
+    /// From the name of a part, a chunk or a trigger, whose second word is the number.
+    pub fn in_name(name: &str) -> Option<Self> {
+        name.split('_').nth(1)?.parse().ok().map(Self)
+    }
+
+    pub fn of_part(relation: Oid, part: Part) -> Option<Self> {
+        Self::in_name(&relation::name(relation)).filter(|id| id.find(part) == Some(relation))
+    }
+
+    pub fn is_ready(self) -> bool {
+        self.find(Part::Ready).is_some_and(relation::is_populated)
+    }
+}
+
+impl std::fmt::Display for RollupId {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+impl FromValue for RollupId {
+    fn from_value(value: Value) -> Self {
+        Self(value.get())
+    }
+}
+
+impl ToValue for RollupId {
+    const TYPE: Oid = i32::TYPE;
+
+    fn to_datum(&self) -> Option<pgrx::pg_sys::Datum> {
+        self.0.to_datum()
+    }
+}

@@ -1,0 +1,147 @@
+//! Where in time a table has rows.
+
+use super::{Part, Rollup, RollupId};
+use crate::pg::datum::Row;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::{KeptQuery, sql};
+use crate::pg::{Oid, relation, role, text};
+use crate::time::TimeType;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use strata_time::{FIRST, LAST, NULL, RangeSet, Tick};
+
+pub struct Timeline {
+    pub table: Oid,
+    pub column: i16,
+    time_type: TimeType,
+    reader: Oid,
+    rollup: RollupId,
+}
+
+impl Rollup {
+    pub fn stored_rows(&self) -> Timeline {
+        let (column, time_type) =
+            (self.definition.bucket_output as i16 + 1, self.definition.bucket_type);
+        Timeline {
+            table: self.id.oid(Part::Storage),
+            column,
+            time_type,
+            reader: self.owner,
+            rollup: self.id,
+        }
+    }
+
+    /// For a rollup on another, what that one has stored.
+    pub fn source_rows(&self) -> Timeline {
+        self.below().map_or_else(
+            || Timeline {
+                table: self.definition.source(),
+                column: self.definition.time_column,
+                time_type: self.definition.time_type,
+                reader: self.owner,
+                rollup: self.id,
+            },
+            |below| below.stored_rows(),
+        )
+    }
+}
+
+thread_local! {
+    /// Every read asks for the tail, and planning that over many partitions costs more than the rest.
+    static TAIL_QUERIES: RefCell<HashMap<RollupId, Rc<KeptQuery>>> = RefCell::default();
+}
+
+impl Timeline {
+    /// Whether a short range can be read without reading the whole table.
+    pub fn is_searchable(&self) -> bool {
+        relation::kind(self.table) == Some(relation::Kind::Partitioned)
+            || relation::has_index_on(self.table, self.column)
+    }
+
+    pub fn quoted_column(&self) -> String {
+        text::quote(&relation::column_name(self.table, self.column))
+    }
+
+    /// The table and a WHERE clause, to follow FROM.
+    pub fn rows_in(&self, ranges: &RangeSet) -> String {
+        format!(
+            "{} WHERE {}",
+            relation::qualified_name(self.table),
+            self.time_type.condition(&self.quoted_column(), ranges)
+        )
+    }
+
+    fn tick(&self, row: &Row, column: usize) -> Option<Tick> {
+        row.value(column).map(|value| self.time_type.tick(value.word()))
+    }
+
+    fn select(&self, query: &str, snapshot: &Snapshot) -> Option<Tick> {
+        let run =
+            || sql(query).by(self.reader).at(snapshot).rows_as_of_snapshot(|row| self.tick(row, 0));
+        role::with_settings(&[("jit", "off")], run).pop()?
+    }
+
+    pub fn first(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Tick> {
+        self.select(
+            &format!("SELECT min({}) FROM {}", self.quoted_column(), self.rows_in(ranges)),
+            snapshot,
+        )
+    }
+
+    pub fn last(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Tick> {
+        self.select(
+            &format!("SELECT max({}) FROM {}", self.quoted_column(), self.rows_in(ranges)),
+            snapshot,
+        )
+    }
+
+    /// The time of the row that has `skipped` rows before it.
+    pub fn nth(&self, ranges: &RangeSet, skipped: i64, snapshot: &Snapshot) -> Option<Tick> {
+        let column = self.quoted_column();
+        // An ordered index scan can start and stop at the hull, but not at an OR of ranges.
+        let bounded = match ranges.len() {
+            0 | 1 => String::new(),
+            _ => format!(" AND {}", self.time_type.condition(&column, &ranges.hull()?.into())),
+        };
+        self.select(
+            &format!(
+                "SELECT {column} FROM {}{bounded} ORDER BY 1 OFFSET {skipped} LIMIT 1",
+                self.rows_in(ranges)
+            ),
+            snapshot,
+        )
+    }
+
+    /// A cover for the rows at or after `watermark`, and for those at `-infinity` or NULL.
+    pub fn tail(&self, watermark: Tick, snapshot: &Snapshot) -> RangeSet {
+        let early = if self.time_type.is_integer() { FIRST..FIRST } else { FIRST..FIRST + 1 };
+        let query = format!(
+            "SELECT (SELECT min({}) FROM {}), EXISTS (SELECT FROM {}), EXISTS (SELECT FROM {})",
+            self.quoted_column(),
+            self.rows_in(&(watermark..LAST + 1).into()),
+            self.rows_in(&early.clone().into()),
+            self.rows_in(&(NULL..NULL + 1).into()),
+        );
+        let read = |row: &Row| {
+            let late = self.tick(row, 0).map(|first| first..LAST + 1);
+            let specials = [(1, early.clone()), (2, NULL..NULL + 1)];
+            late.into_iter()
+                .chain(
+                    specials
+                        .into_iter()
+                        .filter(|(column, _)| row.get(*column))
+                        .map(|(_, span)| span),
+                )
+                .collect()
+        };
+        let kept =
+            TAIL_QUERIES.with_borrow_mut(|kept| Rc::clone(kept.entry(self.rollup).or_default()));
+        // Statistics cannot tell that the rows sought lie at the end of the table.
+        let settings =
+            [("enable_seqscan", "off"), ("jit", "off"), ("max_parallel_workers_per_gather", "0")];
+        role::with_settings(&settings, || kept.rows(query, self.reader, snapshot, read))
+            .pop()
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,160 @@
+//! The MATERIALIZED VIEW commands, and CREATE INDEX and DROP INDEX, on rollups.
+
+use super::create::{Request, create};
+use super::options::Options;
+use crate::catalog::{self, Entry, Part, Rollup, RollupId};
+use crate::error::Error;
+use crate::pg::lock::{self, Mode};
+use crate::pg::sql::sql;
+use crate::pg::utility::{Command, CreateMaterializedView, Outcome, Setting, Statement};
+use crate::pg::{Oid, role, routine, transaction};
+use crate::refresh::{self, Window};
+
+fn is_rollup(relation: Oid) -> bool {
+    catalog::is_installed() && Entry::of_view(relation).is_some()
+}
+
+pub fn on_utility(command: &mut Command) -> Outcome {
+    match command.statement().filter(|_| !super::is_own_ddl()) {
+        Some(Statement::Create(creation)) => return on_create(command, creation),
+        Some(Statement::Refresh { view, with_data }) if is_rollup(view) => {
+            if !with_data {
+                Error::unsupported(
+                    "a rollup cannot be refreshed WITH NO DATA",
+                    "It always equals its query. Drop it to free its storage.",
+                )
+                .raise();
+            }
+            refresh::command::refresh(
+                &Rollup::owned(view),
+                Window::default(),
+                false,
+                command.may_commit(),
+            );
+            return Outcome::Done;
+        }
+        Some(Statement::Alter { relation, settings }) if is_rollup(relation) => {
+            let (ours, _) = split(settings);
+            if !ours.is_empty() {
+                Options::parse(ours).alter(&Rollup::owned(relation));
+            }
+            command.remove_settings(namespaces());
+            command.treat_as_view();
+        }
+        Some(Statement::Mention(relation)) if is_rollup(relation) => command.treat_as_view(),
+        Some(Statement::DropMaterializedViews(views)) => {
+            let are_rollups: Vec<bool> =
+                views.into_iter().map(|view| view.is_some_and(is_rollup)).collect();
+            if are_rollups.contains(&true) {
+                command.drop_as_views(&are_rollups);
+            }
+        }
+        Some(Statement::CreateIndex { relation, tablespace }) if is_rollup(relation) => {
+            create_index(command, &Rollup::owned(relation), tablespace);
+            return Outcome::Done;
+        }
+        Some(Statement::DropIndexes(missing)) => {
+            for (position, name) in missing.iter().enumerate() {
+                if let Some(index) = name.as_deref().and_then(storage_index) {
+                    command.drop_instead(position, index);
+                }
+            }
+        }
+        _ => {}
+    }
+    Outcome::Proceed
+}
+
+fn namespaces() -> &'static [&'static str] {
+    if routine::extension("timescaledb").is_some() {
+        &["strata"]
+    } else {
+        &["strata", "timescaledb", "tsdb"]
+    }
+}
+
+/// Our settings as names and values, and the others.
+fn split(settings: Vec<Setting>) -> (Vec<(String, Option<String>)>, Vec<Setting>) {
+    let is_ours = |setting: &Setting| {
+        setting.namespace.as_deref().is_some_and(|namespace| namespaces().contains(&namespace))
+    };
+    let (ours, others): (Vec<_>, Vec<_>) = settings.into_iter().partition(is_ours);
+    (ours.into_iter().map(|setting| (setting.name, setting.value)).collect(), others)
+}
+
+fn on_create(command: &mut Command, creation: CreateMaterializedView) -> Outcome {
+    let (ours, others) = split(creation.settings);
+    let count = ours.len();
+    if count == 0 {
+        return Outcome::Proceed;
+    }
+    if !catalog::is_installed() {
+        Error::NotInstalled.raise();
+    }
+    let mut options = Options::parse(ours);
+    match options.continuous {
+        Some(true) => {}
+        Some(false) if count == 1 => {
+            command.remove_settings(namespaces());
+            return Outcome::Proceed;
+        }
+        _ => Error::invalid(
+            "these options are for rollups only",
+            "Add strata.continuous to the options.",
+        )
+        .raise(),
+    }
+    if let Some(other) = others
+        .into_iter()
+        .map(|other| other.name)
+        .chain(options.with_data.map(|_| "with_data".into()))
+        .next()
+    {
+        Error::UnknownOption(other).raise();
+    }
+    if creation.chooses_storage {
+        Error::unsupported("a rollup cannot have TABLESPACE or USING", "Remove the clause.")
+            .raise();
+    }
+    options.with_data = Some(creation.with_data);
+    let CreateMaterializedView { target, columns: column_names, query, if_not_exists, .. } =
+        creation;
+    create(Request {
+        target,
+        column_names,
+        query,
+        options,
+        if_not_exists,
+        may_commit: command.may_commit(),
+    });
+    Outcome::Done
+}
+
+/// It holds up refreshes, and neither readers nor writers.
+fn create_index(command: &mut Command, rollup: &Rollup, tablespace: Option<String>) {
+    transaction::require_writable(c"CREATE INDEX");
+    if let Some(tablespace) = tablespace {
+        let may_use = sql("SELECT has_tablespace_privilege($1, 'CREATE')")
+            .by(role::current())
+            .bind(tablespace.as_str())
+            .value();
+        if may_use != Some(true) {
+            Error::MissingPrivilege {
+                privilege: "CREATE",
+                object: format!("tablespace {tablespace}"),
+            }
+            .raise();
+        }
+    }
+    refresh::lock(rollup.id).acquire(Mode::Exclusive);
+    let storage = rollup.id.oid(Part::Storage);
+    lock::tree(storage, Mode::NoWrites);
+    command.create_index_on(storage);
+}
+
+/// An index lives in its table's schema, where the user who made it on a rollup will not look.
+fn storage_index(name: &str) -> Option<Oid> {
+    let index = catalog::is_installed().then(|| catalog::find(name))??;
+    let table = sql("SELECT indrelid FROM pg_index WHERE indexrelid = $1").bind(index).value()?;
+    RollupId::of_part(table, Part::Storage).map(|_| index)
+}

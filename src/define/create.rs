@@ -1,0 +1,225 @@
+//! Creating a rollup.
+
+use super::options::Options;
+use super::{parts, remove};
+use crate::catalog::{Part, Rollup, RollupId, SCHEMA};
+use crate::definition::{Definition, check};
+use crate::error::{self, Error};
+use crate::pg::call::{Call, Opaque, sql_function};
+use crate::pg::lock::Mode;
+use crate::pg::query::Query;
+use crate::pg::sql::sql;
+use crate::pg::transaction::{self, Control};
+use crate::pg::utility::NewView;
+use crate::pg::{Oid, background, relation, role, snapshot};
+use crate::read::live;
+use crate::refresh::command::{refresh, run_levels};
+use crate::refresh::{self, Window};
+use crate::{capture, worker};
+
+sql_function!(strata_create_rollup, create_rollup);
+
+/// How long writers may be held up for a first build that cannot commit, in microseconds.
+const A_MOMENT: i64 = 250_000;
+/// No source of more bytes than this is built in a moment.
+const SMALL_SOURCE: i64 = 32 << 20;
+
+pub struct Request {
+    pub target: NewView,
+    pub column_names: Vec<String>,
+    pub query: Query,
+    pub options: Options,
+    pub if_not_exists: bool,
+    pub may_commit: bool,
+}
+
+fn create_rollup(call: &Call) -> Opaque {
+    let options = Options::from_json(call, 2);
+    if options.continuous == Some(false) {
+        Error::invalid("a rollup is always continuous", "Remove the option.").raise();
+    }
+    let query = Query::parse(&call.required::<String>(1, "the query")).unwrap_or_else(|| {
+        Error::unsupported(
+            "a rollup's query must be one SELECT",
+            "Remove INTO, and any other statement.",
+        )
+        .raise()
+    });
+    let target = NewView::parse(&call.required::<String>(0, "the name"));
+    Opaque::of(create(Request {
+        target,
+        column_names: Vec::new(),
+        query,
+        options,
+        if_not_exists: false,
+        may_commit: false,
+    }))
+}
+
+/// Returns the view, unless the name was taken.
+pub fn create(request: Request) -> Option<Oid> {
+    transaction::require_writable(c"CREATE MATERIALIZED VIEW");
+    let (name, (schema, is_temporary)) = (&request.target.name, request.target.resolve_schema());
+    if is_temporary {
+        Error::unsupported("a rollup cannot be temporary", "Create it in a lasting schema.")
+            .raise();
+    }
+    match relation::find(schema, name) {
+        Some(_) if request.if_not_exists => {
+            error::notice(format!("relation \"{name}\" already exists, skipping"));
+            return None;
+        }
+        Some(_) => Error::NameTaken(name.clone()).raise(),
+        None => {}
+    }
+
+    let (rollup, columns) = define(request.query, &request.column_names);
+    // A refresh below hands its changes to the rollups that it sees, and cannot see this one yet.
+    for below in rollup.and_below().skip(1).collect::<Vec<_>>().iter().rev() {
+        refresh::lock(below.id).acquire(Mode::Exclusive);
+    }
+    parts::build(&rollup, request.options.create_group_indexes != Some(false));
+    let view = parts::build_view(&rollup, schema, name, &columns);
+    const REGISTER: &str = "INSERT INTO strata_internal.rollup (id, view, source, storage, tables) VALUES ($1, $2, $3, $4, $5::regclass[])";
+    let register = sql(REGISTER).bind(rollup.id).bind(view).bind(rollup.definition.source());
+    register.bind(rollup.id.oid(Part::Storage)).bind(rollup.tables()).run();
+    request.options.store(&rollup);
+    worker::policy::add_default(rollup.id);
+
+    let with_data = request.options.with_data != Some(false);
+    let may_build_here =
+        with_data && !request.may_commit && (transaction::is_block() || is_quick_to_build(&rollup));
+    capture::start(&rollup);
+    warn_if_unindexed(&rollup);
+    if with_data && request.may_commit {
+        build_in_batches(&rollup, view);
+    } else if may_build_here {
+        refresh(&rollup, Window::default(), false, false);
+    } else if with_data {
+        let who = if background::is_preloaded() {
+            "the background worker"
+        } else {
+            "refresh_continuous_aggregate"
+        };
+        error::notice(format!(
+            "rollup \"{name}\" can be read now, and is left for {who} to store, so that writers need not wait"
+        ));
+    }
+    Some(view)
+}
+
+/// Checks the query and stores it. Returns the names of the columns that the user sees, too.
+fn define(query: Query, given_names: &[String]) -> (Rollup, Vec<String>) {
+    check::clauses(query);
+    let outputs = query.targets().into_iter().filter(|target| target.is_output);
+    let mut names: Vec<String> = outputs.map(|target| target.name.unwrap_or_default()).collect();
+    let shown = names.len();
+    names
+        .get_mut(..given_names.len())
+        .unwrap_or_else(|| Error::TooManyColumnNames.raise())
+        .clone_from_slice(given_names);
+    if shown == 0 {
+        Error::unsupported(
+            "a rollup must have at least one column",
+            "Select the bucket and an aggregate.",
+        )
+        .raise();
+    }
+
+    let count = Query::parse("SELECT pg_catalog.count(*)").expect("the text is one SELECT");
+    query.expose_keys_and_add(count.targets()[0].expr);
+    let definition = Definition::of(query);
+    check::require_immutable(query);
+    check::tables(query, &definition);
+    for output in shown..definition.output_count {
+        let base = if output == definition.row_count_output() {
+            "strata_rows".into()
+        } else {
+            format!("strata_key_{}", output + 1)
+        };
+        let free = std::iter::successors(Some(base), |taken| Some(format!("{taken}_")))
+            .find(|name| !names.contains(name));
+        names.extend(free);
+    }
+
+    let fresh_id = || {
+        RollupId::new(
+            sql("SELECT nextval('strata_internal.serial')::integer").value().unwrap_or_default(),
+        )
+    };
+    // A restore without data leaves parts whose numbers the sequence does not know.
+    let id = std::iter::repeat_with(fresh_id)
+        .find(|id| id.find(Part::Definition).is_none())
+        .expect("the numbers never end");
+    query.store_as_view(SCHEMA, &id.name(Part::Definition), &names, role::current());
+    // The owner's right to read the tables is checked when a query on them starts.
+    sql(&format!("SELECT FROM {} LIMIT 0", id.qualified(Part::Definition)))
+        .by(role::current())
+        .run();
+    names.truncate(shown);
+    (Rollup::get(id), names)
+}
+
+/// A function cannot commit the triggers before it builds, so writers would wait for the build.
+/// This tries the query first, while they are still free.
+fn is_quick_to_build(rollup: &Rollup) -> bool {
+    if rollup.tables().is_empty() {
+        return true;
+    }
+    const SIZE: &str =
+        "SELECT sum(pg_relation_size(relation))::bigint FROM strata_internal.family($1, NULL)";
+    if sql(SIZE).bind(rollup.base().definition.source()).value::<i64>() > Some(SMALL_SOURCE) {
+        return false;
+    }
+    let (started, trial) =
+        (transaction::clock(), crate::pg::executor::Rows::like(rollup.id.oid(Part::Definition)));
+    snapshot::with_next(|snapshot| live::run_definition(rollup, snapshot, &trial, |_, _| ()));
+    trial.close();
+    transaction::clock() - started < A_MOMENT
+}
+
+/// If the query fails, so does CREATE. If the user cancels, the worker finishes the build.
+fn build_in_batches(rollup: &Rollup, view: Oid) {
+    let levels = Window::default().bottom_up(rollup);
+    Control::take(|control| {
+        if let Err(failure) = run_levels(&levels, false, Some(control)) {
+            if !failure.is_cancel() && relation::kind(view).is_some() {
+                super::ddl(&format!("DROP VIEW {}", relation::qualified_name(view)));
+                remove::remove(rollup.id);
+                control.commit();
+            }
+            failure.raise();
+        }
+    });
+}
+
+fn warn_if_unindexed(rollup: &Rollup) {
+    let source = rollup.source_rows();
+    const LEAVES: &str = "SELECT relation, attnum::integer FROM strata_internal.family($1, NULL)
+        JOIN pg_attribute ON (attrelid, attname) = (relation, $2::name) WHERE is_leaf OR relation = $1";
+    let name = relation::column_name(source.table, source.column);
+    let tables = sql(LEAVES)
+        .bind(source.table)
+        .bind(name.as_str())
+        .rows(|row| (row.get::<Oid>(0), row.get::<i32>(1) as i16));
+    let (root, leaves): (Vec<_>, Vec<_>) =
+        tables.into_iter().partition(|&(table, _)| table == source.table);
+    let all_indexed = |tables: &[(Oid, i16)]| {
+        !tables.is_empty()
+            && tables.iter().all(|&(table, column)| relation::has_index_on(table, column))
+    };
+    if !all_indexed(&root) && !all_indexed(&leaves) {
+        let command = format!(
+            "CREATE INDEX ON {} ({})",
+            relation::qualified_name(source.table),
+            source.quoted_column()
+        );
+        error::warning(
+            format!(
+                "\"{}\" has no index on its time column \"{name}\", so reads and refreshes of the rollup will scan it",
+                relation::name(source.table)
+            ),
+            format!("Run: {command};"),
+        );
+    }
+}

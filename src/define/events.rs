@@ -1,0 +1,117 @@
+//! Event triggers. Unlike the hook, they also fire without `shared_preload_libraries`.
+
+use super::{is_own_ddl, parts, remove};
+use crate::capture::{self, members, notes};
+use crate::catalog::{self, Entry, Part, Rollup, RollupId};
+use crate::definition::check;
+use crate::error::Error;
+use crate::pg::call::{Call, sql_function};
+use crate::pg::event::Ddl;
+use crate::pg::query::Query;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation};
+use crate::time::clock;
+use crate::worker;
+use strata_time::EVERYTHING;
+
+sql_function!(strata_on_ddl_start, |call| handle(call, on_start));
+sql_function!(strata_on_ddl_end, |call| handle(call, on_end));
+sql_function!(strata_on_rewrite, |call| handle(call, on_rewrite));
+sql_function!(strata_on_drop, |call| handle(call, on_drop));
+
+fn handle(call: &Call, handler: fn(&Ddl)) {
+    if !is_own_ddl() && catalog::is_installed() {
+        handler(&call.ddl());
+    }
+}
+
+/// The partition is gone for new snapshots when the command's first transaction commits, long
+/// before the command ends.
+fn on_start(ddl: &Ddl) {
+    if let Some(partition) = ddl.concurrently_detached() {
+        members::replaced_everywhere(partition);
+    }
+}
+
+fn on_rewrite(_: &Ddl) {
+    if let Some(table) = sql("SELECT pg_event_trigger_table_rewrite_oid()").value() {
+        members::replaced_everywhere(table);
+    }
+}
+
+fn ready(ids: Vec<RollupId>) -> impl Iterator<Item = Rollup> {
+    ids.into_iter().filter(|id| id.is_ready()).filter_map(Rollup::find)
+}
+
+fn on_end(ddl: &Ddl) {
+    if catalog::find("rollup").is_some_and(relation::is_empty_on_disk) {
+        return;
+    }
+    let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
+    let mut affected: Vec<RollupId> =
+        sql("SELECT id FROM strata_internal.rollup WHERE tables && $1::regclass[] ORDER BY id")
+            .bind(touched.clone())
+            .column();
+    for &relation in &touched {
+        // The last step of a restore.
+        if let Some(id) =
+            RollupId::of_part(relation, Part::Ready).filter(|&id| Entry::of(id, None).is_some())
+        {
+            affected.push(id);
+            worker::wake_at_commit();
+        }
+        for rollup in ready(Entry::of_view(relation).map(|entry| entry.id).into_iter().collect()) {
+            if ddl.redefines_view() {
+                Error::unsupported(
+                    "a rollup's view cannot be replaced or given rules",
+                    "Drop the rollup and create it again.",
+                )
+                .raise();
+            }
+            parts::follow_view(&rollup, relation);
+        }
+    }
+    ready(affected).for_each(|rollup| capture::reconcile(&rollup));
+
+    if ddl.changes_meaning() {
+        for rollup in
+            ready(sql("SELECT * FROM strata_internal.rollups_using_touched_objects()").column())
+        {
+            Query::of_view(rollup.id.oid(Part::Definition))
+                .into_iter()
+                .for_each(check::require_immutable);
+            notes::restructured(rollup.id, EVERYTHING, true);
+        }
+    }
+}
+
+fn on_drop(_: &Ddl) {
+    const RELATIONS: &str = "SELECT objid FROM pg_event_trigger_dropped_objects() WHERE classid = 'pg_class'::regclass AND objsubid = 0";
+    let dropped: Vec<Oid> = sql(RELATIONS).column();
+    // Our triggers and parts have their rollup's number in their names.
+    const OURS: &str = "SELECT object_type = 'trigger', address_names[cardinality(address_names)]
+        FROM pg_event_trigger_dropped_objects()
+        WHERE object_type = 'trigger' AND starts_with(address_names[3], 'strata_')
+           OR schema_name = 'strata_internal' AND object_type IN ('table', 'sequence', 'materialized view')";
+    let ours: Vec<(bool, String)> = sql(OURS).rows(|row| (row.get(0), row.get(1)));
+
+    clock::forget(&dropped);
+    let gone = sql("SELECT id FROM strata_internal.rollup WHERE view = ANY ($1) ORDER BY id DESC")
+        .bind(dropped)
+        .column();
+    gone.into_iter().for_each(remove::remove);
+
+    let mut affected = Vec::new();
+    for (is_trigger, name) in ours {
+        let Some(entry) = RollupId::in_name(&name).and_then(|id| Entry::of(id, None)) else {
+            continue;
+        };
+        if !is_trigger {
+            Error::PartDropped { view: entry.view, part: name }.raise();
+        }
+        if !affected.contains(&entry.id) {
+            affected.push(entry.id);
+        }
+    }
+    ready(affected).for_each(|rollup| capture::reconcile(&rollup));
+}

@@ -1,0 +1,51 @@
+//! Creating, altering and dropping rollups, and following DDL on what they read.
+
+mod commands;
+mod create;
+mod events;
+pub mod options;
+mod parts;
+mod remove;
+
+pub use commands::on_utility;
+
+use crate::pg::sql::sql;
+use crate::pg::{Oid, role};
+use std::cell::Cell;
+
+thread_local! {
+    static OWN_DDL_DEPTH: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Our event triggers and our hook ignore our own statements.
+fn is_own_ddl() -> bool {
+    OWN_DDL_DEPTH.get() > 0
+}
+
+/// Runs DDL as the system role.
+pub fn ddl(statement: &str) {
+    ddl_by(role::SYSTEM, statement);
+}
+
+pub fn ddl_by(role: Oid, statement: &str) {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            OWN_DDL_DEPTH.set(OWN_DDL_DEPTH.get() - 1);
+        }
+    }
+    OWN_DDL_DEPTH.set(OWN_DDL_DEPTH.get() + 1);
+    let _leave = Leave;
+    let settings = [("client_min_messages", "warning"), ("default_tablespace", "")];
+    role::with_settings(&settings, || sql(statement).by(role).run());
+}
+
+/// Gives an internal relation to `owner`, and takes away what default privileges gave to others.
+pub fn hand_over(relation: &str, owner: Oid) {
+    const OTHERS: &str = "SELECT string_agg(DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, ', ')
+        FROM pg_class, aclexplode(relacl) WHERE oid = $1::regclass AND grantee <> relowner";
+    ddl(&format!("ALTER TABLE {relation} OWNER TO {}", role::quoted_name(owner)));
+    if let Some(others) = sql(OTHERS).bind(relation).value::<String>() {
+        ddl(&format!("REVOKE ALL ON {relation} FROM {others}"));
+    }
+}

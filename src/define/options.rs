@@ -1,0 +1,150 @@
+//! A rollup's options.
+
+use crate::catalog::{Rollup, log};
+use crate::error::Error;
+use crate::pg::call::{Call, sql_function};
+use crate::pg::lock::Mode;
+use crate::pg::sql::sql;
+use crate::pg::text;
+use crate::refresh;
+use crate::time::Length;
+use strata_time::calendar::DEFAULT_ORIGIN;
+use strata_time::{RangeSet, Step};
+
+sql_function!(strata_alter_rollup, |call| Options::from_json(call, 1)
+    .alter(&Rollup::argument(call)));
+
+#[derive(Default)]
+pub struct Options {
+    pub continuous: Option<bool>,
+    pub create_group_indexes: Option<bool>,
+    /// Only `create_rollup` takes it; the command has WITH NO DATA.
+    pub with_data: Option<bool>,
+    materialized_only: Option<bool>,
+    /// The inner `None` is the default.
+    chunk_interval: Option<Option<String>>,
+}
+
+impl Options {
+    /// A value of `None` means the default.
+    pub fn parse(settings: impl IntoIterator<Item = (String, Option<String>)>) -> Self {
+        let (mut options, mut seen) = (Self::default(), Vec::new());
+        for (name, value) in settings {
+            let name = name.to_ascii_lowercase();
+            let flag = |default: bool| {
+                let problem = || {
+                    Error::invalid(
+                        format!("option \"{name}\" needs a boolean"),
+                        "Use true or false.",
+                    )
+                    .raise()
+                };
+                Some(
+                    value
+                        .as_deref()
+                        .map_or(default, |value| text::parse_bool(value).unwrap_or_else(problem)),
+                )
+            };
+            match &*name {
+                "continuous" => options.continuous = flag(false),
+                "materialized_only" => options.materialized_only = flag(false),
+                "create_group_indexes" => options.create_group_indexes = flag(true),
+                "with_data" => options.with_data = flag(true),
+                "chunk_interval" => options.chunk_interval = Some(value),
+                _ => Error::UnknownOption(name).raise(),
+            }
+            if seen.contains(&name) {
+                Error::invalid(
+                    format!("option \"{name}\" is given more than once"),
+                    "Remove one of them.",
+                )
+                .raise();
+            }
+            seen.push(name);
+        }
+        options
+    }
+
+    /// From a `jsonb` argument. Its keys may have the prefix that the commands use.
+    pub fn from_json(call: &Call, index: usize) -> Self {
+        let json: String = call.optional(index).unwrap_or("{}".into());
+        if !json.starts_with('{') {
+            Error::invalid(
+                "the options must be a JSON object",
+                "Write them as '{\"materialized_only\": true}'.",
+            )
+            .raise();
+        }
+        const ENTRIES: &str = r"SELECT regexp_replace(key, '^(strata|timescaledb|tsdb)\.', '', 'i'), value FROM jsonb_each_text($1::jsonb)";
+        Self::parse(sql(ENTRIES).bind(json).rows(|row| (row.get(0), row.optional(1))))
+    }
+
+    pub fn alter(&self, rollup: &Rollup) {
+        if self.continuous == Some(false) {
+            Error::unsupported(
+                "a rollup cannot stop being continuous",
+                "Drop it, or set materialized_only and remove its policy.",
+            )
+            .raise();
+        }
+        if self.create_group_indexes.is_some() || self.with_data.is_some() {
+            let construct =
+                "create_group_indexes and with_data can be chosen only when a rollup is created";
+            Error::unsupported(
+                construct,
+                "Use CREATE INDEX, DROP INDEX or REFRESH MATERIALIZED VIEW.",
+            )
+            .raise();
+        }
+        crate::pg::transaction::require_writable(c"ALTER MATERIALIZED VIEW");
+        refresh::lock(rollup.id).acquire(Mode::Exclusive);
+        self.store(rollup);
+    }
+
+    pub fn store(&self, rollup: &Rollup) {
+        if let Some(interval) = &self.chunk_interval {
+            let length = interval
+                .as_deref()
+                .map(|spelling| Length::parse(spelling, rollup.definition.bucket_type));
+            length.map(chunk_step);
+            const STORE: &str =
+                "UPDATE strata_internal.rollup SET chunk_interval = $2 WHERE id = $1";
+            sql(STORE).bind(rollup.id).bind(length.map(Length::spelling)).run();
+        }
+        if let Some(wanted) =
+            self.materialized_only.filter(|&wanted| wanted != rollup.entry().materialized_only)
+        {
+            sql("UPDATE strata_internal.rollup SET materialized_only = $2 WHERE id = $1")
+                .bind(rollup.id)
+                .bind(wanted)
+                .run();
+            // What they read has changed wherever this rollup is pending.
+            rollup
+                .all_above()
+                .into_iter()
+                .for_each(|above| log::invalidate(above, &RangeSet::everything()));
+        }
+    }
+}
+
+fn chunk_step(length: Length) -> Step {
+    match length {
+        _ if length.ticks() <= 0 => Error::invalid(
+            "chunk_interval must be greater than zero",
+            "Give a span of many buckets.",
+        )
+        .raise(),
+        Length::Interval(interval) if interval.elapsed() == 0 => {
+            Step::Months { count: interval.months.into(), origin_month: 0 }
+        }
+        Length::Interval(_) => Step::Fixed { width: length.ticks(), origin: DEFAULT_ORIGIN },
+        Length::Integer(width) => Step::Fixed { width: width.into(), origin: 0 },
+    }
+}
+
+pub fn chunk_interval(rollup: &Rollup) -> Option<Step> {
+    let spelling: String = sql("SELECT chunk_interval FROM strata_internal.rollup WHERE id = $1")
+        .bind(rollup.id)
+        .value()?;
+    Some(chunk_step(Length::parse(&spelling, rollup.definition.bucket_type)))
+}

@@ -1,0 +1,20 @@
+//! Removing what is left of a rollup once its view is dropped.
+
+use super::ddl;
+use crate::capture::triggers;
+use crate::catalog::{Part, RollupId};
+use crate::pg::lock::Mode;
+use crate::pg::sql::sql;
+use crate::refresh;
+
+pub fn remove(id: RollupId) {
+    refresh::lock(id).acquire(Mode::Exclusive);
+    triggers::drop_all(id);
+    for part in Part::ALL {
+        ddl(&format!("DROP {} IF EXISTS {} CASCADE", part.keyword(), id.qualified(part)));
+    }
+    for table in ["invalidation", "restructuring", "member", "job", "job_run"] {
+        sql(&format!("DELETE FROM strata_internal.{table} WHERE rollup_id = $1")).bind(id).run();
+    }
+    sql("DELETE FROM strata_internal.rollup WHERE id = $1").bind(id).run();
+}

@@ -1,0 +1,133 @@
+//! Refusing queries that cannot keep the promise.
+
+use super::{Definition, stability};
+use crate::catalog::Rollup;
+use crate::error::Error;
+use crate::pg::query::{Clause, Query};
+use crate::pg::relation::{self, Kind};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, routine};
+
+pub use stability::require_immutable;
+
+fn refuse(construct: impl std::fmt::Display, instead: &str) -> ! {
+    Error::unsupported(format!("a rollup cannot use {construct}"), instead).raise()
+}
+
+/// What must hold before a `Definition` can be made.
+pub fn clauses(query: Query) {
+    const WHEN_READING: &str =
+        "Leave it out of the rollup, and use it in the query that reads the rollup.";
+    const JOIN_INSTEAD: &str =
+        "Write it as a join to a table, or define a rollup for the inner query and read that.";
+    match query.unusual_clause() {
+        Some(Clause::With) => refuse("WITH (a CTE)", JOIN_INSTEAD),
+        Some(Clause::SetOperation) => refuse(
+            "UNION, INTERSECT or EXCEPT",
+            "Define a rollup for each side, and combine them in a view.",
+        ),
+        Some(Clause::Distinct) => refuse("SELECT DISTINCT", WHEN_READING),
+        Some(Clause::Limit) => refuse("LIMIT or OFFSET", WHEN_READING),
+        Some(Clause::Window) => refuse("a window function", WHEN_READING),
+        Some(Clause::Subquery) => refuse("a subquery", JOIN_INSTEAD),
+        Some(Clause::GroupingSets) => refuse(
+            "GROUPING SETS, ROLLUP or CUBE",
+            "Group by all the keys, and regroup when reading.",
+        ),
+        Some(Clause::SetFunction) => refuse("a set-returning function", WHEN_READING),
+        Some(Clause::RowLocking) => refuse("FOR UPDATE or FOR SHARE", "Remove the locking clause."),
+        None => {}
+    }
+    for item in query.from() {
+        let Some(table) = item.relation else {
+            refuse("a subquery, a function or VALUES in FROM", JOIN_INSTEAD)
+        };
+        if item.is_sampled {
+            refuse("TABLESAMPLE", "Sample with a condition on a column, such as id % 100 = 0.");
+        }
+        if item.is_only && relation::kind(table) == Some(Kind::Partitioned) {
+            refuse("ONLY on a partitioned table", "Remove ONLY, or name one partition.");
+        }
+    }
+    if query
+        .expressions()
+        .into_iter()
+        .flat_map(|expr| expr.columns())
+        .any(|(_, column)| column <= 0)
+    {
+        refuse(
+            "a system column or a whole-row reference",
+            "Name the columns that you need, as in ROW(a, b).",
+        );
+    }
+}
+
+/// What the query reads. `capture` checks the tables' persistence and children, once they are locked.
+pub fn tables(query: Query, definition: &Definition) {
+    for (item, table) in query.from().iter().zip(&definition.tables) {
+        let name = relation::name(table.oid);
+        if table.is_source && item.is_nullable {
+            refuse(
+                format!(
+                    "a FULL JOIN, or any outer join that has its source \"{name}\" on the nullable side"
+                ),
+                "Put the source first, and use JOIN or LEFT JOIN for the lookup tables.",
+            );
+        }
+        match Rollup::of_view(table.oid) {
+            Some(below) if table.is_source => stacking(definition, &below, &name),
+            Some(_) => refuse(
+                format!("the rollup \"{name}\" as a lookup table"),
+                "Join the two rollups when reading.",
+            ),
+            None => plain_table(table.oid, &name),
+        }
+    }
+}
+
+fn plain_table(table: Oid, name: &str) {
+    if !matches!(relation::kind(table), Some(Kind::Table | Kind::Partitioned)) {
+        refuse(
+            format!("\"{name}\", which is a view, a materialized view or a foreign table"),
+            "Changes to it cannot be seen. Read plain or partitioned tables, or another rollup.",
+        );
+    }
+    let schema = relation::schema_name(relation::schema(table));
+    if routine::is_builtin(table) || schema == crate::catalog::SCHEMA {
+        refuse(
+            format!("the internal table \"{name}\""),
+            "Read your own tables, or a rollup's view.",
+        );
+    }
+    const IS_HYPERTABLE: &str = "SELECT true FROM _timescaledb_catalog.hypertable WHERE (schema_name, table_name) = ($1, $2)";
+    if routine::extension("timescaledb").is_some()
+        && sql(IS_HYPERTABLE).bind(schema).bind(name).value() == Some(true)
+    {
+        refuse(
+            format!("the TimescaleDB hypertable \"{name}\""),
+            "Keep the rows in a plain or partitioned table.",
+        );
+    }
+    if !relation::may_add_triggers(table) {
+        Error::MissingPrivilege { privilege: "TRIGGER", object: format!("table {name}") }.raise();
+    }
+}
+
+fn stacking(definition: &Definition, below: &Rollup, name: &str) {
+    let below = &below.definition;
+    if usize::try_from(definition.time_column - 1) != Ok(below.bucket_output) {
+        refuse(
+            format!("a column of rollup \"{name}\" other than its bucket as its time"),
+            "Bucket the bucket column of the rollup below.",
+        );
+    }
+    if !definition.grid.nests(&below.grid) {
+        let construct = format!(
+            "buckets of {} cannot be made from the buckets of {} in rollup \"{name}\", which do not nest in them",
+            definition.width.spelling(),
+            below.width.spelling()
+        );
+        let instead = "Use a multiple of that width, with an origin and a time zone that line up, or read a finer rollup.";
+        Error::unsupported(construct, instead).raise();
+    }
+}

@@ -1,0 +1,82 @@
+//! Refusing expressions whose results can change while the rows do not.
+
+use crate::error::Error;
+use crate::pg::datum::Interval;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::query::Query;
+use crate::pg::{Oid, routine, types};
+use pgrx::pg_sys;
+
+pub fn require_immutable(query: Query) {
+    for node in query.expressions().into_iter().flat_map(Expr::nodes) {
+        let (functions, arguments) = match node.shape() {
+            Shape::SessionValue => Error::unsupported(
+                "a rollup cannot use CURRENT_DATE, CURRENT_TIMESTAMP, CURRENT_USER or the like, whose value changes",
+                "Use it in the query that reads the rollup.",
+            )
+            .raise(),
+            Shape::Aggregate { function, arguments, .. } => (routine::aggregate_steps(function), arguments),
+            Shape::Call { arguments, .. } | Shape::Operator { arguments, .. } => (node.functions(), arguments),
+            _ => (node.functions(), Vec::new()),
+        };
+        let changes = |&function: &Oid| {
+            !routine::is_immutable(function) && !is_immutable_here(function, &arguments)
+        };
+        if let Some(function) = functions.into_iter().find(changes) {
+            let instead = if routine::is_builtin(function) {
+                "Its result depends on the time, on chance or on a setting. Use it in the query that reads the rollup; \
+                 for timestamptz, name a zone with AT TIME ZONE and compare with timestamptz literals."
+            } else {
+                "If its result depends on its arguments alone, declare it IMMUTABLE with ALTER FUNCTION."
+            };
+            let construct = format!(
+                "a rollup cannot use {}, which is not immutable",
+                routine::signature(function)
+            );
+            Error::unsupported(construct, instead).raise();
+        }
+    }
+}
+
+/// Builtins that are only STABLE because of arguments that this call does not have.
+fn is_immutable_here(function: Oid, arguments: &[Expr]) -> bool {
+    let constant =
+        |index: usize| arguments.get(index).and_then(|argument| argument.constant()).flatten();
+    let all_print_alike =
+        |in_json| arguments.iter().all(|argument| prints_alike(argument.type_oid(), in_json));
+    routine::is_builtin(function)
+        && match &*routine::name(function) {
+            "date_trunc" => arguments.len() == 3,
+            "extract" | "date_part" => {
+                constant(0).is_some_and(|field| field.print().eq_ignore_ascii_case("epoch"))
+            }
+            "timestamptz_pl_interval" | "timestamptz_mi_interval" => constant(1)
+                .map(|length| length.get::<Interval>())
+                .is_some_and(|length| length.months == 0 && length.days == 0),
+            "concat" | "concat_ws" | "format" | "textanycat" | "anytextcat" | "array_to_string" => {
+                all_print_alike(false)
+            }
+            name if name.contains("json")
+                && ["_agg", "_build_", "to_json"].iter().any(|part| name.contains(part)) =>
+            {
+                all_print_alike(true)
+            }
+            _ => false,
+        }
+}
+
+/// Whether no setting changes how the type is written.
+fn prints_alike(type_oid: Oid, in_json: bool) -> bool {
+    let type_oid = types::base_type(type_oid);
+    if let Some(parts) = types::element_type(type_oid)
+        .map(|element| vec![element])
+        .or_else(|| types::field_types(type_oid))
+    {
+        return parts.into_iter().all(|part| prints_alike(part, in_json));
+    }
+    match type_oid {
+        pg_sys::DATEOID | pg_sys::TIMESTAMPOID => in_json,
+        pg_sys::INTERVALOID => false,
+        _ => routine::is_immutable(types::output_function(type_oid)),
+    }
+}

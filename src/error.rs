@@ -1,0 +1,244 @@
+//! Every error and notice that a user can get from pg_strata, and its wording.
+
+use crate::pg::{Oid, relation, types};
+use pgrx::PgLogLevel;
+use pgrx::PgSqlErrorCode::{self, *};
+use pgrx::pg_sys::panic::ErrorReport;
+use strata_states::Error as StateError;
+
+pub enum Error {
+    /// Something that would break the promise.
+    Unsupported {
+        construct: String,
+        instead: String,
+    },
+    /// A value that an argument or an option cannot have.
+    Invalid {
+        problem: String,
+        hint: &'static str,
+    },
+    NullArgument(&'static str),
+    NotInstalled,
+    NotARollup(Oid),
+    NotOwner(Oid),
+    MissingPrivilege {
+        privilege: &'static str,
+        object: String,
+    },
+    NameTaken(String),
+    TooManyColumnNames,
+    UnknownOption(String),
+    PolicyExists(Oid),
+    NoPolicy(Oid),
+    ClockExists(Oid),
+    NoClock(Oid),
+    RollupDropped,
+    PartDropped {
+        view: Oid,
+        part: String,
+    },
+    InternalsAltered,
+    /// A concurrent transaction got in the way.
+    Conflict(&'static str),
+    BucketOutOfRange {
+        is_integer: bool,
+    },
+    #[cfg(feature = "pg15")]
+    UnknownZone(String),
+    NotCountable(Oid),
+    State {
+        error: StateError,
+        is_text: bool,
+    },
+}
+
+struct Wording(PgSqlErrorCode, String, String);
+
+impl Error {
+    pub fn unsupported(construct: impl Into<String>, instead: impl Into<String>) -> Self {
+        Self::Unsupported { construct: construct.into(), instead: instead.into() }
+    }
+
+    pub fn invalid(problem: impl Into<String>, hint: &'static str) -> Self {
+        Self::Invalid { problem: problem.into(), hint }
+    }
+
+    #[cold]
+    pub fn raise(self) -> ! {
+        let Wording(code, message, hint) = self.wording();
+        // Unlike `panic!`, this does not put a Rust backtrace into the report.
+        std::panic::resume_unwind(Box::new(
+            ErrorReport::new(code, message, "pg_strata").set_hint(hint),
+        ))
+    }
+
+    fn wording(self) -> Wording {
+        let name = relation::name;
+        let say = |code, message: String, hint: &str| Wording(code, message, hint.to_owned());
+        match self {
+            Self::Unsupported { construct, instead } => {
+                Wording(ERRCODE_FEATURE_NOT_SUPPORTED, construct, instead)
+            }
+            Self::Invalid { problem, hint } => say(ERRCODE_INVALID_PARAMETER_VALUE, problem, hint),
+            Self::NullArgument(argument) => say(
+                ERRCODE_NULL_VALUE_NOT_ALLOWED,
+                format!("{argument} must not be NULL"),
+                "Pass a value for it.",
+            ),
+            Self::NotInstalled => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "extension \"pg_strata\" is not installed in this database".into(),
+                "Run CREATE EXTENSION pg_strata.",
+            ),
+            Self::NotARollup(oid) => say(
+                ERRCODE_WRONG_OBJECT_TYPE,
+                format!("\"{}\" is not a rollup", name(oid)),
+                "The view strata.rollups lists them.",
+            ),
+            Self::NotOwner(oid) => say(
+                ERRCODE_INSUFFICIENT_PRIVILEGE,
+                format!("must be owner of \"{}\"", name(oid)),
+                "Run this as its owner, or as a member of that role.",
+            ),
+            Self::MissingPrivilege { privilege, object } => Wording(
+                ERRCODE_INSUFFICIENT_PRIVILEGE,
+                format!("permission denied for {object}"),
+                format!("This needs the {privilege} privilege on it."),
+            ),
+            Self::NameTaken(taken) => say(
+                ERRCODE_DUPLICATE_TABLE,
+                format!("relation \"{taken}\" already exists"),
+                "Choose another name, or drop it first.",
+            ),
+            Self::TooManyColumnNames => say(
+                ERRCODE_SYNTAX_ERROR,
+                "too many column names were specified".into(),
+                "Give at most one name for each column of the query.",
+            ),
+            Self::UnknownOption(option) => say(
+                ERRCODE_INVALID_PARAMETER_VALUE,
+                format!("unrecognized rollup option \"{option}\""),
+                "The options are continuous, materialized_only, chunk_interval and create_group_indexes.",
+            ),
+            Self::PolicyExists(oid) => say(
+                ERRCODE_DUPLICATE_OBJECT,
+                format!("rollup \"{}\" already has a refresh policy", name(oid)),
+                "Call remove_continuous_aggregate_policy first, or pass if_not_exists => true.",
+            ),
+            Self::NoPolicy(oid) => say(
+                ERRCODE_UNDEFINED_OBJECT,
+                format!("rollup \"{}\" has no refresh policy", name(oid)),
+                "Pass if_exists => true to ignore that.",
+            ),
+            Self::ClockExists(oid) => say(
+                ERRCODE_DUPLICATE_OBJECT,
+                format!("\"{}\" already has an integer_now function", name(oid)),
+                "Pass replace_if_exists => true.",
+            ),
+            Self::NoClock(oid) => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!(
+                    "an offset needs the current time of \"{}\", whose time is an integer",
+                    name(oid)
+                ),
+                "Call set_integer_now_func with a function that never returns NULL, or use NULL offsets.",
+            ),
+            Self::RollupDropped => say(
+                ERRCODE_UNDEFINED_TABLE,
+                "the rollup does not exist".into(),
+                "Another session may have dropped it.",
+            ),
+            Self::PartDropped { view, part } => Wording(
+                ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+                format!("cannot drop {part} because rollup \"{}\" needs it", name(view)),
+                "Drop the rollup instead.".into(),
+            ),
+            Self::InternalsAltered => say(
+                ERRCODE_DATATYPE_MISMATCH,
+                "the internal tables of the rollup no longer match its query".into(),
+                "Drop the rollup and create it again.",
+            ),
+            Self::Conflict(cause) => say(
+                ERRCODE_T_R_SERIALIZATION_FAILURE,
+                format!("could not serialize access: {cause}"),
+                "The transaction should succeed if it is retried.",
+            ),
+            Self::BucketOutOfRange { is_integer } => say(
+                if is_integer {
+                    ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE
+                } else {
+                    ERRCODE_DATETIME_FIELD_OVERFLOW
+                },
+                "the start of the bucket is out of range for its type".into(),
+                "Use a narrower bucket, another origin or a wider type.",
+            ),
+            #[cfg(feature = "pg15")]
+            Self::UnknownZone(zone) => say(
+                ERRCODE_INVALID_PARAMETER_VALUE,
+                format!("time zone \"{zone}\" not recognized"),
+                "An untyped third argument is a time zone. Name or cast an origin or an offset.",
+            ),
+            Self::NotCountable(type_oid) => say(
+                ERRCODE_FEATURE_NOT_SUPPORTED,
+                format!("cannot count distinct values of type {}", types::name(type_oid)),
+                "Cast the value to text, or to another type in which equal values stay equal.",
+            ),
+            Self::State { error, is_text } => state_wording(error, is_text),
+        }
+    }
+}
+
+fn state_wording(error: StateError, is_text: bool) -> Wording {
+    let malformed = if is_text {
+        ERRCODE_INVALID_TEXT_REPRESENTATION
+    } else {
+        ERRCODE_INVALID_BINARY_REPRESENTATION
+    };
+    match error {
+        StateError::WrongKind { expected, found } => Wording(
+            malformed,
+            format!(
+                "expected a state of type strata.{}_partial, but got {}",
+                expected.name(),
+                found.map_or("something else".into(), |kind| format!("a {} state", kind.name()))
+            ),
+            format!("Make a state with the aggregate {}_state.", expected.name()),
+        ),
+        StateError::UnknownVersion { kind, version } => Wording(
+            malformed,
+            format!("{} state has unknown format version {version}", kind.name()),
+            "It is damaged, or comes from a newer release of pg_strata.".into(),
+        ),
+        StateError::Damaged { kind, fault } => Wording(
+            malformed,
+            format!("invalid {} state: {fault}", kind.name()),
+            "A state must be copied whole and unchanged.".into(),
+        ),
+        StateError::Parameter { name, value, allowed } => Wording(
+            ERRCODE_INVALID_PARAMETER_VALUE,
+            format!("{name} {value} is out of range"),
+            format!("Use a value from {} to {}.", allowed.start(), allowed.end()),
+        ),
+        StateError::Fraction(fraction) => Wording(
+            ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
+            format!("quantile {fraction} is not between 0 and 1"),
+            "Write the 99th percentile as 0.99.".into(),
+        ),
+        StateError::Overflow(kind) => Wording(
+            ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
+            format!("{} state stands for too many rows", kind.name()),
+            "Check that no state is merged more than once.".into(),
+        ),
+    }
+}
+
+pub fn notice(message: String) {
+    ErrorReport::new(ERRCODE_SUCCESSFUL_COMPLETION, message, "pg_strata")
+        .report(PgLogLevel::NOTICE);
+}
+
+pub fn warning(message: String, hint: String) {
+    ErrorReport::new(ERRCODE_WARNING, message, "pg_strata")
+        .set_hint(hint)
+        .report(PgLogLevel::WARNING);
+}

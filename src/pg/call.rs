@@ -1,0 +1,245 @@
+//! Functions that SQL calls.
+//!
+//! Their declarations are written by hand in `sql/`, and these wrappers trust them as a C function
+//! does: `Call::typed`, `Call::bytes` and a function's result must match what is declared.
+
+use super::datum::{self, FromValue, ToValue, Value};
+use super::memory::Context;
+use super::text;
+use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid};
+
+/// Exports `$body: fn(&Call) -> impl Returned` under the symbol `$name`.
+macro_rules! sql_function {
+    ($name:ident, $body:expr) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            #[unsafe(export_name = concat!("pg_finfo_", stringify!($name)))]
+            extern "C" fn info() -> &'static pgrx::pg_sys::Pg_finfo_record {
+                &pgrx::pg_sys::Pg_finfo_record { api_version: 1 }
+            }
+
+            #[unsafe(export_name = stringify!($name))]
+            unsafe extern "C-unwind" fn entry(
+                fcinfo: pgrx::pg_sys::FunctionCallInfo,
+            ) -> pgrx::pg_sys::Datum {
+                // SAFETY: the function manager made the call.
+                unsafe { $crate::pg::call::dispatch(fcinfo, $body) }
+            }
+        };
+    };
+}
+pub(crate) use sql_function;
+
+/// # Safety
+/// `fcinfo` must be a live call.
+#[inline]
+pub unsafe fn dispatch<R: Returned>(
+    fcinfo: FunctionCallInfo,
+    body: impl FnOnce(&Call) -> R,
+) -> Datum {
+    // SAFETY: the guard turns a panic into a PostgreSQL error, with no Rust frame left to skip.
+    unsafe {
+        pg_sys::panic::pgrx_extern_c_guard(|| {
+            let result = body(&Call(fcinfo)).into_datum();
+            (*fcinfo).isnull = result.is_none();
+            result.unwrap_or(Datum::null())
+        })
+    }
+}
+
+pub trait Returned {
+    fn into_datum(self) -> Option<Datum>;
+}
+
+impl<T: ToValue> Returned for T {
+    #[inline]
+    fn into_datum(self) -> Option<Datum> {
+        self.to_datum()
+    }
+}
+
+/// A result whose type only the declaration knows.
+pub struct Opaque(pub(super) Option<Datum>);
+
+impl Opaque {
+    pub const NULL: Self = Self(None);
+
+    pub fn of(value: impl ToValue) -> Self {
+        Self(value.to_datum())
+    }
+
+    pub fn c_string(string: &str) -> Self {
+        Self(Some(text::c_string(string).into()))
+    }
+
+    /// What a trigger returns when it has no row to return: a null pointer, but not SQL's NULL.
+    pub fn no_row() -> Self {
+        Self(Some(Datum::null()))
+    }
+}
+
+impl Returned for Opaque {
+    #[inline]
+    fn into_datum(self) -> Option<Datum> {
+        self.0
+    }
+}
+
+pub struct Call(pub(super) FunctionCallInfo);
+
+impl Call {
+    #[inline]
+    pub fn argument_count(&self) -> usize {
+        // SAFETY: the call is live.
+        unsafe { (*self.0).nargs as usize }
+    }
+
+    /// `None` for NULL, and for an argument that this overload lacks.
+    #[inline]
+    pub(super) fn datum(&self, index: usize) -> Option<Datum> {
+        // SAFETY: the call has `nargs` arguments.
+        let argument = unsafe { (*self.0).args.as_slice(self.argument_count()) }.get(index)?;
+        (!argument.isnull).then_some(argument.value)
+    }
+
+    /// An argument whose type is already known.
+    #[inline]
+    pub fn typed(&self, index: usize, type_oid: Oid) -> Option<Value> {
+        self.datum(index).map(|datum| Value { datum, type_oid })
+    }
+
+    pub fn argument_type(&self, index: usize) -> Oid {
+        // SAFETY: the call is live.
+        unsafe { pg_sys::get_fn_expr_argtype((*self.0).flinfo, index as i32) }
+    }
+
+    pub fn value(&self, index: usize) -> Option<Value> {
+        self.datum(index).map(|datum| Value { datum, type_oid: self.argument_type(index) })
+    }
+
+    pub fn optional<T: FromValue>(&self, index: usize) -> Option<T> {
+        self.value(index).map(|value| value.as_base_type().get())
+    }
+
+    /// An argument that must be there.
+    pub fn required<T: FromValue>(&self, index: usize, name: &'static str) -> T {
+        self.optional(index).unwrap_or_else(|| crate::error::Error::NullArgument(name).raise())
+    }
+
+    /// The bits of an argument that is passed by value.
+    #[inline]
+    pub fn word(&self, index: usize) -> Option<i64> {
+        self.datum(index).map(|datum| datum.value() as i64)
+    }
+
+    /// The bytes of a varlena argument.
+    #[inline]
+    pub fn bytes(&self, index: usize) -> Option<&[u8]> {
+        // SAFETY: the declaration makes it a varlena.
+        self.datum(index).map(|datum| unsafe { datum::varlena_bytes(datum) })
+    }
+
+    /// What is left of the message that a type's receive function was given.
+    pub fn received(&self) -> &[u8] {
+        let message = self
+            .datum(0)
+            .expect("receive functions are strict")
+            .cast_mut_ptr::<pg_sys::StringInfoData>();
+        // SAFETY: the declaration makes it a message buffer.
+        unsafe {
+            let length = (*message).len - (*message).cursor;
+            std::slice::from_raw_parts(
+                pg_sys::pq_getmsgbytes(message, length).cast(),
+                length as usize,
+            )
+        }
+    }
+
+    pub fn collation(&self) -> Oid {
+        // SAFETY: the call is live.
+        unsafe { (*self.0).fncollation }
+    }
+
+    /// The memory of the query that the call is part of.
+    pub fn query_context(&self) -> Context {
+        // SAFETY: the call is live.
+        Context(unsafe { (*(*self.0).flinfo).fn_mcxt })
+    }
+
+    /// A value that is made once for each place in a query. A function must always ask for the
+    /// same type, and that type's destructor must not call PostgreSQL.
+    #[inline]
+    pub fn cached<T>(&self, make: impl FnOnce() -> T) -> &T {
+        // SAFETY: only this function writes `fn_extra`, and the context outlives the call.
+        unsafe {
+            let info = (*self.0).flinfo;
+            if (*info).fn_extra.is_null() {
+                (*info).fn_extra = self.query_context().keep(make()).cast();
+            }
+            &*(*info).fn_extra.cast()
+        }
+    }
+
+    /// The node that the caller passed as context, if it has the given tag.
+    pub(super) fn context<T>(&self, tag: pg_sys::NodeTag) -> Option<&T> {
+        // SAFETY: the tag tells the node's type.
+        unsafe {
+            (*self.0)
+                .context
+                .as_ref()
+                .filter(|node| node.type_ == tag)
+                .map(|_| &*(*self.0).context.cast())
+        }
+    }
+
+    /// Whether this is a procedure that may commit.
+    pub fn may_commit(&self) -> bool {
+        self.context::<pg_sys::CallContext>(pg_sys::NodeTag::T_CallContext).is_some_and(|call| !call.atomic)
+            // SAFETY: reads the transaction's state.
+            && !unsafe { pg_sys::IsSubTransaction() }
+    }
+
+    /// The table and the one argument of the trigger that is firing.
+    pub fn trigger(&self) -> Option<(Oid, String)> {
+        let data = self.context::<pg_sys::TriggerData>(pg_sys::NodeTag::T_TriggerData)?;
+        // SAFETY: a firing trigger has a relation, and `tgnargs` arguments.
+        unsafe {
+            let trigger = Some(&*data.tg_trigger).filter(|trigger| trigger.tgnargs == 1)?;
+            Some(((*data.tg_relation).rd_id, text::read(*trigger.tgargs)?))
+        }
+    }
+
+    /// Answers the planner, in a support function, that a condition holds for every row.
+    pub fn estimate_always_true(&self) -> Opaque {
+        let request =
+            self.datum(0).expect("support functions are strict").cast_mut_ptr::<pg_sys::Node>();
+        // SAFETY: the tag tells the request's type.
+        unsafe {
+            if (*request).type_ != pg_sys::NodeTag::T_SupportRequestSelectivity {
+                return Opaque::no_row();
+            }
+            (*request.cast::<pg_sys::SupportRequestSelectivity>()).selectivity = 1.0;
+        }
+        Opaque(Some(request.into()))
+    }
+
+    /// Returns a set of rows whose columns are all text, or can be read from text.
+    pub fn return_rows(&self, rows: impl IntoIterator<Item = Vec<Option<String>>>) -> Opaque {
+        // SAFETY: the first call checks that a set may be returned, and prepares its store.
+        unsafe {
+            pg_sys::InitMaterializedSRF(self.0, 0);
+            let set = (*self.0).resultinfo.cast::<pg_sys::ReturnSetInfo>();
+            let inputs = pg_sys::TupleDescGetAttInMetadata((*set).setDesc);
+            for row in rows {
+                assert_eq!(row.len(), (*(*set).setDesc).natts as usize);
+                let mut fields: Vec<_> = row
+                    .iter()
+                    .map(|field| field.as_deref().map_or(std::ptr::null_mut(), text::c_string))
+                    .collect();
+                let tuple = pg_sys::BuildTupleFromCStrings(inputs, fields.as_mut_ptr());
+                pg_sys::tuplestore_puttuple((*set).setResult, tuple);
+            }
+        }
+        Opaque::no_row()
+    }
+}

@@ -1,0 +1,137 @@
+//! Every difference between PostgreSQL versions. A new version takes the newest path.
+
+// SAFETY, for this file: each function passes its arguments on, and asks what its callee asks.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+use super::list;
+use pgrx::pg_sys::{self, Node, Oid};
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr::null_mut;
+
+macro_rules! before_16 {
+    ($old:block else $new:block) => {{
+        #[cfg(feature = "pg15")]
+        $old
+        #[cfg(not(feature = "pg15"))]
+        $new
+    }};
+}
+
+macro_rules! before_17 {
+    ($old:block else $new:block) => {{
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        $old
+        #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+        $new
+    }};
+}
+
+macro_rules! before_18 {
+    ($old:block else $new:block) => {{
+        #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
+        $old
+        #[cfg(not(any(feature = "pg15", feature = "pg16", feature = "pg17")))]
+        $new
+    }};
+}
+
+pub fn decode_time_zone(name: *mut c_char) -> *mut pg_sys::pg_tz {
+    unsafe {
+        before_16!({
+            let length = std::ffi::CStr::from_ptr(name).count_bytes() as c_int;
+            let lower = pg_sys::downcase_truncate_identifier(name, length, false);
+            let (mut offset, mut zone) = (0, null_mut());
+            match pg_sys::DecodeTimezoneAbbrev(0, lower, &mut offset, &mut zone) as u32 {
+                pg_sys::TZ | pg_sys::DTZ => pg_sys::pg_tzset_offset((-offset).into()),
+                pg_sys::DYNTZ => zone,
+                _ => std::ptr::NonNull::new(pg_sys::pg_tzset(name)).map_or_else(
+                    || crate::error::Error::UnknownZone(super::text::read(name).unwrap_or_default()).raise(),
+                    std::ptr::NonNull::as_ptr,
+                ),
+            }
+        } else {
+            pg_sys::DecodeTimezoneNameToTz(name)
+        })
+    }
+}
+
+/// From 1 for "less" to 6 for "different".
+pub fn btree_strategy(operator: Oid) -> Option<usize> {
+    unsafe {
+        before_18!({
+            let meanings = pg_sys::get_op_btree_interpretation(operator);
+            Some(list::items::<pg_sys::OpBtreeInterpretation>(meanings).first()?.strategy as usize)
+        } else {
+            let meanings = pg_sys::get_op_index_interpretation(operator);
+            Some(list::items::<pg_sys::OpIndexInterpretation>(meanings).first()?.cmptype as usize)
+        })
+    }
+}
+
+pub type Mutator = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> *mut Node;
+
+pub unsafe fn mutate_children(
+    node: *mut Node,
+    mutator: Mutator,
+    context: *mut c_void,
+) -> *mut Node {
+    before_16!({
+        let untyped = std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> *mut Node>(mutator);
+        pg_sys::expression_tree_mutator(node, Some(untyped), context)
+    } else {
+        pg_sys::expression_tree_mutator_impl(node, Some(mutator), context)
+    })
+}
+
+/// Rewrites references to a join's or a grouping's columns in terms of the tables' columns.
+pub unsafe fn flatten(query: *mut pg_sys::Query, node: *mut Node) -> *mut Node {
+    let node = before_18!({ node } else { pg_sys::flatten_group_exprs(null_mut(), query, node) });
+    before_16!({
+        pg_sys::flatten_join_alias_vars(query, node)
+    } else {
+        pg_sys::flatten_join_alias_vars(null_mut(), query, node)
+    })
+}
+
+pub unsafe fn run_to_completion(query: *mut pg_sys::QueryDesc) {
+    let forward = pg_sys::ScanDirection::ForwardScanDirection;
+    before_18!({ pg_sys::ExecutorRun(query, forward, 0, true) } else { pg_sys::ExecutorRun(query, forward, 0) })
+}
+
+pub unsafe fn foreign_path(
+    root: *mut pg_sys::PlannerInfo,
+    relation: *mut pg_sys::RelOptInfo,
+    startup: f64,
+    total: f64,
+    outer: pg_sys::Relids,
+) -> *mut pg_sys::ForeignPath {
+    use pg_sys::create_foreignscan_path as create;
+    let (target, rows, none) = (null_mut(), (*relation).rows, null_mut());
+    before_17!({
+        create(root, relation, target, rows, startup, total, none, outer, null_mut(), none)
+    } else {
+        before_18!({
+            create(root, relation, target, rows, startup, total, none, outer, null_mut(), none, none)
+        } else {
+            create(root, relation, target, rows, 0, startup, total, none, outer, null_mut(), none, none)
+        })
+    })
+}
+
+/// Builds an index without asking for the right to create objects in its schema.
+pub unsafe fn define_index(table: Oid, statement: *mut pg_sys::IndexStmt) {
+    let none = Oid::INVALID;
+    before_16!({
+        pg_sys::DefineIndex(table, statement, none, none, none, false, false, true, false, false);
+    } else {
+        pg_sys::DefineIndex(table, statement, none, none, none, -1, false, false, true, false, false);
+    })
+}
+
+pub unsafe fn set_signal_handler(signal: u32, handler: unsafe extern "C-unwind" fn(c_int)) {
+    before_18!({
+        pg_sys::pqsignal(signal as c_int, Some(handler));
+    } else {
+        pg_sys::pqsignal_be(signal as c_int, Some(handler));
+    })
+}

@@ -1,0 +1,64 @@
+//! The command that fired an event trigger.
+
+use super::call::Call;
+use super::{list, utility};
+use pgrx::pg_sys::{self, Node, NodeTag, Oid};
+
+// SAFETY, for this file: an event has the command's parse tree, whose tag tells its type.
+
+pub struct Ddl(*mut Node);
+
+impl Call {
+    pub fn ddl(&self) -> Ddl {
+        let event = self.context::<pg_sys::EventTriggerData>(NodeTag::T_EventTriggerData);
+        Ddl(event.expect("only an event trigger calls this").parsetree)
+    }
+}
+
+impl Ddl {
+    fn tag(&self) -> NodeTag {
+        unsafe { (*self.0).type_ }
+    }
+
+    /// The partition of a DETACH PARTITION … CONCURRENTLY.
+    pub fn concurrently_detached(&self) -> Option<Oid> {
+        if self.tag() != NodeTag::T_AlterTableStmt {
+            return None;
+        }
+        unsafe {
+            let steps = list::items::<pg_sys::AlterTableCmd>(
+                (*self.0.cast::<pg_sys::AlterTableStmt>()).cmds,
+            );
+            let step = steps
+                .first()
+                .filter(|step| step.subtype == pg_sys::AlterTableType::AT_DetachPartition)?;
+            let detach = &*step.def.cast::<pg_sys::PartitionCmd>();
+            detach.concurrent.then(|| utility::resolve(detach.name))?
+        }
+    }
+
+    /// Whether the functions or types that it names may give other results from now on.
+    pub fn changes_meaning(&self) -> bool {
+        match self.tag() {
+            NodeTag::T_CreateFunctionStmt
+            | NodeTag::T_AlterFunctionStmt
+            | NodeTag::T_DefineStmt => true,
+            NodeTag::T_AlterEnumStmt => unsafe {
+                !(*self.0.cast::<pg_sys::AlterEnumStmt>()).oldVal.is_null()
+            },
+            NodeTag::T_AlterTableStmt => unsafe {
+                (*self.0.cast::<pg_sys::AlterTableStmt>()).objtype
+                    == pg_sys::ObjectType::OBJECT_TYPE
+            },
+            _ => false,
+        }
+    }
+
+    /// CREATE OR REPLACE VIEW, or CREATE RULE.
+    pub fn redefines_view(&self) -> bool {
+        match self.tag() {
+            NodeTag::T_ViewStmt => unsafe { (*self.0.cast::<pg_sys::ViewStmt>()).replace },
+            tag => tag == NodeTag::T_RuleStmt,
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Running a query tree into a buffer that spills to disk.
+
+use super::datum::Row;
+use super::memory::{self, Context};
+use super::query::Query;
+use super::snapshot::Snapshot;
+use super::{compat, relation, sys, text};
+use pgrx::pg_sys::{self, Oid};
+use std::ptr::null_mut;
+
+// SAFETY, for this file: the store and its descriptor live in the context that `Rows::like` was
+// called in, which outlives them. After an error, the resource owner closes the store's files.
+
+pub struct Rows {
+    store: *mut pg_sys::Tuplestorestate,
+    descriptor: pg_sys::TupleDesc,
+    context: Context,
+}
+
+/// # Safety
+/// Both descriptors must be live.
+unsafe fn require_same_columns(one: pg_sys::TupleDesc, other: pg_sys::TupleDesc) {
+    let types = |of: pg_sys::TupleDesc| {
+        (1..=unsafe { (*of).natts }).map(move |at| unsafe { pg_sys::SPI_gettypeid(of, at) })
+    };
+    if !types(one).eq(types(other)) {
+        crate::error::Error::InternalsAltered.raise();
+    }
+}
+
+impl Rows {
+    /// No rows yet, with the columns of a relation.
+    pub fn like(relation: Oid) -> Self {
+        Self {
+            descriptor: relation::with_open(relation, |open| unsafe {
+                pg_sys::CreateTupleDescCopy((*open).rd_att)
+            }),
+            store: unsafe { pg_sys::tuplestore_begin_heap(false, false, pg_sys::work_mem) },
+            context: Context::current(),
+        }
+    }
+
+    pub fn count(&self) -> i64 {
+        unsafe { pg_sys::tuplestore_tuple_count(self.store) }
+    }
+
+    /// Plans and runs a query whose views are expanded. It runs to its end, so it may run in parallel.
+    pub fn append(&self, query: Query, snapshot: &Snapshot) {
+        let source = c"<pg_strata rollup>".as_ptr();
+        unsafe {
+            let plan = pg_sys::pg_plan_query(
+                query.0,
+                source,
+                pg_sys::CURSOR_OPT_PARALLEL_OK as i32,
+                null_mut(),
+            );
+            let receiver = pg_sys::CreateDestReceiver(pg_sys::CommandDest::DestTuplestore);
+            sys::SetTuplestoreDestReceiverParams(
+                receiver,
+                self.store,
+                self.context.0,
+                false,
+                null_mut(),
+                std::ptr::null(),
+            );
+            let running = pg_sys::CreateQueryDesc(
+                plan,
+                source,
+                snapshot.0,
+                null_mut(),
+                receiver,
+                null_mut(),
+                null_mut(),
+                0,
+            );
+            pg_sys::ExecutorStart(running, 0);
+            require_same_columns((*running).tupDesc, self.descriptor);
+            compat::run_to_completion(running);
+            pg_sys::ExecutorFinish(running);
+            pg_sys::ExecutorEnd(running);
+            pg_sys::FreeQueryDesc(running);
+        }
+    }
+
+    pub fn for_each(&self, mut visit: impl FnMut(&Row)) {
+        unsafe {
+            let slot =
+                pg_sys::MakeSingleTupleTableSlot(self.descriptor, &pg_sys::TTSOpsMinimalTuple);
+            self.rewind_for(slot);
+            while self.next_into(slot) {
+                pgrx::check_for_interrupts!();
+                let tuple = &raw mut (*slot.cast::<pg_sys::MinimalTupleTableSlot>()).minhdr;
+                visit(&Row { tuple, descriptor: self.descriptor });
+            }
+            pg_sys::ExecDropSingleTupleTableSlot(slot);
+        }
+    }
+
+    /// # Safety
+    /// `slot` must be live.
+    pub(super) unsafe fn rewind_for(&self, slot: *mut pg_sys::TupleTableSlot) {
+        unsafe {
+            require_same_columns((*slot).tts_tupleDescriptor, self.descriptor);
+            pg_sys::tuplestore_rescan(self.store);
+        }
+    }
+
+    /// # Safety
+    /// `slot` must be for minimal tuples, and have been given to `rewind_for`.
+    pub(super) unsafe fn next_into(&self, slot: *mut pg_sys::TupleTableSlot) -> bool {
+        // A tuple that is read from disk is freed by the slot, so it must outlive the row's context.
+        self.context
+            .enter(|| unsafe { pg_sys::tuplestore_gettupleslot(self.store, true, false, slot) })
+    }
+
+    /// Names the rows for the queries of the current SPI connection.
+    pub(super) fn register(&self, name: &str) {
+        let md = pg_sys::EphemeralNamedRelationMetadataData {
+            name: text::c_string(name),
+            reliddesc: Oid::INVALID,
+            tupdesc: self.descriptor,
+            enrtype: pg_sys::EphemeralNameRelationType::ENR_NAMED_TUPLESTORE,
+            enrtuples: self.count() as f64,
+        };
+        let named =
+            memory::boxed(pg_sys::EphemeralNamedRelationData { md, reldata: self.store.cast() });
+        unsafe { pg_sys::SPI_register_relation(named) };
+    }
+
+    pub fn close(self) {
+        unsafe { pg_sys::tuplestore_end(self.store) }
+    }
+}

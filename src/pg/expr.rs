@@ -1,0 +1,342 @@
+//! Expression trees.
+
+use super::datum::Value;
+use super::{compat, list, types};
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, Node, NodeTag, Oid};
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+/// A node of an analyzed expression. It is always a live node that the tree walkers know.
+#[derive(Clone, Copy)]
+pub struct Expr(NonNull<Node>);
+
+pub enum Shape {
+    Column {
+        table: usize,
+        column: i16,
+    },
+    Constant(Option<Value>),
+    Parameter(usize),
+    Call {
+        function: Oid,
+        arguments: Vec<Expr>,
+    },
+    Operator {
+        operator: Oid,
+        arguments: Vec<Expr>,
+    },
+    /// `left op ANY (array)`, or `ALL`.
+    Quantified {
+        operator: Oid,
+        is_any: bool,
+        left: Expr,
+        array: Expr,
+    },
+    Aggregate {
+        function: Oid,
+        arguments: Vec<Expr>,
+        is_distinct_or_ordered: bool,
+    },
+    /// A cast that changes nothing but the type.
+    Relabel(Expr),
+    And(Vec<Expr>),
+    Or(Vec<Expr>),
+    NullTest {
+        argument: Expr,
+        is_null: bool,
+    },
+    /// NOT, IS TRUE and their like, which call no function.
+    Logic,
+    /// CURRENT_DATE, CURRENT_USER and their like.
+    SessionValue,
+    Other,
+}
+
+impl Expr {
+    /// Callers within this module pass only null or a live expression.
+    pub(super) fn new<T>(node: *mut T) -> Option<Self> {
+        NonNull::new(node.cast()).map(Self)
+    }
+
+    pub(super) fn of<T>(node: *mut T) -> Self {
+        Self::new(node).expect("the expression is there")
+    }
+
+    pub(super) fn as_ptr<T>(self) -> *mut T {
+        self.0.as_ptr().cast()
+    }
+
+    /// # Safety
+    /// `nodes` must be null or a list of expressions.
+    pub(super) unsafe fn all_of(nodes: *mut pg_sys::List) -> Vec<Self> {
+        // SAFETY: as the caller vouches.
+        unsafe { list::pointers::<Node>(nodes) }.into_iter().filter_map(Self::new).collect()
+    }
+
+    pub(super) fn list(exprs: &[Self]) -> *mut pg_sys::List {
+        list::of(exprs.iter().map(|expr| expr.as_ptr::<Node>()))
+    }
+
+    // SAFETY, for the rest of this file: `self` is a live expression, and its tag tells its type.
+
+    pub fn shape(self) -> Shape {
+        macro_rules! node {
+            ($kind:ident) => {
+                &*self.as_ptr::<pg_sys::$kind>()
+            };
+        }
+        unsafe {
+            match self.0.as_ref().type_ {
+                NodeTag::T_Var => {
+                    let var = node!(Var);
+                    Shape::Column { table: var.varno as usize, column: var.varattno }
+                }
+                NodeTag::T_Const => {
+                    let constant = node!(Const);
+                    let value = Value { datum: constant.constvalue, type_oid: constant.consttype };
+                    Shape::Constant((!constant.constisnull).then_some(value))
+                }
+                NodeTag::T_Param => Shape::Parameter(node!(Param).paramid as usize),
+                NodeTag::T_FuncExpr => {
+                    let call = node!(FuncExpr);
+                    Shape::Call { function: call.funcid, arguments: Self::all_of(call.args) }
+                }
+                NodeTag::T_OpExpr => {
+                    let call = node!(OpExpr);
+                    Shape::Operator { operator: call.opno, arguments: Self::all_of(call.args) }
+                }
+                NodeTag::T_ScalarArrayOpExpr => {
+                    let call = node!(ScalarArrayOpExpr);
+                    let sides = Self::all_of(call.args);
+                    Shape::Quantified {
+                        operator: call.opno,
+                        is_any: call.useOr,
+                        left: sides[0],
+                        array: sides[1],
+                    }
+                }
+                NodeTag::T_Aggref => {
+                    let call = node!(Aggref);
+                    let arguments = list::items::<pg_sys::TargetEntry>(call.args);
+                    Shape::Aggregate {
+                        function: call.aggfnoid,
+                        arguments: arguments
+                            .iter()
+                            .filter(|entry| !entry.resjunk)
+                            .map(|entry| Self::of(entry.expr))
+                            .collect(),
+                        is_distinct_or_ordered: !call.aggdistinct.is_null()
+                            || !call.aggorder.is_null(),
+                    }
+                }
+                NodeTag::T_RelabelType => Shape::Relabel(Self::of(node!(RelabelType).arg)),
+                NodeTag::T_BoolExpr => match node!(BoolExpr).boolop {
+                    pg_sys::BoolExprType::AND_EXPR => {
+                        Shape::And(Self::all_of(node!(BoolExpr).args))
+                    }
+                    pg_sys::BoolExprType::OR_EXPR => Shape::Or(Self::all_of(node!(BoolExpr).args)),
+                    _ => Shape::Logic,
+                },
+                NodeTag::T_NullTest => {
+                    let test = node!(NullTest);
+                    Shape::NullTest {
+                        argument: Self::of(test.arg),
+                        is_null: test.nulltesttype == pg_sys::NullTestType::IS_NULL,
+                    }
+                }
+                NodeTag::T_BooleanTest | NodeTag::T_List => Shape::Logic,
+                NodeTag::T_SQLValueFunction | NodeTag::T_NextValueExpr => Shape::SessionValue,
+                _ => Shape::Other,
+            }
+        }
+    }
+
+    /// `Some(None)` for a NULL constant.
+    pub fn constant(self) -> Option<Option<Value>> {
+        match self.shape() {
+            Shape::Constant(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn is_list(self) -> bool {
+        unsafe { self.0.as_ref().type_ == NodeTag::T_List }
+    }
+
+    pub fn is_named_argument(self) -> bool {
+        unsafe { self.0.as_ref().type_ == NodeTag::T_NamedArgExpr }
+    }
+
+    pub fn type_oid(self) -> Oid {
+        unsafe { pg_sys::exprType(self.as_ptr()) }
+    }
+
+    pub fn children(self) -> Vec<Self> {
+        unsafe extern "C-unwind" fn collect(node: *mut Node, children: *mut c_void) -> bool {
+            unsafe { &mut *children.cast::<Vec<Expr>>() }.extend(Expr::new(node));
+            false
+        }
+        let mut children: Vec<Self> = Vec::new();
+        let context = (&raw mut children).cast();
+        unsafe {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| {
+                pg_sys::expression_tree_walker(self.as_ptr(), Some(collect), context)
+            })
+        };
+        children
+    }
+
+    /// This node and all below it.
+    pub fn nodes(self) -> Vec<Self> {
+        let (mut nodes, mut visited) = (vec![self], 0);
+        while let Some(node) = nodes.get(visited) {
+            nodes.extend(node.children());
+            visited += 1;
+        }
+        nodes
+    }
+
+    /// The table and the number of each column that is mentioned.
+    pub fn columns(self) -> impl Iterator<Item = (usize, i16)> {
+        self.nodes().into_iter().filter_map(|node| match node.shape() {
+            Shape::Column { table, column } => Some((table, column)),
+            _ => None,
+        })
+    }
+
+    /// The functions that this node itself calls.
+    pub fn functions(self) -> Vec<Oid> {
+        unsafe extern "C-unwind" fn collect(function: Oid, functions: *mut c_void) -> bool {
+            unsafe { &mut *functions.cast::<Vec<Oid>>() }.push(function);
+            false
+        }
+        let mut functions: Vec<Oid> = Vec::new();
+        unsafe {
+            pg_sys::check_functions_in_node(
+                self.as_ptr(),
+                Some(collect),
+                (&raw mut functions).cast(),
+            )
+        };
+        functions
+    }
+
+    /// Whether it has one value for a whole scan, if it mentions no column.
+    pub fn is_steady(self) -> bool {
+        unsafe {
+            !pg_sys::contain_volatile_functions(self.as_ptr())
+                && !pg_sys::contain_subplans(self.as_ptr())
+        }
+    }
+
+    pub fn same_as(self, other: Self) -> bool {
+        unsafe { pg_sys::equal(self.as_ptr(), other.as_ptr()) }
+    }
+
+    /// With constant parts evaluated, and with named and default arguments in their positions.
+    pub fn simplified(self) -> Self {
+        Self::of(unsafe { pg_sys::eval_const_expressions(std::ptr::null_mut(), self.as_ptr()) })
+    }
+
+    /// A copy in the current memory context.
+    pub fn copy(self) -> Self {
+        Self::of(unsafe { pg_sys::copyObjectImpl(self.as_ptr()) })
+    }
+
+    /// A copy in which each topmost node that `replace` answers for is replaced, by one of its type.
+    pub fn rewrite(self, mut replace: impl FnMut(Self) -> Option<Self>) -> Self {
+        type Replace<'a> = &'a mut dyn FnMut(Expr) -> Option<Expr>;
+        #[pg_guard]
+        unsafe extern "C-unwind" fn mutator(node: *mut Node, replace: *mut c_void) -> *mut Node {
+            let Some(expr) = Expr::new(node) else { return node };
+            match unsafe { &mut *replace.cast::<Replace<'_>>() }(expr) {
+                Some(replacement) => replacement.as_ptr(),
+                None => unsafe { compat::mutate_children(node, mutator, replace) },
+            }
+        }
+        let mut replace: Replace<'_> = &mut replace;
+        let context = (&raw mut replace).cast();
+        Self::of(unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| mutator(self.as_ptr(), context)) })
+    }
+
+    /// A column that has this expression's type.
+    pub fn as_column(self, table: usize, column: i16) -> Self {
+        let node = self.as_ptr();
+        Self::of(unsafe {
+            pg_sys::makeVar(
+                table as _,
+                column,
+                self.type_oid(),
+                pg_sys::exprTypmod(node),
+                pg_sys::exprCollation(node),
+                0,
+            )
+        })
+    }
+
+    /// A parameter that has this expression's type.
+    pub fn as_parameter(self, number: usize) -> Self {
+        Self::of(super::memory::boxed(pg_sys::Param {
+            xpr: pg_sys::Expr { type_: NodeTag::T_Param },
+            paramkind: pg_sys::ParamKind::PARAM_EXTERN,
+            paramid: number as i32,
+            paramtype: self.type_oid(),
+            paramtypmod: unsafe { pg_sys::exprTypmod(self.as_ptr()) },
+            paramcollid: unsafe { pg_sys::exprCollation(self.as_ptr()) },
+            location: -1,
+        }))
+    }
+
+    /// A constant that has this expression's type.
+    pub fn as_constant(self, value: Option<Value>) -> Self {
+        let (node, type_oid) = (self.as_ptr(), self.type_oid());
+        assert!(value.is_none_or(|value| value.type_oid == type_oid));
+        let layout = types::Layout::of(type_oid);
+        Self::of(unsafe {
+            pg_sys::makeConst(
+                type_oid,
+                pg_sys::exprTypmod(node),
+                pg_sys::exprCollation(node),
+                layout.length.into(),
+                value.map_or(pg_sys::Datum::null(), |value| value.copy().datum),
+                value.is_none(),
+                layout.by_value,
+            )
+        })
+    }
+
+    /// A copy of a call or a plain aggregate, with its last argument replaced by one of that type.
+    pub fn with_last_argument(self, argument: Self) -> Self {
+        let copy = self.copy();
+        match copy.shape() {
+            Shape::Call { mut arguments, .. } => {
+                arguments.pop();
+                arguments.push(argument);
+                unsafe { (*copy.as_ptr::<pg_sys::FuncExpr>()).args = Self::list(&arguments) };
+            }
+            Shape::Aggregate { arguments, .. } => unsafe {
+                list::items::<pg_sys::TargetEntry>((*copy.as_ptr::<pg_sys::Aggref>()).args)
+                    [arguments.len() - 1]
+                    .expr = argument.as_ptr();
+            },
+            _ => panic!("the expression has no arguments"),
+        }
+        copy
+    }
+
+    /// The result of a function that takes and returns this expression's type.
+    pub fn passed_through(self, function: Oid) -> Self {
+        let (arguments, form) = (Self::list(&[self]), pg_sys::CoercionForm::COERCE_EXPLICIT_CALL);
+        Self::of(unsafe {
+            pg_sys::makeFuncExpr(
+                function,
+                self.type_oid(),
+                arguments,
+                Oid::INVALID,
+                Oid::INVALID,
+                form,
+            )
+        })
+    }
+}

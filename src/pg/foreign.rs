@@ -1,0 +1,306 @@
+//! A foreign data wrapper whose rows are computed all at once, when they are first wanted.
+
+use super::call::Opaque;
+use super::datum::{self, Value};
+use super::executor::Rows;
+use super::expr::Expr;
+use super::memory::{self, Context};
+use super::relation::{self, Bounds};
+use super::{compat, list, text};
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, ForeignScanState, NodeTag, Oid, PlannerInfo, RelOptInfo, TupleTableSlot};
+use std::ptr::null_mut;
+
+// SAFETY, for this file: PostgreSQL calls each callback with the live structures that
+// fdwapi.h states, and `fdw_private` and `fdw_state` hold only what we put there.
+
+pub trait Scanner: Sized + 'static {
+    /// The rows to expect before any filter.
+    fn estimate(table: Oid) -> f64;
+
+    fn plan(table: Oid, request: Request) -> Plan;
+
+    /// The state's destructor must not call PostgreSQL.
+    fn begin(table: Oid, private: &[u8], filters: Vec<Expr>) -> Self;
+
+    /// Called before the first row, and again after each rescan, with the plan's values.
+    fn open(&mut self, values: &[Option<Value>], query: QueryMemory) -> Option<&Rows>;
+
+    fn rows(&self) -> Option<&Rows>;
+
+    fn explain(&self) -> Vec<(&'static str, String)>;
+
+    fn end(&mut self);
+}
+
+pub struct Request {
+    /// The conditions that mention no other table.
+    pub conditions: Vec<Expr>,
+    /// The columns that are used, counted from one, with zero for the whole row.
+    pub columns: Vec<i16>,
+    /// For each table in the same UNION ALL, the partitions that the planner knows of.
+    pub siblings: Vec<(Oid, Vec<Bounds>)>,
+}
+
+pub struct Plan {
+    pub private: Vec<u8>,
+    /// Handed to `begin` as they are.
+    pub filters: Vec<Expr>,
+    /// Evaluated, with the reader's rights, for each `open`.
+    pub values: Vec<Expr>,
+    /// Locked before the plan gets its snapshot, as the tables that a query names are.
+    pub locks: Vec<Oid>,
+}
+
+/// The memory that lasts for the whole query.
+#[derive(Clone, Copy)]
+pub struct QueryMemory(pub Context);
+
+impl QueryMemory {
+    pub fn keep(self, expr: Expr) -> Expr {
+        self.0.enter(|| expr.copy())
+    }
+
+    pub fn rows_like(self, relation: Oid) -> Rows {
+        self.0.enter(|| Rows::like(relation))
+    }
+}
+
+/// What the wrapper's handler function returns.
+pub fn handler<S: Scanner>() -> Opaque {
+    let routine = memory::boxed(pg_sys::FdwRoutine {
+        type_: NodeTag::T_FdwRoutine,
+        GetForeignRelSize: Some(size::<S>),
+        GetForeignPaths: Some(paths),
+        GetForeignPlan: Some(plan::<S>),
+        BeginForeignScan: Some(begin::<S>),
+        IterateForeignScan: Some(iterate::<S>),
+        ReScanForeignScan: Some(rescan::<S>),
+        EndForeignScan: Some(end::<S>),
+        ExplainForeignScan: Some(explain::<S>),
+        ..Default::default()
+    });
+    Opaque(Some(routine.into()))
+}
+
+unsafe fn siblings<'a>(
+    root: *mut PlannerInfo,
+    table: *mut RelOptInfo,
+) -> Vec<(Oid, &'a RelOptInfo)> {
+    unsafe {
+        let members = list::items::<pg_sys::AppendRelInfo>((*root).append_rel_list);
+        let own = (*table).relid;
+        let parent = members
+            .iter()
+            .find(|member| member.child_relid == own)
+            .map(|member| member.parent_relid);
+        let others = members
+            .iter()
+            .filter(|member| Some(member.parent_relid) == parent && member.child_relid != own);
+        others
+            .filter_map(|member| {
+                let index = member.child_relid as usize;
+                Some((
+                    (**(*root).simple_rte_array.add(index)).relid,
+                    (*(*root).simple_rel_array.add(index)).as_ref()?,
+                ))
+            })
+            .collect()
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn size<S: Scanner>(
+    root: *mut PlannerInfo,
+    table: *mut RelOptInfo,
+    oid: Oid,
+) {
+    unsafe {
+        (*table).tuples = S::estimate(oid);
+        pg_sys::set_baserel_size_estimates(root, table);
+    }
+}
+
+/// A join can probe the siblings' indexes only if every member has a path for the same outer tables.
+#[pg_guard]
+unsafe extern "C-unwind" fn paths(root: *mut PlannerInfo, table: *mut RelOptInfo, _oid: Oid) {
+    unsafe {
+        let cost = (*table).rows * pg_sys::cpu_tuple_cost;
+        let add = |outer| {
+            pg_sys::add_path(table, compat::foreign_path(root, table, 0.0, cost, outer).cast())
+        };
+        add((*table).lateral_relids);
+        for (_, sibling) in siblings(root, table) {
+            for path in list::items::<pg_sys::Path>(sibling.pathlist) {
+                if let Some(parameters) = path.param_info.as_ref() {
+                    add(pg_sys::bms_union(parameters.ppi_req_outer, (*table).lateral_relids));
+                }
+            }
+        }
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn plan<S: Scanner>(
+    root: *mut PlannerInfo,
+    table: *mut RelOptInfo,
+    oid: Oid,
+    _path: *mut pg_sys::ForeignPath,
+    targets: *mut pg_sys::List,
+    clauses: *mut pg_sys::List,
+    outer: *mut pg_sys::Plan,
+) -> *mut pg_sys::ForeignScan {
+    unsafe {
+        let index = (*table).relid;
+        let checked = pg_sys::extract_actual_clauses(clauses, false);
+        let used = [Expr::all_of((*(*table).reltarget).exprs), Expr::all_of(checked)].concat();
+        let columns =
+            used.into_iter().flat_map(Expr::columns).filter(|&(table, _)| table == index as usize);
+        let own_columns_only =
+            |condition: &Expr| condition.columns().all(|(table, _)| table == index as usize);
+        let conditions =
+            Expr::all_of(pg_sys::extract_actual_clauses((*table).baserestrictinfo, false));
+        let request = Request {
+            conditions: conditions.into_iter().filter(own_columns_only).collect(),
+            columns: columns.map(|(_, column)| column).collect(),
+            siblings: siblings(root, table)
+                .iter()
+                .map(|(oid, sibling)| (*oid, relation::bounds_of(sibling.boundinfo)))
+                .collect(),
+        };
+        let Plan { private, filters, values, locks } = S::plan(oid, request);
+        for locked in locks {
+            lock_with_plan(root, locked);
+        }
+        let private = pg_sys::makeConst(
+            pg_sys::BYTEAOID,
+            -1,
+            Oid::INVALID,
+            -1,
+            datum::varlena(&private),
+            false,
+            false,
+        );
+        let private = Expr::list(&[vec![Expr::of(private)], filters].concat());
+        pg_sys::make_foreignscan(
+            targets,
+            checked,
+            index,
+            Expr::list(&values),
+            private,
+            null_mut(),
+            null_mut(),
+            outer,
+        )
+    }
+}
+
+/// A cached plan locks every relation in its range table, scanned or not.
+unsafe fn lock_with_plan(root: *mut PlannerInfo, table: Oid) {
+    super::lock::relation(table, super::lock::Mode::Read);
+    unsafe {
+        let entry = memory::boxed(pg_sys::RangeTblEntry {
+            type_: NodeTag::T_RangeTblEntry,
+            rtekind: pg_sys::RTEKind::RTE_RELATION,
+            relid: table,
+            relkind: pg_sys::get_rel_relkind(table),
+            rellockmode: pg_sys::AccessShareLock as i32,
+            eref: pg_sys::makeAlias(pg_sys::get_rel_name(table), null_mut()),
+            ..Default::default()
+        });
+        let query = (*root).parse;
+        (*query).rtable = pg_sys::lappend((*query).rtable, entry.cast());
+    }
+}
+
+struct Running<S> {
+    scanner: S,
+    values: Vec<(*mut pg_sys::ExprState, Oid)>,
+    is_open: bool,
+    /// The store yields minimal tuples, and the scan's own slot takes only heap tuples.
+    slot: *mut TupleTableSlot,
+}
+
+unsafe fn running<'a, S>(node: *mut ForeignScanState) -> &'a mut Running<S> {
+    unsafe { &mut *(*node).fdw_state.cast() }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn begin<S: Scanner>(node: *mut ForeignScanState, _flags: i32) {
+    unsafe {
+        let plan = &*(*node).ss.ps.plan.cast::<pg_sys::ForeignScan>();
+        let table = &*(*node).ss.ss_currentRelation;
+        let mut filters = Expr::all_of(plan.fdw_private);
+        let private = filters.remove(0).constant().flatten().expect("the private data comes first");
+        let prepare =
+            |value: Expr| (pg_sys::ExecInitExpr(value.as_ptr(), node.cast()), value.type_oid());
+        let running = Running {
+            scanner: S::begin(table.rd_id, datum::varlena_bytes(private.datum), filters),
+            values: Expr::all_of(plan.fdw_exprs).into_iter().map(prepare).collect(),
+            is_open: false,
+            slot: pg_sys::ExecInitExtraTupleSlot(
+                (*node).ss.ps.state,
+                table.rd_att,
+                &pg_sys::TTSOpsMinimalTuple,
+            ),
+        };
+        (*node).fdw_state = Context((*(*node).ss.ps.state).es_query_cxt).keep(running).cast();
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn iterate<S: Scanner>(
+    node: *mut ForeignScanState,
+) -> *mut TupleTableSlot {
+    unsafe {
+        let (scan, output) = (running::<S>(node), (*node).ss.ss_ScanTupleSlot);
+        if !scan.is_open {
+            let evaluate = |&(state, type_oid): &(*mut pg_sys::ExprState, Oid)| {
+                let mut is_null = true;
+                let datum = pg_sys::ExecEvalExpr(state, (*node).ss.ps.ps_ExprContext, &mut is_null);
+                (!is_null).then_some(Value { datum, type_oid })
+            };
+            let values: Vec<_> = scan.values.iter().map(evaluate).collect();
+            let query = QueryMemory(Context((*(*node).ss.ps.state).es_query_cxt));
+            pg_sys::ExecClearTuple(scan.slot);
+            if let Some(rows) = scan.scanner.open(&values, query) {
+                rows.rewind_for(scan.slot);
+            }
+            scan.is_open = true;
+        }
+        pg_sys::ExecClearTuple(output);
+        if scan.scanner.rows().is_some_and(|rows| rows.next_into(scan.slot)) {
+            let tuple = &raw mut (*scan.slot.cast::<pg_sys::MinimalTupleTableSlot>()).minhdr;
+            pg_sys::heap_deform_tuple(
+                tuple,
+                (*output).tts_tupleDescriptor,
+                (*output).tts_values,
+                (*output).tts_isnull,
+            );
+            pg_sys::ExecStoreVirtualTuple(output);
+        }
+        output
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn rescan<S: Scanner>(node: *mut ForeignScanState) {
+    unsafe { running::<S>(node) }.is_open = false;
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn end<S: Scanner>(node: *mut ForeignScanState) {
+    unsafe { running::<S>(node) }.scanner.end();
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn explain<S: Scanner>(
+    node: *mut ForeignScanState,
+    output: *mut pg_sys::ExplainState,
+) {
+    for (label, value) in unsafe { running::<S>(node) }.scanner.explain() {
+        unsafe {
+            pg_sys::ExplainPropertyText(text::c_string(label), text::c_string(&value), output)
+        };
+    }
+}

@@ -1,0 +1,116 @@
+//! Heavyweight locks. All are held until the transaction ends.
+
+use super::{list, role, sys, transaction};
+use pgrx::pg_sys::{self, LOCKMODE, LOCKTAG, LockTagType, Oid};
+
+// SAFETY, for this file: the lock manager takes any tag, and copies it.
+
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Read = pg_sys::AccessShareLock as isize,
+    Write = pg_sys::RowExclusiveLock as isize,
+    NoWrites = pg_sys::ShareRowExclusiveLock as isize,
+    Exclusive = pg_sys::AccessExclusiveLock as isize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Lock(LOCKTAG);
+
+fn tag(kind: LockTagType::Type, method: u32, fields: [u32; 3], last_field: u16) -> Lock {
+    Lock(LOCKTAG {
+        locktag_field1: fields[0],
+        locktag_field2: fields[1],
+        locktag_field3: fields[2],
+        locktag_field4: last_field,
+        locktag_type: kind as u8,
+        locktag_lockmethodid: method as u8,
+    })
+}
+
+fn this_database() -> u32 {
+    unsafe { pg_sys::MyDatabaseId }.to_u32()
+}
+
+impl Lock {
+    /// An advisory lock in a key space that SQL's advisory functions cannot name.
+    pub fn private(purpose: u32, key: u32) -> Self {
+        const SPACE: u16 = u16::from_be_bytes(*b"st");
+        tag(
+            LockTagType::LOCKTAG_ADVISORY,
+            pg_sys::USER_LOCKMETHOD,
+            [this_database(), purpose, key],
+            SPACE,
+        )
+    }
+
+    pub fn database(database: Oid) -> Self {
+        let fields = [0, pg_sys::DatabaseRelationId.to_u32(), database.to_u32()];
+        tag(LockTagType::LOCKTAG_OBJECT, pg_sys::DEFAULT_LOCKMETHOD, fields, 0)
+    }
+
+    fn relation(relation: Oid) -> Self {
+        tag(
+            LockTagType::LOCKTAG_RELATION,
+            pg_sys::DEFAULT_LOCKMETHOD,
+            [this_database(), relation.to_u32(), 0],
+            0,
+        )
+    }
+
+    fn request(self, mode: Mode, give_up: bool) -> bool {
+        let outcome = unsafe { pg_sys::LockAcquire(&self.0, mode as LOCKMODE, false, give_up) };
+        unsafe { pg_sys::AcceptInvalidationMessages() };
+        outcome != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+    }
+
+    pub fn acquire(self, mode: Mode) {
+        self.request(mode, false);
+    }
+
+    pub fn try_acquire(self, mode: Mode) -> bool {
+        self.request(mode, true)
+    }
+
+    /// Waits for the transactions that now hold the lock against `mode`, and blocks nobody.
+    pub fn outwait(self, mode: Mode) {
+        unsafe { pg_sys::WaitForLockers(self.0, mode as LOCKMODE, false) }
+    }
+}
+
+pub fn relation(relation: Oid, mode: Mode) {
+    unsafe { pg_sys::LockRelationOid(relation, mode as LOCKMODE) }
+}
+
+/// Locks a table and its partitions.
+pub fn tree(table: Oid, mode: Mode) {
+    relation(table, mode);
+    descendants(table, mode as LOCKMODE);
+}
+
+fn descendants(table: Oid, mode: LOCKMODE) -> Vec<Oid> {
+    unsafe { list::oids(sys::find_all_inheritors(table, mode, std::ptr::null_mut())) }
+}
+
+/// Locks tables and their partitions, without making others queue behind a long transaction.
+///
+/// A waiting request blocks every later one. So this first waits outside the queue, then queues
+/// for a moment, and starts over with more patience if that was not enough.
+pub fn trees_politely(tables: &[Oid], mode: Mode) {
+    let mut patience_ms: u32 = 100;
+    loop {
+        for table in tables.iter().flat_map(|&table| descendants(table, pg_sys::NoLock as LOCKMODE))
+        {
+            Lock::relation(table).outwait(mode);
+        }
+        let timeout = patience_ms.to_string();
+        let lock_all = || tables.iter().for_each(|&table| tree(table, mode));
+        match transaction::attempt(|| role::with_settings(&[("lock_timeout", &timeout)], lock_all))
+        {
+            Ok(()) => return,
+            Err(failure) if failure.is_lock_timeout() => {
+                patience_ms = (patience_ms * 2).min(60_000)
+            }
+            Err(failure) => failure.raise(),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Memory contexts.
+
+use allocator_api2::alloc::{AllocError, Allocator};
+use pgrx::pg_sys::{self, MemoryContext};
+use std::alloc::Layout;
+use std::ptr::NonNull;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Context(pub(super) MemoryContext);
+
+impl Context {
+    pub fn current() -> Self {
+        // SAFETY: a backend has one thread.
+        Self(unsafe { pg_sys::CurrentMemoryContext })
+    }
+
+    pub fn parent(self) -> Self {
+        // SAFETY: a context's parent outlives it.
+        Self(unsafe { (*self.0).parent })
+    }
+
+    /// Moves `value` into the context, which drops it when it is reset.
+    pub(super) fn keep<T>(self, value: T) -> *mut T {
+        pgrx::PgMemoryContexts::For(self.0).leak_and_drop_on_delete(value)
+    }
+
+    /// Drops `value` when the context is reset. Its destructor must not call PostgreSQL.
+    pub fn drop_at_reset<T>(self, value: T) {
+        self.keep(value);
+    }
+
+    /// Moves `value` into the context, which frees it without dropping it.
+    pub(super) fn boxed<T>(self, value: T) -> *mut T {
+        const { assert!(align_of::<T>() <= pg_sys::MAXIMUM_ALIGNOF as usize) };
+        // SAFETY: the allocation has the size and alignment of a `T`.
+        unsafe {
+            let place = pg_sys::MemoryContextAlloc(self.0, size_of::<T>()).cast::<T>();
+            place.write(value);
+            place
+        }
+    }
+
+    pub(super) fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: after an error, whoever catches it chooses the context.
+        let outer = unsafe { pg_sys::MemoryContextSwitchTo(self.0) };
+        let result = work();
+        unsafe { pg_sys::MemoryContextSwitchTo(outer) };
+        result
+    }
+}
+
+pub(super) fn boxed<T>(value: T) -> *mut T {
+    Context::current().boxed(value)
+}
+
+/// Runs `work` and frees what it allocated from PostgreSQL, so it must return no handle to that.
+pub fn scratch<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: the name is static. After an error the context goes with its parent.
+    let context = Context(unsafe {
+        pg_sys::AllocSetContextCreateInternal(
+            pg_sys::CurrentMemoryContext,
+            c"pg_strata".as_ptr(),
+            pg_sys::ALLOCSET_DEFAULT_MINSIZE as usize,
+            pg_sys::ALLOCSET_DEFAULT_INITSIZE as usize,
+            pg_sys::ALLOCSET_DEFAULT_MAXSIZE as usize,
+        )
+    });
+    let result = context.enter(work);
+    unsafe { pg_sys::MemoryContextDelete(context.0) };
+    result
+}
+
+// SAFETY: chunks stay valid until they are freed or the context is reset, and what uses a context
+// as its allocator lives in that context. Running out of memory raises PostgreSQL's own error.
+unsafe impl Allocator for Context {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        assert!(layout.align() <= pg_sys::MAXIMUM_ALIGNOF as usize);
+        let chunk = unsafe { pg_sys::MemoryContextAllocHuge(self.0, layout.size()) };
+        Ok(NonNull::slice_from_raw_parts(
+            NonNull::new(chunk.cast()).ok_or(AllocError)?,
+            layout.size(),
+        ))
+    }
+
+    unsafe fn deallocate(&self, chunk: NonNull<u8>, _: Layout) {
+        if !std::thread::panicking() {
+            unsafe { pg_sys::pfree(chunk.as_ptr().cast()) }
+        }
+    }
+}

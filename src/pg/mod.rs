@@ -1,0 +1,34 @@
+//! Safe wrappers over PostgreSQL's C interface. All of the extension's `unsafe` code is here.
+//!
+//! Wrappers around `palloc`ed memory are `Copy` handles with no lifetime, as they are in C: they
+//! last as long as the memory context that they were made in, and none is kept across a commit.
+//! A PostgreSQL error unwinds through Rust as a panic. Nothing here calls PostgreSQL from a
+//! destructor while that happens; the aborting transaction releases what was held.
+
+pub mod aggregate;
+pub mod background;
+pub mod call;
+mod compat;
+pub mod datum;
+pub mod event;
+pub mod executor;
+pub mod expr;
+pub mod foreign;
+mod list;
+pub mod lock;
+pub mod memory;
+pub mod query;
+pub mod relation;
+pub mod role;
+pub mod routine;
+pub mod snapshot;
+pub mod sql;
+mod sys;
+pub mod table;
+pub mod text;
+pub mod transaction;
+pub mod types;
+pub mod utility;
+pub mod zone;
+
+pub use pgrx::pg_sys::Oid;

@@ -1,0 +1,196 @@
+//! What the catalogs say about tables and views.
+
+use super::datum::{FromValue, Value};
+use super::expr::Expr;
+use super::table::with_cached_row;
+use super::{list, text};
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, LOCKMODE, Oid};
+use std::cell::Cell;
+
+// SAFETY, for this file: catalog look-ups take any OID, and give a null or zero for an unknown one.
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Table,
+    Partitioned,
+    View,
+    Other,
+}
+
+/// `None` if there is no such relation.
+pub fn kind(relation: Oid) -> Option<Kind> {
+    match unsafe { pg_sys::get_rel_relkind(relation) } as u8 {
+        0 => None,
+        pg_sys::RELKIND_RELATION => Some(Kind::Table),
+        pg_sys::RELKIND_PARTITIONED_TABLE => Some(Kind::Partitioned),
+        pg_sys::RELKIND_VIEW => Some(Kind::View),
+        _ => Some(Kind::Other),
+    }
+}
+
+pub fn find_schema(name: &str) -> Option<Oid> {
+    Some(unsafe { pg_sys::get_namespace_oid(text::c_string(name), true) })
+        .filter(|&oid| oid != Oid::INVALID)
+}
+
+pub fn find(schema: Oid, name: &str) -> Option<Oid> {
+    Some(unsafe { pg_sys::get_relname_relid(text::c_string(name), schema) })
+        .filter(|&oid| oid != Oid::INVALID)
+}
+
+pub fn schema(relation: Oid) -> Oid {
+    unsafe { pg_sys::get_rel_namespace(relation) }
+}
+
+pub fn schema_name(schema: Oid) -> String {
+    unsafe { text::read(pg_sys::get_namespace_name(schema)) }.unwrap_or_default()
+}
+
+pub fn name(relation: Oid) -> String {
+    unsafe { text::read(pg_sys::get_rel_name(relation)) }.unwrap_or_default()
+}
+
+/// The name with its schema, as SQL text.
+pub fn qualified_name(relation: Oid) -> String {
+    format!("{}.{}", text::quote(&schema_name(schema(relation))), text::quote(&name(relation)))
+}
+
+/// Columns count from one.
+pub fn column_name(relation: Oid, column: i16) -> String {
+    unsafe { text::read(pg_sys::get_attname(relation, column, false)) }.unwrap_or_default()
+}
+
+fn class_column<T: FromValue>(relation: Oid, column: u32, type_oid: Oid) -> Option<T> {
+    with_cached_row(
+        pg_sys::SysCacheIdentifier::RELOID,
+        relation,
+        None,
+        column,
+        type_oid,
+        Value::get,
+    )
+}
+
+pub fn owner(relation: Oid) -> Option<Oid> {
+    class_column(relation, pg_sys::Anum_pg_class_relowner, pg_sys::OIDOID)
+}
+
+pub fn is_populated(relation: Oid) -> bool {
+    class_column(relation, pg_sys::Anum_pg_class_relispopulated, pg_sys::BOOLOID) == Some(true)
+}
+
+fn has_privilege(relation: Oid, privilege: u32) -> bool {
+    unsafe {
+        pg_sys::pg_class_aclcheck(relation, pg_sys::GetUserId(), privilege as _)
+            == pg_sys::AclResult::ACLCHECK_OK
+    }
+}
+
+pub fn may_select(relation: Oid) -> bool {
+    has_privilege(relation, pg_sys::ACL_SELECT)
+}
+
+pub fn may_add_triggers(relation: Oid) -> bool {
+    has_privilege(relation, pg_sys::ACL_TRIGGER)
+}
+
+/// Opens a relation, and leaves it locked against being dropped.
+pub(super) fn with_open<R>(relation: Oid, work: impl FnOnce(pg_sys::Relation) -> R) -> R {
+    let open = unsafe { pg_sys::relation_open(relation, pg_sys::AccessShareLock as LOCKMODE) };
+    let result = work(open);
+    unsafe { pg_sys::relation_close(open, pg_sys::NoLock as LOCKMODE) };
+    result
+}
+
+pub fn is_empty_on_disk(table: Oid) -> bool {
+    // SAFETY: the relation is open, and a plain table has storage.
+    let blocks = |open| unsafe {
+        pg_sys::RelationGetNumberOfBlocksInFork(open, pg_sys::ForkNumber::MAIN_FORKNUM)
+    };
+    kind(table) != Some(Kind::Table) || with_open(table, blocks) == 0
+}
+
+/// Whether a valid index over all rows starts with the column.
+pub fn has_index_on(table: Oid, column: i16) -> bool {
+    // SAFETY: the relation is open.
+    let indexes =
+        with_open(table, |open| unsafe { list::oids(pg_sys::RelationGetIndexList(open)) });
+    indexes.into_iter().any(|index| {
+        let read = |attribute, type_oid, test: &dyn Fn(Value) -> bool| {
+            with_cached_row(
+                pg_sys::SysCacheIdentifier::INDEXRELID,
+                index,
+                None,
+                attribute,
+                type_oid,
+                test,
+            )
+        };
+        let leads = |columns: Value| columns.get::<Vec<Option<i64>>>()[0] == Some(column.into());
+        read(pg_sys::Anum_pg_index_indkey, pg_sys::INT2ARRAYOID, &leads) == Some(true)
+            && read(pg_sys::Anum_pg_index_indisvalid, pg_sys::BOOLOID, &Value::get) == Some(true)
+            && read(pg_sys::Anum_pg_index_indpred, pg_sys::TEXTOID, &|_| true).is_none()
+    })
+}
+
+/// The bits of the lower and upper bound of a range partition. `None` is unbounded.
+pub type Bounds = (Option<i64>, Option<i64>);
+
+/// The bounds of the partitions of a table that is partitioned by range on one by-value column.
+pub fn partition_bounds(table: Oid) -> Vec<Bounds> {
+    // SAFETY: the relation is open, and its descriptor is read at once.
+    with_open(table, |open| unsafe {
+        bounds_of((*pg_sys::RelationGetPartitionDesc(open, true)).boundinfo)
+    })
+}
+
+/// # Safety
+/// `info` must be null or live.
+pub(super) unsafe fn bounds_of(info: pg_sys::PartitionBoundInfo) -> Vec<Bounds> {
+    // SAFETY: a range strategy has `ndatums` bounds, and `indexes[i]` is the partition below bound `i`.
+    unsafe {
+        let Some(info) = info.as_ref().filter(|info| info.strategy as u8 == b'r') else {
+            return Vec::new();
+        };
+        let bound = |at: usize| {
+            let is_value =
+                **info.kind.add(at) == pg_sys::PartitionRangeDatumKind::PARTITION_RANGE_DATUM_VALUE;
+            is_value.then(|| (**info.datums.add(at)).value() as i64)
+        };
+        (1..info.ndatums as usize)
+            .filter(|&at| *info.indexes.add(at) >= 0)
+            .map(|at| (bound(at - 1), bound(at)))
+            .collect()
+    }
+}
+
+/// The first column of the bounds of a range partition, unless it is the default one.
+pub fn own_bounds(partition: Oid) -> Option<(Option<Value>, Option<Value>)> {
+    let tree: String =
+        class_column(partition, pg_sys::Anum_pg_class_relpartbound, pg_sys::TEXTOID)?;
+    // SAFETY: the column holds a `PartitionBoundSpec`, whose datums are `PartitionRangeDatum`s.
+    unsafe {
+        let spec =
+            &*pg_sys::stringToNode(text::c_string(&tree)).cast::<pg_sys::PartitionBoundSpec>();
+        let first = |datums| {
+            let datum = list::items::<pg_sys::PartitionRangeDatum>(datums).into_iter().next()?;
+            Some(Expr::new(datum.value).and_then(Expr::constant).flatten())
+        };
+        Some((first(spec.lowerdatums)?, first(spec.upperdatums)?))
+    }
+}
+
+thread_local! {
+    static LISTENER: Cell<fn(Option<Oid>)> = const { Cell::new(|_| ()) };
+}
+
+/// Reports each relation that changes, or `None` for all. The listener must not call PostgreSQL.
+pub fn listen(listener: fn(Option<Oid>)) {
+    #[pg_guard]
+    unsafe extern "C-unwind" fn on_change(_argument: pg_sys::Datum, relation: Oid) {
+        LISTENER.get()(Some(relation).filter(|&oid| oid != Oid::INVALID));
+    }
+    LISTENER.set(listener);
+    unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(on_change), pg_sys::Datum::null()) };
+}

@@ -1,0 +1,63 @@
+//! Running as another role, or with other settings.
+
+use super::text;
+use pgrx::pg_sys::{self, Oid};
+
+// SAFETY, for this file: an aborting transaction or subtransaction restores the role and settings.
+
+/// The bootstrap superuser. Nothing that runs as it may evaluate a user's expression.
+pub const SYSTEM: Oid = Oid::from_u32(10);
+
+pub fn current() -> Oid {
+    unsafe { pg_sys::GetUserId() }
+}
+
+pub fn has_rights_of(role: Oid) -> bool {
+    unsafe { pg_sys::has_privs_of_role(current(), role) }
+}
+
+/// The role's name as SQL text.
+pub fn quoted_name(role: Oid) -> String {
+    text::quote(&unsafe { text::read(pg_sys::GetUserNameFromId(role, false)) }.unwrap_or_default())
+}
+
+/// Runs `work` as `role`, in a security-restricted operation with a fixed `search_path`.
+pub fn run_as<R>(role: Oid, work: impl FnOnce() -> R) -> R {
+    with_identity(role, || with_settings(&[("search_path", "pg_catalog, pg_temp")], work))
+}
+
+/// As `run_as`, for work that resolves no names.
+pub(super) fn with_identity<R>(role: Oid, work: impl FnOnce() -> R) -> R {
+    let restricted =
+        (pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_RESTRICTED_OPERATION) as i32;
+    let (mut outer_role, mut outer_flags) = (Oid::INVALID, 0);
+    unsafe {
+        pg_sys::GetUserIdAndSecContext(&mut outer_role, &mut outer_flags);
+        pg_sys::SetUserIdAndSecContext(role, outer_flags | restricted);
+    }
+    let result = work();
+    unsafe { pg_sys::SetUserIdAndSecContext(outer_role, outer_flags) };
+    result
+}
+
+/// Runs `work` with the given settings, and undoes any that it changes.
+pub fn with_settings<R>(settings: &[(&str, &str)], work: impl FnOnce() -> R) -> R {
+    let level = unsafe { pg_sys::NewGUCNestLevel() };
+    for (name, value) in settings {
+        unsafe {
+            pg_sys::set_config_option(
+                text::c_string(name),
+                text::c_string(value),
+                pg_sys::GucContext::PGC_USERSET,
+                pg_sys::GucSource::PGC_S_SESSION,
+                pg_sys::GucAction::GUC_ACTION_SAVE,
+                true,
+                0,
+                false,
+            )
+        };
+    }
+    let result = work();
+    unsafe { pg_sys::AtEOXact_GUC(false, level) };
+    result
+}

@@ -1,0 +1,91 @@
+//! What the catalogs say about functions, operators and extensions.
+
+use super::datum::Value;
+use super::table::with_cached_row;
+use super::{compat, list, sys, text};
+use pgrx::pg_sys::{self, Oid};
+
+// SAFETY, for this file: catalog look-ups take any OID, and raise an error for an unknown one.
+
+pub fn name(function: Oid) -> String {
+    unsafe { text::read(pg_sys::get_func_name(function)) }.unwrap_or_default()
+}
+
+/// The name with its argument types, for messages.
+pub fn signature(function: Oid) -> String {
+    unsafe { text::read(pg_sys::format_procedure(function)) }.unwrap_or_default()
+}
+
+pub fn is_immutable(function: Oid) -> bool {
+    unsafe { pg_sys::func_volatile(function) as u8 == pg_sys::PROVOLATILE_IMMUTABLE }
+}
+
+pub fn is_builtin(object: Oid) -> bool {
+    object.to_u32() < pg_sys::FirstNormalObjectId
+}
+
+/// Whether the function is part of pg_strata.
+pub fn is_ours(function: Oid) -> bool {
+    !is_builtin(function)
+        && extension("pg_strata")
+            == Some(unsafe { pg_sys::getExtensionOfObject(pg_sys::ProcedureRelationId, function) })
+}
+
+pub fn extension(name: &str) -> Option<Oid> {
+    Some(unsafe { pg_sys::get_extension_oid(text::c_string(name), true) })
+        .filter(|&oid| oid != Oid::INVALID)
+}
+
+pub fn find(schema: &str, name: &str, arguments: &[Oid]) -> Oid {
+    let path =
+        list::of([schema, name].map(|part| unsafe { pg_sys::makeString(text::c_string(part)) }));
+    unsafe { pg_sys::LookupFuncName(path, arguments.len() as i32, arguments.as_ptr(), false) }
+}
+
+/// The transition and final functions of an aggregate.
+pub fn aggregate_steps(aggregate: Oid) -> Vec<Oid> {
+    let columns = [sys::PG_AGGREGATE_AGGTRANSFN, sys::PG_AGGREGATE_AGGFINALFN];
+    let steps = columns.into_iter().filter_map(|column| {
+        with_cached_row(
+            pg_sys::SysCacheIdentifier::AGGFNOID,
+            aggregate,
+            None,
+            column,
+            pg_sys::REGPROCOID,
+            Value::get,
+        )
+    });
+    steps.filter(|&step| step != Oid::INVALID).collect()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Comparison {
+    Less,
+    AtMost,
+    Equal,
+    AtLeast,
+    Greater,
+    Different,
+}
+
+impl Comparison {
+    /// What the operator means to a B-tree, if anything. Only a superuser can make it mean something.
+    pub fn of(operator: Oid) -> Option<Self> {
+        const STRATEGIES: [Comparison; 6] = {
+            use Comparison::*;
+            [Less, AtMost, Equal, AtLeast, Greater, Different]
+        };
+        STRATEGIES.get(compat::btree_strategy(operator)?.checked_sub(1)?).copied()
+    }
+
+    /// The same comparison with its sides swapped.
+    pub fn commuted(self) -> Self {
+        match self {
+            Self::Less => Self::Greater,
+            Self::AtMost => Self::AtLeast,
+            Self::AtLeast => Self::AtMost,
+            Self::Greater => Self::Less,
+            symmetric => symmetric,
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What the server exports and pgrx has no bindings for.
+
+use pgrx::pg_sys::{
+    Datum, DestReceiver, IndexStmt, LOCKMODE, List, MemoryContext, Oid, Query, TupleDesc,
+    Tuplestorestate,
+};
+use std::ffi::{c_char, c_int};
+
+pub const PG_REWRITE_EV_ACTION: u32 = 8;
+pub const PG_AGGREGATE_AGGTRANSFN: u32 = 4;
+pub const PG_AGGREGATE_AGGFINALFN: u32 = 5;
+
+/// Declares each function behind the guard that turns its errors into panics.
+macro_rules! guarded {
+    ($(pub fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $(-> $result:ty)?;)*) => {$(
+        #[allow(non_snake_case)]
+        pub unsafe fn $name($($argument: $kind),*) $(-> $result)? {
+            unsafe extern "C-unwind" {
+                fn $name($($argument: $kind),*) $(-> $result)?;
+            }
+            // SAFETY: the caller meets the C function's contract.
+            unsafe { pgrx::pg_sys::ffi::pg_guard_ffi_boundary(|| $name($($argument),*)) }
+        }
+    )*};
+}
+
+guarded! {
+    pub fn transformIndexStmt(table: Oid, statement: *mut IndexStmt, source: *const c_char) -> *mut IndexStmt;
+    pub fn StoreViewQuery(view: Oid, query: *mut Query, replace: bool);
+    pub fn SetTuplestoreDestReceiverParams(
+        receiver: *mut DestReceiver,
+        store: *mut Tuplestorestate,
+        context: MemoryContext,
+        detoast: bool,
+        target: TupleDesc,
+        mapping_failure: *const c_char,
+    );
+    pub fn find_all_inheritors(parent: Oid, mode: LOCKMODE, parents: *mut *mut List) -> *mut List;
+    pub fn datum_image_eq(one: Datum, other: Datum, by_value: bool, length: c_int) -> bool;
+    pub fn datumCopy(value: Datum, by_value: bool, length: c_int) -> Datum;
+}
+
+/// A builtin as the C function that `DirectFunctionCall` wants. pgrx's bindings add a guard, and
+/// so have the wrong ABI.
+macro_rules! builtin {
+    ($name:ident) => {{
+        unsafe extern "C-unwind" {
+            fn $name(fcinfo: pgrx::pg_sys::FunctionCallInfo) -> pgrx::pg_sys::Datum;
+        }
+        Some($name as _)
+    }};
+}
+pub(super) use builtin;

@@ -1,0 +1,146 @@
+//! Direct access to the extension's tables and to the system caches, where SQL is too slow.
+//!
+//! It checks no rights and fires no triggers.
+
+use super::datum::{Row, Value};
+use super::snapshot::Snapshot;
+use super::sys::builtin;
+use super::{role, text};
+use pgrx::pg_sys::{self, Datum, LOCKMODE, Oid};
+
+/// Reads the rows of `table` whose first column is `key`, through an index that starts with it.
+///
+/// With no snapshot, it reads all that has committed.
+pub fn scan<T>(
+    table: Oid,
+    index: Oid,
+    key: Key,
+    snapshot: Option<&Snapshot>,
+    mut read: impl FnMut(&Row) -> T,
+) -> Vec<T> {
+    let mut found = Vec::new();
+    // SAFETY: the key's comparison matches its type, and each tuple is read before the next is
+    // fetched. After an error, the resource owner closes the scan and the table.
+    unsafe {
+        let relation = pg_sys::table_open(table, pg_sys::AccessShareLock as LOCKMODE);
+        let mut scan_key = pg_sys::ScanKeyData::default();
+        let (column, equals, value) = match key {
+            Key::First(id) => (1, pg_sys::F_INT4EQ, id.into()),
+            Key::Second(oid) => (2, pg_sys::F_OIDEQ, oid.into()),
+        };
+        pg_sys::ScanKeyInit(
+            &mut scan_key,
+            column,
+            pg_sys::BTEqualStrategyNumber as u16,
+            equals.into(),
+            value,
+        );
+        let snapshot = snapshot.map_or(std::ptr::null_mut(), |snapshot| snapshot.0);
+        let scan = pg_sys::systable_beginscan(relation, index, true, snapshot, 1, &mut scan_key);
+        while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut() {
+            found.push(read(&Row { tuple, descriptor: (*relation).rd_att }));
+        }
+        pg_sys::systable_endscan(scan);
+        pg_sys::table_close(relation, pg_sys::AccessShareLock as LOCKMODE);
+    }
+    found
+}
+
+/// A column by its position, and the value to look for.
+pub enum Key {
+    First(i32),
+    Second(Oid),
+}
+
+/// Appends rows to a table of an `integer` and then `bigint` or `timestamptz` columns.
+pub fn append<const N: usize>(table: Oid, key: i32, rows: impl IntoIterator<Item = [i64; N]>) {
+    // SAFETY: the width is checked, and every column is passed by value.
+    unsafe {
+        let relation = pg_sys::table_open(table, pg_sys::RowExclusiveLock as LOCKMODE);
+        assert_eq!((*(*relation).rd_att).natts as usize, 1 + N);
+        let indexes = pg_sys::CatalogOpenIndexes(relation);
+        for row in rows {
+            let mut datums: Vec<Datum> =
+                std::iter::once(key.into()).chain(row.map(Datum::from)).collect();
+            let tuple = pg_sys::heap_form_tuple(
+                (*relation).rd_att,
+                datums.as_mut_ptr(),
+                vec![false; 1 + N].as_mut_ptr(),
+            );
+            pg_sys::CatalogTupleInsertWithInfo(relation, tuple, indexes);
+            pg_sys::heap_freetuple(tuple);
+        }
+        pg_sys::CatalogCloseIndexes(indexes);
+        pg_sys::table_close(relation, pg_sys::NoLock as LOCKMODE);
+    }
+}
+
+impl Row {
+    /// Where a scanned row lies, as the text of a `tid`.
+    pub fn address(&self) -> RowAddress {
+        // SAFETY: the tuple is live.
+        let place = unsafe { (*self.tuple).t_self };
+        RowAddress(
+            u32::from(place.ip_blkid.bi_hi) << 16 | u32::from(place.ip_blkid.bi_lo),
+            place.ip_posid,
+        )
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RowAddress(u32, u16);
+
+impl std::fmt::Display for RowAddress {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "({},{})", self.0, self.1)
+    }
+}
+
+/// The value of a sequence that has been set.
+pub fn sequence_value(sequence: Oid) -> i64 {
+    // SAFETY: the argument is an OID, and a NULL result raises an error.
+    let read = || unsafe {
+        pg_sys::DirectFunctionCall1Coll(
+            builtin!(pg_sequence_last_value),
+            Oid::INVALID,
+            sequence.into(),
+        )
+    };
+    role::with_identity(role::SYSTEM, read).value() as i64
+}
+
+/// Sets a sequence. No rollback undoes that.
+pub fn set_sequence(sequence: Oid, value: i64) {
+    // SAFETY: the arguments are an OID and a bigint.
+    role::with_identity(role::SYSTEM, || unsafe {
+        pg_sys::DirectFunctionCall2Coll(
+            builtin!(setval_oid),
+            Oid::INVALID,
+            sequence.into(),
+            value.into(),
+        )
+    });
+}
+
+/// Reads one column, of the given type, of a row in a system cache. It takes no lock on the object.
+pub(super) fn with_cached_row<T>(
+    cache: pg_sys::SysCacheIdentifier::Type,
+    object: Oid,
+    name: Option<&str>,
+    column: u32,
+    type_oid: Oid,
+    read: impl FnOnce(Value) -> T,
+) -> Option<T> {
+    let name = name.map_or(Datum::null(), |name| text::c_string(name).into());
+    // SAFETY: callers give the keys of the cache and the type of the column; the row is pinned.
+    unsafe {
+        let tuple =
+            pg_sys::SearchSysCache(cache as i32, object.into(), name, Datum::null(), Datum::null())
+                .as_mut()?;
+        let mut is_null = true;
+        let datum = pg_sys::SysCacheGetAttr(cache as i32, tuple, column as i16, &mut is_null);
+        let result = (!is_null).then(|| read(Value { datum, type_oid }));
+        pg_sys::ReleaseSysCache(tuple);
+        result
+    }
+}

@@ -1,0 +1,181 @@
+//! Transactions, subtransactions and their callbacks.
+
+use pgrx::pg_sys::panic::CaughtError;
+use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_guard, pg_sys};
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::panic::AssertUnwindSafe;
+
+// SAFETY, for this file: these read or change the state of the one transaction of this process.
+
+pub fn started_at() -> i64 {
+    unsafe { pg_sys::GetCurrentTransactionStartTimestamp() }
+}
+
+/// The time on the wall.
+pub fn clock() -> i64 {
+    unsafe { pg_sys::GetCurrentTimestamp() }
+}
+
+/// Whether all statements share one snapshot.
+pub fn is_repeatable() -> bool {
+    unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
+}
+
+pub fn is_read_only() -> bool {
+    unsafe { pg_sys::XactReadOnly }
+}
+
+/// Whether the user said BEGIN.
+pub fn is_block() -> bool {
+    unsafe { pg_sys::IsTransactionBlock() }
+}
+
+pub fn require_writable(command: &std::ffi::CStr) {
+    unsafe { pg_sys::PreventCommandIfReadOnly(command.as_ptr()) }
+}
+
+pub fn subtransaction() -> u32 {
+    unsafe { pg_sys::GetCurrentSubTransactionId() }
+}
+
+pub fn command() -> u32 {
+    unsafe { pg_sys::GetCurrentCommandId(false) }
+}
+
+/// An error that was caught, after its subtransaction was rolled back.
+pub struct Failure(Box<CaughtError>);
+
+impl Failure {
+    fn report(&self) -> &pg_sys::panic::ErrorReportWithLevel {
+        let (CaughtError::PostgresError(report)
+        | CaughtError::ErrorReport(report)
+        | CaughtError::RustPanic { ereport: report, .. }) = &*self.0;
+        report
+    }
+
+    pub fn message(&self) -> &str {
+        self.report().message()
+    }
+
+    pub fn is_lock_timeout(&self) -> bool {
+        self.report().sql_error_code() == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE
+    }
+
+    pub fn is_cancel(&self) -> bool {
+        self.report().sql_error_code() == PgSqlErrorCode::ERRCODE_QUERY_CANCELED
+    }
+
+    pub fn raise(self) -> ! {
+        self.0.rethrow()
+    }
+}
+
+/// Runs `work` in a subtransaction, which an error rolls back.
+pub fn attempt<R>(work: impl FnOnce() -> R) -> Result<R, Failure> {
+    let (context, owner) = unsafe { (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) };
+    unsafe { pg_sys::BeginInternalSubTransaction(std::ptr::null()) };
+    let outcome = PgTryBuilder::new(AssertUnwindSafe(|| Ok(work())))
+        .catch_others(|error| Err(Failure(Box::new(error))))
+        .execute();
+    unsafe {
+        match outcome {
+            Ok(_) => pg_sys::ReleaseCurrentSubTransaction(),
+            Err(_) => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
+        }
+        pg_sys::CurrentMemoryContext = context;
+        pg_sys::CurrentResourceOwner = owner;
+    }
+    outcome
+}
+
+/// The right to commit in the middle of a statement.
+pub struct Control(());
+
+impl Control {
+    /// Commits what the statement has done, lends the right to `work`, and commits again, so
+    /// that the caller goes on at its own isolation level.
+    ///
+    /// The statement must be a procedure or a top-level command, outside a transaction block.
+    pub fn take<R>(work: impl FnOnce(&Self) -> R) -> R {
+        unsafe { pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as i32) };
+        let control = Self(());
+        control.commit();
+        let result = work(&control);
+        unsafe {
+            pg_sys::SPI_commit();
+            pg_sys::SPI_finish();
+        }
+        result
+    }
+
+    /// Commits, and starts a transaction at READ COMMITTED.
+    pub fn commit(&self) {
+        unsafe {
+            pg_sys::SPI_commit();
+            pg_sys::XactIsoLevel = pg_sys::XACT_READ_COMMITTED as i32;
+        }
+    }
+}
+
+/// One transaction of a background worker, at READ COMMITTED.
+pub fn run<R>(work: impl FnOnce() -> R) -> R {
+    unsafe {
+        pg_sys::SetCurrentStatementStartTimestamp();
+        pg_sys::StartTransactionCommand();
+        pg_sys::XactIsoLevel = pg_sys::XACT_READ_COMMITTED as i32;
+    }
+    let result = work();
+    unsafe { pg_sys::CommitTransactionCommand() };
+    result
+}
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// The transaction can still write, and can still fail.
+    BeforeCommit,
+    BeforePrepare,
+    /// From here on, a listener must not call PostgreSQL's catalogs, or fail.
+    Ended {
+        committed: bool,
+    },
+    RolledBackTo {
+        subtransaction: u32,
+    },
+}
+
+thread_local! {
+    static LISTENER: Cell<fn(Event)> = const { Cell::new(|_| ()) };
+}
+
+pub fn listen(listener: fn(Event)) {
+    LISTENER.set(listener);
+    unsafe {
+        pg_sys::RegisterXactCallback(Some(on_transaction), std::ptr::null_mut());
+        pg_sys::RegisterSubXactCallback(Some(on_subtransaction), std::ptr::null_mut());
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn on_transaction(event: pg_sys::XactEvent::Type, _argument: *mut c_void) {
+    use pg_sys::XactEvent::*;
+    LISTENER.get()(match event {
+        XACT_EVENT_PRE_COMMIT => Event::BeforeCommit,
+        XACT_EVENT_PRE_PREPARE => Event::BeforePrepare,
+        XACT_EVENT_COMMIT => Event::Ended { committed: true },
+        XACT_EVENT_ABORT | XACT_EVENT_PREPARE => Event::Ended { committed: false },
+        _ => return,
+    });
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn on_subtransaction(
+    event: pg_sys::SubXactEvent::Type,
+    subtransaction: pg_sys::SubTransactionId,
+    _parent: pg_sys::SubTransactionId,
+    _argument: *mut c_void,
+) {
+    if event == pg_sys::SubXactEvent::SUBXACT_EVENT_ABORT_SUB {
+        LISTENER.get()(Event::RolledBackTo { subtransaction });
+    }
+}

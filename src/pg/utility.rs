@@ -1,0 +1,401 @@
+//! The hook on utility statements, and the statements that it shows to its handler.
+
+use super::query::Query;
+use super::{compat, list, relation, sys, text};
+use pgrx::pg_sys::{self, Node, NodeTag, ObjectType, Oid, PlannedStmt, RangeVar};
+use std::cell::Cell;
+use std::ffi::c_char;
+
+// SAFETY, for this file: a command is our own copy of a live statement, whose tag tells its type,
+// and whose lists hold the node types that parsenodes.h states.
+
+pub struct Command {
+    planned: *mut PlannedStmt,
+    /// A second statement to run after it.
+    follower: *mut PlannedStmt,
+    source: *const c_char,
+    is_top_level: bool,
+}
+
+pub enum Outcome {
+    Done,
+    /// PostgreSQL runs the command, as it now stands.
+    Proceed,
+}
+
+/// An entry of `WITH (…)`, `SET (…)` or `RESET (…)`.
+pub struct Setting {
+    pub namespace: Option<String>,
+    pub name: String,
+    /// `None` resets it.
+    pub value: Option<String>,
+}
+
+pub struct NewView {
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+pub struct CreateMaterializedView {
+    pub target: NewView,
+    pub columns: Vec<String>,
+    pub query: Query,
+    pub settings: Vec<Setting>,
+    pub if_not_exists: bool,
+    pub with_data: bool,
+    /// TABLESPACE or USING.
+    pub chooses_storage: bool,
+}
+
+pub enum Statement {
+    Create(CreateMaterializedView),
+    Refresh {
+        view: Oid,
+        with_data: bool,
+    },
+    /// ALTER … SET or RESET, among other steps.
+    Alter {
+        relation: Oid,
+        settings: Vec<Setting>,
+    },
+    /// RENAME, SET SCHEMA or COMMENT, said of a materialized view.
+    Mention(Oid),
+    DropMaterializedViews(Vec<Option<Oid>>),
+    CreateIndex {
+        relation: Oid,
+        tablespace: Option<String>,
+    },
+    /// The last part of each name that names no relation.
+    DropIndexes(Vec<Option<String>>),
+}
+
+pub(super) unsafe fn resolve(name: *mut RangeVar) -> Option<Oid> {
+    let (no_lock, flags) = (pg_sys::NoLock as i32, pg_sys::RVROption::RVR_MISSING_OK);
+    let found = unsafe {
+        pg_sys::RangeVarGetRelidExtended(name, no_lock, flags, None, std::ptr::null_mut())
+    };
+    Some(found).filter(|&oid| oid != Oid::INVALID)
+}
+
+unsafe fn resolve_path(path: *mut pg_sys::List) -> Option<Oid> {
+    unsafe { resolve(pg_sys::makeRangeVarFromNameList(path)) }
+}
+
+unsafe fn settings(entries: *mut pg_sys::List, resets: bool) -> Vec<Setting> {
+    let setting = |entry: &mut pg_sys::DefElem| unsafe {
+        let value = if entry.arg.is_null() {
+            Some("true".to_owned())
+        } else {
+            text::read(pg_sys::defGetString(entry))
+        };
+        Setting {
+            namespace: text::read(entry.defnamespace),
+            name: text::read(entry.defname).unwrap_or_default(),
+            value: value.filter(|_| !resets),
+        }
+    };
+    unsafe { list::items(entries) }.into_iter().map(setting).collect()
+}
+
+fn sets_options(step: &pg_sys::AlterTableCmd) -> bool {
+    use pg_sys::AlterTableType::{AT_ResetRelOptions, AT_SetRelOptions};
+    [AT_SetRelOptions, AT_ResetRelOptions].contains(&step.subtype)
+}
+
+impl NewView {
+    /// A possibly qualified name, spelled as in SQL.
+    pub fn parse(name: &str) -> Self {
+        let name = super::datum::varlena(
+            unsafe { std::ffi::CStr::from_ptr(text::c_string(name)) }.to_bytes(),
+        );
+        unsafe {
+            Self::of(&*pg_sys::makeRangeVarFromNameList(pg_sys::textToQualifiedNameList(
+                name.cast_mut_ptr(),
+            )))
+        }
+    }
+
+    fn of(name: &RangeVar) -> Self {
+        unsafe {
+            Self {
+                schema: text::read(name.schemaname),
+                name: text::read(name.relname).unwrap_or_default(),
+            }
+        }
+    }
+
+    /// The schema that it would be created in, once the right to create there is checked, and
+    /// whether that schema is temporary.
+    pub fn resolve_schema(&self) -> (Oid, bool) {
+        let schema = self.schema.as_deref().map_or(std::ptr::null_mut(), text::c_string);
+        unsafe {
+            let name = pg_sys::makeRangeVar(schema, text::c_string(&self.name), -1);
+            let schema = pg_sys::RangeVarGetAndCheckCreationNamespace(
+                name,
+                pg_sys::NoLock as i32,
+                std::ptr::null_mut(),
+            );
+            (schema, pg_sys::isAnyTempNamespace(schema))
+        }
+    }
+}
+
+impl Command {
+    fn node<'a, T>(&self) -> &'a mut T {
+        unsafe { &mut *(*self.planned).utilityStmt.cast() }
+    }
+
+    fn tag(&self) -> NodeTag {
+        self.node::<Node>().type_
+    }
+
+    /// Whether the command stands alone, outside a transaction block.
+    pub fn may_commit(&self) -> bool {
+        !unsafe { pg_sys::IsInTransactionBlock(self.is_top_level) }
+    }
+
+    /// The field in which the statement says what kind of object it means.
+    fn object_type<'a>(&self) -> Option<&'a mut ObjectType::Type> {
+        Some(match self.tag() {
+            NodeTag::T_CreateTableAsStmt => &mut self.node::<pg_sys::CreateTableAsStmt>().objtype,
+            NodeTag::T_AlterTableStmt => &mut self.node::<pg_sys::AlterTableStmt>().objtype,
+            NodeTag::T_AlterObjectSchemaStmt => {
+                &mut self.node::<pg_sys::AlterObjectSchemaStmt>().objectType
+            }
+            NodeTag::T_CommentStmt => &mut self.node::<pg_sys::CommentStmt>().objtype,
+            NodeTag::T_DropStmt => &mut self.node::<pg_sys::DropStmt>().removeType,
+            NodeTag::T_RenameStmt => match self.node::<pg_sys::RenameStmt>() {
+                rename if rename.renameType == ObjectType::OBJECT_COLUMN => {
+                    &mut rename.relationType
+                }
+                rename => &mut rename.renameType,
+            },
+            _ => return None,
+        })
+    }
+
+    /// `None` for a statement that cannot be about a rollup.
+    pub fn statement(&self) -> Option<Statement> {
+        let object_type = self.object_type().map(|kind| *kind);
+        let is_matview = object_type == Some(ObjectType::OBJECT_MATVIEW);
+        let dropped =
+            || unsafe { list::pointers::<pg_sys::List>(self.node::<pg_sys::DropStmt>().objects) };
+        Some(unsafe {
+            match self.tag() {
+                NodeTag::T_CreateTableAsStmt if is_matview => Statement::Create(self.creation()),
+                NodeTag::T_RefreshMatViewStmt => {
+                    let refresh = self.node::<pg_sys::RefreshMatViewStmt>();
+                    Statement::Refresh {
+                        view: resolve(refresh.relation)?,
+                        with_data: !refresh.skipData,
+                    }
+                }
+                NodeTag::T_AlterTableStmt
+                    if is_matview || object_type == Some(ObjectType::OBJECT_VIEW) =>
+                {
+                    let alter = self.node::<pg_sys::AlterTableStmt>();
+                    let steps = list::items::<pg_sys::AlterTableCmd>(alter.cmds)
+                        .into_iter()
+                        .filter(|step| sets_options(step));
+                    let entries = |step: &mut pg_sys::AlterTableCmd| {
+                        settings(
+                            step.def.cast(),
+                            step.subtype == pg_sys::AlterTableType::AT_ResetRelOptions,
+                        )
+                    };
+                    Statement::Alter {
+                        relation: resolve(alter.relation)?,
+                        settings: steps.flat_map(entries).collect(),
+                    }
+                }
+                NodeTag::T_RenameStmt if is_matview => {
+                    Statement::Mention(resolve(self.node::<pg_sys::RenameStmt>().relation)?)
+                }
+                NodeTag::T_AlterObjectSchemaStmt if is_matview => Statement::Mention(resolve(
+                    self.node::<pg_sys::AlterObjectSchemaStmt>().relation,
+                )?),
+                NodeTag::T_CommentStmt if is_matview => Statement::Mention(resolve_path(
+                    self.node::<pg_sys::CommentStmt>().object.cast(),
+                )?),
+                NodeTag::T_DropStmt if is_matview => Statement::DropMaterializedViews(
+                    dropped().into_iter().map(|path| resolve_path(path)).collect(),
+                ),
+                NodeTag::T_DropStmt if object_type == Some(ObjectType::OBJECT_INDEX) => {
+                    let missing = |path| {
+                        resolve_path(path)
+                            .is_none()
+                            .then(|| NewView::of(&*pg_sys::makeRangeVarFromNameList(path)).name)
+                    };
+                    Statement::DropIndexes(dropped().into_iter().map(missing).collect())
+                }
+                NodeTag::T_IndexStmt => {
+                    let index = self.node::<pg_sys::IndexStmt>();
+                    Statement::CreateIndex {
+                        relation: resolve(index.relation)?,
+                        tablespace: text::read(index.tableSpace),
+                    }
+                }
+                _ => return None,
+            }
+        })
+    }
+
+    unsafe fn creation(&self) -> CreateMaterializedView {
+        let create = self.node::<pg_sys::CreateTableAsStmt>();
+        unsafe {
+            let into = &*create.into;
+            let names = list::items::<pg_sys::String>(into.colNames);
+            CreateMaterializedView {
+                target: NewView::of(&*into.rel),
+                columns: names.into_iter().filter_map(|name| text::read(name.sval)).collect(),
+                query: Query(create.query.cast()),
+                settings: settings(into.options, false),
+                if_not_exists: create.if_not_exists,
+                with_data: !into.skipData,
+                chooses_storage: !into.tableSpaceName.is_null() || !into.accessMethod.is_null(),
+            }
+        }
+    }
+
+    /// Makes a statement about a materialized view one about a plain view.
+    pub fn treat_as_view(&mut self) {
+        *self.object_type().expect("the statement names a kind of object") =
+            ObjectType::OBJECT_VIEW;
+    }
+
+    /// Removes the settings in the given namespaces from a CREATE or an ALTER.
+    pub fn remove_settings(&mut self, namespaces: &[&str]) {
+        let without = |entries: *mut pg_sys::List| unsafe {
+            let is_ours = |entry: *mut pg_sys::DefElem| {
+                text::read((*entry).defnamespace).is_some_and(|name| namespaces.contains(&&*name))
+            };
+            list::of(list::pointers(entries).into_iter().filter(|&entry| !is_ours(entry)))
+        };
+        if self.tag() == NodeTag::T_CreateTableAsStmt {
+            let into = unsafe { &mut *self.node::<pg_sys::CreateTableAsStmt>().into };
+            into.options = without(into.options);
+        } else if self.tag() == NodeTag::T_AlterTableStmt {
+            for step in unsafe {
+                list::items::<pg_sys::AlterTableCmd>(self.node::<pg_sys::AlterTableStmt>().cmds)
+            } {
+                if sets_options(step) {
+                    step.def = without(step.def.cast()).cast();
+                }
+            }
+        }
+    }
+
+    /// Has a DROP MATERIALIZED VIEW drop the chosen objects as views, after the others.
+    pub fn drop_as_views(&mut self, chosen: &[bool]) {
+        assert!(self.tag() == NodeTag::T_DropStmt);
+        let drop = self.node::<pg_sys::DropStmt>();
+        let paths = unsafe { list::pointers::<Node>(drop.objects) };
+        let those = |wanted: bool| {
+            list::of(
+                paths.iter().zip(chosen).filter(|&(_, &is)| is == wanted).map(|(&path, _)| path),
+            )
+        };
+        self.follower = unsafe { pg_sys::copyObjectImpl(self.planned.cast()) }.cast();
+        let views = unsafe { &mut *(*self.follower).utilityStmt.cast::<pg_sys::DropStmt>() };
+        (views.removeType, views.objects) = (ObjectType::OBJECT_VIEW, those(true));
+        drop.objects = those(false);
+    }
+
+    /// Points the DROP INDEX entry at `position` to another index.
+    pub fn drop_instead(&mut self, position: usize, index: Oid) {
+        assert!(self.tag() == NodeTag::T_DropStmt);
+        let drop = self.node::<pg_sys::DropStmt>();
+        let parts = [relation::schema_name(relation::schema(index)), relation::name(index)];
+        let mut paths = unsafe { list::pointers(drop.objects) };
+        paths[position] =
+            list::of(parts.map(|part| unsafe { pg_sys::makeString(text::c_string(&part)) }));
+        drop.objects = list::of(paths);
+        drop.concurrent = false;
+    }
+
+    /// Runs a CREATE INDEX on another table, which is locked already, and never concurrently.
+    pub fn create_index_on(&mut self, table: Oid) {
+        assert!(self.tag() == NodeTag::T_IndexStmt);
+        let index = self.node::<pg_sys::IndexStmt>();
+        index.concurrent = false;
+        unsafe { compat::define_index(table, sys::transformIndexStmt(table, index, self.source)) };
+    }
+}
+
+thread_local! {
+    static HANDLER: Cell<fn(&mut Command) -> Outcome> = const { Cell::new(|_| Outcome::Proceed) };
+    static PREVIOUS: Cell<pg_sys::ProcessUtility_hook_type> = const { Cell::new(None) };
+}
+
+pub fn install_hook(handler: fn(&mut Command) -> Outcome) {
+    HANDLER.set(handler);
+    PREVIOUS.set(unsafe { pg_sys::ProcessUtility_hook });
+    unsafe { pg_sys::ProcessUtility_hook = Some(hook) };
+}
+
+/// It has no guard, and nothing to drop. An error that crosses a guard loses its context, its
+/// position and any SQLSTATE that pgrx does not know, which must not happen to others' statements.
+#[allow(clippy::too_many_arguments)]
+unsafe extern "C-unwind" fn hook(
+    planned: *mut PlannedStmt,
+    source: *const c_char,
+    is_read_only: bool,
+    context: pg_sys::ProcessUtilityContext::Type,
+    parameters: pg_sys::ParamListInfo,
+    environment: *mut pg_sys::QueryEnvironment,
+    receiver: *mut pg_sys::DestReceiver,
+    completion: *mut pg_sys::QueryCompletion,
+) {
+    unsafe extern "C-unwind" {
+        fn standard_ProcessUtility(
+            _: *mut PlannedStmt,
+            _: *const c_char,
+            _: bool,
+            _: pg_sys::ProcessUtilityContext::Type,
+            _: pg_sys::ParamListInfo,
+            _: *mut pg_sys::QueryEnvironment,
+            _: *mut pg_sys::DestReceiver,
+            _: *mut pg_sys::QueryCompletion,
+        );
+    }
+    let is_top_level = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
+    let mut command = Command { planned, follower: std::ptr::null_mut(), source, is_top_level };
+    if command.object_type().is_some()
+        || matches!(command.tag(), NodeTag::T_RefreshMatViewStmt | NodeTag::T_IndexStmt)
+    {
+        let handle = || {
+            command.planned = unsafe { pg_sys::copyObjectImpl(planned.cast()) }.cast();
+            HANDLER.get()(&mut command)
+        };
+        if let Outcome::Done = unsafe { pg_sys::panic::pgrx_extern_c_guard(handle) } {
+            return;
+        }
+    }
+    let next = PREVIOUS.get().unwrap_or(standard_ProcessUtility);
+    unsafe {
+        next(
+            command.planned,
+            source,
+            is_read_only,
+            context,
+            parameters,
+            environment,
+            receiver,
+            completion,
+        )
+    };
+    if !command.follower.is_null() {
+        unsafe {
+            next(
+                command.follower,
+                source,
+                false,
+                context,
+                parameters,
+                environment,
+                receiver,
+                completion,
+            )
+        };
+    }
+}

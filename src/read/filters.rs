@@ -1,0 +1,158 @@
+//! Passing a reader's conditions on to the live query.
+
+use crate::pg::datum::Value;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::routine::{self, Comparison};
+use crate::pg::zone::TimeZone;
+use crate::time::TimeType;
+use strata_time::calendar::{DAY, TIMESTAMPS};
+use strata_time::{FIRST, NULL, RangeSet, Span, Tick, Zone};
+
+fn has_columns(expr: Expr) -> bool {
+    expr.columns().next().is_some()
+}
+
+/// The live query runs as the rollup's owner, so it may run none of the reader's code.
+fn is_safe(expr: Expr) -> bool {
+    if !has_columns(expr) && !expr.is_list() {
+        return expr.is_steady();
+    }
+    let is_harmless = |function| routine::is_builtin(function) && routine::is_immutable(function);
+    let is_known = match expr.shape() {
+        Shape::Column { column, .. } => column > 0,
+        Shape::Operator { operator, .. } | Shape::Quantified { operator, .. }
+            if Comparison::of(operator).is_some() =>
+        {
+            true
+        }
+        Shape::Operator { .. } | Shape::Quantified { .. } | Shape::Call { .. } => {
+            expr.functions().into_iter().all(is_harmless)
+        }
+        Shape::Relabel(_)
+        | Shape::And(_)
+        | Shape::Or(_)
+        | Shape::NullTest { .. }
+        | Shape::Logic => true,
+        _ => false,
+    };
+    is_known && expr.children().into_iter().all(is_safe)
+}
+
+/// The safe conditions, with a parameter for each part that the reader's own executor is to
+/// evaluate, and those parts.
+pub fn templates(conditions: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
+    let mut values = Vec::new();
+    let mut template = |condition: Expr| {
+        condition.rewrite(|node| match node.shape() {
+            Shape::Column { column, .. } => Some(node.as_column(1, column)),
+            Shape::Constant(_) => None,
+            _ if node.is_list() || has_columns(node) => None,
+            _ => {
+                values.push(node);
+                Some(node.as_parameter(values.len()))
+            }
+        })
+    };
+    (
+        conditions
+            .iter()
+            .copied()
+            .filter(|&condition| is_safe(condition))
+            .map(&mut template)
+            .collect(),
+        values,
+    )
+}
+
+pub fn bind(template: Expr, values: &[Option<Value>]) -> Expr {
+    template.rewrite(|node| match node.shape() {
+        Shape::Parameter(number) => Some(node.as_constant(values[number - 1])),
+        _ => None,
+    })
+}
+
+/// The bucket column of a rollup.
+#[derive(Clone, Copy)]
+pub struct BucketColumn {
+    pub number: i16,
+    pub time_type: TimeType,
+}
+
+impl BucketColumn {
+    /// At least the buckets that can pass all of `conditions`.
+    pub fn passing(self, conditions: &[Expr]) -> RangeSet {
+        conditions.iter().fold(RangeSet::everything(), |so_far, &condition| {
+            self.passing_one(condition)
+                .map_or_else(|| so_far.clone(), |passing| so_far.intersection(&passing))
+        })
+    }
+
+    fn is(self, expr: Expr) -> bool {
+        matches!(expr.shape(), Shape::Column { column, .. } if column == self.number)
+    }
+
+    /// `None` if the condition says nothing about buckets.
+    fn passing_one(self, condition: Expr) -> Option<RangeSet> {
+        let builtin = |operator| Comparison::of(operator).filter(|_| routine::is_builtin(operator));
+        Some(match condition.shape() {
+            Shape::And(parts) => self.passing(&parts),
+            Shape::Or(parts) => {
+                let parts: Option<Vec<RangeSet>> =
+                    parts.into_iter().map(|part| self.passing_one(part)).collect();
+                parts?.iter().flat_map(RangeSet::iter).collect()
+            }
+            Shape::NullTest { argument, is_null } if self.is(argument) => {
+                if is_null { NULL..NULL + 1 } else { FIRST..NULL }.into()
+            }
+            Shape::Operator { operator, arguments } => match arguments[..] {
+                [left, right] if self.is(left) => {
+                    self.compared(builtin(operator)?, right.constant()?)?.into()
+                }
+                [left, right] if self.is(right) => {
+                    self.compared(builtin(operator)?.commuted(), left.constant()?)?.into()
+                }
+                _ => return None,
+            },
+            Shape::Quantified { operator, is_any: true, left, array } if self.is(left) => {
+                let (comparison, elements) = (
+                    builtin(operator)?,
+                    array.constant()?.map(Value::elements).unwrap_or_default(),
+                );
+                elements
+                    .into_iter()
+                    .map(|element| self.compared(comparison, element))
+                    .collect::<Option<RangeSet>>()?
+            }
+            _ => return None,
+        })
+    }
+
+    fn compared(self, comparison: Comparison, value: Option<Value>) -> Option<Span> {
+        let Some(value) = value else { return Some(FIRST..FIRST) };
+        let (lowest, highest) = self.equivalents(value)?;
+        Some(match comparison {
+            Comparison::Less => FIRST..highest,
+            Comparison::AtMost => FIRST..highest + 1,
+            Comparison::Equal => lowest..highest + 1,
+            Comparison::AtLeast => lowest..NULL,
+            Comparison::Greater => lowest + 1..NULL,
+            Comparison::Different => return None,
+        })
+    }
+
+    /// Bounds on the bucket that a value stands for, which may be of another type.
+    fn equivalents(self, value: Value) -> Option<(Tick, Tick)> {
+        let given = TimeType::of(value.type_oid())?;
+        let tick = given.tick(value.word());
+        let is_zoned = |time_type| time_type == TimeType::Timestamptz;
+        if is_zoned(given) == is_zoned(self.time_type) {
+            return Some((tick, tick));
+        }
+        let offset = TimeZone::of_session()
+            .span_at(Some(tick).filter(|tick| TIMESTAMPS.contains(tick))?)
+            .offset;
+        let shifted = if is_zoned(given) { tick + offset } else { tick - offset };
+        // No clock changes by more than a day.
+        Some((shifted - 2 * DAY, shifted + 2 * DAY))
+    }
+}

@@ -1,0 +1,140 @@
+//! One refresh of one rollup, as a series of batches between which the caller may commit.
+
+use super::batch::{self, Outcome, Request};
+use super::{Window, storage, target};
+use crate::capture::{fence, notes};
+use crate::catalog::{Entry, Rollup, RollupId, log};
+use crate::error::Error;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::sql::sql;
+use crate::pg::{memory, transaction};
+use crate::status::history::{self, Record};
+use strata_time::{RangeSet, Span, Tick};
+
+pub enum Progress {
+    /// The share of the time span that is done.
+    Partial(f64),
+    Done,
+}
+
+pub struct Run {
+    pub id: RollupId,
+    pub force: bool,
+    /// Whether each step has a transaction to itself.
+    pub commits: bool,
+    /// Whether it goes into the history even if there was nothing to do.
+    pub is_always_recorded: bool,
+    pub record: Record,
+    pub did_work: bool,
+    window: Window,
+    /// Fixed by the first step, so that the run ends however fast rows arrive.
+    request: Option<Request>,
+    /// The time of the first row, which progress is measured from.
+    origin: Option<Tick>,
+}
+
+impl Run {
+    pub fn new(id: RollupId, window: Window) -> Self {
+        Self {
+            id,
+            force: false,
+            commits: false,
+            is_always_recorded: true,
+            record: Record::starting_now(id),
+            did_work: false,
+            window,
+            request: None,
+            origin: None,
+        }
+    }
+
+    /// The caller holds the refresh lock, and capture is ready.
+    pub fn step(&mut self) -> Progress {
+        memory::scratch(|| self.step_in(&Rollup::get(self.id)))
+    }
+
+    fn step_in(&mut self, rollup: &Rollup) -> Progress {
+        notes::log_early(self.id);
+        let mut request = match self.request.take() {
+            Some(request) => request,
+            None if self.force && self.window.end.is_none() && self.rewind(rollup) => {
+                return Progress::Partial(0.0);
+            }
+            None => snapshot::with_next(|snapshot| self.plan(rollup, snapshot)),
+        };
+        let watermark = rollup.entry().watermark.unwrap_or(rollup.definition.grid.finite().start);
+        // Only here is the watermark known to be the committed one.
+        if self.commits {
+            fence::lower(self.id, request.target.unwrap_or(watermark).max(watermark));
+        }
+        if let Some(target) = request.target {
+            fence::raise(self.id, target);
+        }
+        snapshot::with_next(|snapshot| {
+            let Outcome { did_work, rows_read, rows_written, rest } =
+                batch::run(rollup, entry(rollup, snapshot), &request, snapshot);
+            self.did_work |= did_work;
+            self.record.rows_read += rows_read;
+            self.record.rows_written += rows_written;
+            let Some(rest) = rest else { return self.finish(snapshot) };
+            let share = self.share_done(rollup, request.window.start, &rest, snapshot);
+            sql("UPDATE strata_internal.rollup SET progress = $2 WHERE id = $1")
+                .bind(self.id)
+                .bind(share)
+                .run();
+            request.window.start = rest.start;
+            self.request = Some(request);
+            Progress::Partial(share)
+        })
+    }
+
+    fn plan(&self, rollup: &Rollup, snapshot: &Snapshot) -> Request {
+        let entry = entry(rollup, snapshot);
+        let from = entry.watermark.unwrap_or(rollup.definition.grid.finite().start);
+        let target = target::find(rollup, entry.materialized_only, self.window, from, snapshot);
+        Request { window: self.window.buckets(rollup), target, force: self.force }
+    }
+
+    /// Takes back a watermark that an outlier, since deleted, has carried past the newest row.
+    fn rewind(&self, rollup: &Rollup) -> bool {
+        snapshot::with_next(|snapshot| {
+            let (entry, start) = (entry(rollup, snapshot), rollup.definition.grid.finite().start);
+            let proper =
+                target::find(rollup, entry.materialized_only, Window::default(), start, snapshot);
+            let Some(watermark) = entry.watermark.filter(|_| proper < entry.watermark) else {
+                return false;
+            };
+            let released = RangeSet::from(proper.unwrap_or(start)..watermark);
+            batch::set_watermark(rollup, proper, snapshot);
+            storage::delete(rollup, &released, snapshot);
+            rollup.all_above().into_iter().for_each(|above| log::invalidate(above, &released));
+            true
+        })
+    }
+
+    fn share_done(&mut self, rollup: &Rollup, from: Tick, rest: &Span, snapshot: &Snapshot) -> f64 {
+        let from = from.max(rollup.definition.grid.finite().start);
+        let first_row = || {
+            rollup.source_rows().first(&(from..rest.start).into(), snapshot).unwrap_or(rest.start)
+        };
+        let origin = *self.origin.get_or_insert_with(first_row);
+        (rest.start - origin) as f64 / (rest.end - origin) as f64
+    }
+
+    fn finish(&self, snapshot: &Snapshot) -> Progress {
+        if self.did_work || self.is_always_recorded {
+            const FINISH: &str = "UPDATE strata_internal.rollup SET last_refresh = clock_timestamp(), progress = NULL WHERE id = $1";
+            sql(FINISH).bind(self.id).at(snapshot).run();
+            history::add(&self.record, None);
+            log::forget_old_restructuring(self.id);
+        }
+        Progress::Done
+    }
+}
+
+fn entry(rollup: &Rollup, snapshot: &Snapshot) -> Entry {
+    Entry::of(rollup.id, Some(snapshot)).unwrap_or_else(|| match transaction::is_repeatable() {
+        true => Error::Conflict("the rollup is newer than this transaction").raise(),
+        false => Error::RollupDropped.raise(),
+    })
+}

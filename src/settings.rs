@@ -1,0 +1,54 @@
+//! The `strata.*` settings.
+
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
+
+pub static WORKER: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(4);
+static REFRESH_INTERVAL_MS: GucSetting<i32> = GucSetting::<i32>::new(5_000);
+pub static BATCH_ROWS: GucSetting<i32> = GucSetting::<i32>::new(500_000);
+
+/// In microseconds.
+pub fn refresh_interval() -> i64 {
+    i64::from(REFRESH_INTERVAL_MS.get()) * 1_000
+}
+
+pub fn define() {
+    GucRegistry::define_bool_guc(
+        c"strata.worker",
+        c"Runs scheduled refreshes.",
+        c"Rollups stay exact while it is off, and get slower to read.",
+        &WORKER,
+        GucContext::Sighup,
+        GucFlags::default(),
+    );
+    GucRegistry::define_int_guc(
+        c"strata.max_workers",
+        c"How many databases are refreshed at once.",
+        c"Each takes one of max_worker_processes while it runs.",
+        &MAX_WORKERS,
+        1,
+        64,
+        GucContext::Sighup,
+        GucFlags::default(),
+    );
+    GucRegistry::define_int_guc(
+        c"strata.refresh_interval",
+        c"Time between refreshes of a rollup on the default schedule.",
+        c"A policy replaces it for one rollup.",
+        &REFRESH_INTERVAL_MS,
+        10,
+        i32::MAX,
+        GucContext::Sighup,
+        GucFlags::UNIT_MS,
+    );
+    GucRegistry::define_int_guc(
+        c"strata.batch_rows",
+        c"Source rows in one batch of a refresh.",
+        c"A batch always holds whole buckets, so it may be larger.",
+        &BATCH_ROWS,
+        1,
+        i32::MAX,
+        GucContext::Userset,
+        GucFlags::default(),
+    );
+}

@@ -1,0 +1,94 @@
+//! The computed columns of `strata.rollups`. Each is a function, so that only those asked for run.
+
+use crate::catalog::{Entry, Part, Rollup};
+use crate::pg::call::{Call, sql_function};
+use crate::pg::datum::Interval;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation, role};
+use crate::read::{self, Pending};
+use strata_time::{RangeSet, Tick};
+
+sql_function!(strata_bucket_width, |call| figure(call, |rollup, _| Some(
+    rollup.definition.width.spelling()
+)));
+sql_function!(strata_is_mergeable, |call| figure(call, |rollup, _| Some(
+    rollup.definition.is_mergeable
+)));
+sql_function!(strata_watermark, |call| figure(call, watermark));
+sql_function!(strata_lag, |call| figure(call, |rollup, snapshot| lag(rollup, false, snapshot)
+    .map(Interval::from_microseconds)));
+sql_function!(strata_integer_lag, |call| figure(call, |rollup, snapshot| lag(
+    rollup, true, snapshot
+)));
+sql_function!(strata_pending_buckets, |call| figure(call, pending_buckets));
+sql_function!(strata_total_bytes, |call| figure(call, total_bytes));
+sql_function!(strata_row_reduction, |call| figure(call, row_reduction));
+
+/// NULL for a rollup that the caller may not read, or that has just been dropped.
+fn figure<T>(call: &Call, compute: impl FnOnce(&Rollup, &Snapshot) -> Option<T>) -> Option<T> {
+    let view: Oid = call.optional(0)?;
+    crate::pg::lock::relation(view, crate::pg::lock::Mode::Read);
+    let rollup = Rollup::of_view(view)
+        .filter(|rollup| relation::may_select(view) || role::has_rights_of(rollup.owner))?;
+    snapshot::with_active(|snapshot| compute(&rollup, snapshot))
+}
+
+fn saturate(count: Tick) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+fn watermark(rollup: &Rollup, snapshot: &Snapshot) -> Option<String> {
+    Some(rollup.definition.bucket_type.display(Entry::of(rollup.id, Some(snapshot))?.watermark?))
+}
+
+/// How far the newest row is past the watermark, or past the oldest row if nothing is stored.
+fn lag(rollup: &Rollup, is_integer: bool, snapshot: &Snapshot) -> Option<i64> {
+    let (finite, rows) = (rollup.definition.grid.finite(), rollup.base().source_rows());
+    let watermark = Entry::of(rollup.id, Some(snapshot))
+        .filter(|_| rollup.definition.grid.is_integer() == is_integer)?
+        .watermark;
+    let lag = || {
+        let from = watermark.or_else(|| rows.first(&finite.clone().into(), snapshot))?;
+        Some(rows.last(&(from..finite.end).into(), snapshot)? - from)
+    };
+    Some(saturate(lag().unwrap_or(0)))
+}
+
+/// Stored buckets that have changed since. The tail is not counted: `lag` tells of that.
+fn pending_buckets(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
+    let (grid, pending) = (&rollup.definition.grid, Pending::in_full(rollup, snapshot));
+    let mut invalid = pending.invalid.clone();
+    if !invalid.is_empty() && rollup.below().is_some() {
+        invalid = invalid.without(pending.tail(snapshot));
+    }
+    let count = |span: strata_time::Span| {
+        let oldest = || {
+            rollup.stored_rows().first(&RangeSet::from(span.clone()), snapshot).unwrap_or(span.end)
+        };
+        grid.count_buckets(
+            if span.start == grid.finite().start { oldest() } else { span.start }..span.end,
+        )
+    };
+    Some(saturate(invalid.iter().map(count).sum()))
+}
+
+fn total_bytes(rollup: &Rollup, _: &Snapshot) -> Option<i64> {
+    // The log is shared, and its rows take about 64 bytes each with their index entries.
+    const BYTES: &str = "SELECT (SELECT sum(pg_total_relation_size(relation)) FROM strata_internal.family($1, NULL))::bigint
+        + (SELECT count(*) * 64 FROM strata_internal.invalidation WHERE rollup_id = $2)";
+    sql(BYTES).bind(rollup.id.oid(Part::Storage)).bind(rollup.id).value()
+}
+
+/// Source rows for each stored row, from a sample of the pages if there are many.
+fn row_reduction(rollup: &Rollup, snapshot: &Snapshot) -> Option<f64> {
+    const SAMPLE_BYTES: f64 = 32e6;
+    let percent = (100.0 * SAMPLE_BYTES / total_bytes(rollup, snapshot)? as f64).min(100.0);
+    let count = rollup.definition.output_count;
+    let query = format!(
+        "SELECT avg(c{count})::float8 FROM {} AS stored ({}) TABLESAMPLE SYSTEM ($1) REPEATABLE (0)",
+        rollup.id.qualified(Part::Storage),
+        read::positional_names(count),
+    );
+    sql(&query).by(rollup.owner).at(snapshot).bind(percent).value()
+}

@@ -1,0 +1,5 @@
+//! Seeing how rollups are doing.
+
+mod figures;
+pub mod history;
+mod verify;

@@ -1,0 +1,225 @@
+//! `strata.verify`: the view against its query, in one snapshot.
+
+use crate::catalog::{Part, Rollup, SCHEMA};
+use crate::pg::call::{Call, Opaque, sql_function};
+use crate::pg::datum::Row;
+use crate::pg::executor::Rows;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::query::Query;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation, role, routine, types};
+use crate::read::{self, live};
+use pgrx::pg_sys;
+use strata_states::agreement::{self, Tolerance};
+
+sql_function!(strata_verify, verify);
+
+/// The compared columns of one group as text, or `None` where that side lacks the group.
+type Fields = Option<Vec<Option<String>>>;
+
+struct Column {
+    output: usize,
+    name: String,
+    tolerance: Tolerance,
+}
+
+fn verify(call: &Call) -> Opaque {
+    let rollup = Rollup::argument(call);
+    let differences = || snapshot::with_active(|snapshot| differences(&rollup, snapshot));
+    call.return_rows(role::with_settings(
+        &[("extra_float_digits", "1"), ("jit", "off")],
+        differences,
+    ))
+}
+
+/// The fraction, if the node reads a quantile from a digest.
+fn quantile_fraction(node: Expr) -> Option<Expr> {
+    let (Shape::Aggregate { function, arguments, .. } | Shape::Call { function, arguments }) =
+        node.shape()
+    else {
+        return None;
+    };
+    let reads = ["quantile", "quantile_merge", "quantile_value"]
+        .contains(&&*routine::name(function))
+        && routine::is_ours(function);
+    // A named argument is left alone, and compared as any float is.
+    reads.then(|| arguments[1]).filter(|fraction| !fraction.is_named_argument())
+}
+
+fn tolerance(expr: Expr) -> Tolerance {
+    let mentions = |type_oid: Oid| {
+        let involves = |node: Expr| match node.shape() {
+            Shape::Aggregate { arguments, .. } => arguments
+                .iter()
+                .chain([&node])
+                .any(|part| types::base_type(part.type_oid()) == type_oid),
+            _ => false,
+        };
+        expr.nodes().into_iter().any(|node| {
+            involves(node) || quantile_fraction(node).is_some() && type_oid == pg_sys::FLOAT8OID
+        })
+    };
+    let result = types::base_type(expr.type_oid());
+    match types::element_type(result).unwrap_or(result) {
+        _ if types::name(result).ends_with("quantile_partial") => Tolerance::Digest,
+        pg_sys::FLOAT4OID
+        | pg_sys::FLOAT8OID
+        | pg_sys::NUMERICOID
+        | pg_sys::INT2OID
+        | pg_sys::INT4OID
+        | pg_sys::INT8OID => match () {
+            () if mentions(pg_sys::FLOAT4OID) => Tolerance::Relative(1e-3),
+            () if mentions(pg_sys::FLOAT8OID) => Tolerance::Relative(1e-9),
+            () => Tolerance::Numeric,
+        },
+        _ => Tolerance::Exact,
+    }
+}
+
+/// The definition's rows with each quantile asked a little lower or higher. A digest depends on
+/// the order of its rows, and any order gives an answer between those two.
+fn nudged(rollup: &Rollup, function: &str, snapshot: &Snapshot) -> Rows {
+    fn nudge(node: Expr, function: &str) -> Option<Expr> {
+        let fraction = quantile_fraction(node)?;
+        Some(node.with_last_argument(fraction.passed_through(routine::find(
+            SCHEMA,
+            function,
+            &[fraction.type_oid()],
+        ))))
+    }
+    let rows = Rows::like(rollup.id.oid(Part::Definition));
+    live::run_definition(rollup, snapshot, &rows, |_, inner| {
+        inner.rewrite_outputs(|node| nudge(node, function))
+    });
+    rows
+}
+
+fn differences(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Vec<Option<String>>> {
+    let (definition, storage) = (&rollup.definition, rollup.id.oid(Part::Storage));
+    let query = Query::of_view(rollup.id.oid(Part::Definition)).expect("the definition is a view");
+    let name = |output: usize| relation::column_name(storage, output as i16 + 1);
+    let columns: Vec<Column> =
+        (query.targets().into_iter().enumerate().take(definition.row_count_output()))
+            .filter(|(_, target)| !target.is_key)
+            .map(|(output, target)| Column {
+                output,
+                name: name(output),
+                tolerance: tolerance(target.expr),
+            })
+            .collect();
+
+    let has_quantiles = query
+        .expressions()
+        .into_iter()
+        .flat_map(Expr::nodes)
+        .any(|node| quantile_fraction(node).is_some());
+    let bounds: Vec<(&str, Rows)> =
+        (["nudge_down", "nudge_up"].into_iter().filter(|_| has_quantiles))
+            .map(|function| (function, nudged(rollup, function, snapshot)))
+            .collect();
+    let mut sides = vec![
+        format!("({})", read::view_query(rollup, definition.output_count)),
+        rollup.id.qualified(Part::Definition),
+    ];
+    sides.extend(bounds.iter().map(|(name, _)| name.to_string()));
+
+    let text = comparison(rollup, &columns, &sides);
+    let key_names: Vec<Option<String>> =
+        definition.keys.iter().map(|key| Some(name(key.output))).collect();
+    let column_names: Vec<Option<String>> =
+        columns.iter().map(|column| Some(column.name.clone())).collect();
+    let statement =
+        bounds.iter().fold(sql(&text), |statement, (name, rows)| statement.with_rows(name, rows));
+    let read = |row: &Row| {
+        let fields: Vec<Fields> =
+            (0..sides.len()).map(|side| row.optional(FIRST_SIDE + side)).collect();
+        let problem = problem(&columns, row.get(4), &fields[0], &fields[1..])?;
+        Some(vec![
+            row.optional(0),
+            row.optional(1),
+            Some(problem),
+            row.optional(2),
+            row.optional(3),
+        ])
+    };
+    let found = statement
+        .by(rollup.owner)
+        .at(snapshot)
+        .bind(key_names)
+        .bind(column_names)
+        .rows_as_of_snapshot(read);
+    bounds.into_iter().for_each(|(_, rows)| rows.close());
+    found.into_iter().flatten().collect()
+}
+
+const FIRST_SIDE: usize = 5;
+
+/// A query for the groups whose text differs between the first two sides: their bucket, keys,
+/// expected and actual values, their number of rows in the view, and then each side's fields.
+fn comparison(rollup: &Rollup, columns: &[Column], sides: &[String]) -> String {
+    let definition = &rollup.definition;
+    let texts = |outputs: &mut dyn Iterator<Item = usize>| {
+        format!(
+            "ARRAY[{}]::text[]",
+            outputs.map(|output| format!("c{}::text", output + 1)).collect::<Vec<_>>().join(", ")
+        )
+    };
+    let (bucket, keys) = (
+        format!("c{}", definition.bucket_output + 1),
+        definition.keys.iter().map(|key| key.output),
+    );
+    let grouping =
+        keys.clone().fold(bucket.clone(), |list, output| format!("{list}, c{}", output + 1));
+    let (fields, names) = (
+        texts(&mut columns.iter().map(|column| column.output)),
+        read::positional_names(definition.output_count),
+    );
+    let select = |(side, from): (usize, &String)| {
+        format!(
+            "SELECT {side} AS side, {grouping}, {fields} AS fields FROM {from} AS side ({names})"
+        )
+    };
+    let of_side = |side: usize| format!("max(fields) FILTER (WHERE side = {side})");
+    format!(
+        "SELECT {bucket}::text, jsonb_object($1, {key_texts}), jsonb_object($2, {expected}), jsonb_object($2, {actual}),
+                count(*) FILTER (WHERE side = 0), {all}
+         FROM ({union}) AS sides GROUP BY {grouping}
+         HAVING count(*) FILTER (WHERE side = 0) > 1 OR {actual} IS DISTINCT FROM {expected} ORDER BY {bucket}",
+        key_texts = texts(&mut keys.clone()),
+        actual = of_side(0),
+        expected = of_side(1),
+        all = (0..sides.len()).map(of_side).collect::<Vec<_>>().join(", "),
+        union = sides.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL "),
+    )
+}
+
+/// `expected` holds the query's own answer first, and then the nudged ones.
+fn problem(
+    columns: &[Column],
+    rows_in_view: i64,
+    actual: &Fields,
+    expected: &[Fields],
+) -> Option<String> {
+    let Some(actual) = actual else {
+        return expected.iter().all(Option::is_some).then(|| "missing from the rollup".into());
+    };
+    if rows_in_view > 1 {
+        return Some("in the rollup more than once".into());
+    }
+    if expected.iter().all(Option::is_none) {
+        return Some("not in the query's result".into());
+    }
+    let agrees = |position: usize, column: &Column| {
+        let candidates: Vec<Option<&str>> =
+            expected.iter().flatten().map(|fields| fields[position].as_deref()).collect();
+        agreement::agrees(column.tolerance, actual[position].as_deref(), &candidates)
+    };
+    let wrong: Vec<&str> = columns
+        .iter()
+        .enumerate()
+        .filter(|&(position, column)| !agrees(position, column))
+        .map(|(_, column)| &*column.name)
+        .collect();
+    (!wrong.is_empty()).then(|| format!("differs in {}", wrong.join(", ")))
+}

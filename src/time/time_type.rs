@@ -1,0 +1,176 @@
+//! The types that a time column can have, as ticks and as SQL.
+
+use crate::error::Error;
+use crate::pg::datum::{self, Instant, Value};
+use crate::pg::{Oid, types};
+use pgrx::pg_sys;
+use strata_time::calendar::{DAY, TIMESTAMPS, iso_8601};
+use strata_time::{FIRST, LAST, NULL, RangeSet, Span, Tick};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TimeType {
+    SmallInt,
+    Integer,
+    BigInt,
+    Date,
+    Timestamp,
+    Timestamptz,
+}
+
+use TimeType::*;
+
+impl TimeType {
+    pub fn of(type_oid: Oid) -> Option<Self> {
+        let all = [SmallInt, Integer, BigInt, Date, Timestamp, Timestamptz];
+        let find = |type_oid| all.into_iter().find(|candidate| candidate.oid() == type_oid);
+        find(type_oid).or_else(|| find(types::base_type(type_oid)))
+    }
+
+    pub fn oid(self) -> Oid {
+        match self {
+            SmallInt => pg_sys::INT2OID,
+            Integer => pg_sys::INT4OID,
+            BigInt => pg_sys::INT8OID,
+            Date => pg_sys::DATEOID,
+            Timestamp => pg_sys::TIMESTAMPOID,
+            Timestamptz => pg_sys::TIMESTAMPTZOID,
+        }
+    }
+
+    pub fn sql_name(self) -> &'static str {
+        match self {
+            SmallInt => "smallint",
+            Integer => "integer",
+            BigInt => "bigint",
+            Date => "date",
+            Timestamp => "timestamp",
+            Timestamptz => "timestamptz",
+        }
+    }
+
+    #[inline]
+    pub fn is_integer(self) -> bool {
+        matches!(self, SmallInt | Integer | BigInt)
+    }
+
+    /// The finite values.
+    #[inline]
+    fn range(self) -> Span {
+        match self {
+            SmallInt => i16::MIN.into()..Tick::from(i16::MAX) + 1,
+            Integer => i32::MIN.into()..Tick::from(i32::MAX) + 1,
+            BigInt => FIRST..LAST + 1,
+            Date | Timestamp | Timestamptz => TIMESTAMPS,
+        }
+    }
+
+    /// The tick of a value, given as the bits of its datum.
+    #[inline]
+    pub fn tick(self, word: i64) -> Tick {
+        match (self, word as i32) {
+            (SmallInt, _) => (word as i16).into(),
+            (Integer, value) => value.into(),
+            (Date, i32::MIN) => FIRST,
+            (Date, i32::MAX) => LAST,
+            // Dates go on past the last timestamp, where no bucket function accepts them.
+            (Date, days) => (Tick::from(days) * DAY).min(TIMESTAMPS.end),
+            (BigInt | Timestamp | Timestamptz, _) => word.into(),
+        }
+    }
+
+    #[inline]
+    pub fn tick_or_null(self, word: Option<i64>) -> Tick {
+        word.map_or(NULL, |word| self.tick(word))
+    }
+
+    /// The bits of the datum for a finite tick, if the type has it.
+    #[inline]
+    pub fn word(self, tick: Tick) -> Option<i64> {
+        self.range()
+            .contains(&tick)
+            .then(|| if self == Date { tick as i64 / DAY as i64 } else { tick as i64 })
+    }
+
+    /// The least value that is not below `tick`, as it is written in SQL.
+    fn spelling_of_least(self, tick: Tick) -> Option<String> {
+        let range = self.range();
+        let least = if self == Date { (tick + DAY - 1).div_euclid(DAY) * DAY } else { tick };
+        let least = least.max(range.start);
+        match self.is_integer() {
+            true => (least < range.end).then(|| least.to_string()),
+            false if tick <= FIRST => Some("-infinity".into()),
+            false if least < range.end => Some(iso_8601(least)),
+            false => (tick <= LAST).then(|| "infinity".into()),
+        }
+    }
+
+    /// A constant for the least value that is not below `tick`, if there is one.
+    pub fn least_from(self, tick: Tick) -> Option<String> {
+        self.spelling_of_least(tick).map(|value| format!("'{value}'::{}", self.sql_name()))
+    }
+
+    /// As the session prints it.
+    pub fn display(self, tick: Tick) -> String {
+        match self.spelling_of_least(tick) {
+            Some(spelling) if !self.is_integer() => Value::parse(&spelling, self.oid()).print(),
+            _ => tick.to_string(),
+        }
+    }
+
+    /// A condition that holds where `column`, of this type, lies in `ranges`.
+    pub fn condition(self, column: &str, ranges: &RangeSet) -> String {
+        let mut arms: Vec<String> = ranges
+            .iter()
+            .filter_map(|span| {
+                let from = format!("{column} >= {}", self.least_from(span.start)?);
+                Some(match self.least_from(span.end) {
+                    Some(end) if span.start == FIRST => format!("{column} < {end}"),
+                    Some(end) => format!("{from} AND {column} < {end}"),
+                    None => from,
+                })
+            })
+            .collect();
+        if ranges.contains(NULL) {
+            arms.push(format!("{column} IS NULL"));
+        }
+        if arms.is_empty() { "false".into() } else { format!("({})", arms.join(" OR ")) }
+    }
+
+    /// An instant as a value of this temporal type would show it in the session's time zone.
+    pub fn at_instant(self, instant: i64) -> Tick {
+        if self == Timestamptz { instant.into() } else { self.read(Value::of(Instant(instant))) }
+    }
+
+    /// The point that an argument of any type names. An interval counts back from now.
+    pub fn point(self, argument: Value) -> Tick {
+        let argument = argument.as_base_type();
+        let is_text = [pg_sys::UNKNOWNOID, pg_sys::TEXTOID, pg_sys::VARCHAROID]
+            .contains(&argument.type_oid());
+        match Self::of(argument.type_oid()) {
+            Some(given) if given == self => self.tick(argument.word()),
+            Some(given) if given.is_integer() == self.is_integer() => self.read(argument),
+            None if is_text => self.read(argument),
+            None if argument.type_oid() == pg_sys::INTERVALOID && !self.is_integer() => {
+                self.at_instant(datum::before_now(argument.get()))
+            }
+            _ => Error::invalid(
+                format!(
+                    "a value of type {} is not a time of type {}",
+                    types::name(argument.type_oid()),
+                    self.sql_name()
+                ),
+                "Give a value of the type of the rollup's bucket, or NULL for no limit.",
+            )
+            .raise(),
+        }
+    }
+
+    fn read(self, value: Value) -> Tick {
+        let roomy = match self {
+            SmallInt | Integer => BigInt,
+            Date => Timestamp,
+            other => other,
+        };
+        roomy.tick(Value::parse(&value.print(), roomy.oid()).word())
+    }
+}

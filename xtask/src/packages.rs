@@ -1,0 +1,83 @@
+//! Installing PostgreSQL and the build's system libraries with apt.
+
+use crate::toolchain::run;
+use anyhow::{Context, Result};
+use std::path::PathBuf;
+use std::process::Command;
+use strata_devserver::{output, user_id};
+
+pub const VERSIONS: std::ops::RangeInclusive<u32> = 15..=18;
+
+/// pgrx generates its bindings with libclang, cargo-pgrx links OpenSSL, and as root
+/// `cargo pgrx test` starts its server through sudo.
+const BUILD_PACKAGES: [&str; 6] =
+    ["build-essential", "clang", "libclang-dev", "libssl-dev", "pkg-config", "sudo"];
+
+fn is_installed(package: &str) -> bool {
+    output(Command::new("dpkg-query").args(["--show", "--showformat=${db:Status-Status}", package]))
+        .is_ok_and(|status| status == "installed")
+}
+
+fn is_available(package: &str) -> bool {
+    output(Command::new("apt-get").args(["install", "--simulate", package])).is_ok()
+}
+
+fn as_root(arguments: &[&str]) -> Result<()> {
+    let prefix: &[&str] = if user_id()? == 0 { &["env"] } else { &["sudo", "env"] };
+    run(Command::new(prefix[0])
+        .args(&prefix[1..])
+        .arg("DEBIAN_FRONTEND=noninteractive")
+        .args(arguments))
+}
+
+/// One unreachable source fails the update, and the others may still have all that we need.
+fn update_lists() {
+    if let Err(error) = as_root(&["apt-get", "update", "--quiet"]) {
+        eprintln!("warning: {error}");
+    }
+}
+
+/// Installs only what is missing, so that no package of a running server is upgraded.
+pub fn install(packages: &[&str]) -> Result<()> {
+    let missing: Vec<&str> =
+        packages.iter().copied().filter(|package| !is_installed(package)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    println!("Installing with apt: {}", missing.join(" "));
+    update_lists();
+    as_root(
+        &[
+            &["apt-get", "install", "--yes", "--quiet", "--no-install-recommends", "--no-upgrade"],
+            &missing[..],
+        ]
+        .concat(),
+    )
+}
+
+pub fn install_build_packages() -> Result<()> {
+    install(&BUILD_PACKAGES)
+}
+
+/// Installs a supported server and its headers, and returns its `pg_config`.
+pub fn install_postgres() -> Result<PathBuf> {
+    let find = |test: fn(&str) -> bool| {
+        VERSIONS.into_iter().find(|version| test(&format!("postgresql-{version}")))
+    };
+    let mut version = find(is_installed).or_else(|| {
+        update_lists();
+        find(is_available)
+    });
+    if version.is_none() {
+        println!(
+            "This system has no PostgreSQL 15 to 18. Adding the PostgreSQL project's apt repository."
+        );
+        install(&["postgresql-common", "ca-certificates", "gnupg"])?;
+        as_root(&["/usr/share/postgresql-common/pgdg/apt.postgresql.org.sh", "-y"])?;
+        version = find(is_available);
+    }
+    let version =
+        version.context("apt has no PostgreSQL 15 to 18; install one and set PG_CONFIG")?;
+    install(&[&format!("postgresql-{version}"), &format!("postgresql-server-dev-{version}")])?;
+    Ok(format!("/usr/lib/postgresql/{version}/bin/pg_config").into())
+}
