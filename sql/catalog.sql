@@ -83,5 +83,9 @@ ALTER TABLE strata_internal.invalidation REPLICA IDENTITY FULL;
 ALTER TABLE strata_internal.restructuring REPLICA IDENTITY FULL;
 ALTER TABLE strata_internal.job_run REPLICA IDENTITY FULL;
 
-SELECT pg_catalog.pg_extension_config_dump(('strata_internal.' || name)::regclass, '')
-FROM unnest(ARRAY['serial', 'rollup', 'invalidation', 'member', 'job', 'integer_clock']) AS name;
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.serial', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.rollup', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.invalidation', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.member', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.job', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.integer_clock', '');

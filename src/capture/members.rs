@@ -108,6 +108,11 @@ pub fn forget_all(id: RollupId) {
     sql("DELETE FROM strata_internal.member WHERE rollup_id = $1").bind(id).run();
 }
 
+/// Refuses tables that cannot be captured. They can still change until they are locked.
+pub fn check(rollup: &Rollup) {
+    snapshot::with_latest(|snapshot| members(rollup, snapshot));
+}
+
 pub fn watch_anew(rollup: &Rollup) {
     forget_all(rollup.id);
     let members = snapshot::with_latest(|snapshot| members(rollup, snapshot));

@@ -42,11 +42,14 @@ pub fn on_utility(command: &mut Command) -> Outcome {
             command.treat_as_view();
         }
         Some(Statement::Mention(relation)) if is_rollup(relation) => command.treat_as_view(),
-        Some(Statement::DropMaterializedViews(views)) => {
-            let are_rollups: Vec<bool> =
-                views.into_iter().map(|view| view.is_some_and(is_rollup)).collect();
-            if are_rollups.contains(&true) {
-                command.drop_as_views(&are_rollups);
+        Some(Statement::DropViews(views)) if catalog::is_installed() => {
+            let number = |position: usize| Some(Entry::of_view(views[position]?)?.id.number());
+            let mut rollups: Vec<usize> =
+                (0..views.len()).filter(|&at| number(at).is_some()).collect();
+            // The youngest first: its definition, which is not named, depends on the one below.
+            rollups.sort_by_key(|&position| std::cmp::Reverse(number(position)));
+            if !rollups.is_empty() {
+                command.drop_last_as_views(&rollups);
             }
         }
         Some(Statement::CreateIndex { relation, tablespace }) if is_rollup(relation) => {

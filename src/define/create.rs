@@ -74,6 +74,7 @@ pub fn create(request: Request) -> Option<Oid> {
     }
 
     let (rollup, columns) = define(request.query, &request.column_names);
+    capture::members::check(&rollup);
     // A refresh below hands its changes to the rollups that it sees, and cannot see this one yet.
     for below in rollup.and_below().skip(1).collect::<Vec<_>>().iter().rev() {
         refresh::lock(below.id).acquire(Mode::Exclusive);
@@ -152,10 +153,6 @@ fn define(query: Query, given_names: &[String]) -> (Rollup, Vec<String>) {
         .find(|id| id.find(Part::Definition).is_none())
         .expect("the numbers never end");
     query.store_as_view(SCHEMA, &id.name(Part::Definition), &names, role::current());
-    // The owner's right to read the tables is checked when a query on them starts.
-    sql(&format!("SELECT FROM {} LIMIT 0", id.qualified(Part::Definition)))
-        .by(role::current())
-        .run();
     names.truncate(shown);
     (Rollup::get(id), names)
 }

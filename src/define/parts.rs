@@ -4,7 +4,7 @@ use super::{ddl, ddl_by, hand_over};
 use crate::catalog::{Part, Rollup};
 use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, text};
+use crate::pg::{Oid, relation, table, text};
 use crate::{read, refresh};
 
 /// Everything but the definition, which is there already, and the user's view.
@@ -28,11 +28,8 @@ pub fn build(rollup: &Rollup, with_group_indexes: bool) {
         "CREATE FOREIGN TABLE {} ({columns}) SERVER strata_live",
         id.qualified(Part::Live)
     ));
-    let fence = id.qualified(Part::Fence);
-    ddl(&format!(
-        "CREATE SEQUENCE {fence} MINVALUE {0} START {0}; SELECT setval('{fence}', {0})",
-        i64::MIN
-    ));
+    ddl(&format!("CREATE SEQUENCE {} MINVALUE {}", id.qualified(Part::Fence), i64::MIN));
+    table::set_sequence(id.oid(Part::Fence), i64::MIN);
     ddl(&format!(
         "CREATE MATERIALIZED VIEW {} AS SELECT true AS ready WITH NO DATA",
         id.qualified(Part::Ready)

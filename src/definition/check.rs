@@ -74,6 +74,13 @@ pub fn tables(query: Query, definition: &Definition) {
                 "Put the source first, and use JOIN or LEFT JOIN for the lookup tables.",
             );
         }
+        let may_read = |&column: &i16| relation::may_select_column(table.oid, column);
+        if !relation::may_select(table.oid)
+            && (table.used_columns.is_empty() || !table.used_columns.iter().all(may_read))
+        {
+            Error::MissingPrivilege { privilege: "SELECT", object: format!("table {name}") }
+                .raise();
+        }
         match Rollup::of_view(table.oid) {
             Some(below) if table.is_source => stacking(definition, &below, &name),
             Some(_) => refuse(

@@ -127,7 +127,13 @@ unsafe extern "C-unwind" fn paths(root: *mut PlannerInfo, table: *mut RelOptInfo
     unsafe {
         let cost = (*table).rows * pg_sys::cpu_tuple_cost;
         let add = |outer| {
-            pg_sys::add_path(table, compat::foreign_path(root, table, 0.0, cost, outer).cast())
+            let path = &mut (*compat::foreign_path(root, table, 0.0, cost, outer)).path;
+            path.rows = path.param_info.as_ref().map_or(path.rows, |joined| joined.ppi_rows);
+            // A path that is no better than the plain one is discarded, so it must have fewer rows.
+            path.rows = path
+                .rows
+                .min((*table).rows - if outer == (*table).lateral_relids { 0.0 } else { 0.5 });
+            pg_sys::add_path(table, path);
         };
         add((*table).lateral_relids);
         for (_, sibling) in siblings(root, table) {

@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, List, ListCell, Oid};
 
 /// # Safety
 /// `list` must be null or a live list, and stay unchanged while the slice is used.
-unsafe fn cells<'a>(list: *const List) -> &'a [ListCell] {
+pub unsafe fn cells<'a>(list: *const List) -> &'a [ListCell] {
     // SAFETY: a list has `length` initialized cells.
     unsafe {
         list.as_ref()

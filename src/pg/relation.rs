@@ -91,6 +91,14 @@ pub fn may_select(relation: Oid) -> bool {
     has_privilege(relation, pg_sys::ACL_SELECT)
 }
 
+/// By a grant on the column itself.
+pub fn may_select_column(relation: Oid, column: i16) -> bool {
+    let right = pg_sys::ACL_SELECT as _;
+    let verdict =
+        unsafe { pg_sys::pg_attribute_aclcheck(relation, column, pg_sys::GetUserId(), right) };
+    verdict == pg_sys::AclResult::ACLCHECK_OK
+}
+
 pub fn may_add_triggers(relation: Oid) -> bool {
     has_privilege(relation, pg_sys::ACL_TRIGGER)
 }

@@ -11,8 +11,8 @@ use std::ffi::c_char;
 
 pub struct Command {
     planned: *mut PlannedStmt,
-    /// A second statement to run after it.
-    follower: *mut PlannedStmt,
+    /// More statements, to run after it.
+    followers: *mut pg_sys::List,
     source: *const c_char,
     is_top_level: bool,
 }
@@ -60,7 +60,8 @@ pub enum Statement {
     },
     /// RENAME, SET SCHEMA or COMMENT, said of a materialized view.
     Mention(Oid),
-    DropMaterializedViews(Vec<Option<Oid>>),
+    /// DROP VIEW or DROP MATERIALIZED VIEW.
+    DropViews(Vec<Option<Oid>>),
     CreateIndex {
         relation: Oid,
         tablespace: Option<String>,
@@ -178,6 +179,7 @@ impl Command {
     pub fn statement(&self) -> Option<Statement> {
         let object_type = self.object_type().map(|kind| *kind);
         let is_matview = object_type == Some(ObjectType::OBJECT_MATVIEW);
+        let is_any_view = is_matview || object_type == Some(ObjectType::OBJECT_VIEW);
         let dropped =
             || unsafe { list::pointers::<pg_sys::List>(self.node::<pg_sys::DropStmt>().objects) };
         Some(unsafe {
@@ -190,9 +192,7 @@ impl Command {
                         with_data: !refresh.skipData,
                     }
                 }
-                NodeTag::T_AlterTableStmt
-                    if is_matview || object_type == Some(ObjectType::OBJECT_VIEW) =>
-                {
+                NodeTag::T_AlterTableStmt if is_any_view => {
                     let alter = self.node::<pg_sys::AlterTableStmt>();
                     let steps = list::items::<pg_sys::AlterTableCmd>(alter.cmds)
                         .into_iter()
@@ -217,7 +217,7 @@ impl Command {
                 NodeTag::T_CommentStmt if is_matview => Statement::Mention(resolve_path(
                     self.node::<pg_sys::CommentStmt>().object.cast(),
                 )?),
-                NodeTag::T_DropStmt if is_matview => Statement::DropMaterializedViews(
+                NodeTag::T_DropStmt if is_any_view => Statement::DropViews(
                     dropped().into_iter().map(|path| resolve_path(path)).collect(),
                 ),
                 NodeTag::T_DropStmt if object_type == Some(ObjectType::OBJECT_INDEX) => {
@@ -285,20 +285,22 @@ impl Command {
         }
     }
 
-    /// Has a DROP MATERIALIZED VIEW drop the chosen objects as views, after the others.
-    pub fn drop_as_views(&mut self, chosen: &[bool]) {
+    /// Has a DROP drop the objects at `positions` last, as views, one by one and in that order.
+    pub fn drop_last_as_views(&mut self, positions: &[usize]) {
         assert!(self.tag() == NodeTag::T_DropStmt);
         let drop = self.node::<pg_sys::DropStmt>();
         let paths = unsafe { list::pointers::<Node>(drop.objects) };
-        let those = |wanted: bool| {
-            list::of(
-                paths.iter().zip(chosen).filter(|&(_, &is)| is == wanted).map(|(&path, _)| path),
-            )
+        let others = (0..paths.len()).filter(|position| !positions.contains(position));
+        drop.objects = list::of(others.map(|position| paths[position]));
+        let follower = |&position: &usize| unsafe {
+            let planned = pg_sys::copyObjectImpl(self.planned.cast()).cast::<PlannedStmt>();
+            let one = &mut *(*planned).utilityStmt.cast::<pg_sys::DropStmt>();
+            (one.removeType, one.objects) = (ObjectType::OBJECT_VIEW, list::of([paths[position]]));
+            // A view may be named twice.
+            one.missing_ok = true;
+            planned
         };
-        self.follower = unsafe { pg_sys::copyObjectImpl(self.planned.cast()) }.cast();
-        let views = unsafe { &mut *(*self.follower).utilityStmt.cast::<pg_sys::DropStmt>() };
-        (views.removeType, views.objects) = (ObjectType::OBJECT_VIEW, those(true));
-        drop.objects = those(false);
+        self.followers = list::of(positions.iter().map(follower));
     }
 
     /// Points the DROP INDEX entry at `position` to another index.
@@ -359,7 +361,7 @@ unsafe extern "C-unwind" fn hook(
         );
     }
     let is_top_level = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
-    let mut command = Command { planned, follower: std::ptr::null_mut(), source, is_top_level };
+    let mut command = Command { planned, followers: std::ptr::null_mut(), source, is_top_level };
     if command.object_type().is_some()
         || matches!(command.tag(), NodeTag::T_RefreshMatViewStmt | NodeTag::T_IndexStmt)
     {
@@ -384,18 +386,10 @@ unsafe extern "C-unwind" fn hook(
             completion,
         )
     };
-    if !command.follower.is_null() {
+    for &cell in unsafe { list::cells(command.followers) } {
+        let planned = unsafe { cell.ptr_value }.cast();
         unsafe {
-            next(
-                command.follower,
-                source,
-                false,
-                context,
-                parameters,
-                environment,
-                receiver,
-                completion,
-            )
+            next(planned, source, false, context, parameters, environment, receiver, completion)
         };
     }
 }

@@ -157,7 +157,7 @@ fn run(db: &mut Session, seed: u64) -> Result<(), String> {
                     .push(format!("{shown}; -- {role:?} {number}{}", failure.unwrap_or_default()));
                 match outcome {
                     Ok(rows) if rows.is_empty() => {
-                        drop(compared.fetch_add(comparison.is_some().into(), Relaxed))
+                        compared.fetch_add(comparison.is_some().into(), Relaxed);
                     }
                     Err(error) if RETRYABLE.contains(&error.code().code()) => break,
                     wrong => {

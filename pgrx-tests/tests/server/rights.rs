@@ -77,9 +77,12 @@ fn code_runs_with_its_own_authors_rights() {
     };
     db.run(&must_be(&owner, "owners"));
     db.run("CREATE MATERIALIZED VIEW guarded WITH (strata.continuous) AS SELECT time_bucket('1 day', ts), owners(k) AS k FROM events GROUP BY 1, 2");
-    db.run("CREATE INDEX ON guarded ((owners('constant') || k)); RESET ROLE; INSERT INTO events (ts, k) VALUES ('2020-01-01', 'a')");
+    db.run("RESET ROLE; INSERT INTO events (ts, k) VALUES ('2020-01-01', 'a')");
     db.run(&must_be("postgres", "readers"));
     db.expect("SELECT count(*) FROM guarded WHERE readers(k) = 'a' AND k <> readers(current_setting('role'))", "11");
+    db.run(&format!(
+        "SET ROLE {owner}; CREATE INDEX ON guarded ((owners('constant') || k)); RESET ROLE"
+    ));
     db.run("REFRESH MATERIALIZED VIEW guarded");
     db.expect("SELECT count(*) FROM strata.verify('guarded')", "0");
 }
