@@ -5,6 +5,7 @@ mod capture;
 mod defining;
 mod fixtures;
 mod known_faults;
+mod manual;
 mod partitions;
 mod races;
 mod random;
