@@ -46,6 +46,15 @@ pub enum Error {
     #[cfg(feature = "pg15")]
     UnknownZone(String),
     NotCountable(Oid),
+    NotOrdered(Oid),
+    TypeMismatch {
+        problem: String,
+        hint: String,
+    },
+    /// A state holds bytes that are no value of the type that it names.
+    NotAValue(Oid),
+    /// A state names a type or a collation that is not there.
+    UnknownInState(String),
     State {
         error: StateError,
         is_text: bool,
@@ -183,6 +192,24 @@ impl Error {
                 format!("cannot count distinct values of type {}", types::name(type_oid)),
                 "Cast the value to text, or to another type in which equal values stay equal.",
             ),
+            Self::NotOrdered(type_oid) => say(
+                ERRCODE_UNDEFINED_FUNCTION,
+                format!("values of type {} have no order", types::name(type_oid)),
+                "Cast them to a type that can be sorted.",
+            ),
+            Self::TypeMismatch { problem, hint } => {
+                Wording(ERRCODE_DATATYPE_MISMATCH, problem, hint)
+            }
+            Self::NotAValue(type_oid) => say(
+                ERRCODE_INVALID_BINARY_REPRESENTATION,
+                format!("the state holds no valid value of type {}", types::name(type_oid)),
+                "It is damaged, or the type has changed since it was made.",
+            ),
+            Self::UnknownInState(object) => say(
+                ERRCODE_INVALID_BINARY_REPRESENTATION,
+                format!("the state names {object}, which does not exist"),
+                "States keep names. Give it its old name and schema again.",
+            ),
             Self::State { error, is_text } => state_wording(error, is_text),
         }
     }
@@ -223,6 +250,19 @@ fn state_wording(error: StateError, is_text: bool) -> Wording {
             ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
             format!("quantile {fraction} is not between 0 and 1"),
             "Write the 99th percentile as 0.99.".into(),
+        ),
+        StateError::FloatOverflow(kind) => Wording(
+            ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
+            format!("value out of range: overflow in {} state", kind.name()),
+            "Scale the values down.".into(),
+        ),
+        StateError::TooLarge => Wording(
+            ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            format!(
+                "uniq_exact cannot hold more than {} MB of distinct values",
+                strata_states::uniq_exact::MOST_BYTES >> 20
+            ),
+            "Use uniq, which has a fixed size, or count(DISTINCT).".into(),
         ),
         StateError::Overflow(kind) => Wording(
             ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,

@@ -28,7 +28,13 @@ pgrx::pg_module_magic!(name, version);
 
 extension_sql_file!("../sql/catalog.sql", name = "catalog", bootstrap);
 extension_sql_file!("../sql/buckets.sql", name = "buckets");
-extension_sql_file!("../sql/states.sql", name = "states");
+extension_sql_file!("../sql/states/common.sql", name = "states");
+extension_sql_file!("../sql/states/plain.sql", name = "plain_states", requires = ["states"]);
+extension_sql_file!("../sql/states/moments.sql", name = "moments_states", requires = ["states"]);
+extension_sql_file!("../sql/states/uniq.sql", name = "uniq_states", requires = ["states"]);
+extension_sql_file!("../sql/states/quantile.sql", name = "quantile_states", requires = ["states"]);
+extension_sql_file!("../sql/states/arg.sql", name = "arg_states", requires = ["states"]);
+extension_sql_file!("../sql/states/ohlc.sql", name = "ohlc_states", requires = ["states"]);
 extension_sql_file!("../sql/rollups.sql", name = "rollups");
 extension_sql_file!("../sql/status.sql", name = "status");
 extension_sql_file!("../sql/ddl.sql", name = "ddl", finalize);

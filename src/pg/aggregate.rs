@@ -37,6 +37,19 @@ impl Call {
         context.boxed(start(context))
     }
 
+    /// The collation of one of the aggregate's inputs, where the call's own is that of them all.
+    /// A window aggregate does not tell, and gets the call's.
+    pub fn collation_of_input(&self, index: usize) -> pg_sys::Oid {
+        // SAFETY: an `Aggref` has a `TargetEntry` for each input.
+        unsafe {
+            pg_sys::AggGetAggref(self.0).as_ref().map_or(self.collation(), |aggregate| {
+                pg_sys::exprCollation(
+                    super::list::items::<pg_sys::TargetEntry>(aggregate.args)[index].expr.cast(),
+                )
+            })
+        }
+    }
+
     /// The first argument as it is, for a row that adds nothing.
     #[inline]
     pub fn unchanged(&self) -> Opaque {

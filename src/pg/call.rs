@@ -68,6 +68,10 @@ impl Opaque {
         Self(value.to_datum())
     }
 
+    pub fn value(value: Value) -> Self {
+        Self(Some(value.datum))
+    }
+
     pub fn c_string(string: &str) -> Self {
         Self(Some(text::c_string(string).into()))
     }
@@ -113,6 +117,11 @@ impl Call {
         unsafe { pg_sys::get_fn_expr_argtype((*self.0).flinfo, index as i32) }
     }
 
+    pub fn result_type(&self) -> Oid {
+        // SAFETY: the call is live.
+        unsafe { pg_sys::get_fn_expr_rettype((*self.0).flinfo) }
+    }
+
     pub fn value(&self, index: usize) -> Option<Value> {
         self.datum(index).map(|datum| Value { datum, type_oid: self.argument_type(index) })
     }
@@ -130,6 +139,12 @@ impl Call {
     #[inline]
     pub fn word(&self, index: usize) -> Option<i64> {
         self.datum(index).map(|datum| datum.value() as i64)
+    }
+
+    /// A `float8` argument.
+    #[inline]
+    pub fn float(&self, index: usize) -> Option<f64> {
+        self.word(index).map(|word| f64::from_bits(word as u64))
     }
 
     /// The bytes of a varlena argument.
@@ -221,6 +236,28 @@ impl Call {
             (*request.cast::<pg_sys::SupportRequestSelectivity>()).selectivity = 1.0;
         }
         Opaque(Some(request.into()))
+    }
+
+    /// Returns a row of the declared composite type.
+    pub fn return_row(&self, fields: impl IntoIterator<Item = Option<Value>>) -> Opaque {
+        let fields: Vec<Option<Value>> = fields.into_iter().collect();
+        let mut datums: Vec<Datum> =
+            fields.iter().map(|field| field.map_or(Datum::null(), |field| field.datum)).collect();
+        let mut nulls: Vec<bool> = fields.iter().map(Option::is_none).collect();
+        // SAFETY: the fields are checked against the descriptor, which is a copy of our own.
+        unsafe {
+            let descriptor = pg_sys::lookup_rowtype_tupdesc_copy(self.result_type(), -1);
+            let fits = |(field, number): (&Option<Value>, i32)| {
+                field
+                    .is_none_or(|field| field.type_oid == pg_sys::SPI_gettypeid(descriptor, number))
+            };
+            assert!(
+                fields.len() == (*descriptor).natts as usize && fields.iter().zip(1..).all(fits)
+            );
+            let tuple =
+                pg_sys::heap_form_tuple(descriptor, datums.as_mut_ptr(), nulls.as_mut_ptr());
+            Opaque(Some(pg_sys::HeapTupleHeaderGetDatum((*tuple).t_data)))
+        }
     }
 
     /// Returns a set of rows whose columns are all text, or can be read from text.

@@ -84,7 +84,7 @@ impl Value {
     }
 
     /// A copy in the current memory context.
-    pub(super) fn copy(self) -> Self {
+    pub fn copy(self) -> Self {
         let layout = types::Layout::of(self.type_oid);
         // SAFETY: the layout is that of the datum's type.
         let datum = unsafe { sys::datumCopy(self.datum, layout.by_value, layout.length.into()) };

@@ -1,5 +1,7 @@
 //! Memory contexts.
 
+use super::datum::Value;
+use super::{sys, types};
 use allocator_api2::alloc::{AllocError, Allocator};
 use pgrx::pg_sys::{self, MemoryContext};
 use std::alloc::Layout;
@@ -85,6 +87,43 @@ unsafe impl Allocator for Context {
     unsafe fn deallocate(&self, chunk: NonNull<u8>, _: Layout) {
         if !std::thread::panicking() {
             unsafe { pg_sys::pfree(chunk.as_ptr().cast()) }
+        }
+    }
+}
+
+/// Room in a context for one value at a time.
+pub struct Kept {
+    layout: types::Layout,
+    context: Context,
+    datum: Option<pg_sys::Datum>,
+}
+
+impl Kept {
+    pub fn new(layout: types::Layout, context: Context) -> Self {
+        Self { layout, context, datum: None }
+    }
+
+    /// The value lasts until the next `set`.
+    #[inline]
+    pub fn get(&self) -> Option<Value> {
+        self.datum.map(|datum| Value { datum, type_oid: self.layout.type_oid })
+    }
+
+    #[inline]
+    pub fn set(&mut self, value: Option<Value>) {
+        assert!(value.is_none_or(|value| value.type_oid == self.layout.type_oid));
+        if self.layout.by_value {
+            self.datum = value.map(|value| value.datum);
+            return;
+        }
+        // SAFETY: the layout is the value's, and what is freed is the copy that was made here before.
+        let copy = |value: Value| {
+            self.context
+                .enter(|| unsafe { sys::datumCopy(value.datum, false, self.layout.length.into()) })
+        };
+        let new = value.map(copy);
+        if let Some(old) = std::mem::replace(&mut self.datum, new) {
+            unsafe { pg_sys::pfree(old.cast_mut_ptr()) };
         }
     }
 }

@@ -17,6 +17,7 @@ pub mod foreign;
 mod list;
 pub mod lock;
 pub mod memory;
+pub mod order;
 pub mod query;
 pub mod relation;
 pub mod role;
@@ -29,6 +30,7 @@ pub mod text;
 pub mod transaction;
 pub mod types;
 pub mod utility;
+pub mod wire;
 pub mod zone;
 
 pub use pgrx::pg_sys::Oid;

@@ -15,6 +15,10 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub fn type_oid(self) -> Oid {
+        self.type_oid
+    }
+
     pub fn of(type_oid: Oid) -> Self {
         let (mut length, mut by_value, mut align) = (0, false, 0);
         unsafe { pg_sys::get_typlenbyvalalign(type_oid, &mut length, &mut by_value, &mut align) };

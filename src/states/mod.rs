@@ -1,6 +1,10 @@
 //! The aggregates and functions of the state families.
 
-mod hasher;
+mod arg;
+mod keys;
+mod moments;
+mod ohlc;
+mod plain;
 mod quantile;
 mod uniq;
 
@@ -9,6 +13,16 @@ use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::memory::Context;
 use pgrx::pg_sys::CSTRINGOID;
 use strata_states::{Kind, State, external};
+
+/// Exports the input, output and receive functions of a state type.
+macro_rules! state_type {
+    ($kind:ident, $input:ident, $output:ident, $receive:ident) => {
+        sql_function!($input, |call| super::from_text(call, Kind::$kind));
+        sql_function!($output, |call| super::to_text(call, Kind::$kind));
+        sql_function!($receive, |call| super::from_binary(call, Kind::$kind));
+    };
+}
+use state_type;
 
 #[inline]
 fn or_raise<T>(result: strata_states::Result<T>) -> T {
@@ -21,8 +35,13 @@ fn from_text(call: &Call, kind: Kind) -> Option<Vec<u8>> {
 }
 
 fn to_text(call: &Call, kind: Kind) -> Opaque {
-    call.bytes(0)
-        .map_or(Opaque::NULL, |stored| Opaque::c_string(&or_raise(external::to_text(kind, stored))))
+    let text = |stored| match kind {
+        Kind::ArgMin | Kind::ArgMax => {
+            external::to_text_as(kind, &arg::describe(kind, stored), stored)
+        }
+        _ => or_raise(external::to_text(kind, stored)),
+    };
+    call.bytes(0).map_or(Opaque::NULL, |stored| Opaque::c_string(&text(stored)))
 }
 
 fn from_binary(call: &Call, kind: Kind) -> Vec<u8> {
@@ -46,4 +65,9 @@ fn merge<S: State<Context>>(call: &Call) -> Opaque {
 /// The final function of `f_state`, and the serialize function of every aggregate.
 fn store<S: State<Context>>(call: &Call) -> Option<Vec<u8>> {
     call.state::<S>().map(S::store)
+}
+
+/// The stored state that a scalar function is given.
+fn load<S: State<Context>>(call: &Call) -> Option<S> {
+    call.bytes(0).map(|stored| or_raise(S::load(stored, Context::current())))
 }

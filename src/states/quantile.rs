@@ -1,21 +1,17 @@
 //! The `quantile` family.
 
-use super::{from_binary, from_text, merge, or_raise, store, to_text};
+use super::{load, merge, or_raise, state_type, store};
 use crate::error::Error;
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::memory::Context;
-use allocator_api2::alloc::Global;
 use allocator_api2::vec::Vec as VecIn;
-use pgrx::pg_sys::{FLOAT8ARRAYOID, FLOAT8OID};
+use pgrx::pg_sys::FLOAT8ARRAYOID;
 use strata_states::quantile::{DEFAULT_COMPRESSION, Digest, Quantile, check_fraction, rank_error};
 use strata_states::{Kind, State};
 
 type Sketch = Quantile<Context>;
 
-sql_function!(strata_quantile_in, |call| from_text(call, Kind::Quantile));
-sql_function!(strata_quantile_out, |call| to_text(call, Kind::Quantile));
-sql_function!(strata_quantile_receive, |call| from_binary(call, Kind::Quantile));
-
+state_type!(Quantile, strata_quantile_in, strata_quantile_out, strata_quantile_receive);
 sql_function!(strata_quantile_add, add);
 sql_function!(strata_quantile_merge, merge::<Sketch>);
 sql_function!(strata_quantile_store, store::<Sketch>);
@@ -57,7 +53,7 @@ fn add(call: &Call) -> Opaque {
 
 #[inline]
 fn add_value(call: &Call, compression: i32) -> Option<impl FnOnce(&mut Sketch)> {
-    let value = call.typed(1, FLOAT8OID)?.get::<f64>();
+    let value = call.float(1)?;
     (!value.is_nan()).then_some(move |sketch: &mut Sketch| {
         or_raise(sketch.limit_compression(compression));
         sketch.add(value);
@@ -77,7 +73,7 @@ enum Asking {
 impl Asking {
     fn fractions(self, call: &Call, index: usize) -> Option<Vec<Option<f64>>> {
         let fractions = match self {
-            Self::One => vec![Some(call.typed(index, FLOAT8OID)?.get())],
+            Self::One => vec![Some(call.float(index)?)],
             Self::Many => call.typed(index, FLOAT8ARRAYOID)?.get::<Vec<Option<f64>>>(),
         };
         Some(
@@ -95,7 +91,7 @@ fn answer(digest: &Digest, fractions: &[Option<f64>]) -> Option<Vec<Option<f64>>
 }
 
 fn value(call: &Call, asking: Asking) -> Option<Vec<Option<f64>>> {
-    answer(&or_raise(Quantile::load(call.bytes(0)?, Global)).digest(), &asking.fractions(call, 1)?)
+    answer(&load::<Sketch>(call)?.digest(), &asking.fractions(call, 1)?)
 }
 
 /// A digest, with the quantiles that will be asked of it.

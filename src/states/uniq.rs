@@ -1,34 +1,45 @@
-//! The `uniq` family.
+//! The `uniq` and `uniq_exact` families. Over no rows, their states count 0.
 
-use super::hasher::Hasher;
-use super::{from_binary, from_text, merge, or_raise, store, to_text};
+use super::keys::with_key;
+use super::{load, merge, or_raise, state_type, store};
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::memory::Context;
-use allocator_api2::alloc::Global;
 use strata_states::uniq::{DEFAULT_PRECISION, Uniq};
+use strata_states::uniq_exact::UniqExact;
 use strata_states::{Kind, State};
 
 type Sketch = Uniq<Context>;
+type Set = UniqExact<Context>;
 
-sql_function!(strata_uniq_in, |call| from_text(call, Kind::Uniq));
-sql_function!(strata_uniq_out, |call| to_text(call, Kind::Uniq));
-sql_function!(strata_uniq_receive, |call| from_binary(call, Kind::Uniq));
-
+state_type!(Uniq, strata_uniq_in, strata_uniq_out, strata_uniq_receive);
 sql_function!(strata_uniq_add, add);
 sql_function!(strata_uniq_merge, merge::<Sketch>);
-sql_function!(strata_uniq_store, |call| store::<Sketch>(call)
-    .unwrap_or_else(|| Uniq::empty(Global).store()));
-sql_function!(strata_uniq_finish, |call| call.state::<Sketch>().map_or(0, Uniq::estimate));
-sql_function!(strata_uniq_value, |call| call
-    .bytes(0)
-    .map(|stored| or_raise(Uniq::load(stored, Global)).estimate()));
+sql_function!(strata_uniq_store, store_or_empty::<Sketch>);
+sql_function!(strata_uniq_finish, |call| call.state().map_or(0, Sketch::estimate));
+sql_function!(strata_uniq_value, |call| load(call).as_ref().map(Sketch::estimate));
+
+state_type!(UniqExact, strata_uniq_exact_in, strata_uniq_exact_out, strata_uniq_exact_receive);
+sql_function!(strata_uniq_exact_add, add_exact);
+sql_function!(strata_uniq_exact_merge, merge::<Set>);
+sql_function!(strata_uniq_exact_store, store_or_empty::<Set>);
+sql_function!(strata_uniq_exact_finish, |call| call.state().map_or(0, Set::count));
+sql_function!(strata_uniq_exact_value, |call| load(call).as_ref().map(Set::count));
+
+fn store_or_empty<S: State<Context>>(call: &Call) -> Vec<u8> {
+    store::<S>(call).unwrap_or_else(|| S::empty(Context::current()).store())
+}
 
 #[inline]
 fn add(call: &Call) -> Opaque {
-    let Some(hash) = Hasher::hash_argument(call, 1) else { return call.unchanged() };
+    let Some(hash) = with_key(call, 1, |key| key.hash()) else { return call.unchanged() };
     let precision = call.word(2).map_or(DEFAULT_PRECISION, |word| word as i32);
     call.transition(Sketch::empty, |sketch| {
         or_raise(sketch.limit_precision(precision));
         sketch.add(hash);
     })
+}
+
+fn add_exact(call: &Call) -> Opaque {
+    with_key(call, 1, |key| call.transition(Set::empty, |set| or_raise(set.add(key))))
+        .unwrap_or_else(|| call.unchanged())
 }

@@ -9,15 +9,36 @@ const VERSION: u8 = 1;
 pub enum Kind {
     Uniq = 1,
     Quantile = 2,
+    UniqExact = 3,
+    Avg = 4,
+    Stats = 5,
+    ArgMin = 6,
+    ArgMax = 7,
+    Ohlc = 8,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Uniq, Self::Quantile];
+    pub const ALL: [Self; 8] = [
+        Self::Uniq,
+        Self::Quantile,
+        Self::UniqExact,
+        Self::Avg,
+        Self::Stats,
+        Self::ArgMin,
+        Self::ArgMax,
+        Self::Ohlc,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Uniq => "uniq",
             Self::Quantile => "quantile",
+            Self::UniqExact => "uniq_exact",
+            Self::Avg => "avg",
+            Self::Stats => "stats",
+            Self::ArgMin => "arg_min",
+            Self::ArgMax => "arg_max",
+            Self::Ohlc => "ohlc",
         }
     }
 
@@ -59,8 +80,8 @@ impl Kind {
 }
 
 /// A run of bytes that is written at once, where serde would write a slice element by element.
-#[derive(Clone, Copy, Deserialize)]
-pub(crate) struct Bytes<'a>(pub &'a [u8]);
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+pub struct Bytes<'a>(pub &'a [u8]);
 
 impl Serialize for Bytes<'_> {
     fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {

@@ -23,6 +23,10 @@ pub enum Error {
     Fraction(f64),
     /// More rows than a state can count.
     Overflow(Kind),
+    /// A sum of finite values that is not finite.
+    FloatOverflow(Kind),
+    /// More distinct values than `uniq_exact` can hold.
+    TooLarge,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -38,4 +42,11 @@ pub(crate) fn check_parameter(
     } else {
         Err(Error::Parameter { name, value, allowed })
     }
+}
+
+/// Weights and counts become floats, which count exactly up to here.
+pub(crate) const MOST_ROWS: u64 = 1 << 53;
+
+pub(crate) fn add_rows(kind: Kind, one: u64, other: u64) -> Result<u64> {
+    one.checked_add(other).filter(|&sum| sum <= MOST_ROWS).ok_or(Error::Overflow(kind))
 }

@@ -2,23 +2,44 @@
 //!
 //! Both forms end in a checksum. Stored states need none, and so merge without that cost.
 
+use crate::arg::Extreme;
+use crate::moments::{Average, Stats};
+use crate::ohlc::Ohlc;
 use crate::quantile::Quantile;
 use crate::uniq::Uniq;
+use crate::uniq_exact::UniqExact;
 use crate::{Error, Kind, Result, State};
 use allocator_api2::alloc::Global;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 /// Checks a stored state in full, and says what it amounts to.
 fn describe(kind: Kind, stored: &[u8]) -> Result<String> {
+    let number = |value: Option<f64>| value.map_or("NULL".to_owned(), |value| format!("{value:?}"));
     Ok(match kind {
         Kind::Uniq => Uniq::load(stored, Global)?.estimate().to_string(),
+        Kind::UniqExact => UniqExact::load(stored, Global)?.count().to_string(),
         Kind::Quantile => {
             let digest = Quantile::load(stored, Global)?.digest();
-            match digest.quantile(0.5)? {
-                Some(median) => format!("count={} median={median:?}", digest.count()),
-                None => "count=0".to_owned(),
-            }
+            format!("count={} median={}", digest.count(), number(digest.quantile(0.5)?))
         }
+        Kind::Avg => number(Average::load(stored, Global)?.value()),
+        Kind::Stats => {
+            let stats = Stats::load(stored, Global)?;
+            format!(
+                "count={} mean={} stddev={}",
+                stats.count(),
+                number(stats.mean()),
+                number(stats.variance(1).map(f64::sqrt))
+            )
+        }
+        Kind::Ohlc => Ohlc::load(stored, Global)?.candle().map_or("NULL".to_owned(), |candle| {
+            format!(
+                "open={:?} high={:?} low={:?} close={:?}",
+                candle.open, candle.high, candle.low, candle.close
+            )
+        }),
+        // Only the server can print a value of any type, so it gives `to_text_as` its own.
+        Kind::ArgMin | Kind::ArgMax => Extreme::read(kind, stored)?.value_type.to_owned(),
     })
 }
 
@@ -48,10 +69,14 @@ pub fn from_binary(kind: Kind, binary: &[u8]) -> Result<&[u8]> {
     unwrap(kind, "", binary)
 }
 
-/// `kind(value):base64`
 pub fn to_text(kind: Kind, stored: &[u8]) -> Result<String> {
-    let label = format!("{}({})", kind.name(), describe(kind, stored)?);
-    Ok(format!("{label}:{}", BASE64_STANDARD.encode(wrap(&label, stored))))
+    Ok(to_text_as(kind, &describe(kind, stored)?, stored))
+}
+
+/// `kind(value):base64`
+pub fn to_text_as(kind: Kind, value: &str, stored: &[u8]) -> String {
+    let label = format!("{}({value})", kind.name());
+    format!("{label}:{}", BASE64_STANDARD.encode(wrap(&label, stored)))
 }
 
 pub fn from_text(kind: Kind, text: &str) -> Result<Vec<u8>> {

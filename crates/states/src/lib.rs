@@ -1,14 +1,18 @@
 //! Mergeable aggregate states. docs/formats.md describes their bytes.
 
 pub mod agreement;
+pub mod arg;
 mod envelope;
 mod error;
 pub mod external;
-pub mod hash;
+pub mod key;
+pub mod moments;
+pub mod ohlc;
 pub mod quantile;
 pub mod uniq;
+pub mod uniq_exact;
 
-pub use envelope::Kind;
+pub use envelope::{Bytes, Kind};
 pub use error::{Error, Result};
 
 /// Where a state keeps what grows, so that the server can count it and free it.

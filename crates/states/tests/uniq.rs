@@ -3,13 +3,18 @@
 use allocator_api2::alloc::Global;
 use hyperloglogplus::{HyperLogLog, HyperLogLogPlus};
 use std::hash::{BuildHasherDefault, Hasher};
+use strata_states::State;
+use strata_states::key;
 use strata_states::uniq::Uniq;
-use strata_states::{State, hash};
+
+fn hash(value: i64) -> u64 {
+    key::integer(value, |key| key.hash())
+}
 
 fn sketch(precision: i32, values: impl IntoIterator<Item = i64>) -> Uniq<Global> {
     let mut sketch = Uniq::empty(Global);
     sketch.limit_precision(precision).unwrap();
-    values.into_iter().for_each(|value| sketch.add(hash::integer(value)));
+    values.into_iter().for_each(|value| sketch.add(hash(value)));
     sketch
 }
 
@@ -20,7 +25,7 @@ fn estimates_stay_within_four_standard_errors() {
         let mut sketch = sketch(precision, []);
         let mut next_check = 1;
         for count in 1..=1_500_000 {
-            sketch.add(hash::integer(count));
+            sketch.add(hash(count));
             if count == next_check {
                 let error = (sketch.estimate() - count).abs();
                 assert!(error as f64 <= allowed * count as f64, "{count} at precision {precision}");
@@ -88,18 +93,22 @@ fn registers_give_the_estimate_of_the_crate() {
     for (precision, count) in [(10, 3_000), (14, 20_000), (14, 300_000)] {
         let hasher = BuildHasherDefault::<AlreadyHashed>::default();
         let mut oracle = HyperLogLogPlus::<u64, _>::new(precision, hasher).unwrap();
-        (0..count).for_each(|value| oracle.insert(&hash::integer(value)));
+        (0..count).for_each(|value| oracle.insert(&hash(value)));
         assert_eq!(sketch(precision.into(), 0..count).estimate(), oracle.count().round() as i64);
     }
 }
 
 #[test]
 fn equal_numbers_hash_alike() {
-    assert_eq!(hash::float(-0.0), hash::integer(0));
-    assert_eq!(hash::decimal("42"), hash::float(42.0));
-    assert_eq!(hash::decimal("0.1"), hash::float(0.1));
-    assert_eq!(hash::decimal("-Infinity"), hash::float(f64::NEG_INFINITY));
-    assert_eq!(hash::decimal("NaN"), hash::float(-f64::NAN));
-    assert_ne!(hash::decimal("0.10000000000000000001"), hash::decimal("0.1"));
-    assert_ne!(hash::decimal(&"9".repeat(400)), hash::float(f64::INFINITY));
+    let (float, decimal) = (
+        |value| key::float(value, |key| key.hash()),
+        |digits: &str| key::decimal(digits, |key| key.hash()),
+    );
+    assert_eq!(float(-0.0), hash(0));
+    assert_eq!(decimal("42"), float(42.0));
+    assert_eq!(decimal("0.1"), float(0.1));
+    assert_eq!(decimal("-Infinity"), float(f64::NEG_INFINITY));
+    assert_eq!(decimal("NaN"), float(-f64::NAN));
+    assert_ne!(decimal("0.10000000000000000001"), decimal("0.1"));
+    assert_ne!(decimal(&"9".repeat(400)), float(f64::INFINITY));
 }

@@ -1,7 +1,8 @@
 //! The stored form of a `quantile` digest.
 
-use super::{COMPRESSIONS, Digest, MOST_ROWS, Summary};
+use super::{COMPRESSIONS, Digest, Summary};
 use crate::envelope::Bytes;
+use crate::error::MOST_ROWS;
 use crate::{Kind, Result};
 use serde::{Deserialize, Serialize};
 use tdigest::Centroid;

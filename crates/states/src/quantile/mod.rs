@@ -5,16 +5,13 @@ mod format;
 
 pub use digest::{Digest, check_fraction, rank_error};
 
-use crate::error::check_parameter;
-use crate::{Error, Kind, Memory, Result, State};
+use crate::error::{add_rows, check_parameter};
+use crate::{Kind, Memory, Result, State};
 use allocator_api2::vec::Vec as VecIn;
 use tdigest::Centroid;
 
 pub const DEFAULT_COMPRESSION: i32 = 100;
 const COMPRESSIONS: std::ops::RangeInclusive<i32> = 10..=10_000;
-
-/// Weights are floats, which count exactly up to here.
-const MOST_ROWS: u64 = 1 << 53;
 
 /// How much finer than its stored form a digest is kept while it aggregates. Each compression
 /// blurs it a little, and this keeps the sum of those below the blur of the last.
@@ -118,9 +115,7 @@ impl<A: Memory> State<A> for Quantile<A> {
     fn merge(&mut self, stored: &[u8]) -> Result<()> {
         let (theirs, stored) = format::read(stored)?;
         let mine = &mut self.summary;
-        if mine.count() + theirs.count() > MOST_ROWS {
-            return Err(Error::Overflow(Kind::Quantile));
-        }
+        add_rows(Kind::Quantile, mine.count(), theirs.count())?;
         mine.compression = mine.compression.min(theirs.compression);
         mine.negative_infinities += theirs.negative_infinities;
         mine.positive_infinities += theirs.positive_infinities;

@@ -77,10 +77,17 @@ impl Packed<'_> {
     /// Raises each of `registers`, which have the same precision, to its stored rank.
     pub fn raise(&self, registers: &mut [u8]) {
         let (low, high) = registers.split_at_mut(self.nibbles.0.len());
-        for ((low, high), &two) in low.iter_mut().zip(high).zip(self.nibbles.0) {
-            *low = (*low).max(self.base + (two & NIBBLE));
-            *high = (*high).max(self.base + (two >> 4));
-        }
+        let (base, nibbles) = (self.base, self.nibbles.0);
+        // Compiled once for each width of vector, and chosen by what the processor has.
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                for ((low, high), &two) in low.iter_mut().zip(high).zip(nibbles) {
+                    *low = (*low).max(base + (two & NIBBLE));
+                    *high = (*high).max(base + (two >> 4));
+                }
+            },
+        );
         for word in words(self.overflows) {
             let register = &mut registers[(word >> 8) as usize];
             *register = (*register).max(word as u8);

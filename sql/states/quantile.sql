@@ -1,65 +1,3 @@
-CREATE FUNCTION strata_internal.state_deserialize(bytea, internal) RETURNS internal
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_deserialize';
-
--- uniq
-
-CREATE TYPE strata.uniq_partial;
-CREATE FUNCTION strata_internal.uniq_in(cstring) RETURNS strata.uniq_partial
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_in';
-CREATE FUNCTION strata_internal.uniq_out(strata.uniq_partial) RETURNS cstring
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_out';
-CREATE FUNCTION strata_internal.uniq_receive(internal) RETURNS strata.uniq_partial
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_receive';
-CREATE FUNCTION strata_internal.uniq_send(strata.uniq_partial) RETURNS bytea
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
-CREATE TYPE strata.uniq_partial (
-    INPUT = strata_internal.uniq_in, OUTPUT = strata_internal.uniq_out,
-    RECEIVE = strata_internal.uniq_receive, SEND = strata_internal.uniq_send, STORAGE = external);
-
-CREATE FUNCTION strata_internal.uniq_add(internal, anyelement) RETURNS internal
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_add';
-CREATE FUNCTION strata_internal.uniq_add(internal, anyelement, integer) RETURNS internal
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_add';
-CREATE FUNCTION strata_internal.uniq_add_state(internal, strata.uniq_partial) RETURNS internal
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_merge';
-CREATE FUNCTION strata_internal.uniq_combine(internal, internal) RETURNS internal
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_merge';
-CREATE FUNCTION strata_internal.uniq_serialize(internal) RETURNS bytea
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_store';
-CREATE FUNCTION strata_internal.uniq_store(internal) RETURNS strata.uniq_partial
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_store';
-CREATE FUNCTION strata_internal.uniq_finish(internal) RETURNS bigint
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_finish';
-
-CREATE AGGREGATE uniq(value anyelement) (
-    SFUNC = strata_internal.uniq_add, FINALFUNC = strata_internal.uniq_finish,
-    COMBINEFUNC = strata_internal.uniq_combine, SERIALFUNC = strata_internal.uniq_serialize,
-    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
-CREATE AGGREGATE uniq(value anyelement, "precision" integer) (
-    SFUNC = strata_internal.uniq_add, FINALFUNC = strata_internal.uniq_finish,
-    COMBINEFUNC = strata_internal.uniq_combine, SERIALFUNC = strata_internal.uniq_serialize,
-    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
-CREATE AGGREGATE uniq_state(value anyelement) (
-    SFUNC = strata_internal.uniq_add, FINALFUNC = strata_internal.uniq_store,
-    COMBINEFUNC = strata_internal.uniq_combine, SERIALFUNC = strata_internal.uniq_serialize,
-    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
-CREATE AGGREGATE uniq_state(value anyelement, "precision" integer) (
-    SFUNC = strata_internal.uniq_add, FINALFUNC = strata_internal.uniq_store,
-    COMBINEFUNC = strata_internal.uniq_combine, SERIALFUNC = strata_internal.uniq_serialize,
-    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
-CREATE AGGREGATE uniq_merge(state strata.uniq_partial) (
-    SFUNC = strata_internal.uniq_add_state, FINALFUNC = strata_internal.uniq_finish,
-    COMBINEFUNC = strata_internal.uniq_combine, SERIALFUNC = strata_internal.uniq_serialize,
-    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
-CREATE AGGREGATE uniq_merge_state(state strata.uniq_partial) (
-    SFUNC = strata_internal.uniq_add_state, FINALFUNC = strata_internal.uniq_store,
-    COMBINEFUNC = strata_internal.uniq_combine, SERIALFUNC = strata_internal.uniq_serialize,
-    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
-CREATE FUNCTION uniq_value(state strata.uniq_partial) RETURNS bigint
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_value';
-
--- quantile
-
 CREATE TYPE strata.quantile_partial;
 CREATE FUNCTION strata_internal.quantile_in(cstring) RETURNS strata.quantile_partial
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_in';
@@ -73,10 +11,6 @@ CREATE TYPE strata.quantile_partial (
     INPUT = strata_internal.quantile_in, OUTPUT = strata_internal.quantile_out,
     RECEIVE = strata_internal.quantile_receive, SEND = strata_internal.quantile_send, STORAGE = external);
 
-CREATE FUNCTION strata_internal.quantile_add(internal, float8) RETURNS internal
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_add';
-CREATE FUNCTION strata_internal.quantile_add(internal, float8, integer) RETURNS internal
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_add';
 CREATE FUNCTION strata_internal.quantile_add_state(internal, strata.quantile_partial) RETURNS internal
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_merge';
 CREATE FUNCTION strata_internal.quantile_combine(internal, internal) RETURNS internal
@@ -85,11 +19,14 @@ CREATE FUNCTION strata_internal.quantile_serialize(internal) RETURNS bytea
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_store';
 CREATE FUNCTION strata_internal.quantile_store(internal) RETURNS strata.quantile_partial
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_store';
-
+CREATE FUNCTION strata_internal.quantile_add(internal, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_add';
 CREATE AGGREGATE quantile_state(value float8) (
     SFUNC = strata_internal.quantile_add, FINALFUNC = strata_internal.quantile_store,
     COMBINEFUNC = strata_internal.quantile_combine, SERIALFUNC = strata_internal.quantile_serialize,
     DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.quantile_add(internal, float8, integer) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_add';
 CREATE AGGREGATE quantile_state(value float8, compression integer) (
     SFUNC = strata_internal.quantile_add, FINALFUNC = strata_internal.quantile_store,
     COMBINEFUNC = strata_internal.quantile_combine, SERIALFUNC = strata_internal.quantile_serialize,

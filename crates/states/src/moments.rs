@@ -1,0 +1,144 @@
+//! Means and variances.
+
+use crate::error::add_rows;
+use crate::{Error, Kind, Memory, Result, State};
+use serde::{Deserialize, Serialize};
+
+/// A sum with its rounding error beside it, so that the order of its terms hardly matters.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Sum {
+    rounded: f64,
+    lost: f64,
+}
+
+impl Sum {
+    #[inline]
+    pub fn of(value: f64) -> Self {
+        Self { rounded: value, lost: 0.0 }
+    }
+
+    #[inline]
+    pub fn add(&mut self, other: Self, kind: Kind) -> Result<()> {
+        let (one, two) = (self.rounded, other.rounded);
+        self.rounded = one + two;
+        if self.rounded.is_finite() {
+            let taken_from_two = self.rounded - one;
+            self.lost +=
+                other.lost + ((one - (self.rounded - taken_from_two)) + (two - taken_from_two));
+        } else if one.is_finite() && two.is_finite() {
+            return Err(Error::FloatOverflow(kind));
+        }
+        Ok(())
+    }
+
+    pub fn value(self) -> f64 {
+        self.rounded + self.lost
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Average {
+    count: u64,
+    sum: Sum,
+}
+
+impl Average {
+    #[inline]
+    pub fn add(&mut self, value: f64) -> Result<()> {
+        self.count += 1;
+        self.sum.add(Sum::of(value), Kind::Avg)
+    }
+
+    pub fn value(&self) -> Option<f64> {
+        (self.count > 0).then(|| self.sum.value() / self.count as f64)
+    }
+}
+
+impl<A: Memory> State<A> for Average {
+    fn empty(_: A) -> Self {
+        Self::default()
+    }
+
+    fn merge(&mut self, stored: &[u8]) -> Result<()> {
+        let other: Self = Kind::Avg.open(stored)?;
+        Kind::Avg.require(other.count > 0, "it counts no rows")?;
+        self.count = add_rows(Kind::Avg, self.count, other.count)?;
+        self.sum.add(other.sum, Kind::Avg)
+    }
+
+    fn store(&self) -> Vec<u8> {
+        Kind::Avg.seal(self)
+    }
+}
+
+/// The mean is kept as one of the values and an offset from it. Large values that lie close
+/// together then differ exactly, where a rounded mean would swamp their variance.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Stats {
+    count: u64,
+    /// Once a value is infinite or NaN, the sum of those that are.
+    pivot: f64,
+    offset: f64,
+    /// The sum of the squared distances from the mean.
+    squares: f64,
+}
+
+impl Stats {
+    #[inline]
+    pub fn add(&mut self, value: f64) -> Result<()> {
+        self.absorb(Self { count: 1, pivot: value, offset: 0.0, squares: 0.0 })
+    }
+
+    #[inline]
+    fn absorb(&mut self, other: Self) -> Result<()> {
+        let count = add_rows(Kind::Stats, self.count, other.count)?;
+        if self.count == 0 {
+            *self = other;
+        } else if self.pivot.is_finite() && other.pivot.is_finite() {
+            let distance = (other.pivot - self.pivot) + (other.offset - self.offset);
+            let step = distance * (other.count as f64 / count as f64);
+            self.squares += other.squares + distance * step * self.count as f64;
+            self.offset += step;
+            if !self.squares.is_finite() {
+                return Err(Error::FloatOverflow(Kind::Stats));
+            }
+        } else {
+            self.pivot += other.pivot;
+        }
+        self.count = count;
+        Ok(())
+    }
+
+    pub fn count(&self) -> i64 {
+        self.count as i64
+    }
+
+    pub fn mean(&self) -> Option<f64> {
+        (self.count > 0).then_some(self.pivot + self.offset)
+    }
+
+    /// The correction is 1 for a sample, and 0 for a whole population.
+    pub fn variance(&self, correction: u64) -> Option<f64> {
+        let squares = if self.pivot.is_finite() { self.squares } else { f64::NAN };
+        (self.count > correction).then(|| squares / (self.count - correction) as f64)
+    }
+}
+
+impl<A: Memory> State<A> for Stats {
+    fn empty(_: A) -> Self {
+        Self::default()
+    }
+
+    fn merge(&mut self, stored: &[u8]) -> Result<()> {
+        let other: Self = Kind::Stats.open(stored)?;
+        let is_possible = other.count > 0
+            && other.offset.is_finite()
+            && (0.0..f64::INFINITY).contains(&other.squares);
+        Kind::Stats.require(is_possible, "no values have its moments")?;
+        self.absorb(other)
+    }
+
+    fn store(&self) -> Vec<u8> {
+        Kind::Stats.seal(self)
+    }
+}

@@ -1,0 +1,117 @@
+//! Candles: open, high, low, close, volume and the volume-weighted mean price.
+
+use crate::moments::Sum;
+use crate::{Error, Kind, Memory, Result, State};
+use serde::{Deserialize, Serialize};
+use std::cmp::{Ordering, max_by, min_by};
+
+const KIND: Kind = Kind::Ohlc;
+
+pub struct Candle {
+    pub open: f64,
+    pub high: f64,
+    pub low: f64,
+    pub close: f64,
+    pub volume: Option<f64>,
+    pub vwap: Option<f64>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Trades {
+    /// The time and the price.
+    first: (i64, f64),
+    last: (i64, f64),
+    high: f64,
+    low: f64,
+    /// The volume and the turnover, of the trades that have a volume.
+    traded: Option<(Sum, Sum)>,
+}
+
+#[derive(Default)]
+pub struct Ohlc(Option<Trades>);
+
+/// As SQL orders floats, with NaN above all others.
+fn by_price(one: &f64, other: &f64) -> Ordering {
+    one.partial_cmp(other).unwrap_or_else(|| one.is_nan().cmp(&other.is_nan()))
+}
+
+/// Of trades at one time, the cheapest opens and the dearest closes, in whatever order they come.
+fn by_time(one: &(i64, f64), other: &(i64, f64)) -> Ordering {
+    one.0.cmp(&other.0).then_with(|| by_price(&one.1, &other.1))
+}
+
+impl Ohlc {
+    #[inline]
+    pub fn add(&mut self, time: i64, price: f64, volume: Option<f64>) -> Result<()> {
+        // Adding zero turns -0 into 0.
+        let price = price + 0.0;
+        if volume.is_some_and(|volume| {
+            (price * volume).is_infinite() && price.is_finite() && volume.is_finite()
+        }) {
+            return Err(Error::FloatOverflow(KIND));
+        }
+        let traded = volume.map(|volume| (Sum::of(volume), Sum::of(price * volume)));
+        self.absorb(Trades {
+            first: (time, price),
+            last: (time, price),
+            high: price,
+            low: price,
+            traded,
+        })
+    }
+
+    #[inline]
+    fn absorb(&mut self, other: Trades) -> Result<()> {
+        let Some(own) = &mut self.0 else {
+            self.0 = Some(other);
+            return Ok(());
+        };
+        own.first = min_by(own.first, other.first, by_time);
+        own.last = max_by(own.last, other.last, by_time);
+        own.high = max_by(own.high, other.high, by_price);
+        own.low = min_by(own.low, other.low, by_price);
+        if let Some((more_volume, more_turnover)) = other.traded {
+            let (volume, turnover) = own.traded.get_or_insert_default();
+            volume.add(more_volume, KIND)?;
+            turnover.add(more_turnover, KIND)?;
+        }
+        Ok(())
+    }
+
+    pub fn candle(&self) -> Option<Candle> {
+        let Trades { first, last, high, low, traded } = self.0?;
+        let traded = traded.map(|(volume, turnover)| (volume.value(), turnover.value()));
+        let vwap =
+            traded.filter(|&(volume, _)| volume != 0.0).map(|(volume, turnover)| turnover / volume);
+        Some(Candle {
+            open: first.1,
+            high,
+            low,
+            close: last.1,
+            volume: traded.map(|(volume, _)| volume),
+            vwap,
+        })
+    }
+}
+
+impl<A: Memory> State<A> for Ohlc {
+    fn empty(_: A) -> Self {
+        Self::default()
+    }
+
+    fn merge(&mut self, stored: &[u8]) -> Result<()> {
+        let trades =
+            KIND.open::<Option<Trades>>(stored)?.ok_or(KIND.damaged("it has no trades"))?;
+        let in_range =
+            |price| by_price(&trades.low, price).is_le() && by_price(price, &trades.high).is_le();
+        let is_possible = by_time(&trades.first, &trades.last).is_le()
+            && in_range(&trades.first.1)
+            && in_range(&trades.last.1);
+        KIND.require(is_possible, "no trades make its candle")?;
+        self.absorb(trades)
+    }
+
+    fn store(&self) -> Vec<u8> {
+        KIND.seal(&self.0)
+    }
+}

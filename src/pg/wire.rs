@@ -1,0 +1,205 @@
+//! Values, types and collations in forms that survive a dump and a restore.
+
+use super::datum::{self, Value};
+use super::table::with_cached_row;
+use super::{list, relation, routine, text, types};
+use crate::error::Error;
+use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
+use std::ffi::c_int;
+
+// SAFETY, for this file: catalog look-ups take any OID or name, and each type's own functions make
+// and read its datums. Receive functions are written to be given any bytes.
+
+/// Whether the binary form can be read back from the type's name alone.
+pub fn is_portable(type_oid: Oid) -> bool {
+    let has_receive = || {
+        let column = pg_sys::Anum_pg_type_typreceive;
+        with_cached_row(
+            SysCacheIdentifier::TYPEOID,
+            type_oid,
+            None,
+            column,
+            pg_sys::REGPROCOID,
+            Value::get,
+        ) != Some(Oid::INVALID)
+    };
+    let is_pseudo = unsafe { pg_sys::get_typtype(type_oid) } as u8 == pg_sys::TYPTYPE_PSEUDO;
+    !is_pseudo && has_receive()
+}
+
+/// Whether it is portable, and reading it runs no domain's check. A state names the type that it
+/// is compared by, and whoever merges it must not run code that the state's author chose.
+pub fn is_inert(type_oid: Oid) -> bool {
+    is_portable(type_oid)
+        && match unsafe { pg_sys::get_typtype(type_oid) } as u8 {
+            _ if routine::is_builtin(type_oid) => true,
+            pg_sys::TYPTYPE_BASE | pg_sys::TYPTYPE_ENUM => {
+                types::element_type(type_oid).is_none_or(is_inert)
+            }
+            pg_sys::TYPTYPE_COMPOSITE => {
+                types::field_types(type_oid).unwrap_or_default().into_iter().all(is_inert)
+            }
+            _ => false,
+        }
+}
+
+/// Send and receive functions convert text to the client's encoding. This makes that UTF-8.
+fn in_utf8<R>(work: impl FnOnce() -> R) -> R {
+    struct Restore(c_int);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // It only picks a conversion that was prepared, so it is safe while an error unwinds.
+            unsafe extern "C" {
+                fn SetClientEncoding(encoding: c_int) -> c_int;
+            }
+            unsafe { SetClientEncoding(self.0) };
+        }
+    }
+    let (client, database) =
+        unsafe { (pg_sys::pg_get_client_encoding(), pg_sys::GetDatabaseEncoding()) };
+    let wanted = if text::database_is_utf8() { database } else { pg_sys::pg_enc::PG_UTF8 as c_int };
+    if client == wanted {
+        return work();
+    }
+    let _restore = Restore(client);
+    unsafe {
+        pg_sys::PrepareClientEncoding(wanted);
+        pg_sys::SetClientEncoding(wanted);
+    }
+    work()
+}
+
+pub fn send(value: Value) -> Vec<u8> {
+    let (mut function, mut is_varlena) = (Oid::INVALID, false);
+    in_utf8(|| unsafe {
+        pg_sys::getTypeBinaryOutputInfo(value.type_oid, &mut function, &mut is_varlena);
+        datum::varlena_bytes(pg_sys::OidSendFunctionCall(function, value.datum).into()).to_vec()
+    })
+}
+
+/// `None` if the bytes are no value of the type.
+pub fn try_receive(bytes: &[u8], type_oid: Oid) -> Option<Value> {
+    use pgrx::PgSqlErrorCode::{
+        ERRCODE_INVALID_BINARY_REPRESENTATION, ERRCODE_INVALID_TEXT_REPRESENTATION,
+        ERRCODE_PROTOCOL_VIOLATION,
+    };
+    let read = || unsafe {
+        let (mut function, mut parameter, message) =
+            (Oid::INVALID, Oid::INVALID, pg_sys::makeStringInfo());
+        pg_sys::appendBinaryStringInfo(message, bytes.as_ptr().cast(), bytes.len() as c_int);
+        pg_sys::getTypeBinaryInputInfo(type_oid, &mut function, &mut parameter);
+        let datum = pg_sys::OidReceiveFunctionCall(function, message, parameter, -1);
+        ((*message).cursor == (*message).len).then_some(Value { datum, type_oid })
+    };
+    in_utf8(|| {
+        // A receive function that finds its bytes short or malformed holds nothing that needs a rollback.
+        [
+            ERRCODE_PROTOCOL_VIOLATION,
+            ERRCODE_INVALID_BINARY_REPRESENTATION,
+            ERRCODE_INVALID_TEXT_REPRESENTATION,
+        ]
+        .into_iter()
+        .fold(pgrx::PgTryBuilder::new(std::panic::AssertUnwindSafe(read)), |attempt, code| {
+            attempt.catch_when(code, |_| None)
+        })
+        .execute()
+    })
+}
+
+pub fn receive(bytes: &[u8], type_oid: Oid) -> Value {
+    try_receive(bytes, type_oid).unwrap_or_else(|| Error::NotAValue(type_oid).raise())
+}
+
+/// As SQL text, with the schema unless that is `pg_catalog`.
+fn name_in(
+    cache: SysCacheIdentifier::Type,
+    object: Oid,
+    name_column: u32,
+    schema_column: u32,
+) -> String {
+    let name: Option<String> =
+        with_cached_row(cache, object, None, name_column, pg_sys::NAMEOID, Value::get);
+    let schema: Option<Oid> =
+        with_cached_row(cache, object, None, schema_column, pg_sys::OIDOID, Value::get);
+    let schema = schema
+        .filter(|schema| schema.to_u32() != pg_sys::PG_CATALOG_NAMESPACE)
+        .map(relation::schema_name);
+    // Quoted by a rule of its own, since keywords and `quote_all_identifiers` must not change a state.
+    let quote = |part: String| match part
+        .bytes()
+        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_')
+    {
+        true => part,
+        false => format!("\"{}\"", part.replace('"', "\"\"")),
+    };
+    schema.into_iter().chain(name).map(quote).collect::<Vec<_>>().join(".")
+}
+
+pub fn type_name(type_oid: Oid) -> String {
+    name_in(
+        SysCacheIdentifier::TYPEOID,
+        type_oid,
+        pg_sys::Anum_pg_type_typname,
+        pg_sys::Anum_pg_type_typnamespace,
+    )
+}
+
+pub fn collation_name(collation: Oid) -> String {
+    name_in(
+        SysCacheIdentifier::COLLOID,
+        collation,
+        pg_sys::Anum_pg_collation_collname,
+        pg_sys::Anum_pg_collation_collnamespace,
+    )
+}
+
+/// The schema and the name, as C strings.
+fn split(name: &str) -> Option<(*mut std::ffi::c_char, *mut std::ffi::c_char)> {
+    let mut parts = std::ptr::null_mut();
+    unsafe { pg_sys::SplitIdentifierString(text::c_string(name), b'.' as _, &mut parts) }
+        .then_some(())?;
+    match unsafe { list::pointers(parts) }[..] {
+        [name] => Some((text::c_string("pg_catalog"), name)),
+        [schema, name] => Some((schema, name)),
+        _ => None,
+    }
+}
+
+pub fn look_up_type(name: &str) -> Option<Oid> {
+    let (schema, name) = split(name)?;
+    let (cache, column, none) = (
+        SysCacheIdentifier::TYPENAMENSP as c_int,
+        pg_sys::Anum_pg_type_oid as i16,
+        pg_sys::Datum::null(),
+    );
+    let found = unsafe {
+        pg_sys::GetSysCacheOid(
+            cache,
+            column,
+            name.into(),
+            pg_sys::get_namespace_oid(schema, true).into(),
+            none,
+            none,
+        )
+    };
+    Some(found).filter(|&found| found != Oid::INVALID && is_portable(found))
+}
+
+pub fn find_type(name: &str) -> Oid {
+    look_up_type(name).unwrap_or_else(|| Error::UnknownInState(format!("type {name}")).raise())
+}
+
+/// An empty name is no collation.
+pub fn find_collation(name: &str) -> Oid {
+    let look_up = |(schema, name)| unsafe {
+        pg_sys::get_collation_oid(
+            list::of([pg_sys::makeString(schema), pg_sys::makeString(name)]),
+            true,
+        )
+    };
+    match split(name).map(look_up) {
+        _ if name.is_empty() => Oid::INVALID,
+        Some(found) if found != Oid::INVALID => found,
+        _ => Error::UnknownInState(format!("collation {name}")).raise(),
+    }
+}

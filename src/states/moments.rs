@@ -1,0 +1,46 @@
+//! The `avg` and `stats` families.
+
+use super::{load, merge, or_raise, state_type, store};
+use crate::pg::call::{Call, Opaque, sql_function};
+use crate::pg::datum::Value;
+use strata_states::Kind;
+use strata_states::moments::{Average, Stats};
+
+state_type!(Avg, strata_avg_in, strata_avg_out, strata_avg_receive);
+sql_function!(strata_avg_add, |call| add(call, Average::add));
+sql_function!(strata_avg_merge, merge::<Average>);
+sql_function!(strata_avg_store, store::<Average>);
+sql_function!(strata_avg_finish, |call| call.state::<Average>()?.value());
+sql_function!(strata_avg_value, |call| load::<Average>(call)?.value());
+
+state_type!(Stats, strata_stats_in, strata_stats_out, strata_stats_receive);
+sql_function!(strata_stats_add, |call| add(call, Stats::add));
+sql_function!(strata_stats_merge, merge::<Stats>);
+sql_function!(strata_stats_store, store::<Stats>);
+sql_function!(strata_stats_finish, |call| summary(call, call.state().copied()));
+sql_function!(strata_stats_value, |call| summary(call, load(call)));
+sql_function!(strata_variance_finish, |call| call.state::<Stats>()?.variance(1));
+sql_function!(strata_variance_value, |call| load::<Stats>(call)?.variance(1));
+sql_function!(strata_stddev_finish, |call| call.state::<Stats>()?.variance(1).map(f64::sqrt));
+sql_function!(strata_stddev_value, |call| load::<Stats>(call)?.variance(1).map(f64::sqrt));
+
+#[inline]
+fn add<S: Default>(
+    call: &Call,
+    add: impl FnOnce(&mut S, f64) -> strata_states::Result<()>,
+) -> Opaque {
+    match call.float(1) {
+        Some(value) => call.transition(|_| S::default(), |state| or_raise(add(state, value))),
+        None => call.unchanged(),
+    }
+}
+
+fn summary(call: &Call, stats: Option<Stats>) -> Opaque {
+    let Some(stats) = stats else { return Opaque::NULL };
+    let spreads = [1, 0]
+        .into_iter()
+        .map(|correction| stats.variance(correction))
+        .flat_map(|variance| [variance.map(f64::sqrt), variance]);
+    let floats = std::iter::once(stats.mean()).chain(spreads).map(|float| float.map(Value::of));
+    call.return_row(std::iter::once(Some(Value::of(stats.count()))).chain(floats))
+}
