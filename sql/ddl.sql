@@ -23,14 +23,30 @@ CREATE FUNCTION strata_internal.rollups_using_touched_objects() RETURNS SETOF in
         LEFT JOIN (SELECT 'pg_type'::regclass::oid AS classid, oid, reltype FROM pg_class) AS row_type
             ON command.classid = 'pg_class'::regclass AND row_type.oid = objid
         UNION
-        SELECT dependent.classid, dependent.objid, dependent.objsubid
-        FROM users JOIN pg_depend AS dependent
-            ON (refclassid, refobjid) = (users.classid, users.objid) AND users.objsubid IN (0, refobjsubid)
+        SELECT next.* FROM users, LATERAL (
+            SELECT classid, objid, objsubid FROM pg_depend
+            WHERE (refclassid, refobjid) = (users.classid, users.objid) AND users.objsubid IN (0, refobjsubid)
+            UNION ALL
+            SELECT 'pg_type'::regclass, reltype, 0 FROM pg_class
+            WHERE users.classid = 'pg_class'::regclass AND users.objsubid > 0 AND oid = users.objid
+        ) AS next
     )
     SELECT DISTINCT rollup.id
     FROM users
     JOIN pg_rewrite ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
     JOIN strata_internal.rollup ON ev_class = to_regclass('strata_internal.definition_' || rollup.id)
+$$;
+
+-- What a view depends on, and what the functions, operators and types among that depend on.
+CREATE FUNCTION strata_internal.objects_used_by(view oid) RETURNS TABLE (classid oid, objid oid)
+    LANGUAGE sql STABLE SET jit = off SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE used (classid, objid) AS (
+        SELECT 'pg_rewrite'::regclass::oid, oid FROM pg_rewrite WHERE ev_class = view
+        UNION
+        SELECT refclassid, refobjid FROM used JOIN pg_depend USING (classid, objid)
+        WHERE classid <> 'pg_class'::regclass
+    )
+    SELECT * FROM used
 $$;
 
 CREATE FUNCTION strata_internal.on_ddl_start() RETURNS event_trigger

@@ -61,6 +61,10 @@ CREATE FUNCTION strata_internal.note_truncate() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_truncate';
 REVOKE ALL ON FUNCTION strata_internal.note_truncate FROM PUBLIC;
 
+-- Default privileges may have withheld these, and readers and writers must need no new rights.
+GRANT EXECUTE ON FUNCTION strata_internal.is_current, strata_internal.note_row, strata_internal.note_lookup,
+    strata_internal.differ, strata_internal.never_fires TO PUBLIC;
+
 -- A table and its descendants, without locking them. bounded_by lists the partitions on the way
 -- down that are ranges of time_column alone. obstacle says why a member cannot be captured.
 CREATE FUNCTION strata_internal.family(root oid, time_column text)

@@ -68,6 +68,9 @@ SELECT job_id,
 FROM strata_internal.job_run JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id;
 
 GRANT SELECT ON strata.rollups, strata.jobs, strata.job_history TO PUBLIC;
+GRANT EXECUTE ON FUNCTION strata_internal.bucket_width, strata_internal.watermark, strata_internal.lag,
+    strata_internal.integer_lag, strata_internal.pending_buckets, strata_internal.is_mergeable,
+    strata_internal.total_bytes, strata_internal.row_reduction TO PUBLIC;
 
 CREATE FUNCTION strata.verify(rollup regclass)
     RETURNS TABLE (bucket text, keys jsonb, problem text, expected jsonb, actual jsonb)

@@ -17,6 +17,12 @@ pub enum Error {
         problem: String,
         hint: &'static str,
     },
+    /// One of PostgreSQL's own errors, with what it means here.
+    Explained {
+        code: PgSqlErrorCode,
+        message: String,
+        hint: &'static str,
+    },
     NullArgument(&'static str),
     NotInstalled,
     NotARollup(Oid),
@@ -38,6 +44,7 @@ pub enum Error {
         part: String,
     },
     InternalsAltered,
+    ChangedUnderCursor,
     /// A concurrent transaction got in the way.
     Conflict(&'static str),
     BucketOutOfRange {
@@ -89,6 +96,7 @@ impl Error {
                 Wording(ERRCODE_FEATURE_NOT_SUPPORTED, construct, instead)
             }
             Self::Invalid { problem, hint } => say(ERRCODE_INVALID_PARAMETER_VALUE, problem, hint),
+            Self::Explained { code, message, hint } => say(code, message, hint),
             Self::NullArgument(argument) => say(
                 ERRCODE_NULL_VALUE_NOT_ALLOWED,
                 format!("{argument} must not be NULL"),
@@ -166,6 +174,11 @@ impl Error {
                 ERRCODE_DATATYPE_MISMATCH,
                 "the internal tables of the rollup no longer match its query".into(),
                 "Drop the rollup and create it again.",
+            ),
+            Self::ChangedUnderCursor => say(
+                ERRCODE_OBJECT_IN_USE,
+                "a table of the rollup was truncated, dropped or rewritten while a query in this session was reading it".into(),
+                "Finish reading the rollup before that command.",
             ),
             Self::Conflict(cause) => say(
                 ERRCODE_T_R_SERIALIZATION_FAILURE,

@@ -26,6 +26,12 @@ pub fn raise(id: RollupId, position: Tick) {
     gate(id).outwait(Mode::Exclusive);
 }
 
+/// A transaction tells other backends of its DDL only after it has become visible. This waits for
+/// that word from those that the current snapshot sees, so their log rows are not consumed too soon.
+pub fn settle(id: RollupId) {
+    gate(id).outwait(Mode::Exclusive);
+}
+
 /// `position` must not be below the committed watermark, and the refresh lock must be held.
 pub fn lower(id: RollupId, position: Tick) {
     let fence = id.oid(Part::Fence);

@@ -129,11 +129,7 @@ fn read_span(row: &Row) -> Span {
 pub fn replaced(id: RollupId, table: Oid) {
     const SPAN: &str =
         "SELECT first, last FROM strata_internal.member WHERE (rollup_id, relation) = ($1, $2)";
-    notes::restructured(
-        id,
-        sql(SPAN).bind(id).bind(table).first(read_span).unwrap_or(EVERYTHING),
-        true,
-    );
+    notes::restructured(id, sql(SPAN).bind(id).bind(table).first(read_span).unwrap_or(EVERYTHING));
 }
 
 /// As `replaced`, for every rollup that reads the table or its partitions.
@@ -141,7 +137,7 @@ pub fn replaced_everywhere(table: Oid) {
     const SPANS: &str = "SELECT first, last, rollup_id FROM strata_internal.member
         WHERE relation IN (SELECT relation FROM strata_internal.family($1, NULL))";
     for (span, id) in sql(SPANS).bind(table).rows(|row| (read_span(row), row.get(2))) {
-        notes::restructured(id, span, true);
+        notes::restructured(id, span);
     }
 }
 
@@ -161,7 +157,7 @@ pub fn reconcile(rollup: &Rollup) -> bool {
             leaves.get(&table.to_u32()).map(Vec::len) != Some(*roots)
         };
         for (table, (span, _)) in recorded.extract_if(has_left) {
-            notes::restructured(rollup.id, span, true);
+            notes::restructured(rollup.id, span);
             triggers::drop_one(table, &triggers::truncate_trigger_name(rollup.id));
             sql("DELETE FROM strata_internal.member WHERE (rollup_id, relation) = ($1, $2)")
                 .bind(rollup.id)
@@ -169,12 +165,9 @@ pub fn reconcile(rollup: &Rollup) -> bool {
                 .run();
         }
         for roles in leaves.values().filter(|roles| !recorded.contains_key(&roles[0].table)) {
-            // Even an empty table is restructured: COPY FREEZE can fill it for older snapshots too.
-            notes::restructured(
-                rollup.id,
-                watch(rollup, roles),
-                !relation::is_empty_on_disk(roles[0].table),
-            );
+            let is_empty = relation::is_empty_on_disk(roles[0].table);
+            let note = if is_empty { notes::added_empty } else { notes::restructured };
+            note(rollup.id, watch(rollup, roles));
         }
         restore_triggers(rollup.id, &members, snapshot)
     })

@@ -25,14 +25,14 @@ pub fn start(rollup: &Rollup) {
 /// Starts capture again after it was broken, or after a restore that brought no data.
 pub fn repair(rollup: &Rollup) {
     start(rollup);
-    notes::restructured(rollup.id, EVERYTHING, true);
+    notes::restructured(rollup.id, EVERYTHING);
 }
 
 /// Brings capture in line with the tables as they now are. It refuses what cannot be captured.
 pub fn reconcile(rollup: &Rollup) {
     if rollup.id.is_ready() && !members::reconcile(rollup) {
         set_ready(rollup.id, false);
-        notes::restructured(rollup.id, EVERYTHING, true);
+        notes::restructured(rollup.id, EVERYTHING);
         let view = rollup.entry().view;
         error::warning(
             format!(

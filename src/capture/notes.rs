@@ -13,17 +13,37 @@ const MOST_RANGES: usize = 8_192;
 struct Notes {
     id: RollupId,
     changed: RangeSet,
-    /// Where DDL also changed what older snapshots see.
-    restructured: RangeSet,
-    logged: Vec<Logged>,
+    /// Changes that went to the log early. Older cursors cannot see those rows.
+    logged: Vec<Stamped>,
+    /// Where DDL changed what older snapshots see.
+    restructured: Vec<Stamped>,
+    /// The spans of new, empty partitions, which COPY FREEZE can fill for older snapshots too.
+    added: RangeSet,
 }
 
-/// Changes that went to the log early. Cursors from before then cannot see those rows, and a
-/// savepoint can take them back.
-struct Logged {
+struct Stamped {
     ranges: RangeSet,
     command: u32,
     subtransaction: u32,
+}
+
+impl Stamped {
+    fn now(ranges: RangeSet) -> Self {
+        Self {
+            ranges,
+            command: transaction::command(),
+            subtransaction: transaction::subtransaction(),
+        }
+    }
+}
+
+/// What was stamped in the given command or later.
+fn since(stamped: &[Stamped], command: u32) -> RangeSet {
+    stamped
+        .iter()
+        .filter(|entry| entry.command >= command)
+        .flat_map(|entry| entry.ranges.iter())
+        .collect()
 }
 
 thread_local! {
@@ -38,10 +58,8 @@ fn look<R>(id: RollupId, read: impl FnOnce(&mut Notes) -> R) -> Option<R> {
 
 fn update(id: RollupId, change: impl FnOnce(&mut Notes)) {
     if look(id, |_| ()).is_none() {
-        let (changed, restructured) = Default::default();
-        NOTES.with_borrow_mut(|all| {
-            all.push(Notes { id, changed, restructured, logged: Vec::new() })
-        });
+        let (changed, logged, restructured, added) = Default::default();
+        NOTES.with_borrow_mut(|all| all.push(Notes { id, changed, logged, restructured, added }));
     }
     look(id, change);
     // Another extension's commit hook is writing, after ours has run.
@@ -65,40 +83,50 @@ pub fn changed(id: RollupId, span: Span) {
 }
 
 /// For DDL, which takes effect in every snapshot at once.
-pub fn restructured(id: RollupId, span: Span, changes_rows: bool) {
-    update(id, |notes| notes.restructured.insert(span.clone()));
-    if changes_rows {
-        changed(id, span);
-    }
+pub fn restructured(id: RollupId, span: Span) {
+    let stamped = Stamped::now(span.clone().into());
+    update(id, |notes| notes.restructured.push(stamped));
+    changed(id, span);
+}
+
+pub fn added_empty(id: RollupId, span: Span) {
+    update(id, |notes| notes.added.insert(span));
 }
 
 /// The transaction's changes that the snapshot finds in no log.
 pub fn unlogged(id: RollupId, snapshot: &Snapshot) -> RangeSet {
-    let read = |notes: &mut Notes| {
-        let unseen = notes.logged.iter().filter(|logged| logged.command >= snapshot.command());
-        unseen.fold(notes.changed.clone(), |all, logged| all.union(&logged.ranges))
-    };
-    look(id, read).unwrap_or_default()
+    // The notes are in the leader's memory. A worker gets here through a function marked PARALLEL SAFE.
+    if transaction::is_helping_a_writer() {
+        return RangeSet::everything();
+    }
+    look(id, |notes| notes.changed.union(&since(&notes.logged, snapshot.command())))
+        .unwrap_or_default()
+}
+
+/// Where this transaction's own DDL has changed rows after the snapshot was taken.
+pub fn restructured_since(id: RollupId, snapshot: &Snapshot) -> RangeSet {
+    look(id, |notes| since(&notes.restructured, snapshot.command())).unwrap_or_default()
 }
 
 /// Moves the changes to the log, for a refresh in this transaction to consume.
 pub fn log_early(id: RollupId) {
-    let (command, subtransaction) = (transaction::command(), transaction::subtransaction());
-    let take = |notes: &mut Notes| {
-        let ranges = std::mem::take(&mut notes.changed);
-        if !ranges.is_empty() {
-            notes.logged.push(Logged { ranges: ranges.clone(), command, subtransaction });
-        }
-        ranges
-    };
-    log::invalidate(id, &look(id, take).unwrap_or_default());
+    let ranges = look(id, |notes| std::mem::take(&mut notes.changed)).unwrap_or_default();
+    if !ranges.is_empty() {
+        let stamped = Stamped::now(ranges.clone());
+        look(id, |notes| notes.logged.push(stamped));
+        log::invalidate(id, &ranges);
+    }
 }
 
 fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
     for notes in NOTES.take() {
         if let Some(fence) = fence_of(notes.id) {
             log::invalidate(notes.id, &notes.changed.within(FIRST..fence));
-            log::restructure(notes.id, &notes.restructured.within(FIRST..fence));
+            // Past the fence too: an old snapshot can see a watermark that has since been lowered.
+            log::restructure(
+                notes.id,
+                &since(&notes.restructured, 0).union(&notes.added.within(FIRST..fence)),
+            );
         }
     }
     IS_COMMITTING.set(true);
@@ -115,6 +143,7 @@ pub fn on_transaction(event: Event) {
         }
         Event::RolledBackTo { subtransaction } => NOTES.with_borrow_mut(|all| {
             for notes in all {
+                notes.restructured.retain(|ddl| ddl.subtransaction < subtransaction);
                 for undone in
                     notes.logged.extract_if(.., |logged| logged.subtransaction >= subtransaction)
                 {

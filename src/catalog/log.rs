@@ -6,6 +6,7 @@ use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::table::{Key, RowAddress, append, scan};
 use crate::pg::transaction;
+use std::collections::HashSet;
 use strata_time::{FIRST, NULL, RangeSet, Span, Tick};
 
 /// The first and last tick of each range, which both fit a `bigint`.
@@ -94,7 +95,7 @@ pub fn restructured_since(id: RollupId, snapshot: &Snapshot) -> RangeSet {
     if committed.is_empty() {
         return RangeSet::default();
     }
-    let seen = rows(Some(snapshot));
+    let seen: HashSet<_> = rows(Some(snapshot)).into_iter().collect();
     committed.into_iter().filter(|row| !seen.contains(row)).map(|(_, span)| span).collect()
 }
 

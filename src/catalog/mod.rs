@@ -24,6 +24,11 @@ pub fn is_installed() -> bool {
     routine::extension("pg_strata").is_some() && find("rollup_view_key").is_some()
 }
 
+/// A cheap test that spares DDL the rest in a database that uses only the states.
+pub fn has_had_rollups() -> bool {
+    !relation::is_empty_on_disk(table("rollup"))
+}
+
 pub fn find(name: &str) -> Option<Oid> {
     relation::find(relation::find_schema(SCHEMA)?, name)
 }

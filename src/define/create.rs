@@ -1,7 +1,7 @@
 //! Creating a rollup.
 
 use super::options::Options;
-use super::{parts, remove};
+use super::{dependencies, parts, remove};
 use crate::catalog::{Part, Rollup, RollupId, SCHEMA};
 use crate::definition::{Definition, check};
 use crate::error::{self, Error};
@@ -75,6 +75,7 @@ pub fn create(request: Request) -> Option<Oid> {
 
     let (rollup, columns) = define(request.query, &request.column_names);
     capture::members::check(&rollup);
+    dependencies::claim(&rollup);
     // A refresh below hands its changes to the rollups that it sees, and cannot see this one yet.
     for below in rollup.and_below().skip(1).collect::<Vec<_>>().iter().rev() {
         refresh::lock(below.id).acquire(Mode::Exclusive);

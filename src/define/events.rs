@@ -1,18 +1,15 @@
 //! Event triggers. Unlike the hook, they also fire without `shared_preload_libraries`.
 
-use super::{is_own_ddl, parts, remove};
-use crate::capture::{self, members, notes};
+use super::{dependencies, is_own_ddl, parts, remove};
+use crate::capture::{self, fence, members};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId};
-use crate::definition::check;
 use crate::error::Error;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::event::Ddl;
-use crate::pg::query::Query;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation};
+use crate::pg::Oid;
 use crate::time::clock;
 use crate::worker;
-use strata_time::EVERYTHING;
 
 sql_function!(strata_on_ddl_start, |call| handle(call, on_start));
 sql_function!(strata_on_ddl_end, |call| handle(call, on_end));
@@ -44,7 +41,10 @@ fn ready(ids: Vec<RollupId>) -> impl Iterator<Item = Rollup> {
 }
 
 fn on_end(ddl: &Ddl) {
-    if catalog::find("rollup").is_some_and(relation::is_empty_on_disk) {
+    if ddl.changes_meaning() {
+        dependencies::follow_change();
+    }
+    if !catalog::has_had_rollups() {
         return;
     }
     let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
@@ -54,10 +54,12 @@ fn on_end(ddl: &Ddl) {
             .column();
     for &relation in &touched {
         // The last step of a restore.
-        if let Some(id) =
-            RollupId::of_part(relation, Part::Ready).filter(|&id| Entry::of(id, None).is_some())
+        if let Some(entry) =
+            RollupId::of_part(relation, Part::Ready).and_then(|id| Entry::of(id, None))
         {
-            affected.push(id);
+            affected.push(entry.id);
+            // pg_dump reads a sequence after its snapshot, by when the fence may have been lowered.
+            entry.watermark.into_iter().for_each(|watermark| fence::raise(entry.id, watermark));
             worker::wake_at_commit();
         }
         for rollup in ready(Entry::of_view(relation).map(|entry| entry.id).into_iter().collect()) {
@@ -72,17 +74,6 @@ fn on_end(ddl: &Ddl) {
         }
     }
     ready(affected).for_each(|rollup| capture::reconcile(&rollup));
-
-    if ddl.changes_meaning() {
-        for rollup in
-            ready(sql("SELECT * FROM strata_internal.rollups_using_touched_objects()").column())
-        {
-            Query::of_view(rollup.id.oid(Part::Definition))
-                .into_iter()
-                .for_each(check::require_immutable);
-            notes::restructured(rollup.id, EVERYTHING, true);
-        }
-    }
 }
 
 fn on_drop(_: &Ddl) {

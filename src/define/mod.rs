@@ -2,6 +2,7 @@
 
 mod commands;
 mod create;
+mod dependencies;
 mod events;
 pub mod options;
 mod parts;

@@ -67,9 +67,12 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
             hand_over(&part, owner);
         }
     }
-    const RENAMED: &str = "SELECT format('%I TO %I', stored.attname, shown.attname)
-        FROM pg_attribute AS shown JOIN pg_attribute AS stored USING (attnum)
-        WHERE shown.attrelid = $1 AND stored.attrelid = $2::regclass AND shown.attname <> stored.attname";
+    // An unselected column that has the wanted name gives it up first.
+    const RENAMED: &str = "SELECT format('%I TO %I', stored.attname,
+            CASE stored.attnum WHEN shown.attnum THEN shown.attname ELSE 'strata_' || md5(random()::text) END)
+        FROM pg_attribute AS shown JOIN pg_attribute AS stored
+            ON (shown.attnum = stored.attnum) <> (shown.attname = stored.attname) AND stored.attnum > 0
+        WHERE shown.attrelid = $1 AND stored.attrelid = $2::regclass ORDER BY stored.attnum DESC";
     for renaming in sql(RENAMED).bind(view).bind(storage.as_str()).column::<String>() {
         refresh::lock(rollup.id).acquire(Mode::Exclusive);
         ddl(&format!("ALTER TABLE {storage} RENAME COLUMN {renaming}"));

@@ -9,10 +9,13 @@ use crate::refresh;
 
 pub fn remove(id: RollupId) {
     refresh::lock(id).acquire(Mode::Exclusive);
+    let drop = |part: Part| {
+        ddl(&format!("DROP {} IF EXISTS {} CASCADE", part.keyword(), id.qualified(part)))
+    };
+    // What readers may hold goes first, so that writers are not locked out while it is waited for.
+    [Part::Storage, Part::Live, Part::Ready].into_iter().for_each(drop);
     triggers::drop_all(id);
-    for part in Part::ALL {
-        ddl(&format!("DROP {} IF EXISTS {} CASCADE", part.keyword(), id.qualified(part)));
-    }
+    [Part::Definition, Part::Fence].into_iter().for_each(drop);
     for table in ["invalidation", "restructuring", "member", "job", "job_run"] {
         sql(&format!("DELETE FROM strata_internal.{table} WHERE rollup_id = $1")).bind(id).run();
     }

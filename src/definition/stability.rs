@@ -8,24 +8,37 @@ use crate::pg::{Oid, routine, types};
 use pgrx::pg_sys;
 
 pub fn require_immutable(query: Query) {
-    for node in query.expressions().into_iter().flat_map(Expr::nodes) {
+    let mut nodes: Vec<Expr> = query.expressions().into_iter().flat_map(Expr::nodes).collect();
+    let mut expanded = Vec::new();
+    while let Some(node) = nodes.pop() {
+        if let Shape::Call { function, arguments } = node.shape()
+            && !expanded.contains(&function)
+        {
+            let defaults = routine::defaults_beyond(function, arguments.len());
+            expanded.extend(defaults.map(|_| function));
+            nodes.extend(defaults.into_iter().flat_map(Expr::nodes));
+        }
         let (functions, arguments) = match node.shape() {
             Shape::SessionValue => Error::unsupported(
                 "a rollup cannot use CURRENT_DATE, CURRENT_TIMESTAMP, CURRENT_USER or the like, whose value changes",
                 "Use it in the query that reads the rollup.",
             )
             .raise(),
+            Shape::Xml(parts) if !parts.iter().all(|part| prints_alike(part.type_oid(), true)) => Error::unsupported(
+                "a rollup cannot make XML from a value whose text depends on a setting",
+                "Store the value, and make the XML in the query that reads the rollup.",
+            ).raise(),
             Shape::Aggregate { function, arguments, .. } => (routine::aggregate_steps(function), arguments),
             Shape::Call { arguments, .. } | Shape::Operator { arguments, .. } => (node.functions(), arguments),
             _ => (node.functions(), Vec::new()),
         };
-        let changes = |&function: &Oid| {
-            !routine::is_immutable(function) && !is_immutable_here(function, &arguments)
-        };
+        let changes =
+            |&function: &Oid| !is_immutable(function) && !is_immutable_here(function, &arguments);
         if let Some(function) = functions.into_iter().find(changes) {
             let instead = if routine::is_builtin(function) {
                 "Its result depends on the time, on chance or on a setting. Use it in the query that reads the rollup; \
-                 for timestamptz, name a zone with AT TIME ZONE and compare with timestamptz literals."
+                 for timestamptz, name a zone with AT TIME ZONE and compare with timestamptz literals. \
+                 Make text of a float through numeric, and of bytea with encode."
             } else {
                 "If its result depends on its arguments alone, declare it IMMUTABLE with ALTER FUNCTION."
             };
@@ -36,6 +49,13 @@ pub fn require_immutable(query: Query) {
             Error::unsupported(construct, instead).raise();
         }
     }
+}
+
+/// Some output functions are marked immutable, and still follow a setting.
+fn is_immutable(function: Oid) -> bool {
+    let follow_settings =
+        [pg_sys::F_FLOAT4OUT, pg_sys::F_FLOAT8OUT, pg_sys::F_BYTEAOUT, pg_sys::F_INTERVAL_OUT];
+    routine::is_immutable(function) && !follow_settings.contains(&function.to_u32())
 }
 
 /// Builtins that are only STABLE because of arguments that this call does not have.
@@ -75,8 +95,8 @@ fn prints_alike(type_oid: Oid, in_json: bool) -> bool {
         return parts.into_iter().all(|part| prints_alike(part, in_json));
     }
     match type_oid {
-        pg_sys::DATEOID | pg_sys::TIMESTAMPOID => in_json,
-        pg_sys::INTERVALOID => false,
-        _ => routine::is_immutable(types::output_function(type_oid)),
+        // Floats lose digits only under a setting that clients have no more use for.
+        pg_sys::DATEOID | pg_sys::TIMESTAMPOID | pg_sys::FLOAT4OID | pg_sys::FLOAT8OID => in_json,
+        _ => is_immutable(types::output_function(type_oid)),
     }
 }

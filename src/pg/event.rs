@@ -40,16 +40,20 @@ impl Ddl {
     /// Whether the functions or types that it names may give other results from now on.
     pub fn changes_meaning(&self) -> bool {
         match self.tag() {
-            NodeTag::T_CreateFunctionStmt
-            | NodeTag::T_AlterFunctionStmt
-            | NodeTag::T_DefineStmt => true,
+            NodeTag::T_CreateFunctionStmt => unsafe {
+                (*self.0.cast::<pg_sys::CreateFunctionStmt>()).replace
+            },
+            NodeTag::T_DefineStmt => unsafe { (*self.0.cast::<pg_sys::DefineStmt>()).replace },
+            // A table's row type changes with it.
+            NodeTag::T_AlterFunctionStmt | NodeTag::T_AlterTableStmt => true,
             NodeTag::T_AlterEnumStmt => unsafe {
                 !(*self.0.cast::<pg_sys::AlterEnumStmt>()).oldVal.is_null()
             },
-            NodeTag::T_AlterTableStmt => unsafe {
-                (*self.0.cast::<pg_sys::AlterTableStmt>()).objtype
-                    == pg_sys::ObjectType::OBJECT_TYPE
-            },
+            NodeTag::T_RenameStmt => {
+                use pg_sys::ObjectType::{OBJECT_ATTRIBUTE, OBJECT_COLUMN};
+                [OBJECT_ATTRIBUTE, OBJECT_COLUMN]
+                    .contains(&unsafe { (*self.0.cast::<pg_sys::RenameStmt>()).renameType })
+            }
             _ => false,
         }
     }

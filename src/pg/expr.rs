@@ -50,6 +50,7 @@ pub enum Shape {
     Logic,
     /// CURRENT_DATE, CURRENT_USER and their like.
     SessionValue,
+    Xml(Vec<Expr>),
     Other,
 }
 
@@ -147,6 +148,10 @@ impl Expr {
                 }
                 NodeTag::T_BooleanTest | NodeTag::T_List => Shape::Logic,
                 NodeTag::T_SQLValueFunction | NodeTag::T_NextValueExpr => Shape::SessionValue,
+                NodeTag::T_XmlExpr => Shape::Xml(
+                    [Self::all_of(node!(XmlExpr).named_args), Self::all_of(node!(XmlExpr).args)]
+                        .concat(),
+                ),
                 _ => Shape::Other,
             }
         }

@@ -73,7 +73,10 @@ impl Lock {
 
     /// Waits for the transactions that now hold the lock against `mode`, and blocks nobody.
     pub fn outwait(self, mode: Mode) {
-        unsafe { pg_sys::WaitForLockers(self.0, mode as LOCKMODE, false) }
+        unsafe {
+            pg_sys::WaitForLockers(self.0, mode as LOCKMODE, false);
+            pg_sys::AcceptInvalidationMessages();
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the catalogs say about functions, operators and extensions.
 
 use super::datum::Value;
+use super::expr::Expr;
 use super::table::with_cached_row;
 use super::{compat, list, sys, text};
 use pgrx::pg_sys::{self, Oid};
@@ -40,6 +41,15 @@ pub fn find(schema: &str, name: &str, arguments: &[Oid]) -> Oid {
     let path =
         list::of([schema, name].map(|part| unsafe { pg_sys::makeString(text::c_string(part)) }));
     unsafe { pg_sys::LookupFuncName(path, arguments.len() as i32, arguments.as_ptr(), false) }
+}
+
+/// The list of the function's default arguments, if a call with `given` arguments uses any.
+pub fn defaults_beyond(function: Oid, given: usize) -> Option<Expr> {
+    let (cache, column) =
+        (pg_sys::SysCacheIdentifier::PROCOID, pg_sys::Anum_pg_proc_proargdefaults);
+    let tree: String = with_cached_row(cache, function, None, column, pg_sys::TEXTOID, Value::get)?;
+    let is_short = given < unsafe { pg_sys::get_func_nargs(function) } as usize;
+    is_short.then(|| Expr::of(unsafe { pg_sys::stringToNode(text::c_string(&tree)) }))
 }
 
 /// The transition and final functions of an aggregate.

@@ -87,7 +87,7 @@ impl Row {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RowAddress(u32, u16);
 
 impl std::fmt::Display for RowAddress {

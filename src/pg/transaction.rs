@@ -35,12 +35,34 @@ pub fn require_writable(command: &std::ffi::CStr) {
     unsafe { pg_sys::PreventCommandIfReadOnly(command.as_ptr()) }
 }
 
+/// Whether this is a parallel worker, and its leader's transaction has written something.
+pub fn is_helping_a_writer() -> bool {
+    unsafe {
+        pg_sys::ParallelWorkerNumber >= 0 && u32::from(pg_sys::GetTopTransactionIdIfAny()) != 0
+    }
+}
+
 pub fn subtransaction() -> u32 {
     unsafe { pg_sys::GetCurrentSubTransactionId() }
 }
 
+/// The current command, which is marked as having written, so that the next one gets a higher number.
 pub fn command() -> u32 {
-    unsafe { pg_sys::GetCurrentCommandId(false) }
+    unsafe { pg_sys::GetCurrentCommandId(true) }
+}
+
+/// Runs `work`, and raises any of its errors that has one of `codes` again with `hint`.
+pub fn with_hint<R>(codes: &[PgSqlErrorCode], hint: &'static str, work: impl FnOnce() -> R) -> R {
+    let explain = |error| {
+        let failure = Failure(Box::new(error));
+        let (code, message) = (failure.report().sql_error_code(), failure.message().to_owned());
+        if codes.contains(&code) {
+            crate::error::Error::Explained { code, message, hint }.raise()
+        } else {
+            failure.raise()
+        }
+    };
+    PgTryBuilder::new(AssertUnwindSafe(work)).catch_others(explain).execute()
 }
 
 /// An error that was caught, after its subtransaction was rolled back.

@@ -12,10 +12,18 @@ fn has_columns(expr: Expr) -> bool {
     expr.columns().next().is_some()
 }
 
+fn cannot_fail(expr: Expr) -> bool {
+    expr.nodes().into_iter().all(|node| {
+        matches!(node.shape(), Shape::Constant(_) | Shape::Parameter(_) | Shape::Relabel(_))
+    })
+}
+
 /// The live query runs as the rollup's owner, so it may run none of the reader's code.
-fn is_safe(expr: Expr) -> bool {
+///
+/// Parts without columns are evaluated up front, so where an OR might skip one, it must not be able to fail.
+fn is_safe(expr: Expr, may_be_skipped: bool) -> bool {
     if !has_columns(expr) && !expr.is_list() {
-        return expr.is_steady();
+        return expr.is_steady() && (!may_be_skipped || cannot_fail(expr));
     }
     let is_harmless = |function| routine::is_builtin(function) && routine::is_immutable(function);
     let is_known = match expr.shape() {
@@ -35,7 +43,8 @@ fn is_safe(expr: Expr) -> bool {
         | Shape::Logic => true,
         _ => false,
     };
-    is_known && expr.children().into_iter().all(is_safe)
+    let may_be_skipped = may_be_skipped || matches!(expr.shape(), Shape::Or(_));
+    is_known && expr.children().into_iter().all(|child| is_safe(child, may_be_skipped))
 }
 
 /// The safe conditions, with a parameter for each part that the reader's own executor is to
@@ -57,7 +66,7 @@ pub fn templates(conditions: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
         conditions
             .iter()
             .copied()
-            .filter(|&condition| is_safe(condition))
+            .filter(|&condition| is_safe(condition, false))
             .map(&mut template)
             .collect(),
         values,

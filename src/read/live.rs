@@ -8,7 +8,10 @@ use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::{memory, role};
+use crate::pg::{memory, role, transaction};
+use pgrx::PgSqlErrorCode::{
+    ERRCODE_UNDEFINED_FUNCTION, ERRCODE_UNDEFINED_OBJECT, ERRCODE_UNDEFINED_TABLE,
+};
 use strata_time::RangeSet;
 
 /// A scan checks an OR of ranges one by one for each row, so long lists are read in groups.
@@ -58,7 +61,17 @@ pub fn run_definition(
         adjust(outer, inner);
         rows.append(outer, snapshot);
     };
-    memory::scratch(|| role::run_as(rollup.owner, || role::with_settings(&[("jit", "off")], run)));
+    let explained = || {
+        let hint = "A rollup's query runs with search_path set to pg_catalog. Qualify the names inside its functions, \
+                    or give each its own path with ALTER FUNCTION ... SET search_path.";
+        transaction::with_hint(
+            &[ERRCODE_UNDEFINED_FUNCTION, ERRCODE_UNDEFINED_OBJECT, ERRCODE_UNDEFINED_TABLE],
+            hint,
+            run,
+        )
+    };
+    let settings = [("jit", "off"), ("extra_float_digits", "1")];
+    memory::scratch(|| role::run_as(rollup.owner, || role::with_settings(&settings, explained)));
 }
 
 fn time_condition(rollup: &Rollup, query: Query, ranges: &RangeSet) -> Expr {

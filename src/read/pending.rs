@@ -2,14 +2,14 @@
 
 use crate::capture::notes;
 use crate::catalog::log::{self, Invalidations};
-use crate::catalog::{Entry, Rollup};
+use crate::catalog::{Entry, Rollup, RollupId};
 use crate::error::Error;
 use crate::pg::lock::{self, Mode};
 use crate::pg::memory::Context;
 use crate::pg::snapshot::{self, Snapshot};
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
-use strata_time::{RangeSet, Tick};
+use strata_time::{RangeSet, Span, Tick};
 
 /// With no index, each group of ranges costs a scan of the table, so there is only one group.
 pub const MOST_UNINDEXED_RANGES: usize = 16;
@@ -161,19 +161,25 @@ impl Pending {
         }
     }
 
-    /// Makes sure that no DDL has changed a range after some of it was taken from storage, and
-    /// before the rest was read live. The answer would then be that of no snapshot.
+    /// Makes sure that the answer is that of one state of the tables, whatever DDL has run since
+    /// the read began.
     pub fn confirm(&self, wanted: &RangeSet, live: &RangeSet, snapshot: &Snapshot) {
-        let is_torn = |span| {
-            let asked = wanted.within(span);
-            let is_touched = !asked.intersection(&live.union(&self.tail_bounds)).is_empty();
-            is_touched
-                && !asked
-                    .within(self.rollup.definition.grid.finite().start..self.watermark)
-                    .without(live)
-                    .is_empty()
+        let from_source = live.union(&self.tail_bounds).intersection(wanted);
+        // The rows that the snapshot saw are gone. PostgreSQL refuses such DDL under a plain query.
+        if !self
+            .restructured(&|id| notes::restructured_since(id, snapshot))
+            .intersection(&from_source)
+            .is_empty()
+        {
+            Error::ChangedUnderCursor.raise();
+        }
+        // Another's DDL may count as before or after the read, but not as both.
+        let from_storage =
+            wanted.within(self.rollup.definition.grid.finite().start..self.watermark).without(live);
+        let is_torn = |span: Span| {
+            !from_source.within(span.clone()).is_empty() && !from_storage.within(span).is_empty()
         };
-        if self.restructured(snapshot).iter().any(is_torn) {
+        if self.restructured(&|id| log::restructured_since(id, snapshot)).iter().any(is_torn) {
             Error::Conflict(
                 "a table of the rollup was truncated, attached or rewritten while it was read",
             )
@@ -181,15 +187,12 @@ impl Pending {
         }
     }
 
-    fn restructured(&self, snapshot: &Snapshot) -> RangeSet {
+    fn restructured(&self, of_level: &dyn Fn(RollupId) -> RangeSet) -> RangeSet {
         if self.is_materialized_only {
             return RangeSet::default();
         }
         let below =
-            self.below.as_ref().map(|below| below.restructured(snapshot)).unwrap_or_default();
-        self.rollup
-            .definition
-            .grid
-            .cover_all(&log::restructured_since(self.rollup.id, snapshot).union(&below))
+            self.below.as_ref().map(|below| below.restructured(of_level)).unwrap_or_default();
+        self.rollup.definition.grid.cover_all(&of_level(self.rollup.id).union(&below))
     }
 }

@@ -1,6 +1,7 @@
 //! One transaction's worth of a refresh.
 
 use super::storage;
+use crate::capture::fence;
 use crate::catalog::log::{self, Invalidations};
 use crate::catalog::{Entry, Rollup};
 use crate::pg::snapshot::Snapshot;
@@ -51,6 +52,9 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     };
     if !entry.materialized_only {
         work = work.without(&unsettled);
+    }
+    if !invalid.is_empty() || target > old {
+        fence::settle(rollup.id);
     }
     let batch = first_batch(rollup, &work, snapshot);
     let rest = work.without(&batch).hull();

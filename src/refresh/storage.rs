@@ -6,6 +6,7 @@ use crate::pg::executor::Rows;
 use crate::pg::relation::{self, Bounds};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
+use crate::pg::transaction;
 use crate::read::live::{self, Narrowing};
 use std::collections::BTreeSet;
 use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
@@ -49,7 +50,13 @@ pub fn recompute(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot) -> (i6
 
     delete(rollup, ranges, snapshot);
     let insert = format!("INSERT INTO {} SELECT * FROM fresh", rollup.id.qualified(Part::Storage));
-    let rows_written = sql(&insert).by(rollup.owner).at(snapshot).with_rows("fresh", &fresh).run();
+    let insert = || sql(&insert).by(rollup.owner).at(snapshot).with_rows("fresh", &fresh).run();
+    let hint = "If a group key is too long for its index, drop that index, or create the rollup with strata.create_group_indexes = false.";
+    let rows_written = transaction::with_hint(
+        &[pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED],
+        hint,
+        insert,
+    );
     fresh.close();
     (rows_read, rows_written as i64)
 }

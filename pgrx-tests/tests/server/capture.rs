@@ -236,3 +236,23 @@ fn a_publication_of_all_tables_does_not_break_a_refresh() {
     db.change("DELETE FROM events WHERE id = 1");
     db.run("DROP MATERIALIZED VIEW hourly");
 }
+
+#[test]
+fn a_changed_row_type_recomputes_everything() {
+    let mut db = events();
+    db.run("CREATE TYPE inner_part AS (a integer); CREATE TABLE shape (i inner_part); ALTER TABLE events ADD x shape; UPDATE events SET x = '(\"(1)\")'");
+    db.rollup(
+        "shapes",
+        "SELECT time_bucket('1 day', ts), max(to_jsonb(x)::text) FROM events GROUP BY 1",
+    );
+    for ddl in [
+        "ALTER TYPE inner_part RENAME ATTRIBUTE a TO z",
+        "ALTER TYPE inner_part ADD ATTRIBUTE b text",
+        "ALTER TABLE shape ADD j text",
+        "ALTER TABLE shape RENAME i TO k",
+    ] {
+        db.change(ddl);
+    }
+    db.run("ALTER TABLE events ADD unrelated text; ALTER TABLE events RENAME note TO remark");
+    assert_eq!(db.status("shapes", "pending_buckets"), "0");
+}

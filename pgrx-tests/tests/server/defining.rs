@@ -174,6 +174,7 @@ fn renames_and_moves_are_followed() {
          ALTER MATERIALIZED VIEW hourly RENAME TO by_hour; ALTER MATERIALIZED VIEW by_hour RENAME COLUMN total TO amount;
          ALTER MATERIALIZED VIEW by_hour SET SCHEMA reports; ALTER MATERIALIZED VIEW reports.by_hour OWNER TO {owner};
          COMMENT ON MATERIALIZED VIEW reports.by_hour IS 'moved'; CREATE INDEX ON reports.by_hour (amount);
+         ALTER VIEW reports.by_hour RENAME n TO strata_rows; ALTER VIEW reports.by_hour RENAME strata_rows TO n;
          ALTER TABLE events RENAME ts TO at; ALTER TABLE events RENAME TO log; ALTER TABLE log DROP COLUMN note"
     ));
     db.expect(&format!("SELECT bool_and(relowner = '{owner}'::regrole) FROM pg_class WHERE relnamespace = 'strata_internal'::regnamespace AND relname ~ '_1'"), "t");

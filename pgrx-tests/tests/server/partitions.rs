@@ -124,3 +124,30 @@ fn a_reader_that_waits_for_a_reload_sees_its_rows() {
     reading.join().unwrap();
     db.expect("TABLE seen", "1440\n2880");
 }
+
+#[test]
+fn ddl_under_the_sessions_own_cursor_fails_the_read_that_needs_the_rows() {
+    for ddl in ["TRUNCATE events", "DROP TABLE events_2"] {
+        for start in ["", "FETCH 1 FROM rows"] {
+            let mut db = partitioned_hourly();
+            db.run("DELETE FROM events WHERE ts = '2024-01-02 12:00'");
+            db.run(&format!("BEGIN; DECLARE rows CURSOR FOR TABLE hourly; {start}; {ddl}"));
+            db.check();
+            db.expect_error("FETCH ALL FROM rows", "55006", "Finish reading");
+        }
+    }
+    let mut db = partitioned_hourly();
+    db.run("BEGIN; DECLARE rows CURSOR FOR TABLE hourly; FETCH 1 FROM rows; DROP TABLE events_2");
+    assert_eq!(db.rows("FETCH ALL FROM rows").len(), 959);
+}
+
+#[test]
+fn an_old_snapshot_sees_a_truncate_past_a_lowered_fence() {
+    let mut db = hourly();
+    let mut old = db.another();
+    old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    db.run("DELETE FROM events WHERE ts > '2024-01-03'");
+    db.run("CALL refresh_continuous_aggregate('hourly', force => true)");
+    db.run("TRUNCATE events");
+    old.check();
+}

@@ -148,3 +148,30 @@ fn reading_a_rollup_counts_as_reading_its_rows_under_serializable() {
     db.run("COMMIT");
     other.expect_error("COMMIT", "40001", "serialize");
 }
+
+#[test]
+fn a_function_is_replaced_while_a_rollup_on_it_is_created() {
+    let mut db = events();
+    db.run("CREATE FUNCTION inner_one(v integer) RETURNS integer IMMUTABLE RETURN v; CREATE FUNCTION outer_one(v integer) RETURNS integer IMMUTABLE RETURN inner_one(v)");
+    db.run("BEGIN; CREATE OR REPLACE FUNCTION inner_one(v integer) RETURNS integer IMMUTABLE RETURN 2 * v");
+    let query = "SELECT time_bucket('1 day', ts), sum(outer_one(v)) FROM events GROUP BY 1";
+    let creating =
+        db.another().start_blocked(&format!("SELECT strata.create_rollup('twice', $${query}$$)"));
+    db.run("COMMIT");
+    creating.join().unwrap();
+    db.must_equal("twice", query);
+    db.check();
+}
+
+#[test]
+fn a_drop_that_waits_for_a_reader_holds_up_no_writer() {
+    for read in ["hourly", "strata_internal.storage_1", "events"] {
+        let mut db = hourly();
+        let mut reader = db.another();
+        reader.run(&format!("BEGIN; TABLE {read}"));
+        let dropping = db.another().start_blocked("DROP MATERIALIZED VIEW hourly");
+        write_without_waiting(&mut db);
+        reader.run("COMMIT");
+        dropping.join().unwrap();
+    }
+}

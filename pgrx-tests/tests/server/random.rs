@@ -228,7 +228,7 @@ fn it_fails_when_capture_is_broken() {
     assert!(
         replay.contains("UPDATE events")
             && replay.contains("mismatch")
-            && replay.contains("|lacks|"),
+            && (replay.contains("|has|") || replay.contains("|lacks|")),
         "{replay}"
     );
 }

@@ -184,3 +184,22 @@ fn a_statement_can_write_the_source_from_its_rollup() {
     db.expect("SELECT count(*) FROM events WHERE k = 'copy'", &groups);
     db.expect_error("DELETE FROM hourly", "55000", "cannot delete");
 }
+
+#[test]
+fn a_parallel_worker_sees_its_leaders_writes() {
+    let mut db = hourly();
+    db.run("CREATE FUNCTION total() RETURNS numeric STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT sum(n) FROM hourly); END $$");
+    db.run("SELECT set_config(name, 'on', false) FROM pg_settings WHERE name IN ('force_parallel_mode', 'debug_parallel_query')");
+    db.run("BEGIN; DELETE FROM events WHERE id = 1");
+    assert!(db.value("EXPLAIN SELECT total()").contains("Gather"));
+    db.expect("SELECT total()", "1439");
+}
+
+#[test]
+fn an_or_still_guards_its_other_side() {
+    let mut db = with_pending_changes();
+    same_as_oracle(
+        &mut db,
+        "SELECT x, (SELECT count(*) FROM hourly WHERE x = 0 OR total > 100 / x) FROM generate_series(0, 1) AS x",
+    );
+}

@@ -100,3 +100,37 @@ fn tables_whose_changes_cannot_be_seen() {
         "temporary",
     );
 }
+
+#[test]
+fn hidden_dependence_on_settings_the_clock_or_the_session() {
+    let mut db = events();
+    db.run("CREATE FUNCTION aged(v integer, at timestamptz = now()) RETURNS timestamptz IMMUTABLE RETURN at");
+    db.run("CREATE FUNCTION pg_temp.fleeting(v integer) RETURNS integer IMMUTABLE RETURN v");
+    let create = |output: &str| {
+        format!(
+            "SELECT strata.create_rollup('r', $$SELECT {DAY}, max({output}) FROM events GROUP BY 1$$)"
+        )
+    };
+    for (output, words) in [
+        ("v::float8::text", "float8out"),
+        ("int4send(v)::text", "byteaout"),
+        ("concat(v::float4)", "concat"),
+        ("xmlelement(name a, ts)::text", "XML"),
+        ("aged(v)", "now()"),
+        ("pg_temp.fleeting(v)", "temporary"),
+    ] {
+        db.expect_error(&create(output), "0A000", words);
+    }
+    db.run(&create("aged(v, ts)"));
+}
+
+#[test]
+fn errors_that_a_rollup_brings_about_say_what_to_do() {
+    let mut db = hourly();
+    db.run("CREATE FUNCTION one() RETURNS integer IMMUTABLE RETURN 1");
+    db.run("CREATE FUNCTION unqualified(integer) RETURNS integer IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN one(); END $$");
+    db.expect_error(&format!("SELECT strata.create_rollup('r', $$SELECT {DAY}, sum(unqualified(v)) FROM events GROUP BY 1$$)"), "42883", "SET search_path");
+    db.run("INSERT INTO events (ts, k) SELECT '2024-01-01', string_agg(md5(n::text), '') FROM generate_series(1, 200) AS n");
+    db.expect_error("REFRESH MATERIALIZED VIEW hourly", "54000", "create_group_indexes");
+    db.change("DROP INDEX storage_1_k_bucket_idx");
+}

@@ -86,3 +86,16 @@ fn code_runs_with_its_own_authors_rights() {
     db.run("REFRESH MATERIALIZED VIEW guarded");
     db.expect("SELECT count(*) FROM strata.verify('guarded')", "0");
 }
+
+#[test]
+fn withheld_default_privileges_stop_neither_readers_nor_writers() {
+    let mut db = strata_server_tests::empty_database_on(&database().server, "");
+    db.run("ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC; CREATE EXTENSION pg_strata");
+    create_events(&mut db);
+    db.rollup("hourly", HOURLY);
+    let role = db.new_role();
+    db.run(&format!(
+        "GRANT ALL ON events, hourly TO {role}; SET ROLE {role}; UPDATE events SET v = 0"
+    ));
+    db.expect("SELECT sum(total), (SELECT count(rollups) FROM strata.rollups) FROM hourly", "0|1");
+}

@@ -1,0 +1,55 @@
+//! The functions and types that a rollup's query uses.
+
+use crate::capture::notes;
+use crate::catalog::{self, Part, Rollup, RollupId};
+use crate::definition::check;
+use crate::error::Error;
+use crate::pg::Oid;
+use crate::pg::lock::{Lock, Mode};
+use crate::pg::query::Query;
+use crate::pg::sql::sql;
+use strata_time::EVERYTHING;
+
+/// Keeps a new rollup and a change to a function that it uses from missing each other.
+fn lock(function: Oid, mode: Mode) {
+    Lock::private(4, function.to_u32()).acquire(mode);
+}
+
+/// For a rollup that is being created.
+pub fn claim(rollup: &Rollup) {
+    const USED: &str =
+        "SELECT objid, classid = 'pg_proc'::regclass, starts_with(schema, 'pg_temp'), identity
+        FROM strata_internal.objects_used_by($1), pg_identify_object(classid, objid, 0)
+        WHERE classid <> 'pg_class'::regclass";
+    let used = sql(USED).bind(rollup.id.oid(Part::Definition));
+    for (object, is_function, is_temporary, name) in
+        used.rows(|row| (row.get(0), row.get(1), row.optional(2), row.get::<String>(3)))
+    {
+        // It would take the view with it at the end of the session, and fire no event trigger.
+        if is_temporary == Some(true) {
+            Error::unsupported(
+                format!("a rollup cannot use {name}, which is temporary"),
+                "Create it in a lasting schema.",
+            )
+            .raise();
+        }
+        if is_function {
+            lock(object, Mode::Read);
+        }
+    }
+}
+
+/// For an event trigger: invalidates the rollups that use what the command has changed.
+pub fn follow_change() {
+    const FUNCTIONS: &str = "SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_proc'::regclass AND NOT in_extension";
+    sql(FUNCTIONS).column().into_iter().for_each(|function| lock(function, Mode::Exclusive));
+    if !catalog::has_had_rollups() {
+        return;
+    }
+    let users: Vec<RollupId> =
+        sql("SELECT * FROM strata_internal.rollups_using_touched_objects()").column();
+    for id in users.into_iter().filter(|id| id.is_ready()) {
+        Query::of_view(id.oid(Part::Definition)).into_iter().for_each(check::require_immutable);
+        notes::restructured(id, EVERYTHING);
+    }
+}
