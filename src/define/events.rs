@@ -4,10 +4,10 @@ use super::{dependencies, is_own_ddl, parts, remove};
 use crate::capture::{self, fence, members};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId};
 use crate::error::Error;
+use crate::pg::Oid;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
-use crate::pg::Oid;
 use crate::time::clock;
 use crate::worker;
 

@@ -76,19 +76,31 @@ pub fn scratch<R>(work: impl FnOnce() -> R) -> R {
 // as its allocator lives in that context. Running out of memory raises PostgreSQL's own error.
 unsafe impl Allocator for Context {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-        assert!(layout.align() <= pg_sys::MAXIMUM_ALIGNOF as usize);
-        let chunk = unsafe { pg_sys::MemoryContextAllocHuge(self.0, layout.size()) };
-        Ok(NonNull::slice_from_raw_parts(
-            NonNull::new(chunk.cast()).ok_or(AllocError)?,
-            layout.size(),
-        ))
+        let padding = u8::try_from(padding(layout)).map_err(|_| AllocError)?;
+        let mut chunk: *mut u8 =
+            unsafe { pg_sys::MemoryContextAllocHuge(self.0, layout.size() + usize::from(padding)) }
+                .cast();
+        if padding > 0 {
+            let skipped = layout.align() - chunk.addr() % layout.align();
+            chunk = unsafe { chunk.add(skipped) };
+            unsafe { chunk.sub(1).write(skipped as u8) };
+        }
+        Ok(NonNull::slice_from_raw_parts(NonNull::new(chunk).ok_or(AllocError)?, layout.size()))
     }
 
-    unsafe fn deallocate(&self, chunk: NonNull<u8>, _: Layout) {
+    unsafe fn deallocate(&self, chunk: NonNull<u8>, layout: Layout) {
         if !std::thread::panicking() {
-            unsafe { pg_sys::pfree(chunk.as_ptr().cast()) }
+            unsafe {
+                let skipped = if padding(layout) > 0 { chunk.sub(1).read() } else { 0 };
+                pg_sys::pfree(chunk.sub(skipped.into()).as_ptr().cast());
+            }
         }
     }
+}
+
+/// Room to align further than `palloc` does. The byte before the start then says how much was skipped.
+fn padding(layout: Layout) -> usize {
+    if layout.align() > pg_sys::MAXIMUM_ALIGNOF as usize { layout.align() } else { 0 }
 }
 
 /// Room in a context for one value at a time.

@@ -42,6 +42,12 @@ pub fn is_row(type_oid: Oid) -> bool {
     unsafe { pg_sys::type_is_rowtype(type_oid) }
 }
 
+pub fn is_number(type_oid: Oid) -> bool {
+    let (mut category, mut is_preferred) = (0, false);
+    unsafe { pg_sys::get_type_category_preferred(type_oid, &mut category, &mut is_preferred) };
+    category as u8 == pg_sys::TYPCATEGORY_NUMERIC
+}
+
 pub fn is_enum(type_oid: Oid) -> bool {
     unsafe { pg_sys::type_is_enum(type_oid) }
 }

@@ -25,11 +25,6 @@ fn add(call: &Call) -> Opaque {
 }
 
 fn row(call: &Call, state: Option<&Ohlc>) -> Opaque {
-    let Some(Candle { open, high, low, close, volume, vwap }) = state.and_then(Ohlc::candle) else {
-        return Opaque::NULL;
-    };
-    call.return_row(
-        [Some(open), Some(high), Some(low), Some(close), volume, vwap]
-            .map(|field| field.map(Value::of)),
-    )
+    let row = |candle: Candle| call.return_row(candle.fields().map(|field| field.map(Value::of)));
+    state.and_then(Ohlc::candle).map_or(Opaque::NULL, row)
 }

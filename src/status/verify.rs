@@ -8,9 +8,10 @@ use crate::pg::expr::{Expr, Shape};
 use crate::pg::query::Query;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, role, routine, types};
+use crate::pg::{Oid, relation, role, routine, types, wire};
 use crate::read::{self, live};
 use pgrx::pg_sys;
+use strata_states::Kind;
 use strata_states::agreement::{self, Tolerance};
 
 sql_function!(strata_verify, verify);
@@ -48,32 +49,29 @@ fn quantile_fraction(node: Expr) -> Option<Expr> {
 }
 
 fn tolerance(expr: Expr) -> Tolerance {
-    let mentions = |type_oid: Oid| {
-        let involves = |node: Expr| match node.shape() {
-            Shape::Aggregate { arguments, .. } => arguments
-                .iter()
-                .chain([&node])
-                .any(|part| types::base_type(part.type_oid()) == type_oid),
-            _ => false,
-        };
-        expr.nodes().into_iter().any(|node| {
-            involves(node) || quantile_fraction(node).is_some() && type_oid == pg_sys::FLOAT8OID
-        })
+    let scalar = |expr: &Expr| {
+        let type_oid = types::base_type(expr.type_oid());
+        types::element_type(type_oid).unwrap_or(type_oid)
     };
-    let result = types::base_type(expr.type_oid());
-    match types::element_type(result).unwrap_or(result) {
-        _ if types::name(result).ends_with("quantile_partial") => Tolerance::Digest,
-        pg_sys::FLOAT4OID
-        | pg_sys::FLOAT8OID
-        | pg_sys::NUMERICOID
-        | pg_sys::INT2OID
-        | pg_sys::INT4OID
-        | pg_sys::INT8OID => match () {
-            () if mentions(pg_sys::FLOAT4OID) => Tolerance::Relative(1e-3),
-            () if mentions(pg_sys::FLOAT8OID) => Tolerance::Relative(1e-9),
-            () => Tolerance::Numeric,
-        },
-        _ => Tolerance::Exact,
+    // What an aggregate takes or gives, or is read from a state with.
+    let aggregated = |node: Expr| match node.shape() {
+        Shape::Aggregate { arguments, .. } => arguments.iter().chain([&node]).map(scalar).collect(),
+        Shape::Call { function, .. } if routine::is_ours(function) => vec![scalar(&node)],
+        _ => Vec::new(),
+    };
+    let involved: Vec<Oid> = expr.nodes().into_iter().flat_map(aggregated).collect();
+    let has_floats = |&type_oid: &Oid| {
+        type_oid == pg_sys::FLOAT8OID
+            || types::field_types(type_oid)
+                .is_some_and(|fields| fields.contains(&pg_sys::FLOAT8OID))
+    };
+    let name = wire::type_name(expr.type_oid());
+    match Kind::ALL.into_iter().find(|kind| name == format!("strata.{}_partial", kind.name())) {
+        Some(kind) => Tolerance::State(kind),
+        None if !types::is_number(scalar(&expr)) && !has_floats(&scalar(&expr)) => Tolerance::Exact,
+        None if involved.contains(&pg_sys::FLOAT4OID) => Tolerance::Relative(1e-3),
+        None if involved.iter().any(has_floats) => Tolerance::Relative(agreement::ROUNDING),
+        None => Tolerance::Numeric,
     }
 }
 

@@ -1,7 +1,7 @@
 //! The demo, and its server.
 
 use crate::toolchain::{self, Profile, Toolchain, work_folder};
-use crate::workload::{self, ROWS, median_time, milliseconds};
+use crate::workload::{self, ROWS, alternate, median, time_query};
 use anyhow::{Context, Result, ensure};
 use postgres::Client;
 use std::time::{Duration, Instant};
@@ -153,8 +153,9 @@ FROM stats_1d WHERE endpoint = '/api/7' AND bucket = time_bucket('1 day', now() 
         println!(
             "== The dashboard: requests, latency extremes, unique users and p99, by day and endpoint\n"
         );
-        let raw = milliseconds(median_time(&mut self.client, RAW_DASHBOARD, 3)?);
-        let rollup = milliseconds(median_time(&mut self.client, DASHBOARD, 11)?);
+        let times =
+            alternate(2, 3, |side| time_query(&mut self.client, [RAW_DASHBOARD, DASHBOARD][side]))?;
+        let (raw, rollup) = (median(&times[0]), median(&times[1]));
         println!(
             "  from the table   {raw:>9.1} ms\n  from the rollup  {rollup:>9.1} ms   ({:.0} times faster)",
             raw / rollup

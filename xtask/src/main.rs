@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that a developer or a newcomer runs.
 
+mod bench;
 mod checks;
 mod demo;
 mod packages;
@@ -16,6 +17,8 @@ usage: cargo xtask COMMAND
   stop           stop the demo's server
   test [FILTER]  run all tests, or the server tests whose names contain FILTER
   lint           run rustfmt and clippy
+  bench          measure the sketches beside their peers, and their memory
+  bench rollups  measure what a rollup costs writers and readers
 
 Each installs what it needs. Set PG_CONFIG to choose a PostgreSQL from 15 to 18.";
 
@@ -28,6 +31,8 @@ fn main() -> Result<()> {
         ["stop"] => demo::stop(),
         ["test", ref filters @ ..] => checks::test(filters),
         ["lint"] => checks::lint(),
+        ["bench"] => bench::sketches(),
+        ["bench", "rollups"] => bench::rollups(),
         _ => bail!(USAGE),
     }
 }

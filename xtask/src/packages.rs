@@ -55,6 +55,12 @@ pub fn install(packages: &[&str]) -> Result<()> {
     )
 }
 
+/// Debian's packages of the extensions that the benchmark measures against, where apt has them.
+pub fn install_peers(version: u32) -> Result<()> {
+    let peers = ["hll", "tdigest"].map(|name| format!("postgresql-{version}-{name}"));
+    install(&peers.iter().map(String::as_str).filter(|peer| is_available(peer)).collect::<Vec<_>>())
+}
+
 pub fn install_build_packages() -> Result<()> {
     install(&BUILD_PACKAGES)
 }

@@ -47,6 +47,11 @@ pub struct Toolchain {
 
 impl Toolchain {
     pub fn prepare(profile: Profile) -> Result<Self> {
+        Self::prepare_with(profile, |_| Ok(()))
+    }
+
+    /// `install_more` gets the major version, before PostgreSQL is copied.
+    pub fn prepare_with(profile: Profile, install_more: fn(u32) -> Result<()>) -> Result<Self> {
         println!(
             "This needs PostgreSQL, its headers, libclang and cargo-pgrx {PGRX_VERSION}, and installs those that are missing.\n\
              Its servers are private copies under {}; no existing cluster is touched.",
@@ -61,6 +66,7 @@ impl Toolchain {
             .filter(|major| packages::VERSIONS.contains(major))
             .with_context(|| format!("{release} is not supported"))?;
 
+        install_more(version)?;
         let folder = work_folder()?.join(format!("{version}-{profile:?}").to_lowercase());
         let toolchain = Self {
             pg_config: copy_postgres(&system, &folder)?,

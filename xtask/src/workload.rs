@@ -25,16 +25,29 @@ pub fn time(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
     Ok(started.elapsed())
 }
 
-/// The median of `runs` runs, planning and transfer included, after one to warm the caches.
-pub fn median_time(client: &mut Client, query: &str, runs: usize) -> Result<Duration> {
-    let mut times = (0..=runs)
-        .map(|_| time(|| Ok(client.batch_execute(query)?)))
-        .collect::<Result<Vec<_>>>()?
-        .split_off(1);
-    times.sort();
-    Ok(times[runs / 2])
+/// Runs the sides in turn, so that noise meets them alike, and returns each side's times in
+/// milliseconds, sorted. A first round warms the caches and is not counted.
+pub fn alternate(
+    sides: usize,
+    rounds: usize,
+    mut run: impl FnMut(usize) -> Result<Duration>,
+) -> Result<Vec<Vec<f64>>> {
+    let mut times = vec![Vec::new(); sides];
+    for round in 0..=rounds {
+        for (side, times) in times.iter_mut().enumerate() {
+            let time = run(side)?;
+            times.extend((round > 0).then_some(time.as_secs_f64() * 1e3));
+        }
+    }
+    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
+    Ok(times)
 }
 
-pub fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
+/// Planning and transfer included.
+pub fn time_query(client: &mut Client, query: &str) -> Result<Duration> {
+    time(|| Ok(client.batch_execute(query)?))
+}
+
+pub fn median(sorted: &[f64]) -> f64 {
+    sorted[sorted.len() / 2]
 }

@@ -1,7 +1,9 @@
 //! Whether two results of the same aggregate, given as SQL text, count as the same.
 
+use crate::moments::{Average, Stats};
+use crate::ohlc::{Candle, Ohlc};
 use crate::quantile::Quantile;
-use crate::{Kind, State, external};
+use crate::{Kind, Result, State, external};
 use allocator_api2::alloc::Global;
 
 #[derive(Clone, Copy)]
@@ -9,11 +11,13 @@ pub enum Tolerance {
     Exact,
     /// Exact numbers, whose trailing zeros may differ.
     Numeric,
-    /// Numbers or arrays of numbers, rounded as floats are.
+    /// Numbers, or arrays or rows of them, that may differ by this share.
     Relative(f64),
-    /// The text of a `quantile` state.
-    Digest,
+    State(Kind),
 }
+
+/// What another order of the terms can do to a sum of `float8`.
+pub const ROUNDING: f64 = 1e-9;
 
 /// Whether `actual` is one of `candidates`, or lies among them. `None` is SQL's NULL.
 pub fn agrees(tolerance: Tolerance, actual: Option<&str>, candidates: &[Option<&str>]) -> bool {
@@ -31,19 +35,43 @@ pub fn agrees(tolerance: Tolerance, actual: Option<&str>, candidates: &[Option<&
         Tolerance::Relative(share) => {
             lies_among(share, &elements(actual), &candidates.map(elements).collect::<Vec<_>>())
         }
-        Tolerance::Digest => {
-            let digest = |text| {
-                Quantile::load(&external::from_text(Kind::Quantile, text).ok()?, Global)
-                    .ok()
-                    .map(|state| state.digest())
-            };
-            candidates.any(|candidate| {
-                digest(candidate)
-                    .zip(digest(actual))
-                    .is_some_and(|(one, other)| one.agrees_with(&other))
-            })
+        Tolerance::State(kind) => {
+            candidates.any(|candidate| states_agree(kind, candidate, actual) == Ok(true))
         }
     }
+}
+
+fn states_agree(kind: Kind, one: &str, other: &str) -> Result<bool> {
+    let (one, other) = (external::from_text(kind, one)?, external::from_text(kind, other)?);
+    let figures = |stored: &[u8]| -> Result<Vec<Option<f64>>> {
+        Ok(match kind {
+            Kind::Avg => vec![Average::load(stored, Global)?.value()],
+            Kind::Stats => {
+                let stats = Stats::load(stored, Global)?;
+                vec![Some(stats.count() as f64), stats.mean(), stats.variance(0)]
+            }
+            _ => Ohlc::load(stored, Global)?.candle().iter().flat_map(Candle::fields).collect(),
+        })
+    };
+    let is_close = |(one, other): (Option<f64>, Option<f64>)| match one.zip(other) {
+        Some((one, other)) if one.is_finite() => (one - other).abs() <= slack(ROUNDING, one),
+        Some((one, other)) => one == other || one.is_nan() && other.is_nan(),
+        None => one == other,
+    };
+    Ok(match kind {
+        Kind::Quantile => Quantile::load(&one, Global)?
+            .digest()
+            .agrees_with(&Quantile::load(&other, Global)?.digest()),
+        Kind::Avg | Kind::Stats | Kind::Ohlc => {
+            figures(&one)?.into_iter().zip(figures(&other)?).all(is_close)
+        }
+        Kind::Uniq | Kind::UniqExact | Kind::ArgMin | Kind::ArgMax => one == other,
+    })
+}
+
+/// A sum that cancels to nearly nothing keeps the rounding of its larger terms.
+fn slack(share: f64, number: f64) -> f64 {
+    if number.is_finite() { share * number.abs() + 1e-9 } else { 0.0 }
 }
 
 fn significant(number: &str) -> &str {
@@ -51,7 +79,7 @@ fn significant(number: &str) -> &str {
 }
 
 fn elements(text: &str) -> Vec<&str> {
-    text.split(',').map(|element| element.trim_matches(['{', '}'])).collect()
+    text.split(',').map(|element| element.trim_matches(['{', '}', '(', ')'])).collect()
 }
 
 fn lies_among(share: f64, actual: &[&str], candidates: &[Vec<&str>]) -> bool {
@@ -59,8 +87,7 @@ fn lies_among(share: f64, actual: &[&str], candidates: &[Vec<&str>]) -> bool {
         let others = || candidates.iter().map(|candidate| candidate[position]);
         let numbers = || others().filter_map(|other| other.parse::<f64>().ok());
         let is_close = |number: f64| {
-            // A sum that cancels to nearly nothing keeps the rounding of its larger terms.
-            let slack = if number.is_finite() { share * number.abs() + 1e-9 } else { 0.0 };
+            let slack = slack(share, number);
             numbers().any(|other| other <= number + slack)
                 && numbers().any(|other| other >= number - slack)
         };

@@ -16,6 +16,12 @@ pub struct Candle {
     pub vwap: Option<f64>,
 }
 
+impl Candle {
+    pub fn fields(&self) -> [Option<f64>; 6] {
+        [Some(self.open), Some(self.high), Some(self.low), Some(self.close), self.volume, self.vwap]
+    }
+}
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Trades {
     /// The time and the price.

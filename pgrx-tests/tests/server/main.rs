@@ -3,7 +3,9 @@
 mod buckets;
 mod capture;
 mod defining;
+mod families;
 mod fixtures;
+mod golden;
 mod known_faults;
 mod manual;
 mod partitions;

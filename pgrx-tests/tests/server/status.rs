@@ -51,7 +51,8 @@ fn verify_allows_rounding_and_sketch_error_and_no_more() {
     db.rollup(
         "rough",
         "SELECT time_bucket(20000, n), sum(x), sum(x::float4) AS single, quantile(x, 0.99) AS p99, round(quantile(steps, 0.5) * 10) AS middle,
-                quantile(x, ARRAY[0.1, 0.9]) AS both, quantile_state(steps) AS digest, uniq(x) FROM t GROUP BY 1",
+                quantile(x, ARRAY[0.1, 0.9]) AS both, quantile_state(steps) AS digest, uniq(x),
+                avg_state(x), stats_state(x), stats(x), ohlc_state(n, x, x), (ohlc(n, x, x)).vwap FROM t GROUP BY 1",
     );
     db.run("CREATE INDEX by_x ON t (x); CLUSTER t USING by_x");
     assert_ne!(
@@ -61,9 +62,12 @@ fn verify_allows_rounding_and_sketch_error_and_no_more() {
     db.expect("SELECT problem FROM strata.verify('rough')", "");
     let storage = db.status("rough", "storage");
     db.run(&format!(
-        "UPDATE {storage} SET sum = sum + 0.1, p99 = p99 * 1.05, uniq = uniq + 1, digest = (SELECT quantile_state(x) FROM t WHERE n < 20000) WHERE time_bucket = 0"
+        "UPDATE {storage} SET sum = sum + 0.1, p99 = p99 * 1.05, uniq = uniq + 1, avg_state = (SELECT avg_state(1)), digest = (SELECT quantile_state(x) FROM t WHERE n < 20000) WHERE time_bucket = 0"
     ));
-    db.expect("SELECT problem FROM strata.verify('rough')", "differs in sum, p99, digest, uniq");
+    db.expect(
+        "SELECT problem FROM strata.verify('rough')",
+        "differs in sum, p99, digest, uniq, avg_state",
+    );
 }
 
 #[test]

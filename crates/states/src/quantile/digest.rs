@@ -1,6 +1,6 @@
 //! A sorted digest: compressing it, and reading quantiles from it.
 
-use super::Summary;
+use super::{DEFAULT_COMPRESSION, Summary, scale};
 use crate::{Error, Result};
 use tdigest::{Centroid, TDigest};
 
@@ -16,17 +16,11 @@ pub fn check_fraction(fraction: f64) -> Result<f64> {
 
 /// How far off in rank an answer may be at the default compression: about one centroid.
 pub fn rank_error(fraction: f64) -> f64 {
-    0.04 * (fraction * (1.0 - fraction)).sqrt() + 0.0005
+    scale::centroid_share(fraction.min(1.0 - fraction), DEFAULT_COMPRESSION as usize) + 0.0005
 }
 
 pub(super) fn widest(one: (f64, f64), other: (f64, f64)) -> (f64, f64) {
     (one.0.min(other.0), one.1.max(other.1))
-}
-
-/// The library's digest over centroids, compressed if there are more than `size`.
-fn library_digest(centroids: Vec<Centroid>, (min, max): (f64, f64), size: usize) -> TDigest {
-    let count = centroids.iter().map(Centroid::weight).sum();
-    TDigest::new(centroids, 0.0, count, Some(max), Some(min), size)
 }
 
 impl Digest {
@@ -56,7 +50,8 @@ impl Digest {
         let means = (centroids[0].mean(), centroids[centroids.len() - 1].mean());
         let bounds = summary.blurred.map_or(means, |bounds| widest(bounds, means));
         summary.blurred = Some(bounds);
-        Self { summary, centroids: library_digest(centroids, bounds, size).centroids().to_vec() }
+        scale::compress(&mut centroids, size);
+        Self { summary, centroids }
     }
 
     /// The number of values, infinities included.
@@ -101,9 +96,11 @@ impl Digest {
         match self.summary.blurred {
             Some((min, _)) if position == 0.0 => min,
             Some((_, max)) if position == finite - 1.0 => max,
-            Some(bounds) => library_digest(self.centroids.clone(), bounds, self.centroids.len())
-                .estimate_quantile((position + 0.5) / finite)
-                .expect("there are finite values"),
+            Some((min, max)) => {
+                let (centroids, size) = (self.centroids.clone(), self.centroids.len());
+                let curve = TDigest::new(centroids, 0.0, finite, Some(max), Some(min), size);
+                curve.estimate_quantile((position + 0.5) / finite).expect("there are finite values")
+            }
             None => {
                 let mut passed = 0.0;
                 let holder = self.centroids.iter().find(|centroid| {

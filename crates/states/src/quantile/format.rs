@@ -3,7 +3,8 @@
 use super::{COMPRESSIONS, Digest, Summary};
 use crate::envelope::Bytes;
 use crate::error::MOST_ROWS;
-use crate::{Kind, Result};
+use crate::{Kind, Memory, Result};
+use allocator_api2::vec::Vec as VecIn;
 use serde::{Deserialize, Serialize};
 use tdigest::Centroid;
 
@@ -31,15 +32,33 @@ impl Stored<'_> {
         self.means.0.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes))
     }
 
-    fn weights(&self) -> impl Iterator<Item = u64> {
-        self.weights
-            .0
-            .chunks_exact(usize::from(self.weight_size).max(1))
-            .map(|bytes| bytes.iter().rfold(0, |weight, &byte| weight << 8 | u64::from(byte)))
+    /// Visits each mean with its weight. Each size of weight gets a loop of its own.
+    #[inline]
+    fn for_each_weighted(&self, visit: impl FnMut(f64, u64)) {
+        #[inline(always)]
+        fn sized<const SIZE: usize>(stored: &Stored<'_>, mut visit: impl FnMut(f64, u64)) {
+            for (mean, weight) in stored.means().zip(stored.weights.0.as_chunks::<SIZE>().0) {
+                let mut wide = [0; 8];
+                wide[..SIZE].copy_from_slice(weight);
+                visit(mean, u64::from_le_bytes(wide));
+            }
+        }
+        match self.weight_size {
+            1 => sized::<1>(self, visit),
+            2 => sized::<2>(self, visit),
+            3 => sized::<3>(self, visit),
+            4 => sized::<4>(self, visit),
+            5 => sized::<5>(self, visit),
+            6 => sized::<6>(self, visit),
+            _ => sized::<7>(self, visit),
+        }
     }
 
-    pub fn centroids(&self) -> impl Iterator<Item = Centroid> {
-        self.means().zip(self.weights()).map(|(mean, weight)| Centroid::new(mean, weight as f64))
+    pub fn append_centroids<A: Memory>(&self, centroids: &mut VecIn<Centroid, A>) {
+        centroids.reserve(self.means().len());
+        self.for_each_weighted(|mean, weight| {
+            centroids.push(Centroid::new(mean, weight as i64 as f64))
+        });
     }
 }
 
@@ -61,10 +80,10 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Summary, Stored<'_>)> {
     let bounded = stored.means().fold(true, |ok, mean| ok & (min <= mean) & (mean <= max));
     KIND.require(min.is_finite() && max.is_finite() && bounded, "a centroid is out of range")?;
 
-    let weigh =
-        |total: u64, weight| total.saturating_add(if weight == 0 { u64::MAX } else { weight });
-    summary.finite =
-        if stored.is_unweighted() { count as u64 } else { stored.weights().fold(0, weigh) };
+    summary.finite = if stored.is_unweighted() { count as u64 } else { 0 };
+    stored.for_each_weighted(|_, weight| {
+        summary.finite = summary.finite.saturating_add(if weight == 0 { u64::MAX } else { weight });
+    });
     let total =
         summary.finite.saturating_add(negative_infinities).saturating_add(positive_infinities);
     KIND.require(total <= MOST_ROWS, "a weight is out of range")?;

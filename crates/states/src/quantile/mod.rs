@@ -2,12 +2,15 @@
 
 mod digest;
 mod format;
+mod nearest;
+mod scale;
 
 pub use digest::{Digest, check_fraction, rank_error};
 
 use crate::error::{add_rows, check_parameter};
 use crate::{Kind, Memory, Result, State};
 use allocator_api2::vec::Vec as VecIn;
+use nearest::{Nearest, left_over};
 use tdigest::Centroid;
 
 pub const DEFAULT_COMPRESSION: i32 = 100;
@@ -18,7 +21,9 @@ const COMPRESSIONS: std::ops::RangeInclusive<i32> = 10..=10_000;
 const WORKING_DETAIL: usize = 4;
 
 /// How many values or centroids wait, for each unit of compression, to be compressed together.
-const BATCH: usize = 20;
+/// Longer batches are faster, and only a state of many rows is given the memory for them.
+const BATCH: std::ops::RangeInclusive<usize> = 10..=100;
+const ROWS_FOR_EACH_WAITING: u64 = 8;
 
 /// What a digest knows besides its centroids.
 #[derive(Clone, Copy)]
@@ -44,8 +49,9 @@ impl Summary {
 
 pub struct Quantile<A: Memory> {
     summary: Summary,
-    /// In no order: what the last compression left, then those of the states merged since.
+    /// What the last compression left, in order, and then those of the states merged since.
     centroids: VecIn<Centroid, A>,
+    settled: usize,
     /// Single finite values since the last compression.
     values: VecIn<f64, A>,
 }
@@ -78,21 +84,51 @@ impl<A: Memory> Quantile<A> {
         self.compressed(self.summary.compression.into())
     }
 
+    fn working_size(&self) -> usize {
+        usize::from(self.summary.compression) * WORKING_DETAIL
+    }
+
     fn compressed(&self, size: usize) -> Digest {
-        Digest::build(self.summary, self.centroids[..].to_owned(), self.values[..].to_owned(), size)
+        let (mut summary, (settled, merged)) =
+            (self.summary, self.centroids.split_at(self.settled));
+        let Some(bounds) = summary.blurred.filter(|_| !settled.is_empty()) else {
+            return Digest::build(
+                summary,
+                self.centroids[..].to_owned(),
+                self.values[..].to_owned(),
+                size,
+            );
+        };
+        let mut nearest = Nearest::new(settled);
+        let merged_homes = nearest.offer(merged, |&centroid| centroid);
+        let value_homes = nearest.offer(&self.values, |&value| Centroid::new(value, 1.0));
+        let (mut centroids, declined) = nearest.settle(summary.finite as f64, self.working_size());
+        // Values that were kept exactly until a blurred state was merged are outside its bounds.
+        let settled_range = (settled[0].mean(), settled[settled.len() - 1].mean());
+        summary.blurred = [bounds, nearest.range, settled_range].into_iter().reduce(digest::widest);
+        centroids.extend(left_over(merged, &merged_homes, &declined));
+        Digest::build(
+            summary,
+            centroids,
+            left_over(&self.values, &value_homes, &declined).collect(),
+            size,
+        )
     }
 
     #[inline]
     fn compress_if_full(&mut self) {
-        if self.values.len().max(self.centroids.len()) >= self.summary.exact_limit() * BATCH {
+        let (unit, earned) =
+            (self.summary.exact_limit(), self.summary.finite / ROWS_FOR_EACH_WAITING);
+        let batch = (earned as usize).clamp(unit * BATCH.start(), unit * BATCH.end());
+        if self.values.len().max(self.centroids.len()) >= batch {
             self.compress();
         }
     }
 
     #[cold]
     fn compress(&mut self) {
-        let Digest { summary, centroids } =
-            self.compressed(usize::from(self.summary.compression) * WORKING_DETAIL);
+        let Digest { summary, centroids } = self.compressed(self.working_size());
+        self.settled = centroids.len();
         self.summary = summary;
         self.values.clear();
         self.centroids.clear();
@@ -109,7 +145,12 @@ impl<A: Memory> State<A> for Quantile<A> {
             finite: 0,
             blurred: None,
         };
-        Self { summary, centroids: VecIn::new_in(memory.clone()), values: VecIn::new_in(memory) }
+        Self {
+            summary,
+            centroids: VecIn::new_in(memory.clone()),
+            settled: 0,
+            values: VecIn::new_in(memory),
+        }
     }
 
     fn merge(&mut self, stored: &[u8]) -> Result<()> {
@@ -124,7 +165,7 @@ impl<A: Memory> State<A> for Quantile<A> {
         if stored.is_unweighted() {
             self.values.extend(stored.means());
         } else {
-            self.centroids.extend(stored.centroids());
+            stored.append_centroids(&mut self.centroids);
         }
         self.compress_if_full();
         Ok(())

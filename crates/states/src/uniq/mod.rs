@@ -44,9 +44,30 @@ fn fold(registers: &mut [u8], index: u32, index_bits: u32, finer_rank: u8) {
     *register = rank.max(*register);
 }
 
+/// As `fold`, in the few instructions that merging small sketches spends nearly all its time on.
 #[inline]
-fn fold_code(registers: &mut [u8], code: Code) {
-    fold(registers, code >> RANK_BITS, PREFIX_BITS, (code & ((1 << RANK_BITS) - 1)) as u8);
+fn fold_codes(registers: &mut [u8], codes: impl Iterator<Item = Code>) {
+    pulp::Arch::new().dispatch(
+        #[inline(always)]
+        move || {
+            let (precision, last) = (registers.len().trailing_zeros(), registers.len() - 1);
+            for code in codes {
+                let rest = code << precision;
+                if rest >> (precision + RANK_BITS) == 0 {
+                    std::hint::cold_path();
+                    fold(
+                        registers,
+                        code >> RANK_BITS,
+                        PREFIX_BITS,
+                        (code % (1 << RANK_BITS)) as u8,
+                    );
+                } else {
+                    let register = &mut registers[(code >> (32 - precision)) as usize & last];
+                    *register = (rest.leading_zeros() as u8 + 1).max(*register);
+                }
+            }
+        },
+    );
 }
 
 fn fold_registers(registers: &mut [u8], finer: &[u8]) {
@@ -141,8 +162,7 @@ impl<A: Memory> Uniq<A> {
                 return codes.extend(new);
             }
         }
-        let registers = self.registers();
-        new.for_each(|code| fold_code(registers, code));
+        fold_codes(self.registers(), new);
     }
 
     /// The registers, made from the codes if need be.
@@ -150,7 +170,7 @@ impl<A: Memory> Uniq<A> {
         if let Contents::Codes(codes) = &self.contents {
             let mut registers =
                 allocator_api2::vec![in codes.allocator().clone(); 0; 1 << self.precision];
-            codes.iter().for_each(|&code| fold_code(&mut registers, code));
+            fold_codes(&mut registers, codes.iter().copied());
             self.contents = Contents::Registers(registers);
         }
         match &mut self.contents {
@@ -170,7 +190,7 @@ impl<A: Memory> Uniq<A> {
             return Canonical::Codes(codes);
         }
         let mut registers = vec![0; 1 << self.precision];
-        codes.into_iter().for_each(|code| fold_code(&mut registers, code));
+        fold_codes(&mut registers, codes.into_iter());
         Canonical::Registers(registers.into())
     }
 }
