@@ -75,8 +75,13 @@ impl Toolchain {
             folder,
             cargo_pgrx: install_cargo_pgrx()?,
         };
-        std::fs::create_dir_all(toolchain.folder.join("pgrx"))?;
-        output(toolchain.pgrx("init").arg(format!("--pg{version}")).arg(&toolchain.pg_config))?;
+        // Writing the configuration again would make pgrx generate its bindings again.
+        let configuration =
+            std::fs::read_to_string(toolchain.folder.join("pgrx/config.toml")).unwrap_or_default();
+        if !configuration.contains(&*toolchain.pg_config.to_string_lossy()) {
+            std::fs::create_dir_all(toolchain.folder.join("pgrx"))?;
+            output(toolchain.pgrx("init").arg(format!("--pg{version}")).arg(&toolchain.pg_config))?;
+        }
         Ok(toolchain)
     }
 

@@ -2,12 +2,15 @@
 
 use super::{DEFAULT_COMPRESSION, Summary, scale};
 use crate::{Error, Result};
+use std::cell::OnceCell;
 use tdigest::{Centroid, TDigest};
 
 pub struct Digest {
     pub(super) summary: Summary,
     /// In order. Unless the summary is blurred, each is one distinct value and its count.
     pub(super) centroids: Vec<Centroid>,
+    /// The library's digest, which interpolates. It is made when it is first asked.
+    curve: OnceCell<TDigest>,
 }
 
 pub fn check_fraction(fraction: f64) -> Result<f64> {
@@ -44,14 +47,14 @@ impl Digest {
                 repeats
             });
             if centroids.len() <= summary.exact_limit() {
-                return Self { summary, centroids };
+                return Self { summary, centroids, curve: OnceCell::new() };
             }
         }
         let means = (centroids[0].mean(), centroids[centroids.len() - 1].mean());
         let bounds = summary.blurred.map_or(means, |bounds| widest(bounds, means));
         summary.blurred = Some(bounds);
         scale::compress(&mut centroids, size);
-        Self { summary, centroids }
+        Self { summary, centroids, curve: OnceCell::new() }
     }
 
     /// The number of values, infinities included.
@@ -97,8 +100,10 @@ impl Digest {
             Some((min, _)) if position == 0.0 => min,
             Some((_, max)) if position == finite - 1.0 => max,
             Some((min, max)) => {
-                let (centroids, size) = (self.centroids.clone(), self.centroids.len());
-                let curve = TDigest::new(centroids, 0.0, finite, Some(max), Some(min), size);
+                let (centroids, size) = (&self.centroids, self.centroids.len());
+                let curve = self.curve.get_or_init(|| {
+                    TDigest::new(centroids.clone(), 0.0, finite, Some(max), Some(min), size)
+                });
                 curve.estimate_quantile((position + 0.5) / finite).expect("there are finite values")
             }
             None => {

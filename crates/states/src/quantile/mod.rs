@@ -127,7 +127,7 @@ impl<A: Memory> Quantile<A> {
 
     #[cold]
     fn compress(&mut self) {
-        let Digest { summary, centroids } = self.compressed(self.working_size());
+        let Digest { summary, centroids, .. } = self.compressed(self.working_size());
         self.settled = centroids.len();
         self.summary = summary;
         self.values.clear();

@@ -50,13 +50,15 @@ impl<'a> Stored<'a> {
 }
 
 fn check_codes(bytes: Bytes<'_>, precision: u8) -> Result<()> {
-    let codes = words(bytes);
-    let fits = bytes.0.len().is_multiple_of(4) && codes.len() <= most_codes(precision);
-    KIND.require(fits, "its list has the wrong length")?;
-    // Folding, where `all` would stop early, lets the compiler use vector instructions.
-    let ranks = 1..=64 - PREFIX_BITS + 1;
-    let ranked = codes.fold(true, |ok, code| ok & ranks.contains(&(code % (1 << RANK_BITS))));
-    KIND.require(ranked, "a rank is out of range")
+    let fits = bytes.0.len().is_multiple_of(4) && bytes.0.len() / 4 <= most_codes(precision);
+    KIND.require(fits, "its list has the wrong length")
+}
+
+/// Input is checked for this once. A merge need not read each code twice: a wrong rank cannot hurt it.
+pub(super) fn check_ranks(stored: &[u8]) -> Result<()> {
+    let Body::Codes(codes) = Stored::read(stored)?.body else { return Ok(()) };
+    let is_ranked = |code: Code| (1..=64 - PREFIX_BITS + 1).contains(&(code % (1 << RANK_BITS)));
+    KIND.require(words(codes).all(is_ranked), "a rank is out of range")
 }
 
 impl Packed<'_> {

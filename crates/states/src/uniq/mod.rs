@@ -203,6 +203,13 @@ impl<A: Memory> State<A> for Uniq<A> {
         }
     }
 
+    fn load(stored: &[u8], memory: A) -> Result<Self> {
+        format::check_ranks(stored)?;
+        let mut sketch = Self::empty(memory);
+        sketch.merge(stored)?;
+        Ok(sketch)
+    }
+
     fn merge(&mut self, stored: &[u8]) -> Result<()> {
         let Stored { precision, body } = Stored::read(stored)?;
         self.limit_precision(precision.into())?;
