@@ -20,7 +20,8 @@ usage: cargo xtask COMMAND
   bench          measure the sketches beside their peers, and their memory
   bench rollups  measure what a rollup costs writers and readers
 
-Each installs what it needs. Set PG_CONFIG to choose a PostgreSQL from 15 to 18.";
+Each installs what it needs. To use a PostgreSQL other than a private copy of apt's, set
+STRATA_PG_CONFIG to its pg_config; the extension is then installed into that one.";
 
 fn main() -> Result<()> {
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;

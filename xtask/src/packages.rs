@@ -83,7 +83,7 @@ pub fn install_postgres() -> Result<PathBuf> {
         version = find(is_available);
     }
     let version =
-        version.context("apt has no PostgreSQL 15 to 18; install one and set PG_CONFIG")?;
+        version.context("apt has no PostgreSQL 15 to 18; install one and set STRATA_PG_CONFIG")?;
     install(&[&format!("postgresql-{version}"), &format!("postgresql-server-dev-{version}")])?;
     Ok(format!("/usr/lib/postgresql/{version}/bin/pg_config").into())
 }

@@ -58,8 +58,8 @@ impl Toolchain {
             work_folder()?.display()
         );
         packages::install_build_packages()?;
-        let system = std::env::var_os("PG_CONFIG")
-            .map_or_else(packages::install_postgres, |chosen| Ok(chosen.into()))?;
+        let chosen = std::env::var_os("STRATA_PG_CONFIG").map(PathBuf::from);
+        let system = chosen.clone().map_or_else(packages::install_postgres, Ok)?;
         let release = output(Command::new(&system).arg("--version"))?;
         let version = release.split([' ', '.']).nth(1).and_then(|major| major.parse().ok());
         let version = version
@@ -69,12 +69,17 @@ impl Toolchain {
         install_more(version)?;
         let folder = work_folder()?.join(format!("{version}-{profile:?}").to_lowercase());
         let toolchain = Self {
-            pg_config: copy_postgres(&system, &folder)?,
+            pg_config: chosen.map_or_else(|| copy_postgres(&system, &folder), Ok)?,
             version,
             profile,
             folder,
             cargo_pgrx: install_cargo_pgrx()?,
         };
+        // conda-forge's headers include this, which glibc no longer has.
+        std::fs::create_dir_all(toolchain.folder.join("include"))?;
+        if !toolchain.folder.join("include/xlocale.h").exists() {
+            std::fs::write(toolchain.folder.join("include/xlocale.h"), "#include <locale.h>\n")?;
+        }
         // Writing the configuration again would make pgrx generate its bindings again.
         let configuration =
             std::fs::read_to_string(toolchain.folder.join("pgrx/config.toml")).unwrap_or_default();
@@ -89,6 +94,8 @@ impl Toolchain {
         command
             .env("PGRX_HOME", self.folder.join("pgrx"))
             .env("PGRX_PG_CONFIG_PATH", &self.pg_config);
+        let include = format!("-I{}", self.folder.join("include").display());
+        command.env("CFLAGS", &include).env("BINDGEN_EXTRA_CLANG_ARGS", &include);
         command.env("STRATA_PG_CONFIG", &self.pg_config);
         command
     }
@@ -119,7 +126,7 @@ impl Toolchain {
     }
 }
 
-/// PostgreSQL finds its folders relative to its programs, so a copy of them all works by itself.
+/// Debian's PostgreSQL finds its folders relative to its programs, so a copy of them all works by itself.
 fn copy_postgres(pg_config: &Path, folder: &Path) -> Result<PathBuf> {
     let ask = |flag: &str| output(Command::new(pg_config).arg(flag));
     let copy_of = |path: &str| folder.join(path.trim_start_matches('/'));
@@ -129,11 +136,6 @@ fn copy_postgres(pg_config: &Path, folder: &Path) -> Result<PathBuf> {
         let mut copy = Command::new("cp");
         copy.args(["--archive", "--update", "--remove-destination", "--no-target-directory"]);
         output(copy.arg(&original).arg(copy_of(&original)))?;
-    }
-    // conda-forge's headers include this, which glibc no longer has.
-    let xlocale = copy_of(&ask("--includedir-server")?).join("xlocale.h");
-    if !xlocale.exists() {
-        std::fs::write(xlocale, "#include <locale.h>\n")?;
     }
     Ok(copy_of(&ask("--bindir")?).join("pg_config"))
 }
