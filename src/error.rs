@@ -33,6 +33,7 @@ pub enum Error {
     },
     NameTaken(String),
     TooManyColumnNames,
+    NoCollation(String),
     UnknownOption(String),
     PolicyExists(Oid),
     NoPolicy(Oid),
@@ -131,6 +132,11 @@ impl Error {
                 ERRCODE_SYNTAX_ERROR,
                 "too many column names were specified".into(),
                 "Give at most one name for each column of the query.",
+            ),
+            Self::NoCollation(column) => say(
+                ERRCODE_INDETERMINATE_COLLATION,
+                format!("could not determine which collation to use for column \"{column}\""),
+                "Use the COLLATE clause to set the collation explicitly.",
             ),
             Self::UnknownOption(option) => say(
                 ERRCODE_INVALID_PARAMETER_VALUE,

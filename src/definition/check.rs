@@ -49,6 +49,11 @@ pub fn clauses(query: Query) {
             refuse("ONLY on a partitioned table", "Remove ONLY, or name one partition.");
         }
     }
+    if let Some(target) =
+        query.targets().into_iter().find(|target| target.is_output && target.expr.lacks_collation())
+    {
+        Error::NoCollation(target.name.unwrap_or_default()).raise();
+    }
     if query
         .expressions()
         .into_iter()

@@ -4,6 +4,8 @@
 //! dropped. Its `CREATE AGGREGATE` must pair functions that agree on the state's Rust type.
 
 use super::call::{Call, Opaque};
+use super::expr::Expr;
+use super::list;
 use super::memory::Context;
 use pgrx::pg_sys;
 
@@ -37,16 +39,33 @@ impl Call {
         context.boxed(start(context))
     }
 
-    /// The collation of one of the aggregate's inputs, where the call's own is that of them all.
-    /// A window aggregate does not tell, and gets the call's.
-    pub fn collation_of_input(&self, index: usize) -> pg_sys::Oid {
-        // SAFETY: an `Aggref` has a `TargetEntry` for each input.
+    /// The collation of the aggregate's last input, where the call's own is that of them all.
+    /// `None` if it cannot be told.
+    pub fn collation_of_last_input(&self) -> Option<pg_sys::Oid> {
+        let inputs: Vec<_> =
+            (1..self.argument_count()).map(|index| self.argument_type(index)).collect();
+        // SAFETY: the tags tell the nodes' types, and the lists hold what execnodes.h states.
         unsafe {
-            pg_sys::AggGetAggref(self.0).as_ref().map_or(self.collation(), |aggregate| {
-                pg_sys::exprCollation(
-                    super::list::items::<pg_sys::TargetEntry>(aggregate.args)[index].expr.cast(),
-                )
-            })
+            if let Some(aggregate) = pg_sys::AggGetAggref(self.0).as_ref() {
+                let last = &list::items::<pg_sys::TargetEntry>(aggregate.args)[inputs.len() - 1];
+                return Some(pg_sys::exprCollation(last.expr.cast()));
+            }
+            // A window does not say which of its functions is being called, so all that could be must agree.
+            let window =
+                self.context::<pg_sys::WindowAggState>(pg_sys::NodeTag::T_WindowAggState)?;
+            let mut collations = list::items::<pg_sys::WindowFuncExprState>(window.funcs)
+                .into_iter()
+                .filter_map(|state| {
+                    let (function, arguments) = (&*state.wfunc, Expr::all_of((*state.wfunc).args));
+                    let could_be = function.inputcollid == self.collation()
+                        && arguments
+                            .iter()
+                            .map(|argument| argument.type_oid())
+                            .eq(inputs.iter().copied());
+                    could_be.then(|| pg_sys::exprCollation(arguments[inputs.len() - 1].as_ptr()))
+                });
+            let first = collations.next()?;
+            collations.all(|other| other == first).then_some(first)
         }
     }
 

@@ -73,14 +73,16 @@ impl Value {
 
     /// The text form.
     pub fn print(self) -> String {
-        // SAFETY: the type's own output function reads the datum.
-        let printed = unsafe {
-            text::read(pg_sys::OidOutputFunctionCall(
-                types::output_function(self.type_oid),
-                self.datum,
-            ))
-        };
-        printed.unwrap_or_default()
+        text::decode(&self.print_bytes())
+    }
+
+    /// The text form, in the database's encoding.
+    pub fn print_bytes(self) -> Vec<u8> {
+        let function = types::output_function(self.type_oid);
+        // SAFETY: the type's own output function reads the datum, and returns a terminated string.
+        unsafe { std::ffi::CStr::from_ptr(pg_sys::OidOutputFunctionCall(function, self.datum)) }
+            .to_bytes()
+            .to_vec()
     }
 
     /// A copy in the current memory context.
@@ -133,8 +135,8 @@ impl Value {
         }
     }
 
-    /// The fields of a row, without dropped columns.
-    pub fn fields(self) -> Vec<Option<Value>> {
+    /// The fields of a row, without dropped columns, each with its collation.
+    pub fn fields(self) -> Vec<(Option<Value>, Oid)> {
         assert!(types::is_row(self.type_oid));
         // SAFETY: a row names its own descriptor, which is pinned while it is read.
         unsafe {
@@ -149,10 +151,12 @@ impl Value {
                 t_data: row,
                 ..Default::default()
             };
-            let fields = (0..(*descriptor).natts as usize)
-                .filter(|&at| pg_sys::SPI_gettypeid(descriptor, at as i32 + 1) != Oid::INVALID)
-                .map(|at| Row { tuple: &raw mut tuple, descriptor }.value(at))
-                .collect();
+            let (row, columns) = (
+                Row { tuple: &raw mut tuple, descriptor },
+                pgrx::PgTupleDesc::from_pg_unchecked(descriptor),
+            );
+            let live = columns.iter().enumerate().filter(|(_, column)| !column.attisdropped);
+            let fields = live.map(|(at, column)| (row.value(at), column.attcollation)).collect();
             if (*descriptor).tdrefcount >= 0 {
                 pg_sys::DecrTupleDescRefCount(descriptor);
             }

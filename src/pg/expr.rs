@@ -173,6 +173,14 @@ impl Expr {
         unsafe { self.0.as_ref().type_ == NodeTag::T_NamedArgExpr }
     }
 
+    /// Whether it is text, or the like, made from parts whose collations conflict.
+    pub fn lacks_collation(self) -> bool {
+        unsafe {
+            pg_sys::type_is_collatable(self.type_oid())
+                && pg_sys::exprCollation(self.as_ptr()) == Oid::INVALID
+        }
+    }
+
     pub fn type_oid(self) -> Oid {
         unsafe { pg_sys::exprType(self.as_ptr()) }
     }

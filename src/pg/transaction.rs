@@ -42,6 +42,11 @@ pub fn is_helping_a_writer() -> bool {
     }
 }
 
+#[inline]
+pub fn check_for_cancel() {
+    pgrx::check_for_interrupts!();
+}
+
 pub fn subtransaction() -> u32 {
     unsafe { pg_sys::GetCurrentSubTransactionId() }
 }
@@ -63,6 +68,29 @@ pub fn with_hint<R>(codes: &[PgSqlErrorCode], hint: &'static str, work: impl FnO
         }
     };
     PgTryBuilder::new(AssertUnwindSafe(work)).catch_others(explain).execute()
+}
+
+/// `None` if `parse` fails as a parser does on bad bytes. There is no rollback, so it must hold
+/// nothing but memory.
+pub(super) fn unless_malformed<R>(parse: impl FnOnce() -> R) -> Option<R> {
+    use PgSqlErrorCode::*;
+    let class = |code: PgSqlErrorCode| code as isize & 0xfff;
+    let swallow = |error| {
+        let failure = Failure(Box::new(error));
+        let faults = [
+            ERRCODE_DATA_EXCEPTION,
+            ERRCODE_PROTOCOL_VIOLATION,
+            ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            ERRCODE_INTERNAL_ERROR,
+        ];
+        let code = failure.report().sql_error_code();
+        if faults.map(class).contains(&class(code)) || code == ERRCODE_DATATYPE_MISMATCH {
+            None
+        } else {
+            failure.raise()
+        }
+    };
+    PgTryBuilder::new(AssertUnwindSafe(|| Some(parse()))).catch_others(swallow).execute()
 }
 
 /// An error that was caught, after its subtransaction was rolled back.

@@ -2,7 +2,7 @@
 
 use super::datum::{self, Value};
 use super::table::with_cached_row;
-use super::{list, relation, routine, text, types};
+use super::{list, relation, routine, text, transaction, types};
 use crate::error::Error;
 use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 use std::ffi::c_int;
@@ -10,37 +10,95 @@ use std::ffi::c_int;
 // SAFETY, for this file: catalog look-ups take any OID or name, and each type's own functions make
 // and read its datums. Receive functions are written to be given any bytes.
 
-/// Whether the binary form can be read back from the type's name alone.
+/// The types of the elements, the fields or the bounds that a value of this type is made of.
+fn parts(type_oid: Oid) -> Vec<Oid> {
+    let range = [unsafe { pg_sys::get_multirange_range(type_oid) }, unsafe {
+        pg_sys::get_range_subtype(type_oid)
+    }];
+    let whole = types::element_type(type_oid)
+        .into_iter()
+        .chain(types::field_types(type_oid).unwrap_or_default());
+    whole.chain(range.into_iter().filter(|&part| part != Oid::INVALID)).collect()
+}
+
+fn kind(type_oid: Oid) -> u8 {
+    unsafe { pg_sys::get_typtype(type_oid) as u8 }
+}
+
+/// Whether the binary form can be read back in another database, from the type's name alone.
 pub fn is_portable(type_oid: Oid) -> bool {
-    let has_receive = || {
-        let column = pg_sys::Anum_pg_type_typreceive;
-        with_cached_row(
-            SysCacheIdentifier::TYPEOID,
-            type_oid,
-            None,
-            column,
-            pg_sys::REGPROCOID,
-            Value::get,
-        ) != Some(Oid::INVALID)
+    let type_oid = types::base_type(type_oid);
+    let column = pg_sys::Anum_pg_type_typreceive;
+    let receive = with_cached_row(
+        SysCacheIdentifier::TYPEOID,
+        type_oid,
+        None,
+        column,
+        pg_sys::REGPROCOID,
+        Value::get::<Oid>,
+    );
+    // The reg* types are sent as OIDs, and the system catalogs' own types are not all read back.
+    let is_internal = |name: String| {
+        name.starts_with("reg")
+            || name.starts_with("pg_") && name != "pg_lsn"
+            || name == "int2vector"
+            || name == "oidvector"
     };
-    let is_pseudo = unsafe { pg_sys::get_typtype(type_oid) } as u8 == pg_sys::TYPTYPE_PSEUDO;
-    !is_pseudo && has_receive()
+    receive != Some(Oid::INVALID)
+        && kind(type_oid) != pg_sys::TYPTYPE_PSEUDO
+        && !(routine::is_builtin(type_oid) && is_internal(type_name(type_oid)))
+        && parts(type_oid).into_iter().all(is_portable)
 }
 
 /// Whether it is portable, and reading it runs no domain's check. A state names the type that it
 /// is compared by, and whoever merges it must not run code that the state's author chose.
 pub fn is_inert(type_oid: Oid) -> bool {
     is_portable(type_oid)
-        && match unsafe { pg_sys::get_typtype(type_oid) } as u8 {
-            _ if routine::is_builtin(type_oid) => true,
-            pg_sys::TYPTYPE_BASE | pg_sys::TYPTYPE_ENUM => {
-                types::element_type(type_oid).is_none_or(is_inert)
-            }
-            pg_sys::TYPTYPE_COMPOSITE => {
-                types::field_types(type_oid).unwrap_or_default().into_iter().all(is_inert)
-            }
-            _ => false,
+        && kind(type_oid) != pg_sys::TYPTYPE_DOMAIN
+        && parts(type_oid).into_iter().all(is_inert)
+}
+
+/// Whether it is an enum, or a built-in type with no parts.
+pub fn is_simple(type_oid: Oid) -> bool {
+    types::is_enum(type_oid) || routine::is_builtin(type_oid) && parts(type_oid).is_empty()
+}
+
+/// Arrays and rows carry the OIDs of their parts' types. This zeroes those that a restore would
+/// change, which their receive functions allow. `None` if the lengths inside do not add up.
+fn erase_oids(mut bytes: &mut [u8], type_oid: Oid) -> Option<()> {
+    fn word<'a>(bytes: &mut &'a mut [u8]) -> Option<&'a mut [u8; 4]> {
+        bytes.split_off_mut(..4)?.try_into().ok()
+    }
+    fn erase(bytes: &mut &mut [u8], type_oid: Oid) -> Option<()> {
+        let place = word(bytes)?;
+        if !routine::is_builtin(type_oid) {
+            *place = [0; 4];
         }
+        Some(())
+    }
+    fn part(bytes: &mut &mut [u8], type_oid: Oid) -> Option<()> {
+        match usize::try_from(i32::from_be_bytes(*word(bytes)?)) {
+            Ok(length) => erase_oids(bytes.split_off_mut(..length)?, type_oid),
+            Err(_null) => Some(()),
+        }
+    }
+    let type_oid = types::base_type(type_oid);
+    if let Some(element) = types::element_type(type_oid) {
+        let (dimensions, _flags) = (u32::from_be_bytes(*word(&mut bytes)?), word(&mut bytes)?);
+        erase(&mut bytes, element)?;
+        let mut count = u64::from(dimensions > 0);
+        for _ in 0..dimensions {
+            count = count.checked_mul(u32::from_be_bytes(*word(&mut bytes)?).into())?;
+            word(&mut bytes)?;
+        }
+        (0..count).try_for_each(|_| part(&mut bytes, element))?;
+    } else if let Some(fields) = types::field_types(type_oid) {
+        word(&mut bytes)?;
+        fields.into_iter().try_for_each(|field| {
+            erase(&mut bytes, field).and_then(|()| part(&mut bytes, field))
+        })?;
+    }
+    Some(())
 }
 
 /// Send and receive functions convert text to the client's encoding. This makes that UTF-8.
@@ -71,18 +129,18 @@ fn in_utf8<R>(work: impl FnOnce() -> R) -> R {
 
 pub fn send(value: Value) -> Vec<u8> {
     let (mut function, mut is_varlena) = (Oid::INVALID, false);
-    in_utf8(|| unsafe {
+    let mut bytes = in_utf8(|| unsafe {
         pg_sys::getTypeBinaryOutputInfo(value.type_oid, &mut function, &mut is_varlena);
         datum::varlena_bytes(pg_sys::OidSendFunctionCall(function, value.datum).into()).to_vec()
-    })
+    });
+    erase_oids(&mut bytes, value.type_oid).expect("the server's own bytes are well formed");
+    bytes
 }
 
 /// `None` if the bytes are no value of the type.
 pub fn try_receive(bytes: &[u8], type_oid: Oid) -> Option<Value> {
-    use pgrx::PgSqlErrorCode::{
-        ERRCODE_INVALID_BINARY_REPRESENTATION, ERRCODE_INVALID_TEXT_REPRESENTATION,
-        ERRCODE_PROTOCOL_VIOLATION,
-    };
+    // An array's receive function allocates for the length that it is told, before it reads on.
+    erase_oids(&mut bytes.to_vec(), type_oid)?;
     let read = || unsafe {
         let (mut function, mut parameter, message) =
             (Oid::INVALID, Oid::INVALID, pg_sys::makeStringInfo());
@@ -91,19 +149,7 @@ pub fn try_receive(bytes: &[u8], type_oid: Oid) -> Option<Value> {
         let datum = pg_sys::OidReceiveFunctionCall(function, message, parameter, -1);
         ((*message).cursor == (*message).len).then_some(Value { datum, type_oid })
     };
-    in_utf8(|| {
-        // A receive function that finds its bytes short or malformed holds nothing that needs a rollback.
-        [
-            ERRCODE_PROTOCOL_VIOLATION,
-            ERRCODE_INVALID_BINARY_REPRESENTATION,
-            ERRCODE_INVALID_TEXT_REPRESENTATION,
-        ]
-        .into_iter()
-        .fold(pgrx::PgTryBuilder::new(std::panic::AssertUnwindSafe(read)), |attempt, code| {
-            attempt.catch_when(code, |_| None)
-        })
-        .execute()
-    })
+    in_utf8(|| transaction::unless_malformed(read)).flatten()
 }
 
 pub fn receive(bytes: &[u8], type_oid: Oid) -> Value {

@@ -10,7 +10,7 @@ use crate::pg::datum::Value;
 use crate::pg::memory::{Context, Kept};
 use crate::pg::order::Order;
 use crate::pg::types::{self, Layout};
-use crate::pg::{Oid, routine, wire};
+use crate::pg::{Oid, wire};
 use allocator_api2::vec::Vec as VecIn;
 use std::cell::RefCell;
 use std::cmp::Ordering;
@@ -57,7 +57,7 @@ impl Types {
                 format!("arg_min and arg_max cannot keep a value of type {}", types::name(unfit));
             Error::unsupported(
                 construct,
-                "Cast it to a named type. What is compared must have no domain inside it.",
+                "Cast it to text, or a row to a named type. What is compared must have no domain inside it.",
             )
             .raise();
         }
@@ -153,7 +153,11 @@ impl Best {
 #[inline]
 fn add(call: &Call, kind: Kind) -> Opaque {
     let types = call.cached(|| {
-        Types::new(call.argument_type(1), call.argument_type(2), call.collation_of_input(1))
+        let collation = call.collation_of_last_input().unwrap_or_else(|| {
+            let construct = "one window cannot have several such aggregates that differ only in which input has a collation";
+            Error::unsupported(construct, "Give the value and what it is compared by the same collation, with COLLATE.").raise()
+        });
+        Types::new(call.argument_type(1), call.argument_type(2), collation)
     });
     match call.typed(1, types.value.type_oid()).zip(call.typed(2, types.by.type_oid())) {
         Some((value, by)) => call.transition(
@@ -178,11 +182,12 @@ fn merge(call: &Call, kind: Kind) -> Opaque {
         |best| {
             if best.types.identity() != types.identity() {
                 let describe = |types: Types| {
-                    format!(
-                        "{} by {}",
-                        types::name(types.value.type_oid()),
-                        types::name(types.by.type_oid())
-                    )
+                    let [value, by, collation] = types.identity();
+                    let collation =
+                        Some(wire::collation_name(collation)).filter(|name| !name.is_empty());
+                    let collation =
+                        collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default();
+                    format!("{} by {}{collation}", types::name(value), types::name(by))
                 };
                 let problem = format!(
                     "cannot merge a state of {} with one of {}",
@@ -229,22 +234,18 @@ fn value(call: &Call, kind: Kind) -> Opaque {
     answer(call, wire::find_type(extreme.value_type), Candidate::Sent(extreme.value.0))
 }
 
-/// The start of the value, if printing it needs nothing that may be gone or be somebody's code.
+/// The start of a simple value, and otherwise its type. A dump prints every state, so this must
+/// not fail, nor run a domain's check, which is somebody else's code.
 pub fn describe(kind: Kind, stored: &[u8]) -> String {
     const LONGEST: usize = 60;
     let extreme = or_raise(Extreme::read(kind, stored));
-    match wire::look_up_type(extreme.value_type)
-        .filter(|&found| routine::is_builtin(found) || types::is_enum(found))
-    {
-        Some(type_oid) => {
-            let printed =
-                wire::try_receive(extreme.value.0, type_oid).map_or("?".into(), Value::print);
-            printed
-                .chars()
-                .take(LONGEST)
-                .map(|letter| if letter.is_control() { ' ' } else { letter })
-                .collect()
-        }
-        None => extreme.value_type.to_owned(),
-    }
+    let simple = wire::look_up_type(extreme.value_type).filter(|&found| wire::is_simple(found));
+    let printed =
+        simple.and_then(|type_oid| wire::try_receive(extreme.value.0, type_oid)).map(Value::print);
+    let printed = printed.as_deref().unwrap_or(extreme.value_type);
+    printed
+        .chars()
+        .take(LONGEST)
+        .map(|letter| if letter.is_control() { ' ' } else { letter })
+        .collect()
 }

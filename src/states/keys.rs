@@ -57,17 +57,21 @@ pub fn with_key<R>(call: &Call, index: usize, with: impl FnOnce(Key<'_>) -> R) -
     })
 }
 
+fn require_bytewise(collation: Oid) {
+    if !types::compares_bytes(collation) {
+        let construct = "cannot count distinct values under a nondeterministic collation";
+        Error::unsupported(
+            construct,
+            "Bring equal values to one spelling, as in lower(x) COLLATE \"C\".",
+        )
+        .raise();
+    }
+}
+
 impl KeyMaker {
     #[cold]
     fn for_argument(call: &Call, index: usize) -> Self {
-        if !types::compares_bytes(call.collation()) {
-            let construct = "cannot count distinct values under a nondeterministic collation";
-            Error::unsupported(
-                construct,
-                "Bring equal values to one spelling, as in lower(x) COLLATE \"C\".",
-            )
-            .raise();
-        }
+        require_bytewise(call.collation());
         Self::new(call.argument_type(index))
     }
 
@@ -117,7 +121,7 @@ impl KeyMaker {
                     bytes.iter().rev().take_while(|&&byte| *is_padded && byte == b' ').count();
                 with(Key(Class::Text, &text::to_utf8(&bytes[..bytes.len() - padding])));
             }
-            Method::Printed => with(Key(Class::Text, value.print().as_bytes())),
+            Method::Printed => with(Key(Class::Text, &text::to_utf8(&value.print_bytes()))),
             Method::Boolean => with(Key(Class::Boolean, &[value.get::<bool>().into()])),
             Method::Date => {
                 let microseconds = match word as i32 {
@@ -151,7 +155,8 @@ impl KeyMaker {
 
 fn row_entries(row: Value, known: &mut Vec<(Oid, KeyMaker)>) -> VecIn<u8> {
     let mut entries = VecIn::new();
-    for field in row.fields() {
+    for (field, collation) in row.fields() {
+        require_bytewise(collation);
         let Some(field) = field else {
             Key(Class::Null, &[]).write_entry(&mut entries);
             continue;

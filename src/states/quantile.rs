@@ -4,6 +4,7 @@ use super::{load, merge, or_raise, state_type, store};
 use crate::error::Error;
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::memory::Context;
+use crate::pg::transaction;
 use allocator_api2::vec::Vec as VecIn;
 use pgrx::pg_sys::FLOAT8ARRAYOID;
 use strata_states::quantile::{DEFAULT_COMPRESSION, Digest, Quantile, check_fraction, rank_error};
@@ -86,8 +87,11 @@ impl Asking {
 }
 
 fn answer(digest: &Digest, fractions: &[Option<f64>]) -> Option<Vec<Option<f64>>> {
-    (digest.count() > 0)
-        .then(|| fractions.iter().map(|&fraction| or_raise(digest.quantile(fraction?))).collect())
+    let at = |&fraction: &Option<f64>| {
+        transaction::check_for_cancel();
+        or_raise(digest.quantile(fraction?))
+    };
+    (digest.count() > 0).then(|| fractions.iter().map(at).collect())
 }
 
 fn value(call: &Call, asking: Asking) -> Option<Vec<Option<f64>>> {

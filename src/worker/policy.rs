@@ -40,11 +40,20 @@ fn add(call: &Call) -> Option<i32> {
     if start.or(end).is_some() {
         clock::require(&rollup);
     }
+    // An offset that leaves the calendar would fail on every run.
+    for offset in
+        [start, end].into_iter().flatten().filter(|offset| matches!(offset, Length::Interval(_)))
+    {
+        clock::before_now(&rollup, offset);
+    }
     let every: Interval = call.required(3, "schedule_interval");
-    if !(SECOND / 1_000..=12_000 * MEAN_MONTH).contains(&Length::Interval(every).ticks()) {
+    let goes_back = every.months < 0 || every.elapsed() < 0;
+    if goes_back
+        || !(SECOND / 1_000..=12_000 * MEAN_MONTH).contains(&Length::Interval(every).ticks())
+    {
         Error::invalid(
             "schedule_interval is out of range",
-            "Use an interval from 1 millisecond to 1000 years.",
+            "Use an interval from 1 millisecond to 1000 years, with no negative part.",
         )
         .raise();
     }

@@ -144,7 +144,12 @@ fn states_print_as_their_kind_and_value() {
         ),
         ("uniq_exact_state(n)", "uniq_exact(3)", "uniq_exact_value(s)", "3"),
         ("arg_min_state('a:' || n, n)", "arg_min(a:1)", "arg_min_value(s, NULL::text)", "a:1"),
-        ("arg_max_state(ARRAY[n], n)", "arg_max({3})", "arg_max_value(s, NULL::integer[])", "{3}"),
+        (
+            "arg_max_state(ARRAY[n], n)",
+            "arg_max(_int4)",
+            "arg_max_value(s, NULL::integer[])",
+            "{3}",
+        ),
         (
             "ohlc_state(n, n, NULL)",
             "ohlc(open=1.0 high=3.0 low=1.0 close=3.0)",
@@ -215,6 +220,9 @@ fn the_types_of_arg_states_are_checked() {
         ("SELECT arg_max_value(arg_max_state(9, 1), NULL::small)", "23514", "small"),
         ("SELECT arg_max(1, point(1, 1))", "42883", "no order"),
         ("SELECT min_state(point(n, n)) FROM generate_series(1, 2) AS n", "42883", "no order"),
+        ("SELECT arg_max_state(ARRAY['pg_class'::regclass], 1)", "0A000", "regclass"),
+        ("SELECT arg_max_state(''::int2vector, 1)", "0A000", "int2vector"),
+        ("SELECT arg_max_state('{}'::aclitem[], 1)", "0A000", "aclitem"),
         ("SELECT arg_max(1, ROW(1, 2))", "0A000", "named type"),
         ("SELECT arg_max(1, ROW(1)::guarded)", "0A000", "domain"),
     ] {
@@ -243,6 +251,13 @@ fn states_mean_the_same_after_a_restore_into_another_encoding() {
     .unwrap();
     copy.run(r#"INSERT INTO kept SELECT arg_max_state(text 'new', m), NULL, uniq_exact_state(m), uniq_state(m) FROM (SELECT 'élan'::"Mood" AS m) AS one"#);
     copy.expect(r#"SELECT arg_max_merge(by_enum, ''::text), arg_min_merge(of_enums, NULL::"Mood"[]), uniq_exact_merge(exact), uniq_merge(rough) FROM kept"#, "é2|{élan}|2|2");
+    let tie = r#"SELECT of_enums AS s FROM kept UNION ALL SELECT arg_min_state(ARRAY['calm'::"Mood"], text '1' COLLATE "POSIX")"#;
+    for session in [&mut db, &mut copy] {
+        session.expect(
+            &format!(r#"SELECT arg_min_merge(s, NULL::"Mood"[]) FROM ({tie}) AS tied"#),
+            "{calm}",
+        );
+    }
     copy.run(r#"ALTER TYPE "Mood" RENAME TO mood"#);
     copy.run("TABLE kept");
     copy.expect_error("SELECT arg_max_merge_state(by_enum) FROM kept", "22P03", "Mood");
@@ -285,4 +300,59 @@ fn the_candles_example_runs() {
     let expected = db.value(&summary("ohlc(at, price, size)").replace("{}", "FROM market.trades"));
     db.expect(&summary("ohlc_merge(candle)").replace("{}", "FROM market.candles_1d"), &expected);
     db.expect("SELECT count(*) FROM strata.rollups, strata.verify(rollup)", "0");
+}
+
+#[test]
+fn collations_are_respected_or_refused() {
+    let mut db = database();
+    db.run(
+        r#"CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false); CREATE TYPE span AS RANGE (subtype = float8);
+           CREATE TABLE w (t integer, c text COLLATE "C", u text COLLATE loose, d text); INSERT INTO w VALUES (1, 'a', 'a', 'a'), (2, 'B', 'B', 'B')"#,
+    );
+    db.expect("SELECT arg_max(u, d), arg_max(c, u), arg_max(t, span(0, t)) FROM w", "a|B|2");
+    db.expect("SELECT arg_max(u, d) OVER (), arg_max(c, u) OVER () FROM w LIMIT 1", "a|B");
+    db.expect_error(
+        "SELECT arg_max(u, d) OVER (), arg_max(d, u) OVER () FROM w",
+        "0A000",
+        "COLLATE",
+    );
+    db.expect_error("SELECT strata.create_rollup('r', 'SELECT time_bucket(1, t), arg_max(c, u) FROM w GROUP BY 1')", "42P22", "COLLATE");
+    for counted in ["u", "(t, u)", "w"] {
+        db.expect_error(
+            &format!("SELECT uniq_exact({counted}) FROM w"),
+            "0A000",
+            "nondeterministic",
+        );
+    }
+}
+
+#[test]
+fn names_that_are_not_utf8_stay_distinct() {
+    let mut db = empty_database_on(&database().server, "ENCODING SQL_ASCII");
+    db.run("CREATE EXTENSION pg_strata");
+    db.expect(
+        r"SELECT uniq_exact(n) FROM (VALUES (E'caf\351'::name), (E'caf\350')) AS names (n)",
+        "2",
+    );
+}
+
+/// Each has a right checksum, around bytes that are no value of its type.
+#[test]
+fn a_forged_value_prints_and_is_refused_when_read() {
+    let mut db = database();
+    for (type_name, payload) in [
+        ("int4multirange", "BwEOaW50NG11bHRpcmFuZ2UEaW50NAAEf////wQAAAABoue7xQ=="),
+        ("jsonb", "BwEFanNvbmIEaW50NAADAnt9BAAAAAEofbW3"),
+        ("_int4", "BwEFX2ludDQEaW50NAAUAAAAAQAAAAAAAAAXB/ytgAAAAAEEAAAAATtfxUc="),
+    ] {
+        let state = format!("'arg_max(x):{payload}'::strata.arg_max_partial");
+        assert!(
+            db.value(&format!("SELECT {state}")).starts_with(&format!("arg_max({type_name}):"))
+        );
+        db.expect_error(
+            &format!("SELECT arg_max_value({state}, NULL::{type_name})"),
+            "22P03",
+            "no valid value",
+        );
+    }
 }

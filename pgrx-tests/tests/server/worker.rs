@@ -118,6 +118,8 @@ fn policy_arguments() {
     db.expect_error(&add("'1 hour', '1 day', '1 min'"), "22023", "greater than end_offset");
     db.expect_error(&add("10, NULL, '1 min'"), "22023", "interval");
     db.expect_error(&add("NULL, NULL, '0'"), "22023", "schedule_interval");
+    db.expect_error(&add("NULL, NULL, '1 month -30 days'"), "22023", "schedule_interval");
+    db.expect_error(&add("'100000 years', NULL, '1 min'"), "22008", "out of range");
     db.expect_error(&add("NULL, NULL, NULL"), "22004", "schedule_interval");
     db.run("SET intervalstyle = sql_standard");
     let job = db.value(&add("'P1M', interval '-1 day +2 hours', '1 min'"));
