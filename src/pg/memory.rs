@@ -139,3 +139,23 @@ impl Kept {
         }
     }
 }
+
+/// Starts loading what lies just before `bytes`. A heap page is filled from its end, so in a scan
+/// that is the next row, which the processor does not expect and would otherwise wait for.
+#[inline]
+pub fn prefetch_next_row(bytes: &[u8]) {
+    const LINE: usize = 64;
+    const LONGEST_IN_PAGE: usize = 2_048;
+    if bytes.len() < LONGEST_IN_PAGE {
+        for line in 1..=bytes.len() / LINE + 2 {
+            let _address = bytes.as_ptr().wrapping_sub(line * LINE);
+            // SAFETY: a prefetch reads nothing, and never faults.
+            #[cfg(target_arch = "x86_64")]
+            unsafe {
+                std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
+                    _address.cast(),
+                )
+            };
+        }
+    }
+}

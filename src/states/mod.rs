@@ -10,7 +10,7 @@ mod uniq;
 
 use crate::error::Error;
 use crate::pg::call::{Call, Opaque, sql_function};
-use crate::pg::memory::Context;
+use crate::pg::memory::{self, Context};
 use pgrx::pg_sys::CSTRINGOID;
 use strata_states::{Kind, State, external};
 
@@ -56,10 +56,9 @@ sql_function!(strata_state_deserialize, Call::unchanged);
 /// The transition function of `f_merge`, and the combine function of every aggregate.
 #[inline]
 fn merge<S: State<Context>>(call: &Call) -> Opaque {
-    match call.bytes(1) {
-        None => call.unchanged(),
-        Some(stored) => call.transition(S::empty, |state| or_raise(state.merge(stored))),
-    }
+    let Some(stored) = call.bytes(1) else { return call.unchanged() };
+    memory::prefetch_next_row(stored);
+    call.transition(S::empty, |state| or_raise(state.merge(stored)))
 }
 
 /// The final function of `f_state`, and the serialize function of every aggregate.

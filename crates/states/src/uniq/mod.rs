@@ -51,6 +51,7 @@ fn fold_codes(registers: &mut [u8], codes: impl Iterator<Item = Code>) {
         #[inline(always)]
         move || {
             let (precision, last) = (registers.len().trailing_zeros(), registers.len() - 1);
+            let registers = &mut registers[..=last];
             for code in codes {
                 let rest = code << precision;
                 if rest >> (precision + RANK_BITS) == 0 {
