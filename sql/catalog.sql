@@ -1,4 +1,5 @@
-CREATE SCHEMA strata;
+-- The extension may be installed into the schema that it would create.
+DO $$ BEGIN IF current_schema() <> 'strata' THEN CREATE SCHEMA strata; END IF; END $$;
 CREATE SCHEMA strata_internal;
 -- A rollup's owner refreshes it, and so has to name its parts.
 GRANT USAGE ON SCHEMA strata, strata_internal TO PUBLIC;

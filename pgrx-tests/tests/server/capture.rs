@@ -220,7 +220,8 @@ fn rows_from_a_subscription() {
     subscriber.run("ALTER TABLE events ADD PRIMARY KEY (id)");
     subscriber.rollup("hourly", HOURLY);
     subscriber.change("DELETE FROM events");
-    let address = format!("host={} dbname={}", server.folder().display(), publisher.database);
+    let address =
+        format!("host={} user=postgres dbname={}", server.folder().display(), publisher.database);
     subscriber.run(&format!("CREATE SUBSCRIPTION changes CONNECTION '{address}' PUBLICATION changes WITH (create_slot = false)"));
     subscriber.wait_for("SELECT count(*) FROM events", "1440");
     subscriber.change("");

@@ -82,6 +82,15 @@ fn it_works_in_another_schema_and_encoding() {
 }
 
 #[test]
+fn it_can_be_installed_into_the_schema_strata() {
+    let mut db = empty_database_on(&database().server, "");
+    db.run("CREATE SCHEMA strata; CREATE EXTENSION pg_strata SCHEMA strata; SET search_path = public, strata");
+    create_events(&mut db);
+    db.rollup("hourly", HOURLY);
+    db.change("DELETE FROM events WHERE id = 1");
+}
+
+#[test]
 fn options_work_in_any_spelling() {
     let mut db = events();
     db.run(&format!("CREATE MATERIALIZED VIEW a (b, key) WITH (TimescaleDB.continuous = 'yes', tsdb.chunk_interval = 'P2D', strata.create_group_indexes = 0) AS {HOURLY}"));

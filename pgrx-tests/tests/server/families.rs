@@ -1,5 +1,6 @@
 //! What holds for every state family, with core's aggregates as the oracle.
 
+use std::io::Write;
 use strata_server_tests::{Session, database, empty_database_on, output};
 
 /// For each: the direct aggregate, its state, the merge of states `s`, and the oracle.
@@ -305,6 +306,11 @@ fn the_candles_example_runs() {
 #[test]
 fn collations_are_respected_or_refused() {
     let mut db = database();
+    if db.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'") == "0" {
+        // Unlike `eprintln!`, this is not hidden when the test passes.
+        return writeln!(std::io::stderr(), "SKIPPED collations: this PostgreSQL has no ICU")
+            .unwrap();
+    }
     db.run(
         r#"CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false); CREATE TYPE span AS RANGE (subtype = float8);
            CREATE TABLE w (t integer, c text COLLATE "C", u text COLLATE loose, d text); INSERT INTO w VALUES (1, 'a', 'a', 'a'), (2, 'B', 'B', 'B')"#,
