@@ -2,7 +2,8 @@
 
 use super::datum::{FromValue, Value};
 use super::expr::Expr;
-use super::table::with_cached_row;
+use super::snapshot::Snapshot;
+use super::table::{count_partitions, with_cached_row};
 use super::{list, text};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, LOCKMODE, Oid};
@@ -151,6 +152,23 @@ pub fn partition_bounds(table: Oid) -> Vec<Bounds> {
     with_open(table, |open| unsafe {
         bounds_of((*pg_sys::RelationGetPartitionDesc(open, true)).boundinfo)
     })
+}
+
+/// Waits until this backend knows every partition that the snapshot sees attached, for a table
+/// that only gains them. A commit is visible a moment before other backends are told of its DDL.
+pub fn await_partitions(table: Oid, snapshot: &Snapshot) {
+    // One that was detached by hand since the snapshot is not waited for.
+    let attached = || count_partitions(table, Some(snapshot)).min(count_partitions(table, None));
+    // SAFETY: the relation is open, and its descriptor is read at once.
+    let known = || {
+        with_open(table, |open| unsafe { (*pg_sys::RelationGetPartitionDesc(open, false)).nparts })
+            as usize
+    };
+    while known() < attached() {
+        pgrx::check_for_interrupts!();
+        std::thread::sleep(std::time::Duration::from_micros(200));
+        unsafe { pg_sys::AcceptInvalidationMessages() };
+    }
 }
 
 /// # Safety

@@ -3,10 +3,10 @@
 use super::storage;
 use crate::capture::fence;
 use crate::catalog::log::{self, Invalidations};
-use crate::catalog::{Entry, Rollup};
+use crate::catalog::{Entry, Part, Rollup};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
-use crate::pg::transaction;
+use crate::pg::{relation, transaction};
 use crate::read::{MOST_UNINDEXED_RANGES, Pending};
 use crate::settings;
 use strata_time::{RangeSet, Span, Tick};
@@ -39,6 +39,9 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     let grid = &rollup.definition.grid;
     let old = entry.watermark.unwrap_or(grid.finite().start);
     let target = request.target.unwrap_or(old).max(old);
+    if let Some(below) = rollup.below() {
+        relation::await_partitions(below.id.oid(Part::Storage), snapshot);
+    }
     let log = Invalidations::read(rollup.id, Some(snapshot));
     let invalid = grid.cover_all(&log.ranges().within(grid.finite().start..old));
 

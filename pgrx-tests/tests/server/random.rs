@@ -40,6 +40,8 @@ fn prepare(is_partitioned: bool) -> Session {
     stack(&mut db, "monthly", "daily", "time_bucket('1 month', ts, 'America/New_York')");
     db.rollup("weekly", "SELECT date_trunc('week', ts, 'UTC'), count(DISTINCT v), uniq(k), quantile(v % 50, 0.9) FROM events GROUP BY 1 HAVING count(*) > 1");
     db.rollup("named", "SELECT time_bucket('6 hours', ts), name, avg(v) FROM events LEFT JOIN names USING (k) WHERE v <> 3 GROUP BY 1, 2");
+    // So that chunks are attached all the time, under the readers.
+    db.run("SELECT strata.alter_rollup(name, '{\"chunk_interval\": \"12 hours\"}') FROM unnest('{hourly, named}'::regclass[]) AS name");
     db
 }
 
