@@ -19,6 +19,8 @@ struct Notes {
     restructured: Vec<Stamped>,
     /// The spans of new, empty partitions, which COPY FREEZE can fill for older snapshots too.
     added: RangeSet,
+    /// Right in this transaction's snapshot, and perhaps in no later one.
+    doubted: RangeSet,
 }
 
 struct Stamped {
@@ -58,8 +60,10 @@ fn look<R>(id: RollupId, read: impl FnOnce(&mut Notes) -> R) -> Option<R> {
 
 fn update(id: RollupId, change: impl FnOnce(&mut Notes)) {
     if look(id, |_| ()).is_none() {
-        let (changed, logged, restructured, added) = Default::default();
-        NOTES.with_borrow_mut(|all| all.push(Notes { id, changed, logged, restructured, added }));
+        let (changed, logged, restructured, added, doubted) = Default::default();
+        NOTES.with_borrow_mut(|all| {
+            all.push(Notes { id, changed, logged, restructured, added, doubted })
+        });
     }
     look(id, change);
     // Another extension's commit hook is writing, after ours has run.
@@ -93,6 +97,11 @@ pub fn added_empty(id: RollupId, span: Span) {
     update(id, |notes| notes.added.insert(span));
 }
 
+/// Logs `span` at the commit, and not before, where a later refresh in this transaction would consume it.
+pub fn doubted(id: RollupId, span: Span) {
+    update(id, |notes| notes.doubted.insert(span));
+}
+
 /// The transaction's changes that the snapshot finds in no log.
 pub fn unlogged(id: RollupId, snapshot: &Snapshot) -> RangeSet {
     // The notes are in the leader's memory. A worker gets here through a function marked PARALLEL SAFE.
@@ -121,7 +130,7 @@ pub fn log_early(id: RollupId) {
 fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
     for notes in NOTES.take() {
         if let Some(fence) = fence_of(notes.id) {
-            log::invalidate(notes.id, &notes.changed.within(FIRST..fence));
+            log::invalidate(notes.id, &notes.changed.union(&notes.doubted).within(FIRST..fence));
             // Past the fence too: an old snapshot can see a watermark that has since been lowered.
             log::restructure(
                 notes.id,

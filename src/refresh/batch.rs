@@ -1,7 +1,7 @@
 //! One transaction's worth of a refresh.
 
 use super::storage;
-use crate::capture::fence;
+use crate::capture::{fence, notes};
 use crate::catalog::log::{self, Invalidations};
 use crate::catalog::{Entry, Part, Rollup};
 use crate::pg::snapshot::Snapshot;
@@ -69,12 +69,13 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
 
     let advance = RangeSet::from(old..new);
     let covered = batch.union(&advance);
-    let mut still_invalid = invalid.without(&batch).union(&covered.intersection(&unsettled));
-    still_invalid = still_invalid.union(&match transaction::is_repeatable() {
+    let skipped = occupied(rollup, &advance.without(&batch), snapshot);
+    let still_invalid =
+        invalid.without(&batch).union(&covered.intersection(&unsettled)).union(&skipped);
+    if transaction::is_repeatable() {
         // The snapshot is older than the fence, and may have missed changes that were not logged.
-        true => advance,
-        false => occupied(rollup, &advance.without(&batch), snapshot),
-    });
+        notes::doubted(rollup.id, old..new);
+    }
     if covered.is_empty() && log.are(&still_invalid) {
         return Outcome::default();
     }

@@ -175,3 +175,21 @@ fn a_drop_that_waits_for_a_reader_holds_up_no_writer() {
         dropping.join().unwrap();
     }
 }
+
+#[test]
+fn a_second_refresh_in_an_old_snapshot_does_not_vouch_for_the_first() {
+    for level in ["REPEATABLE READ", "SERIALIZABLE"] {
+        let mut db = hourly();
+        stack(&mut db, "daily", "hourly", "time_bucket('1 day', ts)");
+        db.run("INSERT INTO events (ts, k, v) VALUES ('2024-01-12 05:30', 'a', 1)");
+        let mut refresher = db.another();
+        refresher.run(&format!("BEGIN ISOLATION LEVEL {level}; SELECT 1"));
+        // Past the fence, so it is logged nowhere.
+        db.run("INSERT INTO events (ts, k, v) VALUES ('2024-01-12 04:30', 'a', 1)");
+        refresher.refresh_all();
+        refresher.refresh_all();
+        refresher.check();
+        refresher.run("COMMIT");
+        db.change("SELECT");
+    }
+}
