@@ -2,7 +2,6 @@
 
 use super::datum::{FromValue, Value};
 use super::expr::Expr;
-use super::snapshot::Snapshot;
 use super::table::{count_partitions, with_cached_row};
 use super::{list, text};
 use pgrx::pg_guard;
@@ -154,20 +153,20 @@ pub fn partition_bounds(table: Oid) -> Vec<Bounds> {
     })
 }
 
-/// Waits until this backend knows every partition that the snapshot sees attached, for a table
-/// that only gains them. A commit is visible a moment before other backends are told of its DDL.
-pub fn await_partitions(table: Oid, snapshot: &Snapshot) {
-    // One that was detached by hand since the snapshot is not waited for.
-    let attached = || count_partitions(table, Some(snapshot)).min(count_partitions(table, None));
+/// Makes this backend know every partition that has been committed, and so all that a snapshot sees.
+///
+/// A commit is visible a moment before other backends are told of its DDL. And since ATTACH locks
+/// no reader out, word of it is lost for good if it comes while the list is being built.
+pub fn learn_partitions(table: Oid) {
     // SAFETY: the relation is open, and its descriptor is read at once.
-    let known = || {
-        with_open(table, |open| unsafe { (*pg_sys::RelationGetPartitionDesc(open, false)).nparts })
-            as usize
-    };
-    while known() < attached() {
-        pgrx::check_for_interrupts!();
-        std::thread::sleep(std::time::Duration::from_micros(200));
-        unsafe { pg_sys::AcceptInvalidationMessages() };
+    let known = |open| unsafe { (*pg_sys::RelationGetPartitionDesc(open, false)).nparts } as usize;
+    while kind(table) == Some(Kind::Partitioned) {
+        unsafe { pg_sys::InvalidateCatalogSnapshot() };
+        if with_open(table, known) == count_partitions(table) {
+            return;
+        }
+        super::transaction::check_for_cancel();
+        unsafe { pg_sys::RelationCacheInvalidateEntry(table) };
     }
 }
 

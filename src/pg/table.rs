@@ -46,11 +46,10 @@ pub fn scan<T>(
     found
 }
 
-/// The number of partitions that the snapshot sees attached to a table.
-pub(super) fn count_partitions(table: Oid, snapshot: Option<&Snapshot>) -> usize {
+pub(super) fn count_partitions(table: Oid) -> usize {
     const PG_INHERITS: Oid = Oid::from_u32(2611);
     const BY_PARENT: Oid = Oid::from_u32(2187);
-    scan(PG_INHERITS, BY_PARENT, Key::Second(table), snapshot, |_| ()).len()
+    scan(PG_INHERITS, BY_PARENT, Key::Second(table), None, |_| ()).len()
 }
 
 /// A column by its position, and the value to look for.

@@ -175,7 +175,6 @@ impl LiveScan {
         };
         let wanted = definition.grid.cover_all(&bucket.passing(filters));
         let pending = Pending::of_query(&self.rollup, query.0);
-        relation::await_partitions(self.rollup.id.oid(Part::Storage), snapshot);
         let ranges =
             pending.within(&wanted).union(&self.unplanned_chunks(&pending).intersection(&wanted));
         if !ranges.is_empty() {

@@ -3,7 +3,7 @@
 use super::storage;
 use crate::capture::{fence, notes};
 use crate::catalog::log::{self, Invalidations};
-use crate::catalog::{Entry, Part, Rollup};
+use crate::catalog::{Entry, Rollup};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::{relation, transaction};
@@ -39,9 +39,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     let grid = &rollup.definition.grid;
     let old = entry.watermark.unwrap_or(grid.finite().start);
     let target = request.target.unwrap_or(old).max(old);
-    if let Some(below) = rollup.below() {
-        relation::await_partitions(below.id.oid(Part::Storage), snapshot);
-    }
+    relation::learn_partitions(rollup.source_rows().table);
     let log = Invalidations::read(rollup.id, Some(snapshot));
     let invalid = grid.cover_all(&log.ranges().within(grid.finite().start..old));
 

@@ -21,7 +21,9 @@ pub fn coverage(rollup: &Rollup, chunks: &[Bounds]) -> RangeSet {
 
 /// The time that has chunks.
 pub fn chunks(rollup: &Rollup) -> RangeSet {
-    coverage(rollup, &relation::partition_bounds(rollup.id.oid(Part::Storage)))
+    let storage = rollup.id.oid(Part::Storage);
+    relation::learn_partitions(storage);
+    coverage(rollup, &relation::partition_bounds(storage))
 }
 
 /// Replaces the rows of the buckets in `ranges`. Returns how many rows it read and wrote.
