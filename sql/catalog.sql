@@ -8,13 +8,15 @@ GRANT USAGE ON SCHEMA strata, strata_internal TO PUBLIC;
 CREATE SEQUENCE strata_internal.serial AS integer;
 
 -- Times in these tables are ticks: integers as they are, or microseconds since 2000-01-01.
--- src/catalog reads the first three tables by the position of their columns.
+-- src/catalog reads the first four tables by the position of their columns.
 
 CREATE TABLE strata_internal.rollup (
     id integer CONSTRAINT rollup_pkey PRIMARY KEY,
     view regclass NOT NULL CONSTRAINT rollup_view_key UNIQUE,
     materialized_only boolean NOT NULL DEFAULT false,
     watermark bigint,
+    base_id integer NOT NULL,
+    first_stored bigint,
     source regclass NOT NULL,
     storage regclass NOT NULL,
     tables regclass[] NOT NULL,
@@ -22,13 +24,25 @@ CREATE TABLE strata_internal.rollup (
     progress double precision,
     last_refresh timestamptz
 );
+CREATE INDEX rollup_base ON strata_internal.rollup (base_id);
 
+-- Vacuum must not truncate what writers append to, as it would lock them out.
 CREATE TABLE strata_internal.invalidation (
     rollup_id integer NOT NULL,
     first bigint NOT NULL,
     last bigint NOT NULL
-) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off);
 CREATE INDEX invalidation_rollup ON strata_internal.invalidation (rollup_id);
+
+-- The old and new versions of changed rows of lookup tables.
+CREATE TABLE strata_internal.relinking (
+    rollup_id integer NOT NULL,
+    position integer NOT NULL,
+    joined text,
+    witness text,
+    rematches boolean NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off);
+CREATE INDEX relinking_rollup ON strata_internal.relinking (rollup_id);
 
 -- DDL that changed a range for every snapshot, older ones too.
 CREATE TABLE strata_internal.restructuring (
@@ -81,12 +95,14 @@ CREATE TABLE strata_internal.integer_clock (
 
 -- A publication of all tables allows DELETE only with a replica identity.
 ALTER TABLE strata_internal.invalidation REPLICA IDENTITY FULL;
+ALTER TABLE strata_internal.relinking REPLICA IDENTITY FULL;
 ALTER TABLE strata_internal.restructuring REPLICA IDENTITY FULL;
 ALTER TABLE strata_internal.job_run REPLICA IDENTITY FULL;
 
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.serial', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.rollup', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.invalidation', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.relinking', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.member', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.job', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.integer_clock', '');

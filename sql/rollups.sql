@@ -5,6 +5,11 @@ CREATE FUNCTION strata.create_rollup(name text, query text, options jsonb DEFAUL
 CREATE FUNCTION strata.alter_rollup(rollup regclass, options jsonb) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_alter_rollup';
 
+CREATE FUNCTION strata.add_level(name text, parent regclass, width "any", keys name[] DEFAULT NULL, timezone text DEFAULT NULL)
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_level';
+CREATE FUNCTION strata.add_state_view(name text, rollup regclass) RETURNS regclass
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_state_view';
+
 CREATE PROCEDURE refresh_continuous_aggregate(
     continuous_aggregate regclass, window_start "any" DEFAULT NULL, window_end "any" DEFAULT NULL,
     force boolean DEFAULT false
@@ -51,7 +56,10 @@ CREATE FUNCTION strata_internal.is_current(definition regclass, bucket anyelemen
 
 CREATE FUNCTION strata_internal.note_row(definition regclass, "time" anyelement) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_row';
-CREATE FUNCTION strata_internal.note_lookup(definition regclass) RETURNS boolean
+CREATE FUNCTION strata_internal.note_insert(definition regclass, relation oid, VARIADIC columns "any") RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_insert';
+CREATE FUNCTION strata_internal.note_lookup(definition regclass, "position" integer, joined "any", witness "any", rematches boolean)
+    RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_lookup';
 CREATE FUNCTION strata_internal.differ(old anyelement, new anyelement) RETURNS boolean
     LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_differ';
@@ -63,7 +71,7 @@ REVOKE ALL ON FUNCTION strata_internal.note_truncate FROM PUBLIC;
 
 -- Default privileges may have withheld these, and readers and writers must need no new rights.
 GRANT EXECUTE ON FUNCTION strata_internal.is_current, strata_internal.note_row, strata_internal.note_lookup,
-    strata_internal.differ, strata_internal.never_fires TO PUBLIC;
+    strata_internal.note_insert, strata_internal.differ, strata_internal.never_fires TO PUBLIC;
 
 -- A table and its descendants, without locking them. bounded_by lists the partitions on the way
 -- down that are ranges of time_column alone. obstacle says why a member cannot be captured.

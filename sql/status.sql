@@ -37,13 +37,13 @@ SELECT view AS rollup,
        strata_internal.row_reduction(view) AS row_reduction,
        last_refresh,
        CASE WHEN NOT (SELECT relispopulated FROM pg_catalog.pg_class
-                      WHERE relnamespace = 'strata_internal'::regnamespace AND relname = ('ready_' || rollup.id)::name)
+                      WHERE relnamespace = 'strata_internal'::regnamespace AND relname = ('ready_' || base_id)::name)
                 THEN 'capture is incomplete: finish the restore, or repair it with REFRESH MATERIALIZED VIEW'
             WHEN failed_at > coalesce(last_refresh, '-infinity')
                 THEN CASE WHEN is_own THEN last_error ELSE 'the refresh failed' END
        END AS last_error
 FROM strata_internal.visible_rollup AS rollup
-LEFT JOIN strata_internal.job ON rollup_id = rollup.id;
+LEFT JOIN strata_internal.job ON rollup_id = base_id;
 
 CREATE VIEW strata.jobs AS
 SELECT job.id AS job_id,

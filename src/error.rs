@@ -26,12 +26,17 @@ pub enum Error {
     NullArgument(&'static str),
     NotInstalled,
     NotARollup(Oid),
+    NotMergeable(Oid),
     NotOwner(Oid),
     MissingPrivilege {
         privilege: &'static str,
         object: String,
     },
     NameTaken(String),
+    NotAKey {
+        name: String,
+        view: Oid,
+    },
     TooManyColumnNames,
     NoCollation(String),
     UnknownOption(String),
@@ -113,6 +118,11 @@ impl Error {
                 format!("\"{}\" is not a rollup", name(oid)),
                 "The view strata.rollups lists them.",
             ),
+            Self::NotMergeable(oid) => say(
+                ERRCODE_FEATURE_NOT_SUPPORTED,
+                format!("rollup \"{}\" is not mergeable, so it has no states", name(oid)),
+                "Use aggregates that have states, such as uniq for count(DISTINCT ...) and quantile for percentile_cont.",
+            ),
             Self::NotOwner(oid) => say(
                 ERRCODE_INSUFFICIENT_PRIVILEGE,
                 format!("must be owner of \"{}\"", name(oid)),
@@ -127,6 +137,11 @@ impl Error {
                 ERRCODE_DUPLICATE_TABLE,
                 format!("relation \"{taken}\" already exists"),
                 "Choose another name, or drop it first.",
+            ),
+            Self::NotAKey { name: key, view } => say(
+                ERRCODE_UNDEFINED_COLUMN,
+                format!("\"{key}\" is not a group key of rollup \"{}\"", name(view)),
+                "Name columns of the parent that its GROUP BY has, or pass '{}' for none.",
             ),
             Self::TooManyColumnNames => say(
                 ERRCODE_SYNTAX_ERROR,
@@ -293,6 +308,12 @@ fn state_wording(error: StateError, is_text: bool) -> Wording {
 
 pub fn notice(message: String) {
     ErrorReport::new(ERRCODE_SUCCESSFUL_COMPLETION, message, "pg_strata")
+        .report(PgLogLevel::NOTICE);
+}
+
+pub fn advice(message: String, hint: &str) {
+    ErrorReport::new(ERRCODE_SUCCESSFUL_COMPLETION, message, "pg_strata")
+        .set_hint(hint)
         .report(PgLogLevel::NOTICE);
 }
 

@@ -9,6 +9,7 @@ mod catalog;
 mod define;
 mod definition;
 mod error;
+mod merge;
 #[allow(unsafe_code)]
 mod pg;
 mod read;
@@ -35,6 +36,11 @@ extension_sql_file!("../sql/states/uniq.sql", name = "uniq_states", requires = [
 extension_sql_file!("../sql/states/quantile.sql", name = "quantile_states", requires = ["states"]);
 extension_sql_file!("../sql/states/arg.sql", name = "arg_states", requires = ["states"]);
 extension_sql_file!("../sql/states/ohlc.sql", name = "ohlc_states", requires = ["states"]);
+extension_sql_file!(
+    "../sql/merging.sql",
+    name = "merging",
+    requires = ["plain_states", "moments_states"]
+);
 extension_sql_file!("../sql/rollups.sql", name = "rollups");
 extension_sql_file!("../sql/status.sql", name = "status");
 extension_sql_file!("../sql/ddl.sql", name = "ddl", finalize);

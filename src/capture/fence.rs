@@ -16,11 +16,15 @@ pub fn pass(id: RollupId) -> Option<Tick> {
     Some(sequence_value(id.find(Part::Fence)?).into())
 }
 
+/// It can rise at any moment.
+pub fn position(id: RollupId) -> Tick {
+    sequence_value(id.oid(Part::Fence)).into()
+}
+
 /// Afterwards, each change below `position` is either visible to a new snapshot or will be logged.
 pub fn raise(id: RollupId, position: Tick) {
-    let fence = id.oid(Part::Fence);
-    if Tick::from(sequence_value(fence)) < position {
-        set_sequence(fence, position as i64);
+    if self::position(id) < position {
+        set_sequence(id.oid(Part::Fence), position as i64);
     }
     // Also when it stood there already: whoever raised it may have failed before waiting.
     gate(id).outwait(Mode::Exclusive);
@@ -34,8 +38,7 @@ pub fn settle(id: RollupId) {
 
 /// `position` must not be below the committed watermark, and the refresh lock must be held.
 pub fn lower(id: RollupId, position: Tick) {
-    let fence = id.oid(Part::Fence);
-    if Tick::from(sequence_value(fence)) > position {
-        set_sequence(fence, position as i64);
+    if self::position(id) > position {
+        set_sequence(id.oid(Part::Fence), position as i64);
     }
 }

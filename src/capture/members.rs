@@ -4,14 +4,14 @@
 //! that has been dropped. Comparing the record with the catalogs finds what any DDL has done.
 
 use super::{notes, triggers};
-use crate::catalog::{Rollup, RollupId};
+use crate::catalog::{Rollup, RollupId, log};
 use crate::error::{self, Error};
 use crate::pg::datum::{Row, Value};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation};
 use std::collections::{BTreeMap, HashMap};
-use strata_time::{EVERYTHING, FIRST, LAST, Span, Tick};
+use strata_time::{EVERYTHING, FIRST, LAST, Span};
 
 /// A table that the query names, or a descendant of one.
 struct Member {
@@ -121,22 +121,17 @@ pub fn watch_anew(rollup: &Rollup) {
     }
 }
 
-fn read_span(row: &Row) -> Span {
-    row.get::<i64>(0).into()..Tick::from(row.get::<i64>(1)) + 1
-}
-
 /// Notes that all rows of a leaf table are gone or rewritten.
 pub fn replaced(id: RollupId, table: Oid) {
-    const SPAN: &str =
-        "SELECT first, last FROM strata_internal.member WHERE (rollup_id, relation) = ($1, $2)";
-    notes::restructured(id, sql(SPAN).bind(id).bind(table).first(read_span).unwrap_or(EVERYTHING));
+    const SPAN: &str = "SELECT rollup_id, first, last FROM strata_internal.member WHERE (rollup_id, relation) = ($1, $2)";
+    notes::restructured(id, sql(SPAN).bind(id).bind(table).first(log::span).unwrap_or(EVERYTHING));
 }
 
 /// As `replaced`, for every rollup that reads the table or its partitions.
 pub fn replaced_everywhere(table: Oid) {
-    const SPANS: &str = "SELECT first, last, rollup_id FROM strata_internal.member
+    const SPANS: &str = "SELECT rollup_id, first, last FROM strata_internal.member
         WHERE relation IN (SELECT relation FROM strata_internal.family($1, NULL))";
-    for (span, id) in sql(SPANS).bind(table).rows(|row| (read_span(row), row.get(2))) {
+    for (span, id) in sql(SPANS).bind(table).rows(|row| (log::span(row), row.get(0))) {
         notes::restructured(id, span);
     }
 }
@@ -148,8 +143,8 @@ pub fn reconcile(rollup: &Rollup) -> bool {
         let members = members(rollup, snapshot);
         let leaves = leaves(&members);
         const RECORDED: &str =
-            "SELECT first, last, relation, roots FROM strata_internal.member WHERE rollup_id = $1";
-        let read = |row: &Row| (row.get(2), (read_span(row), row.get::<i32>(3) as usize));
+            "SELECT relation, first, last, roots FROM strata_internal.member WHERE rollup_id = $1";
+        let read = |row: &Row| (row.get(0), (log::span(row), row.get::<i32>(3) as usize));
         let mut recorded: HashMap<Oid, (Span, usize)> =
             sql(RECORDED).bind(rollup.id).at(snapshot).rows(read).into_iter().collect();
 

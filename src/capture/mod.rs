@@ -1,5 +1,6 @@
 //! Seeing every change to the tables that a rollup reads.
 
+mod copies;
 pub mod fence;
 pub mod members;
 pub mod notes;

@@ -1,18 +1,33 @@
 //! What the current transaction has changed, kept in memory until it commits.
 
+use super::copies::Copies;
 use super::fence;
-use crate::catalog::{RollupId, log};
+use crate::catalog::relinking::{self, Version};
+use crate::catalog::{Rollup, RollupId, log};
+use crate::pg::Oid;
+use crate::pg::datum::Value;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::{self, Event};
+use crate::pg::types::Layout;
+use crate::worker;
 use std::cell::{Cell, RefCell};
-use strata_time::{FIRST, NULL, RangeSet, Span, Tick};
+use std::collections::BTreeSet;
+use strata_time::{EVERYTHING, FIRST, NULL, RangeSet, Span, Tick};
 
 /// Past this many separate ranges, the closest are joined, so that memory stays bounded.
 const MOST_RANGES: usize = 8_192;
+/// Past this many versions of lookup rows, it is as good to invalidate everything.
+pub const MOST_VERSIONS: usize = 2_000;
+/// What the worker is told that an invalid range is worth, in rows.
+const ROWS_PER_RANGE: u64 = 200;
 
+#[derive(Default)]
 struct Notes {
-    id: RollupId,
+    /// From the earliest changed row of each bucket to its end, since the fence can stand in a bucket.
     changed: RangeSet,
+    /// Inserted rows that `changed` does not have.
+    copies: Copies,
+    relinked: BTreeSet<Version>,
     /// Changes that went to the log early. Older cursors cannot see those rows.
     logged: Vec<Stamped>,
     /// Where DDL changed what older snapshots see.
@@ -21,6 +36,23 @@ struct Notes {
     added: RangeSet,
     /// Right in this transaction's snapshot, and perhaps in no later one.
     doubted: RangeSet,
+    rows: u64,
+}
+
+impl Notes {
+    fn change(&mut self, span: Span) {
+        self.changed.insert(span);
+        if self.changed.len() > MOST_RANGES {
+            self.changed.coarsen(MOST_RANGES / 2);
+        }
+    }
+
+    #[inline]
+    fn change_row(&mut self, rollup: &Rollup, tick: Tick) {
+        if !self.changed.contains(tick) {
+            self.change(tick..rollup.definition.grid.cut_above(tick + 1));
+        }
+    }
 }
 
 struct Stamped {
@@ -49,23 +81,25 @@ fn since(stamped: &[Stamped], command: u32) -> RangeSet {
 }
 
 thread_local! {
-    static NOTES: RefCell<Vec<Notes>> = const { RefCell::new(Vec::new()) };
+    static NOTES: RefCell<Vec<(RollupId, Notes)>> = const { RefCell::new(Vec::new()) };
     static IS_COMMITTING: Cell<bool> = const { Cell::new(false) };
 }
 
-#[inline]
 fn look<R>(id: RollupId, read: impl FnOnce(&mut Notes) -> R) -> Option<R> {
-    NOTES.with_borrow_mut(|all| all.iter_mut().find(|notes| notes.id == id).map(read))
+    NOTES.with_borrow_mut(|all| {
+        all.iter_mut().find(|(owner, _)| *owner == id).map(|(_, notes)| read(notes))
+    })
 }
 
+#[inline]
 fn update(id: RollupId, change: impl FnOnce(&mut Notes)) {
-    if look(id, |_| ()).is_none() {
-        let (changed, logged, restructured, added, doubted) = Default::default();
-        NOTES.with_borrow_mut(|all| {
-            all.push(Notes { id, changed, logged, restructured, added, doubted })
+    NOTES.with_borrow_mut(|all| {
+        let position = all.iter().position(|(owner, _)| *owner == id).unwrap_or_else(|| {
+            all.push((id, Notes::default()));
+            all.len() - 1
         });
-    }
-    look(id, change);
+        change(&mut all[position].1);
+    });
     // Another extension's commit hook is writing, after ours has run.
     if IS_COMMITTING.get() {
         flush(|_| Some(NULL));
@@ -73,16 +107,40 @@ fn update(id: RollupId, change: impl FnOnce(&mut Notes)) {
 }
 
 #[inline]
-pub fn has(id: RollupId, tick: Tick) -> bool {
-    look(id, |notes| notes.changed.contains(tick)) == Some(true)
+pub fn changed_row(rollup: &Rollup, tick: Tick) {
+    update(rollup.id, |notes| {
+        notes.rows += 1;
+        notes.change_row(rollup, tick);
+    });
+}
+
+/// `row` has the columns that the query uses, and `tick` is finite.
+#[inline]
+pub fn inserted_row(
+    rollup: &Rollup,
+    tick: Tick,
+    table: Oid,
+    row: impl Iterator<Item = (Option<Value>, Layout)>,
+) {
+    update(rollup.id, |notes| {
+        notes.rows += 1;
+        if !notes.copies.wants(tick) {
+            return notes.change_row(rollup, tick);
+        }
+        for tick in notes.copies.add(rollup, tick, table, row) {
+            notes.change_row(rollup, tick);
+        }
+    });
 }
 
 pub fn changed(id: RollupId, span: Span) {
-    update(id, |notes| {
-        notes.changed.insert(span);
-        if notes.changed.len() > MOST_RANGES {
-            notes.changed.coarsen(MOST_RANGES / 2);
-        }
+    update(id, |notes| notes.change(span));
+}
+
+pub fn relinked(id: RollupId, version: Version) {
+    update(id, |notes| match notes.relinked.len() < MOST_VERSIONS {
+        true => drop(notes.relinked.insert(version)),
+        false => notes.change(EVERYTHING),
     });
 }
 
@@ -108,8 +166,14 @@ pub fn unlogged(id: RollupId, snapshot: &Snapshot) -> RangeSet {
     if transaction::is_helping_a_writer() {
         return RangeSet::everything();
     }
-    look(id, |notes| notes.changed.union(&since(&notes.logged, snapshot.command())))
-        .unwrap_or_default()
+    look(id, |notes| {
+        notes.changed.union(&notes.copies.times()).union(&since(&notes.logged, snapshot.command()))
+    })
+    .unwrap_or_default()
+}
+
+pub fn unlogged_versions(id: RollupId) -> BTreeSet<Version> {
+    look(id, |notes| notes.relinked.clone()).unwrap_or_default()
 }
 
 /// Where this transaction's own DDL has changed rows after the snapshot was taken.
@@ -119,7 +183,13 @@ pub fn restructured_since(id: RollupId, snapshot: &Snapshot) -> RangeSet {
 
 /// Moves the changes to the log, for a refresh in this transaction to consume.
 pub fn log_early(id: RollupId) {
-    let ranges = look(id, |notes| std::mem::take(&mut notes.changed)).unwrap_or_default();
+    let take = |notes: &mut Notes| {
+        let ranges =
+            std::mem::take(&mut notes.changed).union(&std::mem::take(&mut notes.copies).times());
+        if std::mem::take(&mut notes.relinked).is_empty() { ranges } else { RangeSet::everything() }
+    };
+    let mut ranges = look(id, take).unwrap_or_default();
+    ranges.coarsen(MOST_RANGES);
     if !ranges.is_empty() {
         let stamped = Stamped::now(ranges.clone());
         look(id, |notes| notes.logged.push(stamped));
@@ -128,15 +198,21 @@ pub fn log_early(id: RollupId) {
 }
 
 fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
-    for notes in NOTES.take() {
-        if let Some(fence) = fence_of(notes.id) {
-            log::invalidate(notes.id, &notes.changed.union(&notes.doubted).within(FIRST..fence));
-            // Past the fence too: an old snapshot can see a watermark that has since been lowered.
-            log::restructure(
-                notes.id,
-                &since(&notes.restructured, 0).union(&notes.added.within(FIRST..fence)),
-            );
+    for (id, notes) in NOTES.take() {
+        let Some(fence) = fence_of(id) else { continue };
+        let changed = notes.changed.union(&notes.doubted).within(FIRST..fence);
+        if !changed.is_empty() || notes.copies.has_any_below(fence) {
+            let Some(rollup) = Rollup::find(id) else { continue };
+            let invalid = rollup.definition.grid.cover_all(&changed).within(FIRST..fence);
+            log::invalidate(id, &invalid.union(&notes.copies.store(&rollup, fence, &invalid)));
         }
+        relinking::record(id, notes.relinked);
+        // Past the fence too: an old snapshot can see a watermark that has since been lowered.
+        log::restructure(
+            id,
+            &since(&notes.restructured, 0).union(&notes.added.within(FIRST..fence)),
+        );
+        worker::stir(1 + notes.rows + changed.len() as u64 * ROWS_PER_RANGE);
     }
     IS_COMMITTING.set(true);
 }
@@ -151,7 +227,8 @@ pub fn on_transaction(event: Event) {
             IS_COMMITTING.set(false);
         }
         Event::RolledBackTo { subtransaction } => NOTES.with_borrow_mut(|all| {
-            for notes in all {
+            for (_, notes) in all {
+                notes.copies.roll_back_to(subtransaction);
                 notes.restructured.retain(|ddl| ddl.subtransaction < subtransaction);
                 for undone in
                     notes.logged.extract_if(.., |logged| logged.subtransaction >= subtransaction)

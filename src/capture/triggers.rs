@@ -31,37 +31,66 @@ fn create(table: Oid, name: &str, event: &str, action: &str) {
     enable_always(table, name);
 }
 
+/// The WHEN clause for each of `EVENTS`.
+fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
+    let (table, definition) = (
+        &rollup.definition.tables[position],
+        format!("'{}'::regclass", rollup.id.qualified(Part::Definition)),
+    );
+    let field = |row: &str, number: i16| {
+        format!("{row}.{}", text::quote(&relation::column_name(table.oid, number)))
+    };
+    let used: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
+    // UPDATE OF would miss what a BEFORE trigger changes.
+    let any_differs = |columns: &mut dyn Iterator<Item = &i16>| {
+        let differences = columns.map(|&number| {
+            format!("strata_internal.differ({}, {})", field("OLD", number), field("NEW", number))
+        });
+        differences.chain(["false".into()]).collect::<Vec<_>>().join(" OR ")
+    };
+    let note = |row: &str, rematches: &str| match table.is_source {
+        true => format!(
+            "strata_internal.note_row({definition}, {})",
+            field(row, rollup.definition.time_column)
+        ),
+        false => {
+            let [joined, witness] = table
+                .link
+                .columns()
+                .map(|column| column.map_or("false".into(), |column| field(row, column.number)));
+            format!(
+                "strata_internal.note_lookup({definition}, {position}, {joined}, {witness}, {rematches})"
+            )
+        }
+    };
+    let insert = match table.is_source && rollup.definition.copies_late_rows() {
+        true => {
+            let fields: Vec<String> = used.iter().map(|&number| field("NEW", number)).collect();
+            format!(
+                "strata_internal.note_insert({definition}, NEW.tableoid, {})",
+                fields.join(", ")
+            )
+        }
+        false => note("NEW", "true"),
+    };
+    let (differs, rematches) =
+        (any_differs(&mut used.iter()), any_differs(&mut table.link.matched_columns.iter()));
+    let update = format!(
+        "CASE WHEN {differs} THEN {} OR {} END",
+        note("OLD", &rematches),
+        note("NEW", &rematches)
+    );
+    [insert, update, note("OLD", "true")]
+}
+
 pub fn create_for_rows(rollup: &Rollup) {
-    let definition = format!("'{}'::regclass", rollup.id.qualified(Part::Definition));
     let real_tables = rollup.tables();
-    for (position, table) in rollup
-        .definition
-        .tables
-        .iter()
-        .enumerate()
-        .filter(|(_, table)| real_tables.contains(&table.oid))
-    {
-        let column = |number: i16| text::quote(&relation::column_name(table.oid, number));
-        let note = |row: &str| match table.is_source {
-            true => format!(
-                "strata_internal.note_row({definition}, {row}.{})",
-                column(rollup.definition.time_column)
-            ),
-            false => format!("strata_internal.note_lookup({definition})"),
-        };
-        // UPDATE OF would miss what a BEFORE trigger changes.
-        let differences = table
-            .used_columns
+    let tables = rollup.definition.tables.iter().enumerate();
+    for (position, table) in tables.filter(|(_, table)| real_tables.contains(&table.oid)) {
+        for ((name, event), condition) in row_trigger_names(rollup.id, position)
             .iter()
-            .map(|&used| format!("strata_internal.differ(OLD.{0}, NEW.{0})", column(used)));
-        let differs = differences.chain(["false".into()]).collect::<Vec<_>>().join(" OR ");
-        let conditions = [
-            note("NEW"),
-            format!("CASE WHEN {differs} THEN {} OR {} END", note("OLD"), note("NEW")),
-            note("OLD"),
-        ];
-        for ((name, event), condition) in
-            row_trigger_names(rollup.id, position).iter().zip(EVENTS).zip(conditions)
+            .zip(EVENTS)
+            .zip(conditions(rollup, position))
         {
             create(
                 table.oid,

@@ -10,8 +10,12 @@ pub struct RollupId(i32);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
-    /// The view that holds the query, with every group key and a row count as outputs.
+    /// The view that makes the rows to store from the source.
     Definition,
+    /// Where that view gives states, the one that holds the query as it was written.
+    Query,
+    /// Copies of rows that were inserted below the fence.
+    Late,
     /// The hypertable.
     Storage,
     /// The foreign table that computes what is not stored.
@@ -24,12 +28,21 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 5] =
-        [Self::Definition, Self::Storage, Self::Live, Self::Fence, Self::Ready];
+    pub const ALL: [Self; 7] = [
+        Self::Definition,
+        Self::Query,
+        Self::Late,
+        Self::Storage,
+        Self::Live,
+        Self::Fence,
+        Self::Ready,
+    ];
 
     fn prefix(self) -> &'static str {
         match self {
             Self::Definition => "definition",
+            Self::Query => "query",
+            Self::Late => "late",
             Self::Storage => "storage",
             Self::Live => "live",
             Self::Fence => "fence",
@@ -40,8 +53,8 @@ impl Part {
     /// What DROP and ALTER call it.
     pub fn keyword(self) -> &'static str {
         match self {
-            Self::Definition => "VIEW",
-            Self::Storage => "TABLE",
+            Self::Definition | Self::Query => "VIEW",
+            Self::Storage | Self::Late => "TABLE",
             Self::Live => "FOREIGN TABLE",
             Self::Fence => "SEQUENCE",
             Self::Ready => "MATERIALIZED VIEW",
@@ -83,6 +96,7 @@ impl RollupId {
         Self::in_name(&relation::name(relation)).filter(|id| id.find(part) == Some(relation))
     }
 
+    /// Of a base. A level has no capture of its own.
     pub fn is_ready(self) -> bool {
         self.find(Part::Ready).is_some_and(relation::is_populated)
     }

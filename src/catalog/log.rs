@@ -1,7 +1,7 @@
 //! The two logs of ranges: stored buckets that are out of date, and DDL that ignores snapshots.
 
 use super::{RollupId, table};
-use crate::pg::datum::Row;
+use crate::pg::datum::{Instant, Row, Value};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::table::{Key, RowAddress, append, scan};
@@ -9,23 +9,29 @@ use crate::pg::transaction;
 use std::collections::HashSet;
 use strata_time::{FIRST, NULL, RangeSet, Span, Tick};
 
-/// The first and last tick of each range, which both fit a `bigint`.
-fn bounds(ranges: &RangeSet) -> Vec<[i64; 2]> {
-    ranges
-        .within(FIRST..NULL)
-        .iter()
-        .map(|span| [span.start as i64, (span.end - 1) as i64])
-        .collect()
+/// Each range as a row: the rollup, its first and last tick, which both fit a `bigint`, and `more`.
+fn rows(id: RollupId, ranges: &RangeSet, more: Option<Value>) -> Vec<Vec<Option<Value>>> {
+    let row = |span: Span| {
+        let [first, last] = [span.start, span.end - 1].map(|tick| Value::of(tick as i64));
+        [Value::of(id), first, last].into_iter().chain(more).map(Some).collect()
+    };
+    ranges.within(FIRST..NULL).iter().map(row).collect()
+}
+
+/// The span whose first and last tick are the second and third column.
+pub fn span(row: &Row) -> Span {
+    row.get::<i64>(1).into()..Tick::from(row.get::<i64>(2)) + 1
 }
 
 fn read(row: &Row) -> (RowAddress, Span) {
-    (row.address(), row.get::<i64>(1).into()..Tick::from(row.get::<i64>(2)) + 1)
+    (row.address(), span(row))
 }
 
 /// It takes no lock that anyone holds, and needs no snapshot and no rights.
 pub fn invalidate(id: RollupId, ranges: &RangeSet) {
     if !ranges.is_empty() {
-        append(table("invalidation"), id.number(), bounds(ranges));
+        append(table("invalidation"), rows(id, ranges, None));
+        crate::worker::stir(1);
     }
 }
 
@@ -65,15 +71,10 @@ impl Invalidations {
             if ranges.range_at(span.start) == Some(&span) && !kept.contains(span.start) {
                 kept.insert(span);
             } else {
-                outdated.push(Some(address.to_string()));
+                outdated.push(address);
             }
         }
-        if !outdated.is_empty() {
-            sql("DELETE FROM strata_internal.invalidation WHERE ctid = ANY ($1::tid[])")
-                .bind(outdated)
-                .at(snapshot)
-                .run();
-        }
+        super::delete(table("invalidation"), outdated, snapshot);
         invalidate(self.id, &ranges.without(&kept));
     }
 }
@@ -81,21 +82,22 @@ impl Invalidations {
 /// Records that this transaction changes what older snapshots see in `ranges`.
 pub fn restructure(id: RollupId, ranges: &RangeSet) {
     if !ranges.is_empty() {
-        let rows =
-            bounds(ranges).into_iter().map(|[first, last]| [first, last, transaction::clock()]);
-        append(table("restructuring"), id.number(), rows);
+        append(
+            table("restructuring"),
+            rows(id, ranges, Some(Value::of(Instant(transaction::clock())))),
+        );
     }
 }
 
 /// Where DDL that the snapshot does not see has changed the rows that it does see.
 pub fn restructured_since(id: RollupId, snapshot: &Snapshot) -> RangeSet {
     let (table, index) = (table("restructuring"), table("restructuring_rollup"));
-    let rows = |snapshot| scan(table, index, Key::First(id.number()), snapshot, read);
-    let committed = rows(None);
+    let scan = |snapshot| scan(table, index, Key::First(id.number()), snapshot, read);
+    let committed = scan(None);
     if committed.is_empty() {
         return RangeSet::default();
     }
-    let seen: HashSet<_> = rows(Some(snapshot)).into_iter().collect();
+    let seen: HashSet<_> = scan(Some(snapshot)).into_iter().collect();
     committed.into_iter().filter(|row| !seen.contains(row)).map(|(_, span)| span).collect()
 }
 

@@ -1,7 +1,9 @@
 //! Finding a rollup, its parts and its state. The tables are in sql/catalog.sql.
 
 mod id;
+pub mod late;
 pub mod log;
+pub mod relinking;
 mod timeline;
 
 pub use id::{Part, RollupId};
@@ -12,10 +14,11 @@ use crate::pg::call::Call;
 use crate::pg::datum::Row;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
-use crate::pg::table::{self, Key};
+use crate::pg::table::{self, Key, RowAddress};
 use crate::pg::{Oid, relation, role, routine};
+use crate::time::Grid;
 use std::rc::Rc;
-use strata_time::Tick;
+use strata_time::{Span, Tick};
 
 pub const SCHEMA: &str = "strata_internal";
 
@@ -29,12 +32,32 @@ pub fn has_had_rollups() -> bool {
     !relation::is_empty_on_disk(table("rollup"))
 }
 
+/// The schema that the extension is installed into, as SQL text.
+pub fn extension_schema() -> String {
+    let name = sql(
+        "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'pg_strata'",
+    )
+    .value();
+    name.unwrap_or_else(|| Error::NotInstalled.raise())
+}
+
 pub fn find(name: &str) -> Option<Oid> {
     relation::find(relation::find_schema(SCHEMA)?, name)
 }
 
 fn table(name: &str) -> Oid {
     find(name).unwrap_or_else(|| Error::NotInstalled.raise())
+}
+
+/// Deletes rows that a scan has found.
+fn delete(table: Oid, rows: Vec<RowAddress>, snapshot: &Snapshot) {
+    if let Some(owner) = relation::owner(table).filter(|_| !rows.is_empty()) {
+        let addresses: Vec<_> = rows.iter().map(|row| Some(row.to_string())).collect();
+        let delete =
+            format!("DELETE FROM {} WHERE ctid = ANY ($1::tid[])", relation::qualified_name(table));
+        let delete = || sql(&delete).by(owner).bind(addresses).at(snapshot).run();
+        role::with_settings(&[("enable_seqscan", "off"), ("jit", "off")], delete);
+    }
 }
 
 /// A row of `strata_internal.rollup`.
@@ -45,6 +68,10 @@ pub struct Entry {
     pub materialized_only: bool,
     /// `None` until something is stored.
     pub watermark: Option<Tick>,
+    /// Its own number, unless it is a level.
+    pub base: RollupId,
+    /// Before this, a level's buckets are not made of its parent's, and are always read live.
+    pub first_stored: Option<Tick>,
 }
 
 impl Entry {
@@ -54,6 +81,8 @@ impl Entry {
             view: row.get(1),
             materialized_only: row.get(2),
             watermark: row.optional::<i64>(3).map(Tick::from),
+            base: row.get(4),
+            first_stored: row.optional::<i64>(5).map(Tick::from),
         };
         table::scan(table("rollup"), table(index), key, snapshot, read).pop()
     }
@@ -61,6 +90,13 @@ impl Entry {
     /// With no snapshot, as last committed.
     pub fn of(id: RollupId, snapshot: Option<&Snapshot>) -> Option<Self> {
         Self::scan("rollup_pkey", Key::First(id.number()), snapshot)
+    }
+
+    /// The time whose rows have been stored. A snapshot from before the rollup sees no entry, and none.
+    pub fn stored(entry: Option<Self>, grid: &Grid) -> Span {
+        let start = grid.finite().start;
+        entry.and_then(|entry| entry.first_stored).unwrap_or(start)
+            ..entry.and_then(|entry| entry.watermark).unwrap_or(start)
     }
 
     pub fn of_view(view: Oid) -> Option<Self> {
@@ -116,6 +152,47 @@ impl Rollup {
         Entry::of(self.id, None).unwrap_or_else(|| Error::RollupDropped.raise())
     }
 
+    /// The view that has the query as it was written.
+    pub fn query_part(&self) -> Part {
+        if self.definition.merging.is_some() { Part::Query } else { Part::Definition }
+    }
+
+    pub fn has_lookups(&self) -> bool {
+        self.definition.tables.len() > 1
+    }
+
+    pub fn is_level(&self) -> bool {
+        !self.definition.ancestors.is_empty()
+    }
+
+    /// The rollup whose capture, watermark and refreshes it shares: itself, unless it is a level.
+    pub fn base_id(&self) -> RollupId {
+        self.definition.ancestors.first().copied().unwrap_or(self.id)
+    }
+
+    pub fn base(&self) -> Self {
+        if self.is_level() { Self::get(self.base_id()) } else { self.clone() }
+    }
+
+    /// What it is a level of.
+    pub fn parent(&self) -> Option<Self> {
+        self.definition.ancestors.last().map(|&id| Self::get(id))
+    }
+
+    /// The levels of a base, each after its parent.
+    pub fn levels(&self, snapshot: Option<&Snapshot>) -> Vec<Self> {
+        let mut ids: Vec<RollupId> = table::scan(
+            table("rollup"),
+            table("rollup_base"),
+            Key::Fifth(self.id.number()),
+            snapshot,
+            |row| row.get(0),
+        );
+        ids.sort_by_key(|id| id.number());
+        ids.into_iter().filter(|&id| id != self.id).filter_map(Self::find).collect()
+    }
+
+    /// The rollup that its query reads, if it reads one.
     pub fn below(&self) -> Option<Self> {
         Self::of_view(self.definition.source())
     }
@@ -125,7 +202,7 @@ impl Rollup {
         std::iter::successors(Some(self.clone()), Self::below)
     }
 
-    pub fn base(&self) -> Self {
+    pub fn bottom(&self) -> Self {
         self.and_below().last().expect("the rollup itself is there")
     }
 
@@ -135,21 +212,21 @@ impl Rollup {
         all.filter(|&table| relation::kind(table) != Some(relation::Kind::View)).collect()
     }
 
-    /// The rollups that read this one.
-    pub fn above(&self) -> Vec<RollupId> {
-        sql("SELECT id FROM strata_internal.rollup WHERE source = $1")
-            .bind(self.entry().view)
-            .column()
+    /// The rollups whose queries read this one or a level of it, each with the one that it reads.
+    pub fn above(&self) -> Vec<(RollupId, RollupId)> {
+        const ABOVE: &str = "SELECT above.id, below.id FROM strata_internal.rollup AS below
+            JOIN strata_internal.rollup AS above ON above.source = below.view AND above.base_id = above.id
+            WHERE $1 IN (below.id, below.base_id)";
+        sql(ABOVE).bind(self.id).rows(|row| (row.get(0), row.get(1)))
     }
 
-    /// Those that read this one, those that read them, and so on.
+    /// Those, the ones above them, and so on.
     pub fn all_above(&self) -> Vec<RollupId> {
-        let mut found = self.above();
-        let mut visited = 0;
-        while let Some(&id) = found.get(visited) {
+        let (mut found, mut visited) = (self.above(), 0);
+        while let Some(&(id, _)) = found.get(visited) {
             found.extend(Self::find(id).iter().flat_map(Self::above));
             visited += 1;
         }
-        found
+        found.into_iter().map(|(id, _)| id).collect()
     }
 }

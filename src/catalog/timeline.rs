@@ -9,7 +9,7 @@ use crate::time::TimeType;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use strata_time::{FIRST, LAST, NULL, RangeSet, Tick};
+use strata_time::{FIRST, LAST, NULL, RangeSet, Span, Tick};
 
 pub struct Timeline {
     pub table: Oid,
@@ -77,9 +77,13 @@ impl Timeline {
     }
 
     fn select(&self, query: &str, snapshot: &Snapshot) -> Option<Tick> {
+        self.select_all(query, snapshot).pop()?
+    }
+
+    fn select_all(&self, query: &str, snapshot: &Snapshot) -> Vec<Option<Tick>> {
         let run =
             || sql(query).by(self.reader).at(snapshot).rows_as_of_snapshot(|row| self.tick(row, 0));
-        role::with_settings(&[("jit", "off")], run).pop()?
+        role::with_settings(&[("jit", "off")], run)
     }
 
     pub fn first(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Tick> {
@@ -113,9 +117,25 @@ impl Timeline {
         )
     }
 
-    /// A cover for the rows at or after `watermark`, and for those at `-infinity` or NULL.
-    pub fn tail(&self, watermark: Tick, snapshot: &Snapshot) -> RangeSet {
-        let early = if self.time_type.is_integer() { FIRST..FIRST } else { FIRST..FIRST + 1 };
+    /// The times of at most `limit` rows in `ranges` for which `condition` holds.
+    pub fn times_where(
+        &self,
+        ranges: &RangeSet,
+        condition: &str,
+        limit: usize,
+        snapshot: &Snapshot,
+    ) -> Vec<Tick> {
+        let query = format!(
+            "SELECT {} FROM {} AND {condition} LIMIT {limit}",
+            self.quoted_column(),
+            self.rows_in(ranges)
+        );
+        self.select_all(&query, snapshot).into_iter().flatten().collect()
+    }
+
+    /// A cover for the rows outside `stored`.
+    pub fn tail(&self, stored: Span, snapshot: &Snapshot) -> RangeSet {
+        let (early, watermark) = (FIRST..stored.start, stored.end);
         let query = format!(
             "SELECT (SELECT min({}) FROM {}), EXISTS (SELECT FROM {}), EXISTS (SELECT FROM {})",
             self.quoted_column(),
@@ -126,14 +146,8 @@ impl Timeline {
         let read = |row: &Row| {
             let late = self.tick(row, 0).map(|first| first..LAST + 1);
             let specials = [(1, early.clone()), (2, NULL..NULL + 1)];
-            late.into_iter()
-                .chain(
-                    specials
-                        .into_iter()
-                        .filter(|(column, _)| row.get(*column))
-                        .map(|(_, span)| span),
-                )
-                .collect()
+            let occupied = specials.into_iter().filter(|(column, _)| row.get(*column));
+            late.into_iter().chain(occupied.map(|(_, span)| span)).collect()
         };
         let kept =
             TAIL_QUERIES.with_borrow_mut(|kept| Rc::clone(kept.entry(self.rollup).or_default()));

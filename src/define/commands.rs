@@ -149,7 +149,7 @@ fn create_index(command: &mut Command, rollup: &Rollup, tablespace: Option<Strin
             .raise();
         }
     }
-    refresh::lock(rollup.id).acquire(Mode::Exclusive);
+    refresh::lock(rollup.base_id()).acquire(Mode::Exclusive);
     let storage = rollup.id.oid(Part::Storage);
     lock::tree(storage, Mode::NoWrites);
     command.create_index_on(storage);

@@ -2,9 +2,10 @@
 
 use super::options::Options;
 use super::{dependencies, parts, remove};
-use crate::catalog::{Part, Rollup, RollupId, SCHEMA};
-use crate::definition::{Definition, check};
+use crate::catalog::{self, Part, Rollup, SCHEMA};
+use crate::definition::{Definition, Obstacle, bucket, check, forms, is_row_count};
 use crate::error::{self, Error};
+use crate::merge::{positional_names, source};
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::lock::Mode;
 use crate::pg::query::Query;
@@ -12,10 +13,9 @@ use crate::pg::sql::sql;
 use crate::pg::transaction::{self, Control};
 use crate::pg::utility::NewView;
 use crate::pg::{Oid, background, relation, role, snapshot};
-use crate::read::live;
 use crate::refresh::command::{refresh, run_levels};
 use crate::refresh::{self, Window};
-use crate::{capture, worker};
+use crate::{capture, read, worker};
 
 sql_function!(strata_create_rollup, create_rollup);
 
@@ -59,30 +59,32 @@ fn create_rollup(call: &Call) -> Opaque {
 /// Returns the view, unless the name was taken.
 pub fn create(request: Request) -> Option<Oid> {
     transaction::require_writable(c"CREATE MATERIALIZED VIEW");
-    let (name, (schema, is_temporary)) = (&request.target.name, request.target.resolve_schema());
-    if is_temporary {
-        Error::unsupported("a rollup cannot be temporary", "Create it in a lasting schema.")
-            .raise();
+    let (name, schema) = (&request.target.name, lasting_schema(&request.target));
+    if request.if_not_exists && relation::find(schema, name).is_some() {
+        error::notice(format!("relation \"{name}\" already exists, skipping"));
+        return None;
     }
-    match relation::find(schema, name) {
-        Some(_) if request.if_not_exists => {
-            error::notice(format!("relation \"{name}\" already exists, skipping"));
-            return None;
-        }
-        Some(_) => Error::NameTaken(name.clone()).raise(),
-        None => {}
-    }
+    require_free(schema, name);
 
-    let (rollup, columns) = define(request.query, &request.column_names);
+    let Defined { rollup, columns, dependent, obstacle } =
+        role::with_fixed_path(|| define(request.query, &request.column_names));
     capture::members::check(&rollup);
     dependencies::claim(&rollup);
     // A refresh below hands its changes to the rollups that it sees, and cannot see this one yet.
     for below in rollup.and_below().skip(1).collect::<Vec<_>>().iter().rev() {
-        refresh::lock(below.id).acquire(Mode::Exclusive);
+        refresh::lock(below.base_id()).acquire(Mode::Exclusive);
     }
-    parts::build(&rollup, request.options.create_group_indexes != Some(false));
-    let view = parts::build_view(&rollup, schema, name, &columns);
-    const REGISTER: &str = "INSERT INTO strata_internal.rollup (id, view, source, storage, tables) VALUES ($1, $2, $3, $4, $5::regclass[])";
+    parts::build(&rollup, |output| {
+        request.options.create_group_indexes != Some(false) && !dependent.contains(&output)
+    });
+    let view = parts::build_view(
+        &rollup,
+        schema,
+        name,
+        &columns,
+        &read::view_query(&rollup, &positional_names(columns.len())),
+    );
+    const REGISTER: &str = "INSERT INTO strata_internal.rollup (id, base_id, view, source, storage, tables) VALUES ($1, $1, $2, $3, $4, $5::regclass[])";
     let register = sql(REGISTER).bind(rollup.id).bind(view).bind(rollup.definition.source());
     register.bind(rollup.id.oid(Part::Storage)).bind(rollup.tables()).run();
     request.options.store(&rollup);
@@ -93,6 +95,14 @@ pub fn create(request: Request) -> Option<Oid> {
         with_data && !request.may_commit && (transaction::is_block() || is_quick_to_build(&rollup));
     capture::start(&rollup);
     warn_if_unindexed(&rollup);
+    if let Some(Obstacle { what, instead }) = obstacle {
+        error::advice(
+            format!(
+                "rollup \"{name}\" is not mergeable because of {what}, so it computes whole buckets and can have no levels"
+            ),
+            instead,
+        );
+    }
     if with_data && request.may_commit {
         build_in_batches(&rollup, view);
     } else if may_build_here {
@@ -110,52 +120,83 @@ pub fn create(request: Request) -> Option<Oid> {
     Some(view)
 }
 
-/// Checks the query and stores it. Returns the names of the columns that the user sees, too.
-fn define(query: Query, given_names: &[String]) -> (Rollup, Vec<String>) {
+pub(super) fn lasting_schema(target: &NewView) -> Oid {
+    let (schema, is_temporary) = target.resolve_schema();
+    if is_temporary {
+        Error::unsupported("a rollup cannot be temporary", "Create it in a lasting schema.")
+            .raise();
+    }
+    schema
+}
+
+pub(super) fn require_free(schema: Oid, name: &str) {
+    if relation::find(schema, name).is_some() {
+        Error::NameTaken(name.to_owned()).raise();
+    }
+}
+
+struct Defined {
+    rollup: Rollup,
+    /// The names of the columns that the user sees.
+    columns: Vec<String>,
+    /// The outputs that are keys only because others decide them.
+    dependent: Vec<usize>,
+    obstacle: Option<Obstacle>,
+}
+
+/// Checks the query and stores it.
+fn define(query: Query, given_names: &[String]) -> Defined {
     check::clauses(query);
     let outputs = query.targets().into_iter().filter(|target| target.is_output);
-    let mut names: Vec<String> = outputs.map(|target| target.name.unwrap_or_default()).collect();
-    let shown = names.len();
-    names
+    let mut columns: Vec<String> = outputs.map(|target| target.name.unwrap_or_default()).collect();
+    columns
         .get_mut(..given_names.len())
         .unwrap_or_else(|| Error::TooManyColumnNames.raise())
         .clone_from_slice(given_names);
-    if shown == 0 {
+    if columns.is_empty() {
         Error::unsupported(
             "a rollup must have at least one column",
             "Select the bucket and an aggregate.",
         )
         .raise();
     }
+    bucket::find(&query.targets());
 
-    let count = Query::parse("SELECT pg_catalog.count(*)").expect("the text is one SELECT");
-    query.expose_keys_and_add(count.targets()[0].expr);
-    let definition = Definition::of(query);
+    let (query, dependent) = forms::completed(query);
     check::require_immutable(query);
-    check::tables(query, &definition);
-    for output in shown..definition.output_count {
-        let base = if output == definition.row_count_output() {
-            "strata_rows".into()
-        } else {
-            format!("strata_key_{}", output + 1)
+    check::tables(query, &Definition::of(query));
+    let id = parts::fresh_id();
+    let store = |query: Query, part| {
+        query.store_as_view(SCHEMA, &id.name(part), &all_names(query, &columns), role::current())
+    };
+    let obstacle = match forms::with_states(query, &catalog::extension_schema()) {
+        Ok(with_states) => {
+            store(forms::marked(with_states, &[store(query, Part::Query)]), Part::Definition);
+            None
+        }
+        Err(obstacle) => {
+            store(query, Part::Definition);
+            Some(obstacle)
+        }
+    };
+    Defined { rollup: Rollup::get(id), columns, dependent, obstacle }
+}
+
+/// `shown`, and names for the outputs after those.
+fn all_names(query: Query, shown: &[String]) -> Vec<String> {
+    let mut names = shown.to_vec();
+    for (target, number) in query.targets().into_iter().zip(1..).skip(shown.len()) {
+        let base = match target.expr {
+            _ if target.is_key => format!("strata_key_{number}"),
+            expr if is_row_count(expr) => "strata_rows".into(),
+            expr if expr.is_aggregate() => format!("strata_state_{number}"),
+            _ => "strata_shown".into(),
         };
         let free = std::iter::successors(Some(base), |taken| Some(format!("{taken}_")))
             .find(|name| !names.contains(name));
         names.extend(free);
     }
-
-    let fresh_id = || {
-        RollupId::new(
-            sql("SELECT nextval('strata_internal.serial')::integer").value().unwrap_or_default(),
-        )
-    };
-    // A restore without data leaves parts whose numbers the sequence does not know.
-    let id = std::iter::repeat_with(fresh_id)
-        .find(|id| id.find(Part::Definition).is_none())
-        .expect("the numbers never end");
-    query.store_as_view(SCHEMA, &id.name(Part::Definition), &names, role::current());
-    names.truncate(shown);
-    (Rollup::get(id), names)
+    names
 }
 
 /// A function cannot commit the triggers before it builds, so writers would wait for the build.
@@ -166,12 +207,12 @@ fn is_quick_to_build(rollup: &Rollup) -> bool {
     }
     const SIZE: &str =
         "SELECT sum(pg_relation_size(relation))::bigint FROM strata_internal.family($1, NULL)";
-    if sql(SIZE).bind(rollup.base().definition.source()).value::<i64>() > Some(SMALL_SOURCE) {
+    if sql(SIZE).bind(rollup.bottom().definition.source()).value::<i64>() > Some(SMALL_SOURCE) {
         return false;
     }
     let (started, trial) =
-        (transaction::clock(), crate::pg::executor::Rows::like(rollup.id.oid(Part::Definition)));
-    snapshot::with_next(|snapshot| live::run_definition(rollup, snapshot, &trial, |_, _| ()));
+        (transaction::clock(), crate::pg::executor::Rows::like(rollup.id.oid(rollup.query_part())));
+    snapshot::with_next(|snapshot| source::run_query(rollup, snapshot, &trial, |_| ()));
     trial.close();
     transaction::clock() - started < A_MOMENT
 }

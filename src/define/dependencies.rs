@@ -53,3 +53,13 @@ pub fn follow_change() {
         notes::restructured(id, EVERYTHING);
     }
 }
+
+/// For an event trigger: invalidates the rollups whose states may name what the command has renamed.
+pub fn follow_renaming() {
+    let users: Vec<RollupId> =
+        sql("SELECT * FROM strata_internal.rollups_using_touched_objects()").column();
+    let ready = users.into_iter().filter(|id| id.is_ready()).filter_map(Rollup::find);
+    ready
+        .filter(|rollup| rollup.definition.keeps_names)
+        .for_each(|rollup| notes::restructured(rollup.id, EVERYTHING));
+}

@@ -37,7 +37,8 @@ fn on_rewrite(_: &Ddl) {
 }
 
 fn ready(ids: Vec<RollupId>) -> impl Iterator<Item = Rollup> {
-    ids.into_iter().filter(|id| id.is_ready()).filter_map(Rollup::find)
+    let is_ready = |&id: &RollupId| Entry::of(id, None).is_some_and(|entry| entry.base.is_ready());
+    ids.into_iter().filter(is_ready).filter_map(Rollup::find)
 }
 
 fn on_end(ddl: &Ddl) {
@@ -46,6 +47,9 @@ fn on_end(ddl: &Ddl) {
     }
     if !catalog::has_had_rollups() {
         return;
+    }
+    if ddl.renames() {
+        dependencies::follow_renaming();
     }
     let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
     let mut affected: Vec<RollupId> =

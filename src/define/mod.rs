@@ -4,9 +4,11 @@ mod commands;
 mod create;
 mod dependencies;
 mod events;
+mod level;
 pub mod options;
 mod parts;
 mod remove;
+mod state_view;
 
 pub use commands::on_utility;
 

@@ -97,7 +97,7 @@ impl Options {
             .raise();
         }
         crate::pg::transaction::require_writable(c"ALTER MATERIALIZED VIEW");
-        refresh::lock(rollup.id).acquire(Mode::Exclusive);
+        refresh::lock(rollup.base_id()).acquire(Mode::Exclusive);
         self.store(rollup);
     }
 

@@ -1,49 +1,110 @@
 //! Building a rollup's relations, and keeping them in step with its view.
 
 use super::{ddl, ddl_by, hand_over};
-use crate::catalog::{Part, Rollup};
+use crate::catalog::{Part, Rollup, RollupId, late};
+use crate::error::Error;
 use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, table, text};
-use crate::{read, refresh};
+use crate::pg::{Oid, relation, role, table, text};
+use crate::refresh;
 
-/// Everything but the definition, which is there already, and the user's view.
-pub fn build(rollup: &Rollup, with_group_indexes: bool) {
+/// The declarations of some columns of a relation, with their own names or with positional ones.
+fn declarations(relation: Oid, columns: impl Iterator<Item = i16>, is_positional: bool) -> String {
     const COLUMNS: &str = "SELECT string_agg(
-            format('%I %s', attname, format_type(atttypid, atttypmod)) || coalesce(' COLLATE ' || nullif(attcollation, 0)::regcollation, ''),
-            ', ' ORDER BY attnum)
-        FROM pg_attribute WHERE attrelid = $1 AND attnum > 0";
-    let (id, definition) = (rollup.id, rollup.id.oid(Part::Definition));
-    let columns: String = sql(COLUMNS).bind(definition).value().unwrap_or_default();
-    let name_of =
-        |output: usize| text::quote(&relation::column_name(definition, output as i16 + 1));
-    let (storage, bucket) = (id.qualified(Part::Storage), name_of(rollup.definition.bucket_output));
+            format('%I %s', CASE WHEN $3 THEN 'c' || place ELSE attname::text END, format_type(atttypid, atttypmod))
+                || coalesce(' COLLATE ' || nullif(attcollation, 0)::regcollation, ''),
+            ', ' ORDER BY place)
+        FROM unnest($2) WITH ORDINALITY AS wanted (number, place) JOIN pg_attribute ON (attrelid, attnum) = ($1, number)";
+    sql(COLUMNS)
+        .bind(relation)
+        .bind(columns.map(i64::from).collect::<Vec<_>>())
+        .bind(is_positional)
+        .value()
+        .unwrap_or_default()
+}
+
+/// Everything but the views. `indexed` says which outputs get a group index.
+pub fn build(rollup: &Rollup, indexed: impl Fn(usize) -> bool) {
+    let (id, definition) = (rollup.id, &rollup.definition);
+    let columns =
+        declarations(id.oid(Part::Definition), 1..=definition.output_count() as i16, false);
+    let name_of = |output: usize| text::quote(&definition.names[output]);
+    let (storage, bucket) = (id.qualified(Part::Storage), name_of(definition.bucket_output));
 
     ddl(&format!("CREATE TABLE {storage} ({columns}) PARTITION BY RANGE ({bucket})"));
-    ddl(&format!("CREATE INDEX ON {storage} ({bucket})"));
-    for key in rollup.definition.keys.iter().filter(|key| with_group_indexes && key.is_sortable) {
+    let hash = refresh::storage::group_hash(definition, &name_of).map(|hash| format!(", {hash}"));
+    ddl(&format!(
+        "CREATE INDEX {}_groups ON {storage} ({bucket}{})",
+        id.name(Part::Storage),
+        hash.unwrap_or_default()
+    ));
+    for key in definition.keys.iter().filter(|key| key.is_sortable && indexed(key.output)) {
         ddl(&format!("CREATE INDEX ON {storage} ({}, {bucket})", name_of(key.output)));
     }
     ddl(&format!(
         "CREATE FOREIGN TABLE {} ({columns}) SERVER strata_live",
         id.qualified(Part::Live)
     ));
+    if !rollup.is_level() {
+        build_for_capture(rollup);
+    }
+    hand_over_parts(rollup, rollup.owner);
+}
+
+fn build_for_capture(rollup: &Rollup) {
+    let id = rollup.id;
     ddl(&format!("CREATE SEQUENCE {} MINVALUE {}", id.qualified(Part::Fence), i64::MIN));
     table::set_sequence(id.oid(Part::Fence), i64::MIN);
     ddl(&format!(
         "CREATE MATERIALIZED VIEW {} AS SELECT true AS ready WITH NO DATA",
         id.qualified(Part::Ready)
     ));
-    for part in Part::ALL {
-        hand_over(&id.qualified(part), rollup.owner);
+    if rollup.definition.copies_late_rows() {
+        let (source, late) = (rollup.definition.source_table(), id.qualified(Part::Late));
+        let columns =
+            declarations(source.oid, source.used_columns.iter().map(|&(number, _)| number), true);
+        // Vacuum would lock writers out to truncate it.
+        ddl(&format!(
+            "CREATE TABLE {late} (tick bigint NOT NULL, {columns}) USING heap
+                 WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off);
+             ALTER TABLE {late} REPLICA IDENTITY FULL; CREATE INDEX {} ON {late} (tick)",
+            late::index_name(id)
+        ));
     }
 }
 
+fn hand_over_parts(rollup: &Rollup, owner: Oid) {
+    const CHUNKS: &str = "SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = $1";
+    let chunks: Vec<String> = sql(CHUNKS).bind(rollup.id.oid(Part::Storage)).column();
+    let parts = Part::ALL.into_iter().filter(|&part| rollup.id.find(part).is_some());
+    for part in parts.map(|part| rollup.id.qualified(part)).chain(chunks) {
+        hand_over(&part, owner);
+    }
+}
+
+/// A number that no rollup has.
+pub fn fresh_id() -> RollupId {
+    let next = || {
+        RollupId::new(
+            sql("SELECT nextval('strata_internal.serial')::integer").value().unwrap_or_default(),
+        )
+    };
+    // A restore without data leaves parts whose numbers the sequence does not know.
+    std::iter::repeat_with(next)
+        .find(|id| id.find(Part::Definition).is_none())
+        .expect("the numbers never end")
+}
+
 /// As its owner, so that it gets the owner's default privileges.
-pub fn build_view(rollup: &Rollup, schema: Oid, name: &str, columns: &[String]) -> Oid {
+pub fn build_view(
+    rollup: &Rollup,
+    schema: Oid,
+    name: &str,
+    columns: &[String],
+    query: &str,
+) -> Oid {
     let quoted: Vec<String> = columns.iter().map(|column| text::quote(column)).collect();
-    let (qualifier, query) =
-        (text::quote(&relation::schema_name(schema)), read::view_query(rollup, columns.len()));
+    let qualifier = text::quote(&relation::schema_name(schema));
     ddl_by(
         rollup.owner,
         &format!(
@@ -55,16 +116,27 @@ pub fn build_view(rollup: &Rollup, schema: Oid, name: &str, columns: &[String]) 
     relation::find(schema, name).expect("the view was just created")
 }
 
-/// Gives the parts the view's owner, and the hypertable the view's column names.
+/// Gives the parts and the levels the view's owner, and the hypertable the view's column names.
 pub fn follow_view(rollup: &Rollup, view: Oid) {
     let storage = rollup.id.qualified(Part::Storage);
     if let Some(owner) = relation::owner(view).filter(|&owner| owner != rollup.owner) {
+        if rollup.is_level() {
+            let base = relation::qualified_name(rollup.base().entry().view);
+            Error::unsupported(
+                "a level has the owner of its base",
+                format!("Change the owner of {base}."),
+            )
+            .raise();
+        }
         refresh::lock(rollup.id).acquire(Mode::Exclusive);
-        const CHUNKS: &str =
-            "SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = $1::regclass";
-        let chunks: Vec<String> = sql(CHUNKS).bind(storage.as_str()).column();
-        for part in Part::ALL.map(|part| rollup.id.qualified(part)).into_iter().chain(chunks) {
-            hand_over(&part, owner);
+        hand_over_parts(rollup, owner);
+        for level in rollup.levels(None) {
+            ddl(&format!(
+                "ALTER VIEW {} OWNER TO {}",
+                relation::qualified_name(level.entry().view),
+                role::quoted_name(owner)
+            ));
+            hand_over_parts(&level, owner);
         }
     }
     // An unselected column that has the wanted name gives it up first.
@@ -74,7 +146,7 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
             ON (shown.attnum = stored.attnum) <> (shown.attname = stored.attname) AND stored.attnum > 0
         WHERE shown.attrelid = $1 AND stored.attrelid = $2::regclass ORDER BY stored.attnum DESC";
     for renaming in sql(RENAMED).bind(view).bind(storage.as_str()).column::<String>() {
-        refresh::lock(rollup.id).acquire(Mode::Exclusive);
+        refresh::lock(rollup.base_id()).acquire(Mode::Exclusive);
         ddl(&format!("ALTER TABLE {storage} RENAME COLUMN {renaming}"));
     }
 }

@@ -2,21 +2,21 @@
 
 use super::ddl;
 use crate::capture::triggers;
-use crate::catalog::{Part, RollupId};
+use crate::catalog::{Entry, Part, RollupId};
 use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
 use crate::refresh;
 
 pub fn remove(id: RollupId) {
-    refresh::lock(id).acquire(Mode::Exclusive);
+    refresh::lock(Entry::of(id, None).map_or(id, |entry| entry.base)).acquire(Mode::Exclusive);
     let drop = |part: Part| {
         ddl(&format!("DROP {} IF EXISTS {} CASCADE", part.keyword(), id.qualified(part)))
     };
     // What readers may hold goes first, so that writers are not locked out while it is waited for.
     [Part::Storage, Part::Live, Part::Ready].into_iter().for_each(drop);
     triggers::drop_all(id);
-    [Part::Definition, Part::Fence].into_iter().for_each(drop);
-    for table in ["invalidation", "restructuring", "member", "job", "job_run"] {
+    [Part::Definition, Part::Query, Part::Late, Part::Fence].into_iter().for_each(drop);
+    for table in ["invalidation", "relinking", "restructuring", "member", "job", "job_run"] {
         sql(&format!("DELETE FROM strata_internal.{table} WHERE rollup_id = $1")).bind(id).run();
     }
     sql("DELETE FROM strata_internal.rollup WHERE id = $1").bind(id).run();

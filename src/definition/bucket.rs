@@ -5,7 +5,7 @@ use crate::pg::datum::Value;
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::query::Target;
 use crate::pg::zone::{self, TimeZone};
-use crate::pg::{Oid, routine};
+use crate::pg::{Oid, routine, text};
 use crate::time::buckets::{self, Temporal};
 use crate::time::{Grid, Length, TimeType};
 use pgrx::pg_sys;
@@ -21,6 +21,52 @@ pub struct Bucket {
     pub table: usize,
     pub column: i16,
     pub time_type: TimeType,
+    /// The call, with all its arguments in their positions, and the one that has the time column.
+    call: Expr,
+    pub time: Expr,
+}
+
+impl Bucket {
+    /// The call with column 1 of table 1 as its time.
+    pub fn of_column(&self) -> Expr {
+        self.call.rewrite(|node| node.same_as(self.time).then(|| node.as_column(1, 1)))
+    }
+
+    /// A call of `time_bucket`, in `schema`, with another width. Unless it is given a zone, it
+    /// keeps this one's zone, origin and offset.
+    pub fn resized(&self, width: Length, zone: Option<&str>, schema: &str) -> Expr {
+        let Shape::Call { arguments, .. } = self.call.shape() else { panic!("a bucket is a call") };
+        let is_given = |(_, argument): &(usize, &Expr)| argument.constant().flatten().is_some();
+        let kept = arguments.iter().enumerate().skip(2).filter(is_given).map(|(at, argument)| {
+            let name = match argument.type_oid() {
+                pg_sys::TEXTOID => "timezone",
+                pg_sys::INTERVALOID => "\"offset\"",
+                _ if self.result_type.is_integer() => "\"offset\"",
+                _ => "origin",
+            };
+            format!(", {name} => ${}", at + 1)
+        });
+        let rest: String = match zone {
+            None => kept.collect(),
+            Some(zone) if self.result_type == TimeType::Timestamptz => {
+                format!(", timezone => {}", text::literal(zone))
+            }
+            Some(_) => Error::invalid(
+                "only buckets of timestamptz can have a time zone",
+                "Leave the zone out.",
+            )
+            .raise(),
+        };
+        let unit =
+            if self.result_type.is_integer() { self.result_type.sql_name() } else { "interval" };
+        Expr::template(
+            &format!(
+                "{schema}.time_bucket({}::{unit}, $2{rest})",
+                text::literal(&width.spelling())
+            ),
+            &arguments,
+        )
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,8 +140,10 @@ fn read(output: usize, call: Expr, function: Function, result_type: TimeType) ->
             "Write its arguments as literals, or add a generated column.",
         );
     }
-    let Shape::Call { arguments, .. } = call.simplified().shape() else {
-        if call.columns().next().is_some() { not_constant() } else { not_a_column() }
+    let written = call;
+    let call = written.simplified();
+    let Shape::Call { arguments, .. } = call.shape() else {
+        if written.columns().next().is_some() { not_constant() } else { not_a_column() }
     };
     let (table, column, time_type) = time_column(arguments[1]).unwrap_or_else(|| not_a_column());
     let constant = |index: usize| {
@@ -134,7 +182,7 @@ fn read(output: usize, call: Expr, function: Function, result_type: TimeType) ->
         }
         (bucket.grid(), Length::Interval(bucket.width))
     };
-    Bucket { output, grid, width, result_type, table, column, time_type }
+    Bucket { output, grid, width, result_type, table, column, time_type, call, time: arguments[1] }
 }
 
 fn truncation(unit: &str, result_type: TimeType, zone: Option<TimeZone>) -> (Grid, Length) {

@@ -1,6 +1,6 @@
 //! Refusing queries that cannot keep the promise.
 
-use super::{Definition, stability};
+use super::{Definition, marker, stability};
 use crate::catalog::Rollup;
 use crate::error::Error;
 use crate::pg::query::{Clause, Query};
@@ -37,6 +37,9 @@ pub fn clauses(query: Query) {
         Some(Clause::SetFunction) => refuse("a set-returning function", WHEN_READING),
         Some(Clause::RowLocking) => refuse("FOR UPDATE or FOR SHARE", "Remove the locking clause."),
         None => {}
+    }
+    if !marker::split(query).0.is_empty() {
+        refuse("strata_internal.needs", "Remove it.");
     }
     for item in query.from() {
         let Some(table) = item.relation else {
@@ -79,7 +82,7 @@ pub fn tables(query: Query, definition: &Definition) {
                 "Put the source first, and use JOIN or LEFT JOIN for the lookup tables.",
             );
         }
-        let may_read = |&column: &i16| relation::may_select_column(table.oid, column);
+        let may_read = |&(column, _): &(i16, _)| relation::may_select_column(table.oid, column);
         if !relation::may_select(table.oid)
             && (table.used_columns.is_empty() || !table.used_columns.iter().all(may_read))
         {
@@ -133,7 +136,11 @@ fn stacking(definition: &Definition, below: &Rollup, name: &str) {
             "Bucket the bucket column of the rollup below.",
         );
     }
-    if !definition.grid.nests(&below.grid) {
+    nesting(definition, below, name, definition.grid.nests(&below.grid));
+}
+
+pub fn nesting(definition: &Definition, below: &Definition, name: &str, does_nest: bool) {
+    if !does_nest {
         let construct = format!(
             "buckets of {} cannot be made from the buckets of {} in rollup \"{name}\", which do not nest in them",
             definition.width.spelling(),

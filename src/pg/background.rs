@@ -11,7 +11,7 @@ use std::time::Duration;
 // SAFETY, for this file: these are the calls that a background worker is meant to make, from its
 // one thread, and `preload` runs only in the postmaster.
 
-/// Exports `$body: fn(Oid)` under the symbol `$name`, as the main function of a process.
+/// Exports `$body: fn(Oid, i32)`, which gets what `Child::start` was given, under the symbol `$name`, as the main function of a process.
 macro_rules! process_main {
     ($name:ident, $body:expr) => {
         #[allow(unsafe_code)]
@@ -25,7 +25,7 @@ macro_rules! process_main {
 }
 pub(crate) use process_main;
 
-pub fn start(argument: pg_sys::Datum, body: fn(Oid)) {
+pub fn start(argument: pg_sys::Datum, body: fn(Oid, i32)) {
     unsafe extern "C-unwind" {
         fn die(signal: c_int);
         fn SignalHandlerForConfigReload(signal: c_int);
@@ -35,7 +35,7 @@ pub fn start(argument: pg_sys::Datum, body: fn(Oid)) {
             compat::set_signal_handler(pg_sys::SIGTERM, die);
             compat::set_signal_handler(pg_sys::SIGHUP, SignalHandlerForConfigReload);
             pg_sys::BackgroundWorkerUnblockSignals();
-            body((argument.value() as u32).into());
+            body((argument.value() as u32).into(), (argument.value() >> 32) as i32);
         })
     }
 }
@@ -57,7 +57,7 @@ pub fn this_database() -> Oid {
 
 /// Exits if asked to, and takes up a changed configuration.
 pub fn handle_signals() {
-    pgrx::check_for_interrupts!();
+    super::transaction::check_for_cancel();
     unsafe {
         if std::ptr::read_volatile(&raw const pg_sys::ConfigReloadPending) != 0 {
             pg_sys::ConfigReloadPending = 0;
@@ -125,7 +125,8 @@ pub struct Child(*mut pg_sys::BackgroundWorkerHandle);
 
 impl Child {
     /// `None` when no worker slot is free. It must be called outside a transaction.
-    pub fn start(name: &str, function: &str, argument: Oid) -> Option<Self> {
+    pub fn start(name: &str, function: &str, database: Oid, more: i32) -> Option<Self> {
+        let argument = i64::from(more) << 32 | i64::from(database.to_u32());
         let builder = builder(name, function)
             .set_argument(Some(argument.into()))
             .set_notify_pid(unsafe { pg_sys::MyProcPid });

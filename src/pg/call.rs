@@ -5,7 +5,7 @@
 
 use super::datum::{self, FromValue, ToValue, Value};
 use super::memory::Context;
-use super::text;
+use super::{list, text};
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid};
 
 /// Exports `$body: fn(&Call) -> impl Returned` under the symbol `$name`.
@@ -224,6 +224,24 @@ impl Call {
         }
     }
 
+    /// Whether an argument is `NEW.tableoid` in a trigger's WHEN clause, which no query can fake:
+    /// only there does a column keep the executor's name for its row as its syntactic one.
+    pub fn is_table_of_trigger(&self, index: usize) -> bool {
+        // SAFETY: the call is live, and the tags tell the nodes' types.
+        unsafe {
+            let call = (*(*self.0).flinfo).fn_expr.as_ref();
+            let call = call.filter(|node| node.type_ == pg_sys::NodeTag::T_FuncExpr);
+            let arguments =
+                call.map(|node| (*std::ptr::from_ref(node).cast::<pg_sys::FuncExpr>()).args);
+            arguments.and_then(|all| list::cells(all).get(index)).is_some_and(|cell| {
+                let column = cell.ptr_value.cast::<pg_sys::Var>();
+                (*column).xpr.type_ == pg_sys::NodeTag::T_Var
+                    && (*column).varnosyn as i32 == pg_sys::OUTER_VAR
+                    && i32::from((*column).varattno) == pg_sys::TableOidAttributeNumber
+            })
+        }
+    }
+
     /// Answers the planner, in a support function, that a condition holds for every row.
     pub fn estimate_always_true(&self) -> Opaque {
         let request =
@@ -241,9 +259,7 @@ impl Call {
     /// Returns a row of the declared composite type.
     pub fn return_row(&self, fields: impl IntoIterator<Item = Option<Value>>) -> Opaque {
         let fields: Vec<Option<Value>> = fields.into_iter().collect();
-        let mut datums: Vec<Datum> =
-            fields.iter().map(|field| field.map_or(Datum::null(), |field| field.datum)).collect();
-        let mut nulls: Vec<bool> = fields.iter().map(Option::is_none).collect();
+        let (mut datums, mut nulls) = datum::unzip(&fields);
         // SAFETY: the fields are checked against the descriptor, which is a copy of our own.
         unsafe {
             let descriptor = pg_sys::lookup_rowtype_tupdesc_copy(self.result_type(), -1);

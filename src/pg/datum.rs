@@ -41,6 +41,14 @@ pub(super) fn varlena(bytes: &[u8]) -> Datum {
     unsafe { pg_sys::cstring_to_text_with_len(bytes.as_ptr().cast(), length) }.into()
 }
 
+/// The fields of a row as PostgreSQL takes them: their datums, and which are NULL.
+pub(super) fn unzip(fields: &[Option<Value>]) -> (Vec<Datum>, Vec<bool>) {
+    fields
+        .iter()
+        .map(|field| field.map_or((Datum::null(), true), |field| (field.datum, false)))
+        .unzip()
+}
+
 impl Value {
     pub fn of<T: ToValue>(value: T) -> Self {
         Self { datum: value.to_datum().expect("the value is not NULL"), type_oid: T::TYPE }

@@ -58,6 +58,11 @@ impl Ddl {
         }
     }
 
+    /// Whether it can give a type or a collation another name or schema.
+    pub fn renames(&self) -> bool {
+        [NodeTag::T_RenameStmt, NodeTag::T_AlterObjectSchemaStmt].contains(&self.tag())
+    }
+
     /// CREATE OR REPLACE VIEW, or CREATE RULE.
     pub fn redefines_view(&self) -> bool {
         match self.tag() {

@@ -44,8 +44,13 @@ impl Rows {
         unsafe { pg_sys::tuplestore_tuple_count(self.store) }
     }
 
-    /// Plans and runs a query whose views are expanded. It runs to its end, so it may run in parallel.
-    pub fn append(&self, query: Query, snapshot: &Snapshot) {
+    pub fn is_empty(&self) -> bool {
+        self.count() == 0
+    }
+
+    /// Plans and runs a query whose views are expanded, with the `input` that it was parsed with.
+    /// It runs to its end, so it may run in parallel.
+    pub fn append(&self, query: Query, input: Option<&Self>, snapshot: &Snapshot) {
         let source = c"<pg_strata rollup>".as_ptr();
         unsafe {
             let plan = pg_sys::pg_plan_query(
@@ -70,7 +75,7 @@ impl Rows {
                 null_mut(),
                 receiver,
                 null_mut(),
-                null_mut(),
+                Self::environment(input),
                 0,
             );
             pg_sys::ExecutorStart(running, 0);
@@ -88,7 +93,7 @@ impl Rows {
                 pg_sys::MakeSingleTupleTableSlot(self.descriptor, &pg_sys::TTSOpsMinimalTuple);
             self.rewind_for(slot);
             while self.next_into(slot) {
-                pgrx::check_for_interrupts!();
+                super::transaction::check_for_cancel();
                 let tuple = &raw mut (*slot.cast::<pg_sys::MinimalTupleTableSlot>()).minhdr;
                 visit(&Row { tuple, descriptor: self.descriptor });
             }
@@ -113,8 +118,7 @@ impl Rows {
             .enter(|| unsafe { pg_sys::tuplestore_gettupleslot(self.store, true, false, slot) })
     }
 
-    /// Names the rows for the queries of the current SPI connection.
-    pub(super) fn register(&self, name: &str) {
+    pub(super) fn named(&self, name: &str) -> pg_sys::EphemeralNamedRelation {
         let md = pg_sys::EphemeralNamedRelationMetadataData {
             name: text::c_string(name),
             reliddesc: Oid::INVALID,
@@ -122,9 +126,15 @@ impl Rows {
             enrtype: pg_sys::EphemeralNameRelationType::ENR_NAMED_TUPLESTORE,
             enrtuples: self.count() as f64,
         };
-        let named =
-            memory::boxed(pg_sys::EphemeralNamedRelationData { md, reldata: self.store.cast() });
-        unsafe { pg_sys::SPI_register_relation(named) };
+        memory::boxed(pg_sys::EphemeralNamedRelationData { md, reldata: self.store.cast() })
+    }
+
+    pub(super) fn environment(input: Option<&Self>) -> *mut pg_sys::QueryEnvironment {
+        input.map_or(null_mut(), |rows| unsafe {
+            let environment = pg_sys::create_queryEnv();
+            pg_sys::register_ENR(environment, rows.named("input"));
+            environment
+        })
     }
 
     pub fn close(self) {

@@ -36,6 +36,7 @@ pub enum Shape {
     Aggregate {
         function: Oid,
         arguments: Vec<Expr>,
+        filter: Option<Expr>,
         is_distinct_or_ordered: bool,
     },
     /// A cast that changes nothing but the type.
@@ -127,6 +128,7 @@ impl Expr {
                             .filter(|entry| !entry.resjunk)
                             .map(|entry| Self::of(entry.expr))
                             .collect(),
+                        filter: Self::new(call.aggfilter),
                         is_distinct_or_ordered: !call.aggdistinct.is_null()
                             || !call.aggorder.is_null(),
                     }
@@ -175,10 +177,24 @@ impl Expr {
 
     /// Whether it is text, or the like, made from parts whose collations conflict.
     pub fn lacks_collation(self) -> bool {
-        unsafe {
-            pg_sys::type_is_collatable(self.type_oid())
-                && pg_sys::exprCollation(self.as_ptr()) == Oid::INVALID
-        }
+        self.collation() == Oid::INVALID && unsafe { pg_sys::type_is_collatable(self.type_oid()) }
+    }
+
+    pub fn collation(self) -> Oid {
+        unsafe { pg_sys::exprCollation(self.as_ptr()) }
+    }
+
+    /// The collation that the node's function or operator compares with.
+    pub fn input_collation(self) -> Oid {
+        unsafe { pg_sys::exprInputCollation(self.as_ptr()) }
+    }
+
+    /// Whether two columns that are made of these are declared alike.
+    pub fn has_type_of(self, other: Self) -> bool {
+        let declared = |expr: Self| {
+            (expr.type_oid(), unsafe { pg_sys::exprTypmod(expr.as_ptr()) }, expr.collation())
+        };
+        declared(self) == declared(other)
     }
 
     pub fn type_oid(self) -> Oid {
@@ -200,14 +216,46 @@ impl Expr {
         children
     }
 
-    /// This node and all below it.
+    /// This node and all below it, in the order in which they are written.
     pub fn nodes(self) -> Vec<Self> {
-        let (mut nodes, mut visited) = (vec![self], 0);
-        while let Some(node) = nodes.get(visited) {
-            nodes.extend(node.children());
-            visited += 1;
+        self.nodes_down_to(|_| false)
+    }
+
+    /// As `nodes`, without what lies below a node for which `is_leaf` holds.
+    pub fn nodes_down_to(self, is_leaf: impl Fn(Self) -> bool) -> Vec<Self> {
+        let (mut nodes, mut unvisited) = (Vec::new(), vec![self]);
+        while let Some(node) = unvisited.pop() {
+            nodes.push(node);
+            if !is_leaf(node) {
+                unvisited.extend(node.children().into_iter().rev());
+            }
         }
         nodes
+    }
+
+    pub fn is_aggregate(self) -> bool {
+        unsafe { self.0.as_ref().type_ == NodeTag::T_Aggref }
+    }
+
+    /// The table and the number of the column that it is, under any casts that change nothing.
+    pub fn column(self) -> Option<(usize, i16)> {
+        match self.shape() {
+            Shape::Column { table, column } => Some((table, column)),
+            Shape::Relabel(inner) => inner.column(),
+            _ => None,
+        }
+    }
+
+    /// The parts of a condition that AND joins.
+    pub fn conjuncts(self) -> Vec<Self> {
+        let is_part = |node: Self| !matches!(node.shape(), Shape::And(_));
+        self.nodes_down_to(is_part).into_iter().filter(|&node| is_part(node)).collect()
+    }
+
+    /// `None` if there are no parts.
+    pub fn all(parts: &[Self]) -> Option<Self> {
+        (!parts.is_empty())
+            .then(|| Self::of(unsafe { pg_sys::make_ands_explicit(Self::list(parts)) }))
     }
 
     /// The table and the number of each column that is mentioned.
@@ -351,5 +399,18 @@ impl Expr {
                 form,
             )
         })
+    }
+}
+
+/// An expression that outlives the memory that it was made in.
+pub struct SavedExpr(std::ffi::CString);
+
+impl SavedExpr {
+    pub fn of(expr: Expr) -> Self {
+        Self(unsafe { std::ffi::CStr::from_ptr(pg_sys::nodeToString(expr.as_ptr())) }.to_owned())
+    }
+
+    pub fn load(&self) -> Expr {
+        Expr::of(unsafe { pg_sys::stringToNode(self.0.as_ptr()) })
     }
 }

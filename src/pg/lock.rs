@@ -1,5 +1,6 @@
 //! Heavyweight locks. All are held until the transaction ends.
 
+use super::background::this_database;
 use super::{list, role, sys, transaction};
 use pgrx::pg_sys::{self, LOCKMODE, LOCKTAG, LockTagType, Oid};
 
@@ -27,10 +28,6 @@ fn tag(kind: LockTagType::Type, method: u32, fields: [u32; 3], last_field: u16) 
     })
 }
 
-fn this_database() -> u32 {
-    unsafe { pg_sys::MyDatabaseId }.to_u32()
-}
-
 impl Lock {
     /// An advisory lock in a key space that SQL's advisory functions cannot name.
     pub fn private(purpose: u32, key: u32) -> Self {
@@ -38,7 +35,7 @@ impl Lock {
         tag(
             LockTagType::LOCKTAG_ADVISORY,
             pg_sys::USER_LOCKMETHOD,
-            [this_database(), purpose, key],
+            [this_database().to_u32(), purpose, key],
             SPACE,
         )
     }
@@ -52,7 +49,7 @@ impl Lock {
         tag(
             LockTagType::LOCKTAG_RELATION,
             pg_sys::DEFAULT_LOCKMETHOD,
-            [this_database(), relation.to_u32(), 0],
+            [this_database().to_u32(), relation.to_u32(), 0],
             0,
         )
     }

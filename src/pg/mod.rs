@@ -5,11 +5,13 @@
 //! A PostgreSQL error unwinds through Rust as a panic. Nothing here calls PostgreSQL from a
 //! destructor while that happens; the aborting transaction releases what was held.
 
+pub mod activity;
 pub mod aggregate;
 pub mod background;
 pub mod call;
 mod compat;
 pub mod datum;
+pub mod edit;
 pub mod event;
 pub mod executor;
 pub mod expr;
@@ -18,6 +20,7 @@ mod list;
 pub mod lock;
 pub mod memory;
 pub mod order;
+pub mod packed;
 pub mod query;
 pub mod relation;
 pub mod role;

@@ -1,5 +1,6 @@
 //! Analyzed SELECT statements.
 
+use super::executor::Rows;
 use super::expr::Expr;
 use super::table::with_cached_row;
 use super::{compat, list, memory, role, sys, text};
@@ -31,6 +32,7 @@ pub struct Target {
     pub is_output: bool,
     pub is_key: bool,
     pub is_sortable_key: bool,
+    pub is_hashable_key: bool,
 }
 
 pub struct FromItem {
@@ -44,9 +46,26 @@ pub struct FromItem {
     pub is_nullable: bool,
 }
 
+/// WHERE, or the ON of a join.
+pub struct Condition {
+    pub expr: Expr,
+    pub is_join: bool,
+    /// The tables none of whose rows reach the result without it.
+    pub binds: Vec<usize>,
+}
+
 impl Query {
     /// `None` unless the text is one SELECT that creates nothing.
     pub fn parse(source: &str) -> Option<Self> {
+        Self::analyze(source, &[], None)
+    }
+
+    /// A SELECT of our own, which can read `input` as the table of that name.
+    pub fn of(source: &str, input: Option<&Rows>) -> Self {
+        Self::analyze(source, &[], input).expect("the text is one SELECT")
+    }
+
+    pub(super) fn analyze(source: &str, parameters: &[Oid], input: Option<&Rows>) -> Option<Self> {
         let source = text::c_string(source);
         unsafe {
             let statements = pg_sys::raw_parser(source, pg_sys::RawParseMode::RAW_PARSE_DEFAULT);
@@ -59,9 +78,9 @@ impl Query {
             let query = pg_sys::parse_analyze_fixedparams(
                 statement,
                 source,
-                std::ptr::null(),
-                0,
-                std::ptr::null_mut(),
+                parameters.as_ptr(),
+                parameters.len() as i32,
+                Rows::environment(input),
             );
             ((*query).commandType == pg_sys::CmdType::CMD_SELECT).then_some(Self(query))
         }
@@ -76,11 +95,11 @@ impl Query {
         })
     }
 
-    fn tree<'a>(self) -> &'a mut pg_sys::Query {
+    pub(super) fn tree<'a>(self) -> &'a mut pg_sys::Query {
         unsafe { &mut *self.0 }
     }
 
-    fn entries<'a>(self) -> Vec<&'a mut pg_sys::TargetEntry> {
+    pub(super) fn entries<'a>(self) -> Vec<&'a mut pg_sys::TargetEntry> {
         unsafe { list::items(self.tree().targetList) }
     }
 
@@ -116,6 +135,7 @@ impl Query {
                 is_output: !entry.resjunk,
                 is_key: key.is_some(),
                 is_sortable_key: key.is_some_and(|key| key.sortop != Oid::INVALID),
+                is_hashable_key: key.is_some_and(|key| key.hashable),
             }
         };
         self.entries().into_iter().map(target).collect()
@@ -125,85 +145,76 @@ impl Query {
         Expr::new(unsafe { (*self.tree().jointree).quals })
     }
 
-    /// The targets, the conditions of the joins, WHERE and HAVING.
+    pub fn having(self) -> Option<Expr> {
+        self.flattened(self.tree().havingQual)
+    }
+
+    /// The targets, HAVING, the conditions of the joins and WHERE.
     pub fn expressions(self) -> Vec<Expr> {
-        let query = self.tree();
-        let mut conditions = vec![query.havingQual];
-        self.walk_from(query.jointree.cast(), false, &mut Vec::new(), &mut conditions);
         let targets = self.targets().into_iter().map(|target| target.expr);
-        targets
-            .chain(conditions.into_iter().filter_map(|condition| self.flattened(condition)))
-            .collect()
+        let conditions = self.conditions().into_iter().map(|condition| condition.expr);
+        targets.chain(self.having()).chain(conditions).collect()
     }
 
     pub fn from(self) -> Vec<FromItem> {
-        let mut items = Vec::new();
-        self.walk_from(self.tree().jointree.cast(), false, &mut items, &mut Vec::new());
-        items
+        self.walk_from(self.tree().jointree.cast(), false, &mut Vec::new())
+    }
+
+    pub fn conditions(self) -> Vec<Condition> {
+        let mut conditions = Vec::new();
+        self.walk_from(self.tree().jointree.cast(), false, &mut conditions);
+        conditions
     }
 
     fn walk_from(
         self,
         node: *mut Node,
         is_nullable: bool,
-        items: &mut Vec<FromItem>,
-        conditions: &mut Vec<*mut Node>,
-    ) {
-        use pg_sys::JoinType::{JOIN_FULL, JOIN_LEFT, JOIN_RIGHT};
-        unsafe {
-            pg_sys::check_stack_depth();
-            match (*node).type_ {
-                NodeTag::T_FromExpr => {
-                    let from = &*node.cast::<pg_sys::FromExpr>();
-                    conditions.push(from.quals);
-                    for item in list::pointers(from.fromlist) {
-                        self.walk_from(item, is_nullable, items, conditions);
-                    }
+        conditions: &mut Vec<Condition>,
+    ) -> Vec<FromItem> {
+        use pg_sys::JoinType::{JOIN_FULL, JOIN_INNER, JOIN_LEFT, JOIN_RIGHT};
+        let (mut items, mut binds) = (Vec::new(), Vec::new());
+        unsafe { pg_sys::check_stack_depth() };
+        let (quals, is_join) = match unsafe { (*node).type_ } {
+            NodeTag::T_FromExpr => {
+                let from = unsafe { &*node.cast::<pg_sys::FromExpr>() };
+                for item in unsafe { list::pointers(from.fromlist) } {
+                    items.extend(self.walk_from(item, is_nullable, conditions));
                 }
-                NodeTag::T_JoinExpr => {
-                    let join = &*node.cast::<pg_sys::JoinExpr>();
-                    conditions.push(join.quals);
-                    for (side, nulled_by) in [(join.larg, JOIN_RIGHT), (join.rarg, JOIN_LEFT)] {
-                        let is_nullable =
-                            is_nullable || [nulled_by, JOIN_FULL].contains(&join.jointype);
-                        self.walk_from(side, is_nullable, items, conditions);
-                    }
-                }
-                _ => {
-                    let index = (*node.cast::<pg_sys::RangeTblRef>()).rtindex as usize;
-                    let entry =
-                        &*list::pointers::<pg_sys::RangeTblEntry>(self.tree().rtable)[index - 1];
-                    items.push(FromItem {
-                        index,
-                        relation: (entry.rtekind == RTEKind::RTE_RELATION).then_some(entry.relid),
-                        is_only: !entry.inh,
-                        is_sampled: !entry.tablesample.is_null(),
-                        is_nullable,
-                    });
-                }
+                binds.extend(items.iter().map(|item| item.index));
+                (from.quals, false)
             }
-        }
+            NodeTag::T_JoinExpr => {
+                let join = unsafe { &*node.cast::<pg_sys::JoinExpr>() };
+                for (side, nulled_by) in [(join.larg, JOIN_RIGHT), (join.rarg, JOIN_LEFT)] {
+                    let is_nullable =
+                        is_nullable || [nulled_by, JOIN_FULL].contains(&join.jointype);
+                    let below = self.walk_from(side, is_nullable, conditions);
+                    if [nulled_by, JOIN_INNER].contains(&join.jointype) {
+                        binds.extend(below.iter().map(|item| item.index));
+                    }
+                    items.extend(below);
+                }
+                (join.quals, true)
+            }
+            _ => {
+                let index = unsafe { (*node.cast::<pg_sys::RangeTblRef>()).rtindex } as usize;
+                let entry = self.range_entry(index);
+                return vec![FromItem {
+                    index,
+                    relation: (entry.rtekind == RTEKind::RTE_RELATION).then_some(entry.relid),
+                    is_only: !entry.inh,
+                    is_sampled: !entry.tablesample.is_null(),
+                    is_nullable,
+                }];
+            }
+        };
+        conditions.extend(self.flattened(quals).map(|expr| Condition { expr, is_join, binds }));
+        items
     }
 
-    /// Drops ORDER BY, and makes outputs of the keys that only GROUP BY mentions and of `aggregate`.
-    pub fn expose_keys_and_add(self, aggregate: Expr) {
-        let query = self.tree();
-        let kept = self
-            .entries()
-            .into_iter()
-            .zip(self.targets())
-            .filter(|(_, target)| target.is_output || target.is_key);
-        let added = unsafe {
-            &mut *pg_sys::makeTargetEntry(aggregate.as_ptr(), 0, std::ptr::null_mut(), false)
-        };
-        let entries =
-            kept.map(|(entry, _)| entry).chain([added]).zip(1..).map(|(entry, number)| {
-                (entry.resno, entry.resjunk) = (number, false);
-                std::ptr::from_mut(entry)
-            });
-        query.targetList = list::of(entries);
-        query.sortClause = std::ptr::null_mut();
-        query.hasAggs = true;
+    pub(super) fn range_entry<'a>(self, index: usize) -> &'a mut pg_sys::RangeTblEntry {
+        unsafe { list::items(self.tree().rtable) }.swap_remove(index - 1)
     }
 
     /// Stores the query as a view, without parsing anything again, in a schema that `owner` need
@@ -249,33 +260,9 @@ impl Query {
     pub fn expand_view(self) -> (Self, Self) {
         unsafe {
             let outer = Self(list::pointers(pg_sys::QueryRewrite(self.0))[0]);
-            let view = &list::items::<pg_sys::RangeTblEntry>(outer.tree().rtable)[0];
+            let view = outer.range_entry(1);
             assert!(view.rtekind == RTEKind::RTE_SUBQUERY);
             (outer, Self(view.subquery))
-        }
-    }
-
-    /// Adds to WHERE a boolean over the query's own tables.
-    pub fn add_condition(self, condition: Expr) {
-        unsafe {
-            let from = self.tree().jointree;
-            (*from).quals = pg_sys::make_and_qual((*from).quals, condition.as_ptr());
-        }
-    }
-
-    /// Makes an output NULL, so that what it came from need not be computed. Columns count from zero.
-    pub fn blank_output(self, column: usize) {
-        let entry = &mut self.entries()[column];
-        entry.expr = Expr::of(entry.expr).as_constant(None).as_ptr();
-    }
-
-    /// Applies `Expr::rewrite` to the targets and to HAVING.
-    pub fn rewrite_outputs(self, mut replace: impl FnMut(Expr) -> Option<Expr>) {
-        for entry in self.entries() {
-            entry.expr = Expr::of(entry.expr).rewrite(&mut replace).as_ptr();
-        }
-        if let Some(having) = Expr::new(self.tree().havingQual) {
-            self.tree().havingQual = having.rewrite(&mut replace).as_ptr();
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::datum::{FromValue, Value};
 use super::expr::Expr;
 use super::table::{count_partitions, with_cached_row};
-use super::{list, text};
+use super::{list, sys, text};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, LOCKMODE, Oid};
 use std::cell::Cell;
@@ -78,6 +78,21 @@ pub fn owner(relation: Oid) -> Option<Oid> {
 
 pub fn is_populated(relation: Oid) -> bool {
     class_column(relation, pg_sys::Anum_pg_class_relispopulated, pg_sys::BOOLOID) == Some(true)
+}
+
+/// With those that were dropped.
+pub fn column_count(relation: Oid) -> usize {
+    class_column::<i64>(relation, pg_sys::Anum_pg_class_relnatts, pg_sys::INT2OID).unwrap_or(0)
+        as usize
+}
+
+/// Whether `table` is `root`, or a partition somewhere under it.
+pub fn is_in_tree(table: Oid, root: Oid) -> bool {
+    table == root
+        || unsafe {
+            pg_sys::get_rel_relispartition(table)
+                && list::oids(sys::get_partition_ancestors(table)).contains(&root)
+        }
 }
 
 fn has_privilege(relation: Oid, privilege: u32) -> bool {

@@ -23,7 +23,11 @@ pub fn quoted_name(role: Oid) -> String {
 
 /// Runs `work` as `role`, in a security-restricted operation with a fixed `search_path`.
 pub fn run_as<R>(role: Oid, work: impl FnOnce() -> R) -> R {
-    with_identity(role, || with_settings(&[("search_path", "pg_catalog, pg_temp")], work))
+    with_identity(role, || with_fixed_path(work))
+}
+
+pub fn with_fixed_path<R>(work: impl FnOnce() -> R) -> R {
+    with_settings(&[("search_path", "pg_catalog, pg_temp")], work)
 }
 
 /// As `run_as`, for work that resolves no names.

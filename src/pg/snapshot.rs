@@ -46,6 +46,19 @@ pub fn with_latest<R>(work: impl FnOnce(&Snapshot) -> R) -> R {
 }
 
 impl Snapshot {
+    /// The same snapshot, but seeing all that this transaction has written by now.
+    pub fn with_own_writes<R>(&self, work: impl FnOnce(&Self) -> R) -> R {
+        // SAFETY: the snapshot is registered, and only a copy of it is changed.
+        unsafe {
+            pg_sys::CommandCounterIncrement();
+            pg_sys::PushCopiedSnapshot(self.0);
+            pg_sys::UpdateActiveSnapshotCommandId();
+            let result = with_active(work);
+            pg_sys::PopActiveSnapshot();
+            result
+        }
+    }
+
     /// It sees the transaction's own commands before this one.
     pub fn command(&self) -> u32 {
         // SAFETY: the snapshot is registered.

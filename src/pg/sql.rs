@@ -82,7 +82,8 @@ impl<'a> Sql<'a> {
         let run = move |snapshot: &Snapshot| {
             connected(self.role, || {
                 for (name, rows) in &self.named_rows {
-                    rows.register(name);
+                    // SAFETY: we are connected, and the rows outlive the statement.
+                    unsafe { pg_sys::SPI_register_relation(rows.named(name)) };
                 }
                 execute(
                     prepare(self.text, &mut self.types),

@@ -2,13 +2,14 @@
 //!
 //! It checks no rights and fires no triggers.
 
-use super::datum::{Row, Value};
+use super::datum::{self, Row, Value};
+use super::relation::{self, Kind};
 use super::snapshot::Snapshot;
 use super::sys::builtin;
 use super::{role, text};
 use pgrx::pg_sys::{self, Datum, LOCKMODE, Oid};
 
-/// Reads the rows of `table` whose first column is `key`, through an index that starts with it.
+/// Reads the rows of `table` that match `key`, through an index that starts with its column.
 ///
 /// With no snapshot, it reads all that has committed.
 pub fn scan<T>(
@@ -24,17 +25,14 @@ pub fn scan<T>(
     unsafe {
         let relation = pg_sys::table_open(table, pg_sys::AccessShareLock as LOCKMODE);
         let mut scan_key = pg_sys::ScanKeyData::default();
-        let (column, equals, value) = match key {
-            Key::First(id) => (1, pg_sys::F_INT4EQ, id.into()),
-            Key::Second(oid) => (2, pg_sys::F_OIDEQ, oid.into()),
+        let (equal, less) = (pg_sys::BTEqualStrategyNumber, pg_sys::BTLessStrategyNumber);
+        let (column, strategy, function, value) = match key {
+            Key::First(id) => (1, equal, pg_sys::F_INT4EQ, id.into()),
+            Key::FirstBelow(bound) => (1, less, pg_sys::F_INT8LT, bound.into()),
+            Key::Fifth(id) => (5, equal, pg_sys::F_INT4EQ, id.into()),
+            Key::Second(oid) => (2, equal, pg_sys::F_OIDEQ, oid.into()),
         };
-        pg_sys::ScanKeyInit(
-            &mut scan_key,
-            column,
-            pg_sys::BTEqualStrategyNumber as u16,
-            equals.into(),
-            value,
-        );
+        pg_sys::ScanKeyInit(&mut scan_key, column, strategy as u16, function.into(), value);
         let snapshot = snapshot.map_or(std::ptr::null_mut(), |snapshot| snapshot.0);
         let scan = pg_sys::systable_beginscan(relation, index, true, snapshot, 1, &mut scan_key);
         while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut() {
@@ -55,30 +53,68 @@ pub(super) fn count_partitions(table: Oid) -> usize {
 /// A column by its position, and the value to look for.
 pub enum Key {
     First(i32),
+    FirstBelow(i64),
     Second(Oid),
+    Fifth(i32),
 }
 
-/// Appends rows to a table of an `integer` and then `bigint` or `timestamptz` columns.
-pub fn append<const N: usize>(table: Oid, key: i32, rows: impl IntoIterator<Item = [i64; N]>) {
-    // SAFETY: the width is checked, and every column is passed by value.
+/// Appends rows that are too short to be toasted, to a table whose indexes are on plain columns.
+pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
+    // SAFETY: each row's width and types are checked.
     unsafe {
         let relation = pg_sys::table_open(table, pg_sys::RowExclusiveLock as LOCKMODE);
-        assert_eq!((*(*relation).rd_att).natts as usize, 1 + N);
+        let descriptor = (*relation).rd_att;
+        let types: Vec<Oid> =
+            (1..=(*descriptor).natts).map(|at| pg_sys::SPI_gettypeid(descriptor, at)).collect();
         let indexes = pg_sys::CatalogOpenIndexes(relation);
         for row in rows {
-            let mut datums: Vec<Datum> =
-                std::iter::once(key.into()).chain(row.map(Datum::from)).collect();
-            let tuple = pg_sys::heap_form_tuple(
-                (*relation).rd_att,
-                datums.as_mut_ptr(),
-                vec![false; 1 + N].as_mut_ptr(),
-            );
+            let fits = |(field, &wanted): (&Option<Value>, &Oid)| {
+                field.is_none_or(|field| field.type_oid == wanted)
+            };
+            if row.len() != types.len() || !row.iter().zip(&types).all(fits) {
+                crate::error::Error::InternalsAltered.raise();
+            }
+            let (mut datums, mut nulls) = datum::unzip(&row);
+            let tuple =
+                pg_sys::heap_form_tuple(descriptor, datums.as_mut_ptr(), nulls.as_mut_ptr());
             pg_sys::CatalogTupleInsertWithInfo(relation, tuple, indexes);
             pg_sys::heap_freetuple(tuple);
         }
         pg_sys::CatalogCloseIndexes(indexes);
         pg_sys::table_close(relation, pg_sys::NoLock as LOCKMODE);
     }
+}
+
+/// Vacuums a table, without truncating it, unless that would have to wait for a lock.
+pub fn try_vacuum(table: Oid) {
+    let mut parameters = pg_sys::VacuumParams {
+        options: pg_sys::VACOPT_VACUUM,
+        freeze_min_age: -1,
+        freeze_table_age: -1,
+        multixact_freeze_min_age: -1,
+        multixact_freeze_table_age: -1,
+        log_min_duration: -1,
+        index_cleanup: pg_sys::VacOptValue::VACOPTVALUE_ENABLED,
+        truncate: pg_sys::VacOptValue::VACOPTVALUE_DISABLED,
+        nworkers: -1,
+        ..Default::default()
+    };
+    let is_locked = unsafe {
+        pg_sys::ConditionalLockRelationOid(table, pg_sys::ShareUpdateExclusiveLock as LOCKMODE)
+    };
+    let Some(owner) =
+        relation::owner(table).filter(|_| is_locked && relation::kind(table) == Some(Kind::Table))
+    else {
+        return;
+    };
+    // SAFETY: it is a table, and is open under the lock, the role and the snapshot that VACUUM has.
+    let vacuum = |open: pg_sys::Relation| unsafe {
+        let vacuum = (*(*open).rd_tableam).relation_vacuum.expect("every table can be vacuumed");
+        pg_sys::ffi::pg_guard_ffi_boundary(|| {
+            vacuum(open, &raw mut parameters, std::ptr::null_mut())
+        });
+    };
+    role::run_as(owner, || super::snapshot::with_latest(|_| relation::with_open(table, vacuum)));
 }
 
 impl Row {

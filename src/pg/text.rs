@@ -53,6 +53,12 @@ pub fn quote(name: &str) -> String {
     unsafe { read(pg_sys::quote_identifier(c_string(name))) }.unwrap_or_default()
 }
 
+/// A string as SQL text.
+pub fn literal(string: &str) -> String {
+    // SAFETY: takes and returns terminated strings.
+    unsafe { read(pg_sys::quote_literal_cstr(c_string(string))) }.unwrap_or_default()
+}
+
 /// A boolean in any spelling that PostgreSQL accepts.
 pub fn parse_bool(spelling: &str) -> Option<bool> {
     let mut value = false;

@@ -48,6 +48,13 @@ pub fn is_number(type_oid: Oid) -> bool {
     category as u8 == pg_sys::TYPCATEGORY_NUMERIC
 }
 
+/// Whether GROUP BY can both sort and hash it.
+pub fn is_groupable(type_oid: Oid) -> bool {
+    let wanted = pg_sys::TYPECACHE_LT_OPR | pg_sys::TYPECACHE_EQ_OPR | pg_sys::TYPECACHE_HASH_PROC;
+    let entry = unsafe { &*pg_sys::lookup_type_cache(type_oid, wanted as i32) };
+    ![entry.lt_opr, entry.eq_opr, entry.hash_proc].contains(&Oid::INVALID)
+}
+
 pub fn is_enum(type_oid: Oid) -> bool {
     unsafe { pg_sys::type_is_enum(type_oid) }
 }

@@ -1,7 +1,7 @@
 //! Reading a rollup: the stored buckets that are valid, and the rest computed live.
 
 mod filters;
-pub mod live;
+mod live;
 mod pending;
 mod scan;
 mod stored;
@@ -9,25 +9,23 @@ mod stored;
 pub use pending::{MOST_UNINDEXED_RANGES, Pending};
 
 use crate::catalog::{Part, Rollup};
+use crate::merge::{positional_name, positional_names};
 
-/// `c1, c2, …`: names for the first outputs of a definition, whatever the user has renamed.
-pub fn positional_names(count: usize) -> String {
-    (1..=count).map(|number| format!("c{number}")).collect::<Vec<_>>().join(", ")
-}
-
-/// The query of the user's view, with the first `count` outputs.
+/// The query of a view on the rollup, whose `outputs` use positional names. It ends in its WHERE clause.
 ///
 /// The branches have no WHERE of their own, so the planner flattens them, and joins, ORDER BY and
 /// filters use the hypertable's indexes as they would a table's.
-pub fn view_query(rollup: &Rollup, count: usize) -> String {
+pub fn view_query(rollup: &Rollup, outputs: &str) -> String {
+    let definition = &rollup.definition;
+    let shown = definition.merging.as_ref().and_then(|merging| merging.shown_output());
     format!(
-        "SELECT {} FROM (SELECT *, true FROM {} UNION ALL SELECT *, false FROM {}) AS buckets ({}, from_storage)
-         WHERE NOT from_storage OR strata_internal.is_current('{}'::regclass, c{})",
-        positional_names(count),
+        "SELECT {outputs} FROM (SELECT *, true FROM {} UNION ALL SELECT *, false FROM {}) AS buckets ({}, from_storage)
+         WHERE (NOT from_storage OR strata_internal.is_current('{}'::regclass, {})){}",
         rollup.id.qualified(Part::Storage),
         rollup.id.qualified(Part::Live),
-        positional_names(rollup.definition.output_count),
+        positional_names(definition.output_count()),
         rollup.id.qualified(Part::Definition),
-        rollup.definition.bucket_output + 1,
+        positional_name(definition.bucket_output),
+        shown.map(|output| format!(" AND {}", positional_name(output))).unwrap_or_default(),
     )
 }

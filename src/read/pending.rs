@@ -1,9 +1,12 @@
 //! The buckets that storage cannot answer for, in one snapshot.
 
 use crate::capture::notes;
+use crate::catalog::late::LateRows;
 use crate::catalog::log::{self, Invalidations};
+use crate::catalog::relinking::Relinkings;
 use crate::catalog::{Entry, Rollup, RollupId};
 use crate::error::Error;
+use crate::merge::relinked::{Relinked, Search};
 use crate::pg::lock::{self, Mode};
 use crate::pg::memory::Context;
 use crate::pg::snapshot::{self, Snapshot};
@@ -14,17 +17,30 @@ use strata_time::{RangeSet, Span, Tick};
 /// With no index, each group of ranges costs a scan of the table, so there is only one group.
 pub const MOST_UNINDEXED_RANGES: usize = 16;
 
+/// Some times of the source, and the rollup's buckets that have them.
+#[derive(Clone, Default)]
+struct Region {
+    times: RangeSet,
+    buckets: RangeSet,
+}
+
 pub struct Pending {
     pub rollup: Rollup,
-    /// The start of finite time, if nothing is stored.
-    pub watermark: Tick,
+    pub(super) base: Rollup,
+    /// The times whose rows have been stored. It ends at the watermark.
+    pub stored: Span,
     /// Stored buckets that have changed since, here or in a rollup below.
-    pub invalid: RangeSet,
+    pub changed: RangeSet,
     /// Those, and the buckets that the rollup below has stored and this one has not.
     stale: RangeSet,
-    /// Where raw rows can be that no log speaks of: past the base's watermark, infinite or NULL.
-    tail_bounds: RangeSet,
-    tail: OnceCell<RangeSet>,
+    /// The base's buckets that have to be read from the source whole.
+    invalid: RangeSet,
+    /// The base's buckets that have late rows.
+    pub(super) late: RangeSet,
+    pub(super) relinked: Relinked,
+    /// Where raw rows can be that no log speaks of: past the bottom's watermark, infinite or NULL.
+    tail_bounds: Region,
+    tail: OnceCell<Region>,
     is_tail_cheap: bool,
     is_materialized_only: bool,
     below: Option<Box<Pending>>,
@@ -75,16 +91,17 @@ impl Pending {
         Self::read(rollup, Entry::of(rollup.id, Some(snapshot)), snapshot)
     }
 
-    /// A snapshot from before the rollup was created sees no entry, and nothing stored.
     fn nothing(rollup: &Rollup, entry: Option<Entry>) -> Self {
         Self {
             rollup: rollup.clone(),
-            watermark: entry
-                .and_then(|entry| entry.watermark)
-                .unwrap_or(rollup.definition.grid.finite().start),
-            invalid: RangeSet::default(),
+            base: rollup.base(),
+            stored: Entry::stored(entry, &rollup.definition.grid),
+            changed: RangeSet::default(),
             stale: RangeSet::default(),
-            tail_bounds: RangeSet::default(),
+            invalid: RangeSet::default(),
+            late: RangeSet::default(),
+            relinked: Relinked::default(),
+            tail_bounds: Region::default(),
             tail: OnceCell::new(),
             is_tail_cheap: true,
             is_materialized_only: false,
@@ -93,78 +110,108 @@ impl Pending {
     }
 
     fn read(rollup: &Rollup, entry: Option<Entry>, snapshot: &Snapshot) -> Self {
-        let (id, grid) = (rollup.id, &rollup.definition.grid);
         rollup.tables().into_iter().for_each(|table| lock::relation(table, Mode::Read));
         let mut pending = Self::nothing(rollup, entry);
-        let stored = grid.finite().start..pending.watermark;
-        let changed = match id.is_ready() {
-            true => Invalidations::read(id, Some(snapshot))
-                .ranges()
-                .union(&notes::unlogged(id, snapshot)),
-            false => RangeSet::everything(),
-        };
-        let changed = changed.union(&log::restructured_since(id, snapshot));
-        pending.invalid = grid.cover_all(&changed.within(stored.clone()));
-        pending.stale = pending.invalid.clone();
+        let (grid, stored) = (rollup.definition.grid, pending.stored.clone());
+        let base_grid = pending.base.definition.grid;
+        pending.invalid = base_grid.cover_all(&pending.read_logs(snapshot).within(stored.clone()));
+        let mut changed = pending.invalid.union(&pending.late).union(&pending.relinked.ranges);
 
         if let Some(below) = rollup.below().map(|below| Self::as_read(&below, snapshot)) {
-            pending.invalid = pending.invalid.union(&grid.cover_all(&below.invalid.within(stored)));
-            pending.stale = pending.stale.union(
-                &grid.cover_all(&below.stale.union(&(pending.watermark..below.watermark).into())),
-            );
-            pending.tail_bounds = grid.cover_all(&below.tail_bounds);
+            changed = changed.union(&below.changed);
+            let unstored = [grid.finite().start..stored.start, stored.end..below.stored.end];
+            let stale = below.stale.union(&unstored.into_iter().collect());
+            pending.invalid = pending.invalid.union(&base_grid.cover_all(&stale));
+            pending.tail_bounds = pending.region(base_grid.cover_all(&below.tail_bounds.buckets));
             pending.is_tail_cheap = below.is_tail_cheap;
             pending.below = Some(Box::new(below));
         } else {
-            pending.tail_bounds = RangeSet::from(stored).complement();
+            pending.tail_bounds = pending.region(RangeSet::from(stored.clone()).complement());
             pending.is_tail_cheap = rollup.source_rows().is_searchable();
             if !pending.is_tail_cheap {
-                pending.stale.coarsen(MOST_UNINDEXED_RANGES);
+                pending.invalid.coarsen(MOST_UNINDEXED_RANGES);
             }
         }
+        pending.changed = grid.cover_all(&changed.within(stored));
+        pending.stale = pending.changed.union(&grid.cover_all(&pending.invalid));
         pending
     }
 
-    /// The part of `tail_bounds` that has rows.
+    /// Reads the late rows and the relinked groups, and returns the times that are invalid.
+    fn read_logs(&mut self, snapshot: &Snapshot) -> RangeSet {
+        let (base, id) = (&self.base, self.base.id);
+        if !id.is_ready() {
+            return RangeSet::everything();
+        }
+        let mut invalid =
+            Invalidations::read(id, Some(snapshot)).ranges().union(&notes::unlogged(id, snapshot));
+        self.late = LateRows::read(base, self.stored.end, Some(snapshot)).buckets(base);
+        if base.has_lookups() {
+            let mut versions = Relinkings::read(id, snapshot).versions;
+            versions.extend(notes::unlogged_versions(id));
+            let (relinked, whole) =
+                Relinked::of(base, &versions, self.stored.clone(), Search::IfIndexed, snapshot);
+            (self.relinked, invalid) = (relinked, invalid.union(&whole));
+        }
+        invalid.union(&log::restructured_since(id, snapshot))
+    }
+
+    fn region(&self, times: RangeSet) -> Region {
+        Region { buckets: self.rollup.definition.grid.cover_all(&times), times }
+    }
+
+    /// The buckets in the tail that have rows.
     pub fn tail(&self, snapshot: &Snapshot) -> &RangeSet {
+        &self.occupied_tail(snapshot).buckets
+    }
+
+    fn occupied_tail(&self, snapshot: &Snapshot) -> &Region {
         self.tail.get_or_init(|| {
-            let rows = match &self.below {
+            self.region(match &self.below {
                 _ if self.is_materialized_only => RangeSet::default(),
-                Some(below) => below.tail(snapshot).clone(),
-                None => self.rollup.source_rows().tail(self.watermark, snapshot),
-            };
-            self.rollup.definition.grid.cover_all(&rows)
+                Some(below) => self.base.definition.grid.cover_all(below.tail(snapshot)),
+                None => self.rollup.source_rows().tail(self.stored.clone(), snapshot),
+            })
         })
     }
 
     /// With no index, finding out whether the tail has rows would cost as much as reading them.
-    fn tail_to_read(&self) -> &RangeSet {
+    fn tail_to_read(&self) -> &Region {
         match self.tail.get() {
             _ if !self.is_tail_cheap => &self.tail_bounds,
             Some(known) => known,
-            None => snapshot::with_active(|snapshot| self.tail(snapshot)),
+            None => snapshot::with_active(|snapshot| self.occupied_tail(snapshot)),
         }
+    }
+
+    fn tail_touching(&self, wanted: &RangeSet) -> Option<&Region> {
+        (!self.tail_bounds.buckets.intersection(wanted).is_empty()).then(|| self.tail_to_read())
     }
 
     #[inline]
     pub fn contains(&self, bucket: Tick) -> bool {
         self.stale.contains(bucket)
-            || self.tail_bounds.contains(bucket) && self.tail_to_read().contains(bucket)
+            || self.tail_bounds.buckets.contains(bucket)
+                && self.tail_to_read().buckets.contains(bucket)
     }
 
     pub fn within(&self, wanted: &RangeSet) -> RangeSet {
-        let stale = self.stale.intersection(wanted);
-        if self.tail_bounds.intersection(wanted).is_empty() {
-            stale
-        } else {
-            stale.union(&self.tail_to_read().intersection(wanted))
-        }
+        let tail = self.tail_touching(wanted).map(|tail| tail.buckets.intersection(wanted));
+        self.stale.intersection(wanted).union(&tail.unwrap_or_default())
+    }
+
+    /// The times in some buckets whose rows only the source has.
+    pub(super) fn raw_within(&self, buckets: &RangeSet) -> RangeSet {
+        let tail = self.tail_touching(buckets).map(|tail| tail.times.intersection(buckets));
+        self.invalid.intersection(buckets).union(&tail.unwrap_or_default())
     }
 
     /// Makes sure that the answer is that of one state of the tables, whatever DDL has run since
     /// the read began.
-    pub fn confirm(&self, wanted: &RangeSet, live: &RangeSet, snapshot: &Snapshot) {
-        let from_source = live.union(&self.tail_bounds).intersection(wanted);
+    pub fn confirm(&self, wanted: &RangeSet, snapshot: &Snapshot) {
+        let raw = self.raw_within(wanted);
+        let slice = self.rollup.definition.grid.cover_all(&self.relinked.ranges);
+        let from_source = raw.union(&self.tail_bounds.times).union(&slice).intersection(wanted);
         // The rows that the snapshot saw are gone. PostgreSQL refuses such DDL under a plain query.
         if !self
             .restructured(&|id| notes::restructured_since(id, snapshot))
@@ -174,8 +221,7 @@ impl Pending {
             Error::ChangedUnderCursor.raise();
         }
         // Another's DDL may count as before or after the read, but not as both.
-        let from_storage =
-            wanted.within(self.rollup.definition.grid.finite().start..self.watermark).without(live);
+        let from_storage = wanted.within(self.stored.clone()).without(&raw);
         let is_torn = |span: Span| {
             !from_source.within(span.clone()).is_empty() && !from_storage.within(span).is_empty()
         };
@@ -187,12 +233,15 @@ impl Pending {
         }
     }
 
-    fn restructured(&self, of_level: &dyn Fn(RollupId) -> RangeSet) -> RangeSet {
+    fn restructured(&self, of_base: &dyn Fn(RollupId) -> RangeSet) -> RangeSet {
         if self.is_materialized_only {
             return RangeSet::default();
         }
-        let below =
-            self.below.as_ref().map(|below| below.restructured(of_level)).unwrap_or_default();
-        self.rollup.definition.grid.cover_all(&of_level(self.rollup.id).union(&below))
+        let below = self
+            .below
+            .as_ref()
+            .map(|below| below.rollup.definition.grid.cover_all(&below.restructured(of_base)));
+        of_base(self.base.id)
+            .union(&self.base.definition.grid.cover_all(&below.unwrap_or_default()))
     }
 }

@@ -2,9 +2,10 @@
 
 use super::Pending;
 use super::filters::{self, BucketColumn};
-use super::live::{self, Narrowing};
+use super::live;
 use crate::catalog::log::Invalidations;
 use crate::catalog::{Entry, Part, Rollup};
+use crate::merge::Narrowing;
 use crate::pg::call::sql_function;
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
@@ -12,7 +13,7 @@ use crate::pg::expr::Expr;
 use crate::pg::foreign::{self, Plan, QueryMemory, Request, Scanner};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::{Oid, relation};
-use crate::refresh::storage;
+use crate::refresh::chunks;
 use serde::{Deserialize, Serialize};
 use strata_time::{RangeSet, Span};
 
@@ -38,6 +39,7 @@ struct LiveScan {
     /// Whether the scan that is open reads `rows`, or has nothing to return.
     has_rows: bool,
     runs: u32,
+    unplanned: std::cell::OnceCell<RangeSet>,
     /// For EXPLAIN ANALYZE.
     ranges_read: Option<RangeSet>,
 }
@@ -51,7 +53,7 @@ impl Scanner for LiveScan {
         match Entry::of(rollup.id, None) {
             Some(Entry { materialized_only: true, .. }) => 1.0,
             Some(Entry { watermark: Some(watermark), .. }) => {
-                let invalid = Invalidations::read(rollup.id, None)
+                let invalid = Invalidations::read(rollup.base_id(), None)
                     .ranges()
                     .within(strata_time::FIRST..watermark);
                 let buckets: f64 = invalid
@@ -72,10 +74,12 @@ impl Scanner for LiveScan {
         let stored =
             request.siblings.iter().find(|(sibling, _)| *sibling == rollup.id.oid(Part::Storage));
         let planned = Planned {
-            unused_outputs: (0..rollup.definition.output_count)
+            unused_outputs: (0..rollup.definition.output_count())
                 .filter(|output| !is_used(output))
                 .collect(),
-            chunks: stored.map(|(_, bounds)| storage::coverage(&rollup, bounds).iter().collect()),
+            chunks: stored.map(|(_, bounds)| {
+                chunks::spans(&rollup, bounds).into_iter().collect::<RangeSet>().iter().collect()
+            }),
         };
         let (filters, values) = filters::templates(&request.conditions);
         let is_exact = |rollup: &Rollup| {
@@ -106,6 +110,7 @@ impl Scanner for LiveScan {
             rows: None,
             has_rows: false,
             runs: 0,
+            unplanned: Default::default(),
             ranges_read: None,
         }
     }
@@ -175,32 +180,29 @@ impl LiveScan {
         };
         let wanted = definition.grid.cover_all(&bucket.passing(filters));
         let pending = Pending::of_query(&self.rollup, query.0);
-        let ranges =
-            pending.within(&wanted).union(&self.unplanned_chunks(&pending).intersection(&wanted));
+        let unplanned = self
+            .unplanned
+            .get_or_init(|| self.unplanned_chunks())
+            .within(strata_time::FIRST..definition.grid.cut_above(pending.stored.end));
+        let ranges = pending.within(&wanted).union(&unplanned.intersection(&wanted));
         if !ranges.is_empty() {
             self.discard_rows();
             let rows = query.rows_like(self.rollup.id.oid(Part::Definition));
-            live::compute(
-                &self.rollup,
-                &ranges,
-                &Narrowing { filters, unused_outputs: &self.planned.unused_outputs },
-                snapshot,
-                &rows,
-            );
+            let narrowing = Narrowing { filters, unused_outputs: &self.planned.unused_outputs };
+            live::compute(&pending, &wanted, &ranges, narrowing, snapshot, &rows);
             self.filters = filters.iter().map(|&filter| query.keep(filter)).collect();
             (self.rows, self.has_rows) = (Some(rows), true);
             self.runs += 1;
         }
-        pending.confirm(&wanted, &ranges, snapshot);
-        self.ranges_read = Some(self.ranges_read.take().unwrap_or_default().union(&ranges));
+        pending.confirm(&wanted, snapshot);
+        self.ranges_read =
+            Some(self.ranges_read.take().unwrap_or_default().union(&pending.raw_within(&ranges)));
     }
 
     /// A refresh can attach a chunk after the query was planned and before it got its snapshot.
-    /// The stored branch does not know that chunk, so its buckets are read live.
-    fn unplanned_chunks(&self, pending: &Pending) -> RangeSet {
+    /// The stored branch does not know that chunk, so this one reads it.
+    fn unplanned_chunks(&self) -> RangeSet {
         let Some(planned) = &self.planned.chunks else { return RangeSet::default() };
-        storage::chunks(&self.rollup)
-            .within(strata_time::FIRST..pending.watermark)
-            .without(&planned.iter().cloned().collect())
+        chunks::of(&self.rollup).without(&planned.iter().cloned().collect())
     }
 }

@@ -1,15 +1,21 @@
 //! One transaction's worth of a refresh.
 
-use super::storage;
+use super::change::{Change, Tally};
 use crate::capture::{fence, notes};
+use crate::catalog::late::LateRows;
 use crate::catalog::log::{self, Invalidations};
+use crate::catalog::relinking::Relinkings;
 use crate::catalog::{Entry, Rollup};
+use crate::merge::relinked::{Relinked, Search};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::{relation, transaction};
 use crate::read::{MOST_UNINDEXED_RANGES, Pending};
 use crate::settings;
-use strata_time::{RangeSet, Span, Tick};
+use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
+
+/// Readers pay for each late row, so a window leaves no more than this many behind.
+const MOST_LATE_ROWS_LEFT: usize = 10_000;
 
 const MOST_RANGES: usize = 128;
 
@@ -28,25 +34,33 @@ pub struct Request {
 #[derive(Default)]
 pub struct Outcome {
     pub did_work: bool,
-    pub rows_read: i64,
-    pub rows_written: i64,
+    pub tally: Tally,
     /// Where the next batch starts, and where the last will end.
     pub rest: Option<Span>,
 }
 
 /// Everything is read under the one snapshot, so a log row is consumed only with its change.
 pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot) -> Outcome {
-    let grid = &rollup.definition.grid;
-    let old = entry.watermark.unwrap_or(grid.finite().start);
-    let target = request.target.unwrap_or(old).max(old);
+    let (grid, window) = (&rollup.definition.grid, RangeSet::from(request.window.clone()));
+    let stored = Entry::stored(Some(entry), grid);
+    let (old, target) = (stored.end, request.target.unwrap_or(stored.end).max(stored.end));
     relation::learn_partitions(rollup.source_rows().table);
-    let log = Invalidations::read(rollup.id, Some(snapshot));
-    let invalid = grid.cover_all(&log.ranges().within(grid.finite().start..old));
+    let (log, relinkings) =
+        (Invalidations::read(rollup.id, Some(snapshot)), Relinkings::read(rollup.id, snapshot));
+    let (mut relinked, mut invalid) =
+        Relinked::of(rollup, &relinkings.versions, stored.clone(), Search::Always, snapshot);
+    // Elsewhere a window is about cost, and these cost little. Here it decides what readers see.
+    if entry.materialized_only {
+        invalid = invalid.union(&relinked.ranges.without(&window));
+    }
+    let invalid =
+        grid.cover_all(&invalid.union(&log.ranges()).within(stored.clone())).within(stored.clone());
+    relinked.ranges = relinked.ranges.without(&grid.cover_all(&invalid));
 
-    let mut work =
-        invalid.union(&(if request.force { grid.finite().start } else { old }..target).into());
-    work = work.within(request.window.clone());
-    // Changes past the base's watermark are logged nowhere, so what is built on them stays invalid.
+    let mut work = invalid
+        .union(&(if request.force { stored.start } else { old }..target).into())
+        .intersection(&window);
+    // Changes past the bottom's watermark are logged nowhere, so what is built on them stays invalid.
     let unsettled = match rollup.below().filter(|_| !work.is_empty() || target > old) {
         Some(below) => grid.cover_all(Pending::as_read(&below, snapshot).tail(snapshot)),
         None => RangeSet::default(),
@@ -59,36 +73,57 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     }
     let batch = first_batch(rollup, &work, snapshot);
     let rest = work.without(&batch).hull();
-    let new = if rest.is_some() {
-        batch.hull().map_or(old, |done| done.end.clamp(old, target))
-    } else {
-        target
+    let new = match rest {
+        Some(_) => batch.hull().map_or(old, |done| done.end.clamp(old, target)),
+        None => target,
     };
+    let mergeable_from = if rollup.definition.takes_deltas { old } else { grid.cut_above(old) };
+    let replaced = grid.cover_all(&batch.within(FIRST..mergeable_from)).within(FIRST..new);
+
+    let late_rows = LateRows::read(rollup, LAST, Some(snapshot));
+    let mut late = RangeSet::from(stored).without(&invalid).without(&replaced);
+    let mut left = late.without(&window).without(&relinked.ranges);
+    if late_rows.count_in(&left) > MOST_LATE_ROWS_LEFT {
+        left = RangeSet::default();
+    }
+    late = late.without(&left);
+    let late_buckets = late_rows.buckets(rollup).intersection(&late);
 
     let advance = RangeSet::from(old..new);
     let covered = batch.union(&advance);
     let skipped = occupied(rollup, &advance.without(&batch), snapshot);
     let still_invalid =
         invalid.without(&batch).union(&covered.intersection(&unsettled)).union(&skipped);
+    let has_logs = !relinkings.versions.is_empty() || late_rows.count_in(&left.complement()) > 0;
+    if covered.is_empty() && !has_logs && log.are(&still_invalid) {
+        return Outcome::default();
+    }
     if transaction::is_repeatable() {
         // The snapshot is older than the fence, and may have missed changes that were not logged.
         notes::doubted(rollup.id, old..new);
     }
-    if covered.is_empty() && log.are(&still_invalid) {
-        return Outcome::default();
-    }
 
     // First, because in an old snapshot this is what fails if another refresh has committed since.
     set_watermark(rollup, if new > old { Some(new) } else { entry.watermark }, snapshot);
+    let changed = covered.union(&late_buckets).union(&relinked.ranges);
+    let late = late_buckets.hull().map(|hull| late.within(hull)).unwrap_or_default();
+    let change =
+        Change { added: batch.without(&replaced), late, replaced, relinked, old, watermark: new };
+    let tally = change.apply(rollup, &rollup.levels(Some(snapshot)), snapshot);
     log.replace(&still_invalid, snapshot);
-    let (rows_read, rows_written) = storage::recompute(rollup, &batch, snapshot);
-    rollup.above().into_iter().for_each(|above| log::invalidate(above, &covered));
-    Outcome { did_work: !covered.is_empty(), rows_read, rows_written, rest }
+    relinkings.consume(snapshot);
+    late_rows.consume(rollup, &left, snapshot);
+    for (above, read) in rollup.above() {
+        log::invalidate(above, &Rollup::get(read).definition.grid.cover_all(&changed));
+    }
+    Outcome { did_work: !changed.is_empty(), tally, rest }
 }
 
-pub fn set_watermark(rollup: &Rollup, watermark: Option<Tick>, snapshot: &Snapshot) {
-    let update = sql("UPDATE strata_internal.rollup SET watermark = $2 WHERE id = $1").at(snapshot);
-    update.bind(rollup.id).bind(watermark.map(|tick| tick as i64)).run();
+/// For a base and its levels.
+pub fn set_watermark(base: &Rollup, watermark: Option<Tick>, snapshot: &Snapshot) {
+    let update =
+        sql("UPDATE strata_internal.rollup SET watermark = $2 WHERE base_id = $1").at(snapshot);
+    update.bind(base.id).bind(watermark.map(|tick| tick as i64)).run();
 }
 
 /// The start of `work`, up to the bucket in which about `strata.batch_rows` rows are reached.
@@ -107,7 +142,7 @@ fn first_batch(rollup: &Rollup, work: &RangeSet, snapshot: &Snapshot) -> RangeSe
         batch.coarsen(MOST_UNINDEXED_RANGES);
     }
     match source.nth(&batch, rows - 1, snapshot) {
-        Some(last) => batch.within(strata_time::FIRST..grid.cut_above(last + 1)),
+        Some(last) => batch.within(FIRST..grid.cut_above(last + 1)),
         None => batch,
     }
 }

@@ -1,7 +1,8 @@
 //! One refresh of one rollup, as a series of batches between which the caller may commit.
 
 use super::batch::{self, Outcome, Request};
-use super::{Window, storage, target};
+use super::change::Change;
+use super::{Window, target};
 use crate::capture::{fence, notes};
 use crate::catalog::{Entry, Rollup, RollupId, log};
 use crate::error::Error;
@@ -62,7 +63,7 @@ impl Run {
             }
             None => snapshot::with_next(|snapshot| self.plan(rollup, snapshot)),
         };
-        let watermark = rollup.entry().watermark.unwrap_or(rollup.definition.grid.finite().start);
+        let watermark = Entry::stored(Some(rollup.entry()), &rollup.definition.grid).end;
         // Only here is the watermark known to be the committed one.
         if self.commits {
             fence::lower(self.id, request.target.unwrap_or(watermark).max(watermark));
@@ -71,14 +72,14 @@ impl Run {
             fence::raise(self.id, target);
         }
         snapshot::with_next(|snapshot| {
-            let Outcome { did_work, rows_read, rows_written, rest } =
+            let Outcome { did_work, tally, rest } =
                 batch::run(rollup, entry(rollup, snapshot), &request, snapshot);
             self.did_work |= did_work;
-            self.record.rows_read += rows_read;
-            self.record.rows_written += rows_written;
+            self.record.rows_read += tally.rows_read;
+            self.record.rows_written += tally.rows_written;
             let Some(rest) = rest else { return self.finish(snapshot) };
             let share = self.share_done(rollup, request.window.start, &rest, snapshot);
-            sql("UPDATE strata_internal.rollup SET progress = $2 WHERE id = $1")
+            sql("UPDATE strata_internal.rollup SET progress = $2 WHERE base_id = $1")
                 .bind(self.id)
                 .bind(share)
                 .run();
@@ -90,7 +91,7 @@ impl Run {
 
     fn plan(&self, rollup: &Rollup, snapshot: &Snapshot) -> Request {
         let entry = entry(rollup, snapshot);
-        let from = entry.watermark.unwrap_or(rollup.definition.grid.finite().start);
+        let from = Entry::stored(Some(entry), &rollup.definition.grid).end;
         let target = target::find(rollup, entry.materialized_only, self.window, from, snapshot);
         Request { window: self.window.buckets(rollup), target, force: self.force }
     }
@@ -104,10 +105,21 @@ impl Run {
             let Some(watermark) = entry.watermark.filter(|_| proper < entry.watermark) else {
                 return false;
             };
+            let grid = &rollup.definition.grid;
+            let proper = proper.map(|proper| grid.cut_below(proper)).filter(|&cut| cut > start);
             let released = RangeSet::from(proper.unwrap_or(start)..watermark);
             batch::set_watermark(rollup, proper, snapshot);
-            storage::delete(rollup, &released, snapshot);
-            rollup.all_above().into_iter().for_each(|above| log::invalidate(above, &released));
+            let change = Change {
+                replaced: released.clone(),
+                watermark: proper.unwrap_or(start),
+                ..Change::default()
+            };
+            let levels = rollup.levels(Some(snapshot));
+            change.apply(rollup, &levels, snapshot);
+            let widest = levels
+                .iter()
+                .fold(released, |ranges, level| level.definition.grid.cover_all(&ranges));
+            rollup.all_above().into_iter().for_each(|above| log::invalidate(above, &widest));
             true
         })
     }
@@ -123,7 +135,7 @@ impl Run {
 
     fn finish(&self, snapshot: &Snapshot) -> Progress {
         if self.did_work || self.is_always_recorded {
-            const FINISH: &str = "UPDATE strata_internal.rollup SET last_refresh = clock_timestamp(), progress = NULL WHERE id = $1";
+            const FINISH: &str = "UPDATE strata_internal.rollup SET last_refresh = clock_timestamp(), progress = NULL WHERE base_id = $1";
             sql(FINISH).bind(self.id).at(snapshot).run();
             history::add(&self.record, None);
             log::forget_old_restructuring(self.id);
@@ -132,7 +144,7 @@ impl Run {
     }
 }
 
-fn entry(rollup: &Rollup, snapshot: &Snapshot) -> Entry {
+pub(super) fn entry(rollup: &Rollup, snapshot: &Snapshot) -> Entry {
     Entry::of(rollup.id, Some(snapshot)).unwrap_or_else(|| match transaction::is_repeatable() {
         true => Error::Conflict("the rollup is newer than this transaction").raise(),
         false => Error::RollupDropped.raise(),

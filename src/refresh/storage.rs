@@ -1,97 +1,168 @@
-//! The hypertable.
+//! Writing to the hypertable.
 
+use super::chunks;
 use crate::catalog::{Part, Rollup};
-use crate::define::{self, ddl, options};
+use crate::definition::Definition;
+use crate::merge::relinked::Groups;
+use crate::merge::{positional_name, positional_names};
 use crate::pg::executor::Rows;
-use crate::pg::relation::{self, Bounds};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
-use crate::pg::transaction;
-use crate::read::live::{self, Narrowing};
-use std::collections::BTreeSet;
-use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
+use crate::pg::{relation, role, text, transaction};
+use strata_time::RangeSet;
 
-pub fn coverage(rollup: &Rollup, chunks: &[Bounds]) -> RangeSet {
-    let tick = |word| rollup.definition.bucket_type.tick(word);
-    chunks
-        .iter()
-        .map(|(start, end)| start.map_or(FIRST, tick)..end.map_or(LAST + 1, tick))
-        .collect()
+/// Settings under which each group is looked up in the index on the bucket and `group_hash`. The
+/// statistics of a chunk lag its rows, and a plan that trusted them could take quadratic time.
+pub const BY_INDEX: &[(&str, &str)] = &[
+    ("enable_hashjoin", "off"),
+    ("enable_mergejoin", "off"),
+    ("enable_nestloop", "on"),
+    ("enable_seqscan", "off"),
+    ("enable_indexscan", "on"),
+    ("enable_bitmapscan", "off"),
+    ("enable_material", "off"),
+    ("enable_memoize", "off"),
+];
+const BY_HASH: &[(&str, &str)] = &[("enable_hashjoin", "on"), ("enable_nestloop", "off")];
+
+fn row(outputs: impl Iterator<Item = usize>, name_of: &dyn Fn(usize) -> String) -> String {
+    format!("ROW({})", outputs.map(name_of).collect::<Vec<_>>().join(", "))
 }
 
-/// The time that has chunks.
-pub fn chunks(rollup: &Rollup) -> RangeSet {
-    let storage = rollup.id.oid(Part::Storage);
-    relation::learn_partitions(storage);
-    coverage(rollup, &relation::partition_bounds(storage))
+/// It finds a group however many keys there are, and whether they are NULL or long.
+pub fn group_hash(definition: &Definition, name_of: &dyn Fn(usize) -> String) -> Option<String> {
+    let mut keys =
+        definition.keys.iter().filter(|key| key.is_hashable).map(|key| key.output).peekable();
+    keys.peek().is_some().then(|| format!("hash_record({})", row(keys, name_of)))
 }
 
-/// Replaces the rows of the buckets in `ranges`. Returns how many rows it read and wrote.
-pub fn recompute(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot) -> (i64, i64) {
-    if ranges.is_empty() {
-        return (0, 0);
-    }
-    let definition = &rollup.definition;
-    let fresh = Rows::like(rollup.id.oid(Part::Definition));
-    live::compute(rollup, ranges, &Narrowing::default(), snapshot, &fresh);
+pub fn column(rollup: &Rollup, output: usize) -> String {
+    text::quote(&relation::column_name(rollup.id.oid(Part::Storage), output as i16 + 1))
+}
 
-    let (covered, mut homeless, mut rows_read) = (chunks(rollup), BTreeSet::<Tick>::new(), 0);
-    fresh.for_each(|row| {
-        let bucket = definition
-            .bucket_type
-            .tick_or_null(row.value(definition.bucket_output).map(|value| value.word()));
-        homeless.extend(Some(bucket).filter(|&bucket| !covered.contains(bucket)));
-        rows_read += row.get::<i64>(definition.row_count_output());
-    });
-    if !homeless.is_empty() {
-        let (interval, buckets) = (options::chunk_interval(rollup), Vec::from_iter(homeless));
-        for span in strata_time::chunks::missing(&definition.grid, interval, &covered, &buckets) {
-            add_chunk(rollup, span);
-        }
-    }
+fn stored(rollup: &Rollup) -> impl Fn(usize) -> String {
+    |output| format!("stored.{}", column(rollup, output))
+}
 
-    delete(rollup, ranges, snapshot);
-    let insert = format!("INSERT INTO {} SELECT * FROM fresh", rollup.id.qualified(Part::Storage));
-    let insert = || sql(&insert).by(rollup.owner).at(snapshot).with_rows("fresh", &fresh).run();
+fn fresh(output: usize) -> String {
+    format!("fresh.{}", positional_name(output))
+}
+
+fn fresh_table(rollup: &Rollup) -> String {
+    format!("input AS fresh ({})", positional_names(rollup.definition.output_count()))
+}
+
+fn is_same_group(rollup: &Rollup) -> String {
+    let (definition, stored) = (&rollup.definition, stored(rollup));
+    let hashes = group_hash(definition, &stored).zip(group_hash(definition, &fresh));
+    let keys = |name_of| row(definition.keys.iter().map(|key| key.output), name_of);
+    format!(
+        "{} = {} AND {} AND record_eq({}, {})",
+        stored(definition.bucket_output),
+        fresh(definition.bucket_output),
+        hashes.map_or("true".into(), |(one, other)| format!("{one} = {other}")),
+        keys(&stored),
+        keys(&fresh),
+    )
+}
+
+fn in_buckets(rollup: &Rollup, buckets: &RangeSet) -> String {
+    rollup
+        .definition
+        .bucket_type
+        .condition(&stored(rollup)(rollup.definition.bucket_output), buckets)
+}
+
+/// A query, to be planned `BY_INDEX`, for the stored rows with the bucket and the hash of a row of
+/// `input`, which is `rows`.
+pub fn same_groups(rollup: &Rollup, rows: &Rows) -> String {
+    let (definition, stored) = (&rollup.definition, stored(rollup));
+    let hash = |name_of| group_hash(definition, name_of).unwrap_or("0".into());
+    format!(
+        "SELECT stored.* FROM (SELECT DISTINCT {}, {} FROM {}) AS wanted (bucket, hash)
+         JOIN {} AS stored ON {} = wanted.bucket AND {} = wanted.hash AND {}",
+        fresh(definition.bucket_output),
+        hash(&fresh),
+        fresh_table(rollup),
+        rollup.id.qualified(Part::Storage),
+        stored(definition.bucket_output),
+        hash(&stored),
+        in_buckets(rollup, &chunks::provide(rollup, rows)),
+    )
+}
+
+fn write(
+    rollup: &Rollup,
+    statement: &str,
+    settings: &[(&str, &str)],
+    rows: &Rows,
+    snapshot: &Snapshot,
+) -> i64 {
+    let run = || sql(statement).by(rollup.owner).at(snapshot).with_rows("input", rows).run();
     let hint = "If a group key is too long for its index, drop that index, or create the rollup with strata.create_group_indexes = false.";
-    let rows_written = transaction::with_hint(
-        &[pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED],
-        hint,
-        insert,
-    );
-    fresh.close();
-    (rows_read, rows_written as i64)
+    let explained = || {
+        transaction::with_hint(&[pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED], hint, run)
+    };
+    role::with_settings(&[settings, &[("jit", "off")]].concat(), explained) as i64
 }
 
-pub fn delete(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot) {
-    sql(&format!("DELETE FROM {}", rollup.stored_rows().rows_in(ranges)))
-        .by(rollup.owner)
-        .at(snapshot)
-        .run();
+/// For groups that are not stored yet. Like the others here, it returns how many rows it wrote.
+pub fn insert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
+    if chunks::provide(rollup, rows).is_empty() {
+        return 0;
+    }
+    write(
+        rollup,
+        &format!("INSERT INTO {} TABLE input", rollup.id.qualified(Part::Storage)),
+        &[],
+        rows,
+        snapshot,
+    )
 }
 
-/// Created first and attached afterwards, because PARTITION OF would block readers.
-fn add_chunk(rollup: &Rollup, span: Span) {
-    let (storage, time_type) = (rollup.id.qualified(Part::Storage), rollup.definition.bucket_type);
-    let number = relation::partition_bounds(rollup.id.oid(Part::Storage)).len() + 1;
-    let is_free = |name: &String| crate::catalog::find(name).is_none();
-    let name = (number..)
-        .map(|number| format!("{}_chunk_{number}", rollup.id.name(Part::Storage)))
-        .find(is_free)
-        .unwrap_or_default();
-    let chunk = format!("{}.{name}", crate::catalog::SCHEMA);
-    // A publication of all tables allows DELETE only with a replica identity.
-    ddl(&format!(
-        "CREATE TABLE {chunk} (LIKE {storage}) USING heap; ALTER TABLE {chunk} REPLICA IDENTITY FULL"
-    ));
-    define::hand_over(&chunk, rollup.owner);
-    let [start, end] = [span.start, span.end]
-        .map(|bound| time_type.least_from(bound).unwrap_or("MAXVALUE".into()));
-    // Attaching builds the owner's indexes, and so runs the owner's code.
-    define::ddl_by(
-        rollup.owner,
-        &format!(
-            "ALTER TABLE {storage} ATTACH PARTITION {chunk} FOR VALUES FROM ({start}) TO ({end})"
-        ),
+/// Stores the groups that are new or have changed.
+pub fn upsert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
+    let (definition, chunks) = (&rollup.definition, chunks::provide(rollup, rows));
+    if chunks.is_empty() {
+        return 0;
+    }
+    let changeable =
+        || (0..definition.output_count()).filter(|&output| output != definition.bucket_output);
+    let statement = format!(
+        "MERGE INTO {} AS stored USING {} ON {} AND {}
+         WHEN MATCHED AND NOT record_image_eq({}, {new}) THEN UPDATE SET ({}) = {new}
+         WHEN NOT MATCHED THEN INSERT VALUES ({})",
+        rollup.id.qualified(Part::Storage),
+        fresh_table(rollup),
+        is_same_group(rollup),
+        in_buckets(rollup, &chunks),
+        row(changeable(), &stored(rollup)),
+        changeable().map(|output| column(rollup, output)).collect::<Vec<_>>().join(", "),
+        (0..definition.output_count()).map(fresh).collect::<Vec<_>>().join(", "),
+        new = row(changeable(), &fresh),
     );
+    write(rollup, &statement, BY_INDEX, rows, snapshot)
+}
+
+/// Makes `rows` all that is stored of some groups in some buckets.
+pub fn replace(
+    rollup: &Rollup,
+    buckets: &RangeSet,
+    groups: Groups<'_>,
+    rows: &Rows,
+    snapshot: &Snapshot,
+) -> i64 {
+    let buckets = buckets.intersection(&chunks::of(rollup));
+    if buckets.is_empty() {
+        return insert(rollup, rows, snapshot);
+    }
+    let statement = format!(
+        "DELETE FROM {} AS stored WHERE {} AND {} AND NOT EXISTS (SELECT FROM {} WHERE {})",
+        rollup.id.qualified(Part::Storage),
+        in_buckets(rollup, &buckets),
+        groups.condition(&rollup.definition, stored(rollup)),
+        fresh_table(rollup),
+        is_same_group(rollup),
+    );
+    write(rollup, &statement, BY_HASH, rows, snapshot) + upsert(rollup, rows, snapshot)
 }

@@ -7,11 +7,12 @@ use crate::read::Pending;
 use crate::time::clock;
 use strata_time::{LAST, Tick};
 
-/// The end of the newest row's bucket, but no further than the window or the clock. `None` if
-/// that is not past `from`.
+/// Just past the newest row, but no further than the window or the clock. `None` if that is not
+/// past `from`.
 ///
-/// The bucket that holds the present is left out: once it was stored, every write to it would be
-/// logged. Under `materialized_only` it is stored all the same, as there is no other way to see it.
+/// A rollup that takes no deltas goes by whole buckets, and leaves out the one that holds the
+/// present: once it was stored, every write would invalidate it. Under `materialized_only` that
+/// bucket is stored all the same, as there is no other way to see it.
 pub fn find(
     rollup: &Rollup,
     materialized_only: bool,
@@ -20,12 +21,19 @@ pub fn find(
     snapshot: &Snapshot,
 ) -> Option<Tick> {
     let grid = &rollup.definition.grid;
-    let limit = match window.end {
-        Some(end) => end,
-        None => clock::now(rollup)
-            .map_or(LAST, |now| if materialized_only { grid.cut_above(now + 1) } else { now }),
+    let takes_deltas = rollup.definition.takes_deltas;
+    let limit = match window
+        .end
+        .is_none()
+        .then(|| clock::now(rollup))
+        .flatten()
+        .filter(|&now| now < LAST)
+    {
+        Some(now) if materialized_only => grid.cut_above(now + 1).min(LAST),
+        Some(now) if takes_deltas => now + 1,
+        now => grid.cut_below(window.end.or(now).unwrap_or(LAST).min(LAST)),
     };
-    let limit = grid.cut_below(limit.min(LAST));
+    let limit = if takes_deltas { limit } else { grid.cut_below(limit) };
     if limit <= from {
         return None;
     }
@@ -36,14 +44,17 @@ pub fn find(
             .map(|newest| newest + 1)
     };
     let end = match rollup.below().map(|below| Pending::as_read(&below, snapshot)) {
+        None if takes_deltas => after_newest(rollup, from)?,
         None => grid.cut_above(after_newest(rollup, from)?),
-        Some(below) => match below.tail(snapshot).within(grid.finite()).hull() {
-            None => grid.cut_above(below.watermark),
-            Some(tail) if materialized_only => {
-                grid.cut_above(after_newest(&rollup.base(), tail.start)?)
+        Some(below) => {
+            match below.tail(snapshot).within(below.stored.start..grid.finite().end).hull() {
+                None => grid.cut_above(below.stored.end),
+                Some(tail) if materialized_only => {
+                    grid.cut_above(after_newest(&rollup.bottom(), tail.start)?)
+                }
+                Some(tail) => grid.cut_above(below.stored.end).min(grid.cut_below(tail.start)),
             }
-            Some(tail) => grid.cut_above(below.watermark).min(grid.cut_below(tail.start)),
-        },
+        }
     };
     Some(end.min(limit)).filter(|&target| target > from)
 }

@@ -3,8 +3,9 @@
 use super::{load, merge, or_raise, state_type, store};
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::datum::Value;
-use strata_states::Kind;
+use crate::pg::memory::Context;
 use strata_states::moments::{Average, Stats};
+use strata_states::{Kind, State};
 
 state_type!(Avg, strata_avg_in, strata_avg_out, strata_avg_receive);
 sql_function!(strata_avg_add, |call| add(call, Average::add));
@@ -12,6 +13,7 @@ sql_function!(strata_avg_merge, merge::<Average>);
 sql_function!(strata_avg_store, store::<Average>);
 sql_function!(strata_avg_finish, |call| call.state::<Average>()?.value());
 sql_function!(strata_avg_value, |call| load::<Average>(call)?.value());
+sql_function!(strata_avg_of, |call| Average::of(call.word(0)?, call.float(1)?).map(stored));
 
 state_type!(Stats, strata_stats_in, strata_stats_out, strata_stats_receive);
 sql_function!(strata_stats_add, |call| add(call, Stats::add));
@@ -23,6 +25,16 @@ sql_function!(strata_variance_finish, |call| call.state::<Stats>()?.variance(1))
 sql_function!(strata_variance_value, |call| load::<Stats>(call)?.variance(1));
 sql_function!(strata_stddev_finish, |call| call.state::<Stats>()?.variance(1).map(f64::sqrt));
 sql_function!(strata_stddev_value, |call| load::<Stats>(call)?.variance(1).map(f64::sqrt));
+sql_function!(strata_stats_of, |call| Stats::of(
+    call.word(0)?,
+    [call.float(1)?, call.float(2)?],
+    call.float(3)?
+)
+.map(stored));
+
+fn stored(state: impl State<Context>) -> Vec<u8> {
+    state.store()
+}
 
 #[inline]
 fn add<S: Default>(

@@ -1,19 +1,20 @@
 //! The computed columns of `strata.rollups`. Each is a function, so that only those asked for run.
 
 use crate::catalog::{Entry, Part, Rollup};
+use crate::merge::{positional_name, positional_names};
 use crate::pg::call::{Call, sql_function};
 use crate::pg::datum::Interval;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role};
-use crate::read::{self, Pending};
+use crate::read::Pending;
 use strata_time::{RangeSet, Tick};
 
 sql_function!(strata_bucket_width, |call| figure(call, |rollup, _| Some(
     rollup.definition.width.spelling()
 )));
 sql_function!(strata_is_mergeable, |call| figure(call, |rollup, _| Some(
-    rollup.definition.is_mergeable
+    rollup.definition.merging.is_some()
 )));
 sql_function!(strata_watermark, |call| figure(call, watermark));
 sql_function!(strata_lag, |call| figure(call, |rollup, snapshot| lag(rollup, false, snapshot)
@@ -44,13 +45,17 @@ fn watermark(rollup: &Rollup, snapshot: &Snapshot) -> Option<String> {
 
 /// How far the newest row is past the watermark, or past the oldest row if nothing is stored.
 fn lag(rollup: &Rollup, is_integer: bool, snapshot: &Snapshot) -> Option<i64> {
-    let (finite, rows) = (rollup.definition.grid.finite(), rollup.base().source_rows());
+    let (finite, rows) = (rollup.definition.grid.finite(), rollup.bottom().source_rows());
     let watermark = Entry::of(rollup.id, Some(snapshot))
         .filter(|_| rollup.definition.grid.is_integer() == is_integer)?
         .watermark;
     let lag = || {
         let from = watermark.or_else(|| rows.first(&finite.clone().into(), snapshot))?;
-        Some(rows.last(&(from..finite.end).into(), snapshot)? - from)
+        // Inside a bucket, the watermark stands one tick past the newest stored row.
+        let past = Tick::from(
+            watermark.is_some_and(|at| rollup.bottom().definition.grid.cut_below(at) != at),
+        );
+        Some(rows.last(&(from..finite.end).into(), snapshot)? - from + past)
     };
     Some(saturate(lag().unwrap_or(0)))
 }
@@ -58,7 +63,7 @@ fn lag(rollup: &Rollup, is_integer: bool, snapshot: &Snapshot) -> Option<i64> {
 /// Stored buckets that have changed since. The tail is not counted: `lag` tells of that.
 fn pending_buckets(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
     let (grid, pending) = (&rollup.definition.grid, Pending::in_full(rollup, snapshot));
-    let mut invalid = pending.invalid.clone();
+    let mut invalid = pending.changed.clone();
     if !invalid.is_empty() && rollup.below().is_some() {
         invalid = invalid.without(pending.tail(snapshot));
     }
@@ -74,21 +79,26 @@ fn pending_buckets(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
 }
 
 fn total_bytes(rollup: &Rollup, _: &Snapshot) -> Option<i64> {
-    // The log is shared, and its rows take about 64 bytes each with their index entries.
+    // The logs are shared, and their rows take about 64 bytes each with their index entries.
     const BYTES: &str = "SELECT (SELECT sum(pg_total_relation_size(relation)) FROM strata_internal.family($1, NULL))::bigint
-        + (SELECT count(*) * 64 FROM strata_internal.invalidation WHERE rollup_id = $2)";
-    sql(BYTES).bind(rollup.id.oid(Part::Storage)).bind(rollup.id).value()
+        + (SELECT count(*) * 64 FROM strata_internal.invalidation WHERE rollup_id = $2)
+        + (SELECT count(*) * 64 FROM strata_internal.relinking WHERE rollup_id = $2) + coalesce(pg_total_relation_size($3), 0)";
+    sql(BYTES)
+        .bind(rollup.id.oid(Part::Storage))
+        .bind(rollup.id)
+        .bind(rollup.id.find(Part::Late))
+        .value()
 }
 
 /// Source rows for each stored row, from a sample of the pages if there are many.
 fn row_reduction(rollup: &Rollup, snapshot: &Snapshot) -> Option<f64> {
     const SAMPLE_BYTES: f64 = 32e6;
     let percent = (100.0 * SAMPLE_BYTES / total_bytes(rollup, snapshot)? as f64).min(100.0);
-    let count = rollup.definition.output_count;
     let query = format!(
-        "SELECT avg(c{count})::float8 FROM {} AS stored ({}) TABLESAMPLE SYSTEM ($1) REPEATABLE (0)",
+        "SELECT avg({})::float8 FROM {} AS stored ({}) TABLESAMPLE SYSTEM ($1) REPEATABLE (0)",
+        positional_name(rollup.definition.row_count_output),
         rollup.id.qualified(Part::Storage),
-        read::positional_names(count),
+        positional_names(rollup.definition.output_count()),
     );
     sql(&query).by(rollup.owner).at(snapshot).bind(percent).value()
 }

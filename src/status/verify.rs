@@ -1,6 +1,7 @@
 //! `strata.verify`: the view against its query, in one snapshot.
 
 use crate::catalog::{Part, Rollup, SCHEMA};
+use crate::merge::{positional_names, source};
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::datum::Row;
 use crate::pg::executor::Rows;
@@ -9,7 +10,7 @@ use crate::pg::query::Query;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, routine, types, wire};
-use crate::read::{self, live};
+use crate::read;
 use pgrx::pg_sys;
 use strata_states::Kind;
 use strata_states::agreement::{self, Tolerance};
@@ -75,7 +76,7 @@ fn tolerance(expr: Expr) -> Tolerance {
     }
 }
 
-/// The definition's rows with each quantile asked a little lower or higher. A digest depends on
+/// The query's rows with each quantile asked a little lower or higher. A digest depends on
 /// the order of its rows, and any order gives an answer between those two.
 fn nudged(rollup: &Rollup, function: &str, snapshot: &Snapshot) -> Rows {
     fn nudge(node: Expr, function: &str) -> Option<Expr> {
@@ -86,26 +87,27 @@ fn nudged(rollup: &Rollup, function: &str, snapshot: &Snapshot) -> Rows {
             &[fraction.type_oid()],
         ))))
     }
-    let rows = Rows::like(rollup.id.oid(Part::Definition));
-    live::run_definition(rollup, snapshot, &rows, |_, inner| {
-        inner.rewrite_outputs(|node| nudge(node, function))
+    let rows = Rows::like(rollup.id.oid(rollup.query_part()));
+    source::run_query(rollup, snapshot, &rows, |query| {
+        query.rewrite_outputs(|node| nudge(node, function))
     });
     rows
 }
 
 fn differences(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Vec<Option<String>>> {
     let (definition, storage) = (&rollup.definition, rollup.id.oid(Part::Storage));
-    let query = Query::of_view(rollup.id.oid(Part::Definition)).expect("the definition is a view");
+    let query = Query::of_view(rollup.id.oid(rollup.query_part())).expect("the query is a view");
+    let (names, shown) =
+        (positional_names(query.targets().len()), relation::column_count(rollup.entry().view));
     let name = |output: usize| relation::column_name(storage, output as i16 + 1);
-    let columns: Vec<Column> =
-        (query.targets().into_iter().enumerate().take(definition.row_count_output()))
-            .filter(|(_, target)| !target.is_key)
-            .map(|(output, target)| Column {
-                output,
-                name: name(output),
-                tolerance: tolerance(target.expr),
-            })
-            .collect();
+    let columns: Vec<Column> = (query.targets().into_iter().enumerate().take(shown))
+        .filter(|(_, target)| !target.is_key)
+        .map(|(output, target)| Column {
+            output,
+            name: name(output),
+            tolerance: tolerance(target.expr),
+        })
+        .collect();
 
     let has_quantiles = query
         .expressions()
@@ -117,12 +119,12 @@ fn differences(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Vec<Option<String>>>
             .map(|function| (function, nudged(rollup, function, snapshot)))
             .collect();
     let mut sides = vec![
-        format!("({})", read::view_query(rollup, definition.output_count)),
-        rollup.id.qualified(Part::Definition),
+        format!("({})", read::view_query(rollup, &names)),
+        rollup.id.qualified(rollup.query_part()),
     ];
     sides.extend(bounds.iter().map(|(name, _)| name.to_string()));
 
-    let text = comparison(rollup, &columns, &sides);
+    let text = comparison(rollup, &columns, &sides, &names);
     let key_names: Vec<Option<String>> =
         definition.keys.iter().map(|key| Some(name(key.output))).collect();
     let column_names: Vec<Option<String>> =
@@ -155,7 +157,7 @@ const FIRST_SIDE: usize = 5;
 
 /// A query for the groups whose text differs between the first two sides: their bucket, keys,
 /// expected and actual values, their number of rows in the view, and then each side's fields.
-fn comparison(rollup: &Rollup, columns: &[Column], sides: &[String]) -> String {
+fn comparison(rollup: &Rollup, columns: &[Column], sides: &[String], names: &str) -> String {
     let definition = &rollup.definition;
     let texts = |outputs: &mut dyn Iterator<Item = usize>| {
         format!(
@@ -169,10 +171,7 @@ fn comparison(rollup: &Rollup, columns: &[Column], sides: &[String]) -> String {
     );
     let grouping =
         keys.clone().fold(bucket.clone(), |list, output| format!("{list}, c{}", output + 1));
-    let (fields, names) = (
-        texts(&mut columns.iter().map(|column| column.output)),
-        read::positional_names(definition.output_count),
-    );
+    let fields = texts(&mut columns.iter().map(|column| column.output));
     let select = |(side, from): (usize, &String)| {
         format!(
             "SELECT {side} AS side, {grouping}, {fields} AS fields FROM {from} AS side ({names})"

@@ -22,7 +22,7 @@ pub fn now(rollup: &Rollup) -> Option<Tick> {
     if !time_type.is_integer() {
         return Some(time_type.at_instant(transaction::started_at()));
     }
-    let clock = clock_of(rollup.base().definition.source())?;
+    let clock = clock_of(rollup.bottom().definition.source())?;
     let query = format!("SELECT * FROM {}", relation::qualified_name(clock));
     sql(&query).by(relation::owner(clock)?).value::<i64>().map(Tick::from)
 }
@@ -34,7 +34,7 @@ pub fn before_now(rollup: &Rollup, length: Length) -> Tick {
         }
         Length::Integer(length) => {
             let now = now(rollup)
-                .unwrap_or_else(|| Error::NoClock(rollup.base().definition.source()).raise());
+                .unwrap_or_else(|| Error::NoClock(rollup.bottom().definition.source()).raise());
             (now - Tick::from(length)).clamp(strata_time::FIRST, strata_time::LAST)
         }
     }
@@ -42,7 +42,7 @@ pub fn before_now(rollup: &Rollup, length: Length) -> Tick {
 
 /// For a policy. It does not call the clock, which may have nothing to say yet.
 pub fn require(rollup: &Rollup) {
-    let source = rollup.base().definition.source();
+    let source = rollup.bottom().definition.source();
     if rollup.definition.bucket_type.is_integer() && clock_of(source).is_none() {
         Error::NoClock(source).raise();
     }
@@ -50,7 +50,7 @@ pub fn require(rollup: &Rollup) {
 
 fn set_integer_now_func(call: &Call) {
     let named: Oid = call.required(0, "the source");
-    let source = Rollup::of_view(named).map_or(named, |rollup| rollup.base().definition.source());
+    let source = Rollup::of_view(named).map_or(named, |rollup| rollup.bottom().definition.source());
     let owner = relation::owner(source)
         .filter(|&owner| role::has_rights_of(owner))
         .unwrap_or_else(|| Error::NotOwner(source).raise());

@@ -35,11 +35,12 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn due() -> Vec<Self> {
-        const DUE: &str = "SELECT rollup.id, below.id, schedule_interval IS NULL, start_offset, end_offset, failures, rollup.last_refresh IS NULL
+    /// Early, that is all on the default schedule but those that are failing.
+    pub fn due(is_early: bool) -> Vec<Self> {
+        const DUE: &str = "SELECT rollup.id, below.base_id, schedule_interval IS NULL, start_offset, end_offset, failures, rollup.last_refresh IS NULL
             FROM strata_internal.job JOIN strata_internal.rollup ON rollup.id = rollup_id
             LEFT JOIN strata_internal.rollup AS below ON below.view = rollup.source
-            WHERE next_run <= now()";
+            WHERE next_run <= now() OR $1 AND schedule_interval IS NULL AND failures = 0";
         let read = |row: &Row| Self {
             id: row.get(0),
             below: row.optional(1),
@@ -50,14 +51,14 @@ impl Job {
             runs: None,
             record: Record::starting_now(row.get(0)),
         };
-        sql(DUE).rows(read)
+        sql(DUE).bind(is_early).rows(read)
     }
 
     /// A job that is due just after a visit was idle or blocked, and is looked at again in a while.
-    pub fn next_due() -> Option<i64> {
+    pub fn next_due(idle_pause: i64) -> Option<i64> {
         const NEXT: &str = "SELECT min(CASE WHEN next_run > now() THEN next_run ELSE least($1, now() + schedule_interval) END)
             FROM strata_internal.job";
-        sql(NEXT).bind(Instant(transaction::clock() + settings::refresh_interval())).value()
+        sql(NEXT).bind(Instant(transaction::clock() + idle_pause)).value()
     }
 
     /// One batch, in a transaction of its own.
@@ -73,7 +74,8 @@ impl Job {
     }
 
     fn step(&mut self) -> Turn {
-        let Some(rollup) = self.id.is_ready().then(|| Rollup::find(self.id)).flatten() else {
+        let Some(rollup) = Rollup::find(self.id).filter(|rollup| rollup.base_id().is_ready())
+        else {
             return Turn::Over;
         };
         let mut runs = self.runs.take().unwrap_or_else(|| self.plan(&rollup));
@@ -109,13 +111,13 @@ impl Job {
         let levels = Window { start, end }
             .bottom_up(rollup)
             .into_iter()
-            .filter(|&(id, _)| id == self.id || !self.is_default);
+            .filter(|&(id, _)| id == rollup.base_id() || !self.is_default);
         let run = |(id, window)| {
             let mut run = Run::new(id, window);
             run.commits = true;
             run.record.is_scheduled = true;
             run.is_always_recorded =
-                id == self.id && (!self.is_default || self.is_first || self.failures > 0);
+                id == rollup.base_id() && (!self.is_default || self.is_first || self.failures > 0);
             run
         };
         levels.map(run).collect()

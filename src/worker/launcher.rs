@@ -1,30 +1,36 @@
 //! The process that starts a worker in each database when one is due.
 //!
-//! It is connected to no database. It learns when to come back from each worker's last word, and
-//! from transactions that change a schedule.
+//! It is connected to no database. It learns when to come back from each worker's last word,
+//! from transactions that change a schedule, and from how much is written.
 
+use super::visit;
 use crate::pg::background::{self, Child, process_main};
 use crate::pg::lock::{Lock, Mode};
-use crate::pg::{Oid, transaction};
+use crate::pg::{Oid, activity, transaction};
 use crate::settings;
 use std::collections::HashMap;
 use std::time::Duration;
+use strata_time::schedule::{LONGEST_PAUSE, Pace};
 
-process_main!(strata_launcher_main, |_| main());
+process_main!(strata_launcher_main, |_, _| main());
 
 /// How often new databases and new letters are looked for.
 const IDLE_POLL: Duration = Duration::from_millis(500);
 /// How often running workers are checked for standing in the way.
 const BUSY_POLL: Duration = Duration::from_millis(100);
-/// In microseconds: the longest time between visits, in case a letter was never sent.
-pub const LONGEST_ABSENCE: i64 = 60_000_000;
 const RETRY_WITHOUT_SLOT: i64 = 1_000_000;
 
-#[derive(Default)]
 struct Database {
     /// `None` from the start of a visit until a letter says when the next is due.
     due: Option<i64>,
+    pace: Pace,
     worker: Option<Child>,
+}
+
+impl Database {
+    fn is_due_by(&mut self, time: i64) {
+        self.due = Some(self.due.map_or(time, |known| known.min(time)));
+    }
 }
 
 fn main() {
@@ -48,15 +54,21 @@ fn main() {
         for (oid, due) in
             letters.unwrap_or_else(|| databases.keys().map(|&oid| (oid, now)).collect())
         {
-            databases.entry(oid).and_modify(|database| {
-                database.due = Some(database.due.map_or(due, |known| known.min(due)))
-            });
+            databases.entry(oid).and_modify(|database| database.is_due_by(due));
         }
-        for oid in ended {
-            databases.entry(oid).and_modify(|database| {
-                database.due =
-                    database.due.or(Some(now + settings::refresh_interval().min(LONGEST_ABSENCE)))
-            });
+        let interval = settings::refresh_interval();
+        for (oid, database) in
+            databases.iter_mut().filter(|(_, database)| database.worker.is_none())
+        {
+            if ended.contains(oid) {
+                database.pace.end_visit(now);
+                database.due = database.due.or(Some(now + interval.min(LONGEST_PAUSE)));
+            }
+            database
+                .pace
+                .due(activity::total(*oid), interval)
+                .into_iter()
+                .for_each(|due| database.is_due_by(due));
         }
         if is_enabled {
             start_workers(&mut databases, now);
@@ -71,7 +83,11 @@ fn survey(databases: &mut HashMap<Oid, Database>, now: i64) {
     let existing = background::databases();
     databases.retain(|oid, database| existing.contains(oid) || database.worker.is_some());
     for &oid in &existing {
-        databases.entry(oid).or_insert(Database { due: Some(now), worker: None });
+        databases.entry(oid).or_insert(Database {
+            due: Some(now),
+            pace: Pace::new(activity::total(oid), now),
+            worker: None,
+        });
     }
     let is_free = |oid: Oid| Lock::database(oid).try_acquire(Mode::Write);
     for (&oid, database) in databases.iter() {
@@ -87,7 +103,10 @@ fn start_workers(databases: &mut HashMap<Oid, Database>, now: i64) {
     for (&oid, database) in
         due.into_iter().take((settings::MAX_WORKERS.get() as usize).saturating_sub(running))
     {
-        database.worker = Child::start("pg_strata worker", "strata_worker_main", oid);
+        let errand =
+            database.pace.start_visit(activity::total(oid), settings::refresh_interval(), now);
+        database.worker =
+            Child::start("pg_strata worker", "strata_worker_main", oid, visit::pack(errand));
         database.due = database.worker.is_none().then_some(now + RETRY_WITHOUT_SLOT);
     }
 }

@@ -1,34 +1,51 @@
 //! One visit of a worker to a database.
 
 use super::job::{Job, Turn};
-use super::launcher::LONGEST_ABSENCE;
 use crate::catalog::{self, RollupId};
 use crate::pg::background::{self, process_main};
-use crate::pg::{Oid, transaction};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, table, transaction};
 use crate::settings;
 use std::collections::HashMap;
+use strata_time::schedule::{Errand, LONGEST_PAUSE};
 
 process_main!(strata_worker_main, main);
 
-fn main(database: Oid) {
+pub fn pack(errand: Errand) -> i32 {
+    (errand.idle_pause as i32) << 1 | i32::from(errand.is_early)
+}
+
+fn main(database: Oid, packed: i32) {
+    let errand = Errand { is_early: packed & 1 == 1, idle_pause: (packed >> 1).into() };
     background::connect(Some(database));
     let has_work = || catalog::is_installed() && !transaction::is_read_only();
     let mut next_visit = None;
     if transaction::run(has_work) {
-        run_due_jobs();
-        next_visit = transaction::run(|| has_work().then(Job::next_due)).flatten();
+        run_due_jobs(errand.is_early);
+        transaction::run(|| has_work().then(vacuum_logs));
+        next_visit =
+            transaction::run(|| has_work().then(|| Job::next_due(errand.idle_pause))).flatten();
     }
-    background::post(next_visit.unwrap_or(i64::MAX).min(transaction::clock() + LONGEST_ABSENCE));
+    background::post(next_visit.unwrap_or(i64::MAX).min(transaction::clock() + LONGEST_PAUSE));
+}
+
+/// Every read scans them, and their rows live for seconds. Autovacuum comes by once a minute at best.
+fn vacuum_logs() {
+    const BLOATED: &str = "SELECT oid FROM unnest(
+            ARRAY(SELECT to_regclass('strata_internal.late_' || id) FROM strata_internal.rollup)
+            || '{strata_internal.invalidation, strata_internal.relinking, strata_internal.job_run}') AS oid
+        WHERE pg_stat_get_dead_tuples(oid) > 1000";
+    sql(BLOATED).column().into_iter().for_each(table::try_vacuum);
 }
 
 /// The jobs take turns, a batch each, so that one long build does not starve the others.
-fn run_due_jobs() {
+fn run_due_jobs(mut is_early: bool) {
     let mut active: Vec<Job> = Vec::new();
     // A default job that finds nothing to do writes nothing, and so still looks due.
     let mut resting_until = HashMap::<RollupId, i64>::new();
     loop {
         let now = transaction::clock();
-        for job in transaction::run(Job::due) {
+        for job in transaction::run(|| Job::due(std::mem::take(&mut is_early))) {
             if active.iter().all(|other| other.id != job.id)
                 && resting_until.get(&job.id).is_none_or(|&until| until <= now)
             {

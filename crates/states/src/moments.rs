@@ -43,6 +43,11 @@ pub struct Average {
 }
 
 impl Average {
+    /// `None` for no rows.
+    pub fn of(count: i64, total: f64) -> Option<Self> {
+        (count > 0).then(|| Self { count: count as u64, sum: Sum::of(total) })
+    }
+
     #[inline]
     pub fn add(&mut self, value: f64) -> Result<()> {
         self.count += 1;
@@ -84,6 +89,18 @@ pub struct Stats {
 }
 
 impl Stats {
+    /// From a mean in two parts, and the variance of the population. `None` if no rows have them.
+    pub fn of(count: i64, [pivot, offset]: [f64; 2], variance: f64) -> Option<Self> {
+        let (offset, squares) =
+            if pivot.is_finite() { (offset, variance * count as f64) } else { (0.0, 0.0) };
+        let stats = Self { count: count.try_into().ok()?, pivot, offset, squares };
+        stats.is_possible().then_some(stats)
+    }
+
+    fn is_possible(&self) -> bool {
+        self.count > 0 && self.offset.is_finite() && (0.0..f64::INFINITY).contains(&self.squares)
+    }
+
     #[inline]
     pub fn add(&mut self, value: f64) -> Result<()> {
         self.absorb(Self { count: 1, pivot: value, offset: 0.0, squares: 0.0 })
@@ -131,10 +148,7 @@ impl<A: Memory> State<A> for Stats {
 
     fn merge(&mut self, stored: &[u8]) -> Result<()> {
         let other: Self = Kind::Stats.open(stored)?;
-        let is_possible = other.count > 0
-            && other.offset.is_finite()
-            && (0.0..f64::INFINITY).contains(&other.squares);
-        Kind::Stats.require(is_possible, "no values have its moments")?;
+        Kind::Stats.require(other.is_possible(), "no values have its moments")?;
         self.absorb(other)
     }
 

@@ -159,4 +159,30 @@ impl<Z: Zone> Grid<Z> {
                 .all(|boundary| finer.bucket_start(boundary) == boundary)
         })
     }
+
+    /// The cut from which on every cut is one of `finer` too. `None` unless that is before 2020.
+    pub fn nests_since(&self, finer: &Self) -> Option<Tick> {
+        // Between two clock changes, a few boundaries show how the rest fall.
+        const RUN: usize = 4;
+        let [first, recent, last] = [-200, 20, 40].map(|year| month_start(year * 12));
+        let zones = [self.zone(), finer.zone()].into_iter().flatten();
+        let mut changes: Vec<Tick> =
+            zones.flat_map(|zone| zone::changes(zone, first, last)).collect();
+        changes.extend([first, last]);
+        changes.sort_unstable();
+        let misfits = |era: &&[Tick]| {
+            let from_start =
+                std::iter::successors(Some(era[0]), |&at| Some(self.bucket_end(at))).skip(1);
+            let boundaries = from_start.take(RUN).chain([self.bucket_start(era[1])]);
+            boundaries
+                .filter(|&at| at <= era[1] && self.cut_below(at) == at)
+                .any(|at| finer.cut_below(at) != at)
+        };
+        let has_zones = self.zone().or(finer.zone()).is_some();
+        match changes.windows(2).filter(|_| has_zones).rfind(misfits) {
+            _ if !self.nests(finer) => None,
+            None => Some(self.finite().start),
+            Some(era) => (era[1] < recent).then(|| self.cut_above(era[1] + 1)),
+        }
+    }
 }

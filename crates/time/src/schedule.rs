@@ -7,3 +7,56 @@ use crate::calendar::{MINUTE, SECOND};
 pub fn backoff(failures: u32) -> Tick {
     (SECOND << failures.saturating_sub(1).min(6)).min(MINUTE)
 }
+
+/// This many pending rows are worth a refresh ahead of time.
+const MANY_ROWS: u64 = 10_000;
+const SHORTEST_PAUSE: i64 = 200_000;
+/// The longest time between visits, in case word of a change was never sent.
+pub const LONGEST_PAUSE: i64 = 60_000_000;
+
+/// When a database is visited, by how much is written in it. Times are in microseconds.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// The count of written rows when the last visit began.
+    rows_seen: u64,
+    stirred_at: i64,
+    visited_at: i64,
+}
+
+/// What a visit is to do about the default schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Errand {
+    /// Whether to refresh before it is due.
+    pub is_early: bool,
+    /// How long to stay away if there is nothing to do.
+    pub idle_pause: i64,
+}
+
+impl Pace {
+    pub fn new(rows: u64, now: i64) -> Self {
+        Self { rows_seen: rows, stirred_at: now, visited_at: now }
+    }
+
+    /// When the rows written since the last visit call for another.
+    pub fn due(&self, rows: u64, interval: i64) -> Option<i64> {
+        match rows.wrapping_sub(self.rows_seen) {
+            0 => None,
+            1..MANY_ROWS => Some(self.visited_at + interval),
+            _ => Some(self.visited_at + interval.min(SHORTEST_PAUSE)),
+        }
+    }
+
+    pub fn start_visit(&mut self, rows: u64, interval: i64, now: i64) -> Errand {
+        let new_rows = rows.wrapping_sub(std::mem::replace(&mut self.rows_seen, rows));
+        if new_rows > 0 {
+            self.stirred_at = now;
+        }
+        // Time alone can bring work, as when a bucket closes. That waits half as long as all was quiet.
+        let idle_pause = ((now - self.stirred_at) / 2).max(interval).min(LONGEST_PAUSE);
+        Errand { is_early: new_rows >= MANY_ROWS, idle_pause }
+    }
+
+    pub fn end_visit(&mut self, now: i64) {
+        self.visited_at = now;
+    }
+}

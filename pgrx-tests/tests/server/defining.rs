@@ -14,7 +14,7 @@ fn create_stores_all_rows_in_a_hypertable() {
     db.check();
     assert_eq!(
         db.status("hourly", "watermark, pending_buckets, source"),
-        "2024-01-11 00:00:00+00|0|events"
+        "2024-01-10 23:50:00.000001+00|0|events"
     );
     let storage = db.status("hourly", "storage");
     db.expect(&format!("SELECT sum(n), count(*) = count(DISTINCT (bucket, k)), bool_or(k IS NULL) FROM {storage}"), "1440|t|t");

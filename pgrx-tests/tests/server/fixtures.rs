@@ -59,3 +59,28 @@ pub fn create_pause_function(db: &mut Session) {
          $$ BEGIN PERFORM pg_advisory_lock_shared(1), pg_advisory_unlock_shared(1); RETURN v; END $$",
     );
 }
+
+/// A level of `parent`, whose oracle is `query`.
+pub fn level(db: &mut Session, name: &str, parent: &str, arguments: &str, query: &str) {
+    db.run(&format!("SELECT strata.add_level('{name}', '{parent}', {arguments})"));
+    db.must_equal(name, query);
+}
+
+/// Refreshes a rollup, and returns the rows that this read and wrote.
+pub fn refresh_cost(db: &mut Session, rollup: &str) -> String {
+    db.run(&format!("REFRESH MATERIALIZED VIEW {rollup}"));
+    db.value(
+        "SELECT rows_read, rows_written FROM strata.job_history ORDER BY started_at DESC LIMIT 1",
+    )
+}
+
+/// The rows of `events` and its partitions that a query fetches.
+pub fn source_rows_read(db: &mut Session, query: &str) -> u32 {
+    const FETCHED: &str = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables WHERE relname ~ '^events'";
+    db.run("BEGIN; SET LOCAL enable_seqscan = off");
+    let before: u32 = db.value(FETCHED).parse().unwrap();
+    db.run(query);
+    let after: u32 = db.value(FETCHED).parse().unwrap();
+    db.run("COMMIT");
+    after - before
+}

@@ -55,7 +55,7 @@ fn a_daily_and_a_weekly_rollup_on_one_table() {
     let mut db = events();
     db.rollup("daily", &HOURLY.replace("1 hour", "1 day"));
     db.rollup("weekly", &HOURLY.replace("1 hour", "1 week"));
-    db.run("INSERT INTO events (ts, v) VALUES ('2024-01-03', 1), ('2024-01-13', 1)");
+    db.run("INSERT INTO events (ts, v) VALUES ('2024-01-03', 1), ('2024-01-09', 1)");
     db.run("REFRESH MATERIALIZED VIEW daily");
     assert_eq!(db.status("weekly", "pending_buckets"), "2");
     db.change("");

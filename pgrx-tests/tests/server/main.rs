@@ -3,11 +3,15 @@
 mod buckets;
 mod capture;
 mod defining;
+mod deltas;
 mod families;
 mod fixtures;
 mod golden;
 mod known_faults;
+mod levels;
+mod lookups;
 mod manual;
+mod mergeable;
 mod partitions;
 mod races;
 mod random;

@@ -8,7 +8,19 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use strata_server_tests::{Session, database_on, start_server};
 
-const ROLLUPS: [&str; 5] = ["hourly", "daily", "monthly", "weekly", "named"];
+const ROLLUPS: [&str; 9] = [
+    "hourly",
+    "daily",
+    "monthly",
+    "weekly",
+    "named",
+    "named_daily",
+    "totals",
+    "quarters",
+    "stacked_level",
+];
+const NAMED: &str = "SELECT time_bucket('6 hours', ts), name, avg(v), stddev(v), uniq(v) FROM events LEFT JOIN names USING (k) WHERE v <> 3
+    GROUP BY 1, 2 HAVING count(*) <> 2";
 const LEVELS: [&str; 3] = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
 /// Serialization failures and deadlocks end a transaction, and are no fault.
 const RETRYABLE: [&str; 2] = ["40001", "40P01"];
@@ -18,6 +30,8 @@ enum Role {
     Writer,
     Refresher,
     Reader,
+    /// Adds a level, compares it, and drops it.
+    Leveller,
 }
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -33,13 +47,33 @@ fn prepare(is_partitioned: bool) -> Session {
         create_events(&mut db)
     }
     db.run(
-        "CREATE TABLE names (k text, name text); INSERT INTO names VALUES ('a', 'x'), ('b', 'y')",
+        "CREATE TABLE names (k text, name text); INSERT INTO names VALUES ('a', 'x'), ('b', 'y'); CREATE INDEX ON events (k)",
     );
     db.rollup("hourly", HOURLY);
     stack(&mut db, "daily", "hourly", "time_bucket('1 day', ts, 'America/New_York')");
     stack(&mut db, "monthly", "daily", "time_bucket('1 month', ts, 'America/New_York')");
     db.rollup("weekly", "SELECT date_trunc('week', ts, 'UTC'), count(DISTINCT v), uniq(k), quantile(v % 50, 0.9) FROM events GROUP BY 1 HAVING count(*) > 1");
-    db.rollup("named", "SELECT time_bucket('6 hours', ts), name, avg(v) FROM events LEFT JOIN names USING (k) WHERE v <> 3 GROUP BY 1, 2");
+    db.rollup("named", NAMED);
+    level(&mut db, "named_daily", "named", "'1 day'", &NAMED.replace("6 hours", "1 day"));
+    level(
+        &mut db,
+        "totals",
+        "named_daily",
+        "'1 month', '{}'",
+        &NAMED.replace("6 hours", "1 month").replace(" name,", "").replace("1, 2", "1"),
+    );
+    level(
+        &mut db,
+        "quarters",
+        "monthly",
+        "'3 months'",
+        &HOURLY.replace("'1 hour', ts", "'3 months', ts, 'America/New_York'"),
+    );
+    db.rollup(
+        "stacked_level",
+        "SELECT time_bucket('1 week', time_bucket), max(avg), count(*) FROM named_daily GROUP BY 1",
+    );
+    db.must_equal("stacked_level", &format!("SELECT time_bucket('1 week', time_bucket), max(avg), count(*) FROM ({}) AS days GROUP BY 1", NAMED.replace("6 hours", "1 day")));
     // So that chunks are attached all the time, under the readers.
     db.run("SELECT strata.alter_rollup(name, '{\"chunk_interval\": \"12 hours\"}') FROM unnest('{hourly, named}'::regclass[]) AS name");
     db
@@ -78,12 +112,19 @@ impl Script {
 
     fn write(&mut self) -> String {
         let (time, other, value) = (self.time(), self.time(), self.rng.u8(..100));
-        let key = self.rng.choice(["'a'", "'b'", "'c'", "NULL"]).unwrap();
+        let key = self.rng.choice(["'a'", "'b'", "'c'", "NULL", "'rare'"]).unwrap();
         let near = format!("ts BETWEEN {time} AND {time} + interval '40 minutes'");
-        match self.rng.u8(..30) {
+        match self.rng.u8(..34) {
             0..=13 => format!(
                 "INSERT INTO events (ts, k, v) VALUES ({time}, {key}, {value}), ({other}, 'a', 1)"
             ),
+            // A late row that is deleted while it is still a delta, by this session or another.
+            30 => format!("INSERT INTO events (ts, k, v) VALUES ({time}, {key}, 100)"),
+            31 => "DELETE FROM events WHERE v = 100".into(),
+            32 => format!(
+                "INSERT INTO names SELECT {key}, 'extra' WHERE (SELECT count(*) FROM names) < 4"
+            ),
+            33 => format!("DELETE FROM names WHERE k = {key}"),
             14..=18 => format!("UPDATE events SET v = {value}, k = {key} WHERE {near}"),
             19..=21 => format!("UPDATE events SET ts = {other} WHERE {near}"),
             22..=26 => format!("DELETE FROM events WHERE {near}"),
@@ -108,8 +149,34 @@ impl Script {
         )
     }
 
+    fn short_lived_level(&mut self) -> Vec<String> {
+        let parent = self.rng.choice(["hourly", "named", "named_daily", "daily"]).unwrap();
+        let verify = "SELECT * FROM strata.verify('passing')";
+        let add = format!(
+            "DO $$ BEGIN PERFORM strata.add_level('passing', '{parent}', '{} days'); END $$",
+            self.rng.u8(1..9)
+        );
+        let begin = format!("BEGIN ISOLATION LEVEL {}", self.rng.choice(LEVELS).unwrap());
+        [
+            "DROP VIEW IF EXISTS passing",
+            &begin,
+            &add,
+            verify,
+            "COMMIT",
+            &self.write(),
+            verify,
+            &self.refresh(),
+            verify,
+        ]
+        .map(String::from)
+        .into()
+    }
+
     fn transaction(&mut self, comparisons: &[String]) -> Vec<String> {
         self.frontier += self.rng.u32(..5);
+        if self.role == Role::Leveller {
+            return self.short_lived_level();
+        }
         let action = |script: &mut Self| match (script.role, script.rng.u8(..10)) {
             (Role::Writer, 0..=7) | (Role::Refresher, 0) => script.write(),
             (Role::Writer, 8) | (Role::Refresher, 1..=7) => script.refresh(),
@@ -142,7 +209,8 @@ fn run(db: &mut Session, seed: u64) -> Result<(), String> {
     let transactions = setting("STRATA_TRANSACTIONS", 200);
     let play = |number: u64, role: Role, mut session: Session| -> Result<(), String> {
         let mut script = Script { rng: Rng::with_seed(seed * 100 + number), role, frontier: 240 };
-        for _ in (0..transactions).take_while(|_| !has_failed.load(Relaxed)) {
+        let turns = if role == Role::Leveller { transactions / 8 } else { transactions };
+        for _ in (0..turns).take_while(|_| !has_failed.load(Relaxed)) {
             for statement in script.transaction(&comparisons) {
                 let outcome = session.try_rows(&statement);
                 let comparison = comparisons.iter().position(|known| *known == statement);
@@ -180,6 +248,7 @@ fn run(db: &mut Session, seed: u64) -> Result<(), String> {
         Role::Refresher,
         Role::Reader,
         Role::Reader,
+        Role::Leveller,
     ];
     let outcome: Result<(), String> = std::thread::scope(|scope| {
         let start = |(number, role)| {

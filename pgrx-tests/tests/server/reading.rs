@@ -91,7 +91,7 @@ fn with_nothing_pending_no_stored_partition_is_touched() {
             db.value(&format!("EXPLAIN ANALYZE SELECT * FROM {rollup}"))
                 .contains("Read Live: none")
         );
-        db.expect("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND relation::regclass::text ~ '^events_\\d'", "0");
+        db.expect("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND relation::regclass::text ~ '^events_\\d($|_)'", "0");
         db.run("COMMIT");
     }
 }

@@ -22,7 +22,10 @@ fn a_window_stores_its_buckets_and_logs_what_it_skips() {
     db.must_equal("hourly", HOURLY);
     db.check();
     db.run("CALL refresh_continuous_aggregate('hourly', window_end => interval '1 day')");
-    assert_eq!(db.status("hourly", "watermark, pending_buckets"), "2024-01-11 00:00:00+00|0");
+    assert_eq!(
+        db.status("hourly", "watermark, pending_buckets"),
+        "2024-01-10 23:50:00.000001+00|0"
+    );
     db.check();
 }
 
@@ -108,7 +111,7 @@ fn an_outlier_costs_only_speed_and_can_be_repaired() {
     db.change("INSERT INTO t VALUES (100)");
     db.run("DELETE FROM t WHERE n > 100");
     db.run("CALL refresh_continuous_aggregate('tens', force => true)");
-    assert_eq!(db.status("tens", "watermark, pending_buckets"), "110|0");
+    assert_eq!(db.status("tens", "watermark, pending_buckets"), "101|0");
     db.run("INSERT INTO t VALUES (110)");
     assert_eq!(db.status("tens", "pending_buckets"), "0");
     db.expect("SELECT count(*) FROM strata_internal.invalidation WHERE rollup_id = 1", "0");

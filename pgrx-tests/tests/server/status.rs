@@ -10,7 +10,7 @@ fn the_views_describe_a_rollup() {
     db.run("INSERT INTO events (ts) VALUES ('2024-01-11 02:00'), ('2024-01-05')");
     assert_eq!(
         db.status("hourly", "bucket_width, lag, pending_buckets, mergeable, row_reduction, total_bytes > 50000, last_refresh <= now(), last_error"),
-        "01:00:00|02:00:00|1|t|1.5|t|t|"
+        "01:00:00|02:10:00|1|t|1.5|t|t|"
     );
     assert_eq!(db.status("medians", "bucket_width, lag, mergeable"), "1 mon|00:00:00|f");
     db.expect("SELECT rows_read, rows_written, duration > '0', error FROM strata.job_history WHERE rollup = 'hourly'::regclass", "1440|960|t|");
@@ -30,7 +30,7 @@ fn verify_finds_each_kind_of_damage_and_force_repairs_it() {
         "UPDATE {storage} SET top = 0 WHERE bucket = '2024-01-01' AND k IS NULL;
          DELETE FROM {storage} WHERE bucket = '2024-01-02' AND k = 'a';
          INSERT INTO {storage} SELECT * FROM {storage} WHERE bucket = '2024-01-03' AND k = 'b';
-         INSERT INTO {storage} VALUES ('2024-01-04', 'ghost', 1, 1, 1, 1)"
+         INSERT INTO {storage} VALUES ('2024-01-04', 'ghost', 1, 1, 1)"
     ));
     db.expect(
         "SELECT bucket::date, keys ->> 'k', problem FROM strata.verify('hourly')",

@@ -1,0 +1,30 @@
+use strata_time::schedule::{Errand, LONGEST_PAUSE, Pace};
+
+const SECOND: i64 = 1_000_000;
+const INTERVAL: i64 = 5 * SECOND;
+
+#[test]
+fn writes_bring_a_visit_and_many_bring_it_early() {
+    let mut pace = Pace::new(u64::MAX, 0);
+    assert_eq!(pace.due(u64::MAX, INTERVAL), None);
+    assert_eq!(pace.due(10, INTERVAL), Some(INTERVAL));
+    assert!(pace.due(50_000, INTERVAL) < Some(SECOND));
+    assert_eq!(
+        pace.start_visit(50_000, INTERVAL, SECOND),
+        Errand { is_early: true, idle_pause: INTERVAL }
+    );
+    pace.end_visit(2 * SECOND);
+    assert_eq!(pace.due(50_001, INTERVAL), Some(2 * SECOND + INTERVAL));
+}
+
+#[test]
+fn a_quiet_database_is_visited_ever_less_often() {
+    let (mut pace, mut now, mut visits) = (Pace::new(0, 0), 0, 0);
+    while now < 3_600 * SECOND {
+        let errand = pace.start_visit(0, INTERVAL, now);
+        assert!(!errand.is_early && (INTERVAL..=LONGEST_PAUSE).contains(&errand.idle_pause));
+        (now, visits) = (now + errand.idle_pause, visits + 1);
+    }
+    assert!(visits < 70, "{visits}");
+    assert_eq!(pace.start_visit(1, INTERVAL, now).idle_pause, INTERVAL);
+}

@@ -1,0 +1,105 @@
+//! The rows that a transaction has inserted, kept so that those that prove late at its commit can
+//! be merged in, where they would otherwise invalidate their buckets.
+
+use super::fence;
+use crate::catalog::{Rollup, late};
+use crate::pg::datum::Value;
+use crate::pg::packed::{PackedRows, Place};
+use crate::pg::types::Layout;
+use crate::pg::{Oid, relation, transaction};
+use strata_time::{FIRST, NULL, RangeSet, Span, Tick};
+
+/// More late rows than this in one transaction are a backfill, which is not to be written twice.
+const MOST: usize = 10_000;
+
+struct Copy {
+    tick: Tick,
+    place: Place,
+    table: Oid,
+    subtransaction: u32,
+}
+
+pub struct Copies {
+    copies: Vec<Copy>,
+    packed: PackedRows,
+    /// Rows from here on are not kept. At first all are, since the fence can pass any before the commit.
+    limit: Tick,
+}
+
+impl Default for Copies {
+    fn default() -> Self {
+        Self { copies: Vec::new(), packed: PackedRows::default(), limit: NULL }
+    }
+}
+
+fn span(copy: &Copy) -> Span {
+    copy.tick..copy.tick + 1
+}
+
+impl Copies {
+    #[inline]
+    pub fn wants(&self, tick: Tick) -> bool {
+        tick < self.limit
+    }
+
+    /// Returns the times of the rows that are not kept after all, and so have to be noted.
+    pub fn add(
+        &mut self,
+        rollup: &Rollup,
+        tick: Tick,
+        table: Oid,
+        row: impl Iterator<Item = (Option<Value>, Layout)>,
+    ) -> Vec<Tick> {
+        let Some(place) = self.packed.push(row) else { return vec![tick] };
+        self.copies.push(Copy {
+            tick,
+            place,
+            table,
+            subtransaction: transaction::subtransaction(),
+        });
+        if self.copies.len() <= MOST {
+            return Vec::new();
+        }
+        let fence = fence::position(rollup.id);
+        let has_room = self.limit == NULL && self.copies.iter().any(|copy| copy.tick >= fence);
+        self.limit = if has_room { fence } else { FIRST };
+        let limit = self.limit;
+        self.copies.extract_if(.., |copy| copy.tick >= limit).map(|copy| copy.tick).collect()
+    }
+
+    pub fn times(&self) -> RangeSet {
+        self.copies.iter().map(span).collect()
+    }
+
+    pub fn roll_back_to(&mut self, subtransaction: u32) {
+        while self.copies.pop_if(|copy| copy.subtransaction >= subtransaction).is_some() {}
+        // Rows that were rolled back keep their bytes, so a loop of them must not go on adding.
+        if self.packed.len() > 2 * MOST {
+            self.limit = FIRST;
+        }
+    }
+
+    pub fn has_any_below(&self, fence: Tick) -> bool {
+        self.copies.iter().any(|copy| copy.tick < fence)
+    }
+
+    /// Stores the rows below the fence whose buckets are not `invalid` anyway. Returns the times of
+    /// those from a table that is no part of the source: anyone can put our function in a trigger.
+    pub fn store(self, rollup: &Rollup, fence: Tick, invalid: &RangeSet) -> RangeSet {
+        let late =
+            || self.copies.iter().filter(|copy| copy.tick < fence && !invalid.contains(copy.tick));
+        let mut tables: Vec<Oid> = late().map(|copy| copy.table).collect();
+        tables.sort_by_key(|table| table.to_u32());
+        tables.dedup();
+        tables.retain(|&table| relation::is_in_tree(table, rollup.definition.source()));
+        let (ours, foreign): (Vec<&Copy>, Vec<&Copy>) =
+            late().partition(|copy| tables.contains(&copy.table));
+        if !ours.is_empty() {
+            late::append(
+                rollup.id,
+                ours.iter().map(|copy| (copy.tick, self.packed.get(copy.place))),
+            );
+        }
+        foreign.into_iter().map(span).collect()
+    }
+}

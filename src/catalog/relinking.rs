@@ -1,0 +1,70 @@
+//! The log of changed rows of lookup tables.
+
+use super::{RollupId, table};
+use crate::pg::datum::{Row, Value};
+use crate::pg::snapshot::Snapshot;
+use crate::pg::table::{Key, RowAddress, append, scan};
+use std::collections::BTreeSet;
+
+/// One version of a row, old or new, by the columns that its table's `Link` names.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    /// Where in FROM its table stands.
+    pub position: usize,
+    pub joined: Option<String>,
+    pub witness: Option<String>,
+    /// Whether the change can alter which source rows find a row.
+    pub rematches: bool,
+}
+
+/// It takes no lock that anyone holds, and needs no snapshot and no rights.
+pub fn record(id: RollupId, versions: BTreeSet<Version>) {
+    let row = |Version { position, joined, witness, rematches }| {
+        let [joined, witness] = [joined, witness].map(|text: Option<String>| text.map(Value::of));
+        vec![
+            Some(Value::of(id)),
+            Some(Value::of(position as i32)),
+            joined,
+            witness,
+            Some(Value::of(rematches)),
+        ]
+    };
+    if !versions.is_empty() {
+        append(table("relinking"), versions.into_iter().map(row));
+    }
+}
+
+pub struct Relinkings {
+    pub versions: BTreeSet<Version>,
+    addresses: Vec<RowAddress>,
+}
+
+impl Relinkings {
+    pub fn read(id: RollupId, snapshot: &Snapshot) -> Self {
+        let read = |row: &Row| {
+            let position = row.get::<i32>(1) as usize;
+            (
+                Version {
+                    position,
+                    joined: row.optional(2),
+                    witness: row.optional(3),
+                    rematches: row.get(4),
+                },
+                row.address(),
+            )
+        };
+        let rows = scan(
+            table("relinking"),
+            table("relinking_rollup"),
+            Key::First(id.number()),
+            Some(snapshot),
+            read,
+        );
+        let (versions, addresses) = rows.into_iter().unzip();
+        Self { versions, addresses }
+    }
+
+    pub fn consume(self, snapshot: &Snapshot) {
+        super::delete(table("relinking"), self.addresses, snapshot);
+    }
+}

@@ -1,0 +1,139 @@
+//! `strata.add_level`: the same rollup at a coarser width, kept from its parent's states.
+
+use super::create::{lasting_schema, require_free};
+use super::parts;
+use crate::catalog::{self, Part, Rollup, SCHEMA};
+use crate::definition::forms::{self, Coarsening};
+use crate::definition::{Definition, bucket, check};
+use crate::error::{self, Error};
+use crate::merge::positional_names;
+use crate::pg::call::{Call, Opaque, sql_function};
+use crate::pg::lock::{self, Mode};
+use crate::pg::query::Query;
+use crate::pg::sql::sql;
+use crate::pg::utility::NewView;
+use crate::pg::{Oid, relation, role, transaction};
+use crate::time::Length;
+use crate::{read, refresh};
+use strata_time::Tick;
+use strata_time::calendar::month_start;
+
+sql_function!(strata_add_level, add_level);
+
+/// The mergeable rollup that the second argument names, locked against being dropped or altered.
+pub(super) fn mergeable_argument(call: &Call) -> (Rollup, Oid) {
+    let view: Oid = call.required(1, "the rollup");
+    Rollup::owned(view);
+    lock::relation(view, Mode::Read);
+    let rollup = Rollup::owned(view);
+    if rollup.definition.merging.is_none() {
+        Error::NotMergeable(view).raise();
+    }
+    (rollup, view)
+}
+
+fn add_level(call: &Call) -> Opaque {
+    transaction::require_writable(c"strata.add_level");
+    let target = NewView::parse(&call.required::<String>(0, "the name"));
+    let (schema, (parent, parent_view)) = (lasting_schema(&target), mergeable_argument(call));
+    require_free(schema, &target.name);
+    let width = call.value(2).unwrap_or_else(|| Error::NullArgument("the width").raise());
+    let width = Length::of(width, parent.definition.bucket_type);
+    let keys = keys(&parent, parent_view, call.optional(3));
+
+    refresh::lock(parent.base_id()).acquire(Mode::Exclusive);
+    let zone: Option<String> = call.optional(4);
+    let (level, kept, first_stored) =
+        role::run_as(parent.owner, || define(&parent, parent_view, width, &keys, zone.as_deref()));
+    let storage = parent.id.oid(Part::Storage);
+    parts::build(&level, |output| relation::has_index_on(storage, kept[output] as i16 + 1));
+    let shown = kept.iter().filter(|&&output| output < relation::column_count(parent_view));
+    let columns: Vec<String> =
+        shown.map(|&output| relation::column_name(parent_view, output as i16 + 1)).collect();
+    if columns.is_empty() {
+        Error::invalid("the level would have no columns", "Keep a key that its parent selects.")
+            .raise();
+    }
+    let view = parts::build_view(
+        &level,
+        schema,
+        &target.name,
+        &columns,
+        &read::view_query(&level, &positional_names(columns.len())),
+    );
+    parts::follow_view(&level, view);
+
+    const REGISTER: &str = "INSERT INTO strata_internal.rollup (id, base_id, view, source, storage, tables, first_stored, last_refresh)
+        SELECT $1, id, $3, $4, $5, '{}', $6, last_refresh FROM strata_internal.rollup WHERE id = $2";
+    let register = sql(REGISTER).bind(level.id).bind(level.base_id()).bind(view).bind(parent_view);
+    register.bind(level.id.oid(Part::Storage)).bind(first_stored.map(|tick| tick as i64)).run();
+    refresh::fill_level(&level);
+    if let Some(first) = first_stored.filter(|&first| first > month_start(-30 * 12)) {
+        let (name, first) = (&target.name, level.definition.bucket_type.display(first));
+        error::notice(format!(
+            "before {first}, the buckets of \"{name}\" are not made of its parent's, and are read from the source"
+        ));
+    }
+    Opaque::of(view)
+}
+
+/// The parent's outputs that stay keys.
+fn keys(parent: &Rollup, view: Oid, names: Option<Vec<Option<String>>>) -> Vec<usize> {
+    let definition = &parent.definition;
+    let Some(names) = names else { return definition.keys.iter().map(|key| key.output).collect() };
+    let find = |name: Option<String>| {
+        let name = name.unwrap_or_else(|| Error::NullArgument("a key").raise());
+        let mut shown =
+            definition.grouping().filter(|&output| output < relation::column_count(view));
+        let output = shown.find(|&output| relation::column_name(view, output as i16 + 1) == name);
+        output.unwrap_or_else(|| Error::NotAKey { name, view }.raise())
+    };
+    names.into_iter().map(find).filter(|&output| output != definition.bucket_output).collect()
+}
+
+/// Stores the level's two queries. Returns which of the parent's outputs it has, and its first stored time.
+fn define(
+    parent: &Rollup,
+    parent_view: Oid,
+    width: Length,
+    keys: &[usize],
+    zone: Option<&str>,
+) -> (Rollup, Vec<usize>, Option<Tick>) {
+    let (finer, schema) = (&parent.definition, catalog::extension_schema());
+    let coarsen = |part: Part| {
+        let query =
+            Query::of_view(parent.id.oid(part)).unwrap_or_else(|| Error::RollupDropped.raise());
+        let bucket = bucket::find(&query.targets()).resized(width, zone, &schema);
+        let (query, kept) = Coarsening { bucket_output: finer.bucket_output, bucket, keys }
+            .apply(query)
+            .unwrap_or_else(|| {
+                Error::unsupported(
+                    "a level cannot leave out a key that HAVING compares with an aggregate",
+                    "Keep that key.",
+                )
+                .raise()
+            });
+        (query, kept.iter().map(|&output| finer.names[output].clone()).collect::<Vec<_>>(), kept)
+    };
+    let (query, names, _) = coarsen(Part::Query);
+    let coarser = Definition::of(query);
+    let since = coarser.grid.nests_since(&finer.grid);
+    check::nesting(&coarser, finer, &relation::name(parent_view), since.is_some());
+
+    let id = parts::fresh_id();
+    let mut marked =
+        vec![query.store_as_view(SCHEMA, &id.name(Part::Query), &names, parent.owner), parent_view];
+    marked.extend(
+        finer.ancestors.iter().chain([&parent.id]).map(|ancestor| ancestor.oid(Part::Definition)),
+    );
+    let (with_states, names, kept) = coarsen(Part::Definition);
+    forms::marked(with_states, &marked).store_as_view(
+        SCHEMA,
+        &id.name(Part::Definition),
+        &names,
+        parent.owner,
+    );
+    let first_stored =
+        since.max(parent.entry().first_stored).filter(|&first| first > coarser.grid.finite().start);
+    (Rollup::get(id), kept, first_stored.map(|first| coarser.grid.cut_above(first)))
+}

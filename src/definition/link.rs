@@ -1,0 +1,103 @@
+//! What a changed row of a lookup table tells about the groups that it can affect.
+
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::query::{Condition, FromItem, Target};
+use crate::pg::routine::{self, Comparison};
+use crate::pg::{Oid, types};
+use pgrx::pg_sys;
+use std::collections::BTreeSet;
+
+/// A column of the lookup table whose values read back from their text in any session.
+#[derive(Clone, Copy)]
+pub struct Column {
+    pub number: i16,
+    pub type_oid: Oid,
+}
+
+/// A row joins only source rows that have its `own` value in `source_column`.
+pub struct Join {
+    pub own: Column,
+    pub source_column: i16,
+}
+
+/// A row counts only in groups that have its `own` value as a key.
+pub struct Witness {
+    pub own: Column,
+    pub output: usize,
+    /// Whether source rows that find no row go to the group whose key is NULL.
+    pub has_orphans: bool,
+}
+
+#[derive(Default)]
+pub struct Link {
+    pub join: Option<Join>,
+    pub witness: Option<Witness>,
+    /// The columns that can decide whether a source row finds a row.
+    pub matched_columns: BTreeSet<i16>,
+}
+
+impl Link {
+    pub fn of(
+        lookup: &FromItem,
+        source: usize,
+        targets: &[Target],
+        conditions: &[Condition],
+    ) -> Self {
+        let own = |expr: Expr| {
+            use pg_sys::{
+                BOOLOID, INT2OID, INT4OID, INT8OID, NUMERICOID, TEXTOID, UUIDOID, VARCHAROID,
+            };
+            let (table, number) = expr.column()?;
+            let type_oid = expr.nodes().last()?.type_oid();
+            let is_plain =
+                [BOOLOID, INT2OID, INT4OID, INT8OID, NUMERICOID, TEXTOID, UUIDOID, VARCHAROID]
+                    .contains(&type_oid);
+            (table == lookup.index && is_plain).then_some(Column { number, type_oid })
+        };
+        let equality = |condition: Expr| {
+            let Shape::Operator { operator, arguments } = condition.shape() else { return None };
+            let is_equality = routine::is_builtin(operator)
+                && Comparison::of(operator) == Some(Comparison::Equal)
+                && types::compares_bytes(condition.input_collation());
+            let [left, right] = arguments.try_into().ok().filter(|_| is_equality)?;
+            [(left, right), (right, left)].into_iter().find_map(|(mine, other): (Expr, Expr)| {
+                let (_, source_column) = other.column().filter(|&(table, _)| table == source)?;
+                Some(Join { own: own(mine)?, source_column })
+            })
+        };
+        let binding = conditions.iter().filter(|condition| condition.binds.contains(&lookup.index));
+        let join = binding.flat_map(|condition| condition.expr.conjuncts()).find_map(equality);
+
+        let keys = || targets.iter().enumerate().filter(|(_, target)| target.is_key);
+        let on_source = join.as_ref().and_then(|join| {
+            let (output, _) =
+                keys().find(|(_, key)| key.expr.column() == Some((source, join.source_column)))?;
+            Some(Witness { own: join.own, output, has_orphans: false })
+        });
+        let on_lookup = keys().filter_map(|(output, key)| {
+            Some(Witness { own: own(key.expr)?, output, has_orphans: lookup.is_nullable })
+        });
+        // The joined column tells most, and a boolean least.
+        let joined = join.as_ref().map(|join| join.own.number);
+        let vagueness = |witness: &Witness| {
+            (Some(witness.own.number) != joined, witness.own.type_oid == pg_sys::BOOLOID)
+        };
+        let matched = conditions
+            .iter()
+            .filter(|condition| condition.is_join)
+            .flat_map(|on| on.expr.columns());
+        Self {
+            witness: on_source.or_else(|| on_lookup.min_by_key(vagueness)),
+            join,
+            matched_columns: matched
+                .filter(|&(table, _)| table == lookup.index)
+                .map(|(_, column)| column)
+                .collect(),
+        }
+    }
+
+    /// The columns that a trigger passes on: the joined one, and the witness.
+    pub fn columns(&self) -> [Option<Column>; 2] {
+        [self.join.as_ref().map(|join| join.own), self.witness.as_ref().map(|witness| witness.own)]
+    }
+}

@@ -1,0 +1,68 @@
+//! What each stored column of a mergeable rollup is, and so how its rows merge.
+
+use super::recipes::Merge;
+use crate::pg::expr::{Expr, SavedExpr};
+use crate::pg::query::Target;
+
+pub enum Column {
+    /// The bucket too.
+    Key,
+    State(Merge),
+    /// Made from keys and states, as the columns of table 1. It is stored so that reading it costs
+    /// nothing, and so that it can be indexed.
+    Value {
+        expr: SavedExpr,
+        inputs: Vec<usize>,
+    },
+}
+
+pub struct Merging {
+    pub columns: Vec<Column>,
+    /// How many of them the user's query has too.
+    pub query_outputs: usize,
+    /// The bucket of a time, which stands as its only column.
+    pub bucket: SavedExpr,
+}
+
+impl Merging {
+    pub fn of(targets: &[Target], query_outputs: usize, bucket: Expr) -> Self {
+        let as_column = |node: Expr| {
+            let is_it = |target: &Target| {
+                (target.is_key || target.expr.is_aggregate()) && target.expr.same_as(node)
+            };
+            Some(node.as_column(1, targets.iter().position(is_it)? as i16 + 1))
+        };
+        let column = |target: &Target| match Merge::of(target.expr) {
+            _ if target.is_key => Column::Key,
+            Some(merge) => Column::State(merge),
+            None => {
+                let expr = target.expr.rewrite(as_column);
+                let inputs = expr.columns().map(|(_, column)| column as usize - 1).collect();
+                Column::Value { expr: SavedExpr::of(expr), inputs }
+            }
+        };
+        Self {
+            columns: targets.iter().map(column).collect(),
+            query_outputs,
+            bucket: SavedExpr::of(bucket),
+        }
+    }
+
+    /// The column that says whether HAVING holds.
+    pub fn shown_output(&self) -> Option<usize> {
+        matches!(self.columns.get(self.query_outputs), Some(Column::Value { .. }))
+            .then_some(self.query_outputs)
+    }
+
+    /// Whether a column must be merged for a reader that does without `unused`.
+    pub fn is_needed(&self, output: usize, unused: &[usize]) -> bool {
+        let feeds = |(at, column): (usize, &Column)| matches!(column, Column::Value { inputs, .. } if inputs.contains(&output) && !unused.contains(&at));
+        match self.columns[output] {
+            Column::Key => true,
+            Column::State(_) => {
+                !unused.contains(&output) || self.columns.iter().enumerate().any(feeds)
+            }
+            Column::Value { .. } => false,
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Running a rollup's definition over some of its source.
+//!
+//! The query is planned each time, with its ranges and filters as constants. As a join to the
+//! pending ranges it would get estimates that are far too high, and plan every partition.
+
+use super::relinked::Groups;
+use super::{Narrowing, RANGES_PER_QUERY, as_owner, positional_name, positional_names};
+use crate::catalog::{Part, Rollup};
+use crate::pg::executor::Rows;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::query::Query;
+use crate::pg::snapshot::Snapshot;
+use strata_time::RangeSet;
+
+/// Appends the groups of the source's rows in `ranges`.
+pub fn compute(
+    rollup: &Rollup,
+    ranges: &RangeSet,
+    groups: Groups<'_>,
+    narrowing: Narrowing<'_>,
+    snapshot: &Snapshot,
+    rows: &Rows,
+) {
+    for ranges in ranges.groups(RANGES_PER_QUERY) {
+        as_owner(rollup, &[], || {
+            let (outer, _) = definition_over(rollup, &ranges, groups);
+            narrowing.filters.iter().for_each(|filter| outer.add_condition(filter.copy()));
+            narrowing.unused_outputs.iter().for_each(|&output| outer.blank_output(output));
+            rows.append(outer, None, snapshot);
+        });
+    }
+}
+
+/// Appends all the rows of the query as it was written, after `adjust` has changed it.
+pub fn run_query(rollup: &Rollup, snapshot: &Snapshot, rows: &Rows, adjust: impl FnOnce(Query)) {
+    as_owner(rollup, &[], || {
+        let (outer, inner) =
+            Query::of(&format!("SELECT * FROM {}", rollup.id.qualified(rollup.query_part())), None)
+                .expand_view();
+        adjust(inner);
+        rows.append(outer, None, snapshot);
+    });
+}
+
+/// `SELECT * FROM definition`, and the query inside it.
+pub(super) fn definition_over(
+    rollup: &Rollup,
+    ranges: &RangeSet,
+    groups: Groups<'_>,
+) -> (Query, Query) {
+    let text = format!(
+        "SELECT * FROM {} AS computed ({}) WHERE {}",
+        rollup.id.qualified(Part::Definition),
+        positional_names(rollup.definition.output_count()),
+        groups.condition(&rollup.definition, positional_name),
+    );
+    let (outer, inner) = Query::of(&text, None).expand_view();
+    if *ranges != RangeSet::everything() {
+        inner.add_condition(time_condition(rollup, inner, ranges));
+    }
+    (outer, inner)
+}
+
+fn time_condition(rollup: &Rollup, query: Query, ranges: &RangeSet) -> Expr {
+    let is_column = |node: &Expr| matches!(node.shape(), Shape::Column { .. });
+    let bucket = query.targets()[rollup.definition.bucket_output].expr;
+    let time = bucket.nodes().into_iter().find(is_column).expect("the bucket has the time column");
+    let time_type = rollup.definition.time_type;
+    let template = format!(
+        "SELECT FROM (SELECT NULL::{}) AS source (t) WHERE {}",
+        time_type.sql_name(),
+        time_type.condition("t", ranges)
+    );
+    let condition =
+        Query::of(&template, None).where_clause().expect("the template has a WHERE clause");
+    condition.rewrite(|node| is_column(&node).then(|| time.copy()))
+}

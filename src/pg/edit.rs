@@ -1,0 +1,147 @@
+//! Changing analyzed queries, and making expressions for them.
+
+use super::expr::{Expr, Shape};
+use super::query::Query;
+use super::{list, memory, role, text};
+use pgrx::pg_sys::{self, NodeTag};
+
+// SAFETY, for this file: a `Query` is a live tree of our own, and what is put into it is a live node.
+
+impl Expr {
+    /// The expression that `text` spells, with `arguments` for `$1`, `$2` and so on. Its collations
+    /// are not worked out, so it is for `Query::regrouped`, which does that.
+    pub fn template(text: &str, arguments: &[Self]) -> Self {
+        let types: Vec<_> = arguments.iter().map(|argument| argument.type_oid()).collect();
+        let query = Query::analyze(&format!("SELECT {text}"), &types, None);
+        query.expect("the text is one expression").targets()[0].expr.rewrite(|node| {
+            match node.shape() {
+                Shape::Parameter(number) => Some(arguments[number - 1].copy()),
+                _ => None,
+            }
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub expr: Expr,
+    pub is_key: bool,
+}
+
+impl Query {
+    /// A new query on the same FROM. It is printed and parsed again, so PostgreSQL checks it as it
+    /// will after a restore. The caller has fixed `search_path`.
+    pub fn regrouped(self, outputs: &[Output], filter: &[Expr], having: &[Expr]) -> Self {
+        let copy = Self(unsafe { pg_sys::copyObjectImpl(self.0.cast()) }.cast());
+        let query = copy.tree();
+        let numbered = || outputs.iter().zip(1..);
+        query.targetList = list::of(numbered().map(|(output, number)| unsafe {
+            let name = text::c_string(&format!("c{number}"));
+            let entry = pg_sys::makeTargetEntry(output.expr.copy().as_ptr(), number, name, false);
+            (*entry).ressortgroupref = number as _;
+            entry
+        }));
+        query.groupClause =
+            list::of(numbered().filter(|(output, _)| output.is_key).map(|(_, number)| {
+                memory::boxed(pg_sys::SortGroupClause {
+                    type_: NodeTag::T_SortGroupClause,
+                    tleSortGroupRef: number as _,
+                    ..Default::default()
+                })
+            }));
+        let clause =
+            |parts| Expr::all(parts).map_or(std::ptr::null_mut(), |all| all.copy().as_ptr());
+        unsafe { (*query.jointree).quals = clause(filter) };
+        (query.havingQual, query.sortClause) = (clause(having), std::ptr::null_mut());
+        // Constants must read back as they are.
+        let settings = [
+            ("extra_float_digits", "1"),
+            ("DateStyle", "ISO"),
+            ("IntervalStyle", "postgres"),
+            ("array_nulls", "on"),
+            ("transform_null_equals", "off"),
+            ("standard_conforming_strings", "on"),
+        ];
+        role::with_settings(&settings, || {
+            let printed = unsafe { text::read(pg_sys::pg_get_querydef(copy.0, false)) };
+            Self::of(&printed.unwrap_or_default(), None)
+        })
+    }
+
+    /// Adds to WHERE a boolean over the query's own tables.
+    pub fn add_condition(self, condition: Expr) {
+        unsafe {
+            let from = self.tree().jointree;
+            (*from).quals = pg_sys::make_and_qual((*from).quals, condition.as_ptr());
+        }
+    }
+
+    /// Makes an output NULL, so that what it came from need not be computed. Columns count from zero.
+    pub fn blank_output(self, column: usize) {
+        let entry = &mut self.entries()[column];
+        entry.expr = Expr::of(entry.expr).as_constant(None).as_ptr();
+    }
+
+    /// An expression in which column `n` of table 1 stands for output `n`, written out in full.
+    pub fn over_outputs(self, expr: Expr) -> Expr {
+        let entries = self.entries();
+        expr.rewrite(|node| match node.shape() {
+            Shape::Column { column, .. } => {
+                Some(Expr::of(entries[column as usize - 1].expr).copy())
+            }
+            _ => None,
+        })
+    }
+
+    /// The output must be no group key.
+    pub fn set_output(self, column: usize, expr: Expr) {
+        self.entries()[column].expr = expr.as_ptr();
+    }
+
+    /// For a query that neither groups nor sorts.
+    pub fn set_outputs(self, exprs: impl IntoIterator<Item = Expr>) {
+        self.tree().targetList =
+            list::of(exprs.into_iter().zip(1..).map(|(expr, number)| unsafe {
+                pg_sys::makeTargetEntry(expr.as_ptr(), number, text::c_string("output"), false)
+            }));
+    }
+
+    /// Applies `Expr::rewrite` to the targets and to HAVING.
+    pub fn rewrite_outputs(self, mut replace: impl FnMut(Expr) -> Option<Expr>) {
+        for entry in self.entries() {
+            entry.expr = Expr::of(entry.expr).rewrite(&mut replace).as_ptr();
+        }
+        if let Some(having) = Expr::new(self.tree().havingQual) {
+            self.tree().havingQual = having.rewrite(&mut replace).as_ptr();
+        }
+    }
+
+    /// Reads `stand_in` in place of a table. Its outputs are the table's `columns`, which must
+    /// be all that the query uses.
+    pub fn replace_table(self, index: usize, stand_in: Self, columns: &[i16]) {
+        let (entry, outputs) = (self.range_entry(index), stand_in.targets());
+        let types = |node: Expr| match node.shape() {
+            Shape::Column { table, column } if table == index => Some((column, node.type_oid())),
+            _ => None,
+        };
+        let output =
+            |column| Some(outputs.get(columns.iter().position(|&used| used == column)?)?.expr);
+        let mut used = self.expressions().into_iter().flat_map(Expr::nodes).filter_map(types);
+        if !used.all(|(column, wanted)| output(column).map(Expr::type_oid) == Some(wanted)) {
+            crate::error::Error::InternalsAltered.raise();
+        }
+        let width = unsafe { list::cells((*entry.eref).colnames) }.len() as i16;
+        stand_in.set_outputs(
+            (1..=width)
+                .map(|column| output(column).unwrap_or_else(|| outputs[0].expr.as_constant(None))),
+        );
+        *entry = pg_sys::RangeTblEntry {
+            type_: NodeTag::T_RangeTblEntry,
+            rtekind: pg_sys::RTEKind::RTE_SUBQUERY,
+            subquery: stand_in.0,
+            eref: entry.eref,
+            inFromCl: true,
+            ..Default::default()
+        };
+    }
+}

@@ -1,0 +1,140 @@
+//! Carrying one change into the storage of a base and all its levels.
+//!
+//! Afterwards, each level's rows are again the merge of its parent's.
+
+use super::storage;
+use crate::catalog::{Entry, Part, Rollup};
+use crate::merge::relinked::{Groups, Relinked};
+use crate::merge::{Gathering, Narrowing, source};
+use crate::pg::executor::Rows;
+use crate::pg::snapshot::Snapshot;
+use strata_time::{FIRST, NULL, RangeSet, Tick};
+
+/// All in times of the source.
+#[derive(Default)]
+pub struct Change {
+    /// Rows that were not stored before. Only the first bucket can have stored rows.
+    pub added: RangeSet,
+    /// Where the late rows count.
+    pub late: RangeSet,
+    /// Buckets that are computed again, as far as the watermark.
+    pub replaced: RangeSet,
+    pub relinked: Relinked,
+    /// Where the watermark was.
+    pub old: Tick,
+    pub watermark: Tick,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub rows_read: i64,
+    pub rows_written: i64,
+}
+
+impl Tally {
+    fn read(&mut self, base: &Rollup, rows: &Rows) {
+        rows.for_each(|row| self.rows_read += row.get::<i64>(base.definition.row_count_output));
+    }
+}
+
+fn rows_of(rollup: &Rollup) -> Rows {
+    Rows::like(rollup.id.oid(Part::Definition))
+}
+
+/// The buckets that a level stores, once the watermark is past them.
+fn storable(level: &Rollup, snapshot: &Snapshot) -> RangeSet {
+    (Entry::stored(Entry::of(level.id, Some(snapshot)), &level.definition.grid).start..NULL).into()
+}
+
+impl Change {
+    pub fn apply(&self, base: &Rollup, levels: &[Rollup], snapshot: &Snapshot) -> Tally {
+        let mut tally = Tally::default();
+        // In this order, since what is computed again may include what is added.
+        if !self.added.is_empty() || !self.late.is_empty() {
+            self.add(base, levels, snapshot, &mut tally);
+        }
+        let relinked =
+            self.relinked.ranges.without(&base.definition.grid.cover_all(&self.replaced));
+        for (buckets, groups) in
+            [(&self.replaced, Groups::All), (&relinked, Groups::Only(&self.relinked))]
+        {
+            if buckets.is_empty() {
+                continue;
+            }
+            let rows = rows_of(base);
+            source::compute(
+                base,
+                &buckets.within(FIRST..self.watermark),
+                groups,
+                Narrowing::default(),
+                snapshot,
+                &rows,
+            );
+            tally.read(base, &rows);
+            tally.rows_written += storage::replace(
+                base,
+                &base.definition.grid.cover_all(buckets),
+                groups,
+                &rows,
+                snapshot,
+            );
+            rows.close();
+            for level in levels {
+                let groups =
+                    if self.relinked.shows_in(&level.definition) { groups } else { Groups::All };
+                tally.rows_written += rebuild(level, buckets, groups, snapshot);
+            }
+        }
+        tally
+    }
+
+    fn add(&self, base: &Rollup, levels: &[Rollup], snapshot: &Snapshot, tally: &mut Tally) {
+        let next_bucket = base.definition.grid.cut_above(self.old);
+        let (new, deltas) = (rows_of(base), Gathering::new(base, Narrowing::default()));
+        source::compute(
+            base,
+            &self.added.within(next_bucket..NULL),
+            Groups::All,
+            Narrowing::default(),
+            snapshot,
+            &new,
+        );
+        deltas.add_source(base, &self.added.within(FIRST..next_bucket), Groups::All, snapshot);
+        deltas.add_late(base, &self.late, Groups::All, snapshot);
+        for level in levels {
+            let (coarser, buckets) =
+                (Gathering::new(level, Narrowing::default()), storable(level, snapshot));
+            [&new, &deltas.rows]
+                .into_iter()
+                .for_each(|rows| coarser.add_rows(base, rows, &buckets, snapshot));
+            tally.rows_written += fold(level, coarser, snapshot);
+        }
+        [&new, &deltas.rows].into_iter().for_each(|rows| tally.read(base, rows));
+        tally.rows_written += fold(base, deltas, snapshot) + storage::insert(base, &new, snapshot);
+        new.close();
+    }
+}
+
+/// Merges partial rows into the stored ones.
+fn fold(rollup: &Rollup, partial: Gathering<'_>, snapshot: &Snapshot) -> i64 {
+    let merged = rows_of(rollup);
+    partial.merge_with_stored_into(&merged, snapshot);
+    let written = storage::upsert(rollup, &merged, snapshot);
+    merged.close();
+    written
+}
+
+/// Makes a level's buckets at some times from what its parent has stored by now.
+pub fn rebuild(level: &Rollup, times: &RangeSet, groups: Groups<'_>, snapshot: &Snapshot) -> i64 {
+    let parent = level.parent().expect("a level has a parent");
+    snapshot.with_own_writes(|snapshot| {
+        let buckets =
+            level.definition.grid.cover_all(times).intersection(&storable(level, snapshot));
+        let (partial, merged) = (Gathering::new(level, Narrowing::default()), rows_of(level));
+        partial.add_stored(&parent, &buckets, groups, snapshot);
+        partial.merge_into(&merged, snapshot);
+        let written = storage::replace(level, &buckets, groups, &merged, snapshot);
+        merged.close();
+        written
+    })
+}

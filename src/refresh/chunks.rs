@@ -1,0 +1,81 @@
+//! The partitions of the hypertable.
+
+use crate::catalog::{Part, Rollup};
+use crate::define::{self, ddl, options};
+use crate::pg::executor::Rows;
+use crate::pg::relation::{self, Bounds};
+use std::collections::BTreeSet;
+use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
+
+pub fn spans(rollup: &Rollup, chunks: &[Bounds]) -> Vec<Span> {
+    let tick = |word| rollup.definition.bucket_type.tick(word);
+    chunks
+        .iter()
+        .map(|(start, end)| start.map_or(FIRST, tick)..end.map_or(LAST + 1, tick))
+        .collect()
+}
+
+fn existing(rollup: &Rollup) -> Vec<Span> {
+    let storage = rollup.id.oid(Part::Storage);
+    relation::learn_partitions(storage);
+    spans(rollup, &relation::partition_bounds(storage))
+}
+
+/// The time that has chunks.
+pub fn of(rollup: &Rollup) -> RangeSet {
+    existing(rollup).into_iter().collect()
+}
+
+/// Adds the chunks that `rows` lack. Returns the time of all the chunks that they belong in.
+pub fn provide(rollup: &Rollup, rows: &Rows) -> RangeSet {
+    let (definition, mut buckets) = (&rollup.definition, BTreeSet::<Tick>::new());
+    rows.for_each(|row| {
+        let word = row.value(definition.bucket_output).map(|value| value.word());
+        buckets.insert(definition.bucket_type.tick_or_null(word));
+    });
+    if buckets.is_empty() {
+        return RangeSet::default();
+    }
+    let mut chunks = existing(rollup);
+    let covered: RangeSet = chunks.iter().cloned().collect();
+    let homeless: Vec<Tick> =
+        buckets.iter().copied().filter(|&bucket| !covered.contains(bucket)).collect();
+    if !homeless.is_empty() {
+        for span in strata_time::chunks::missing(
+            &definition.grid,
+            options::chunk_interval(rollup),
+            &covered,
+            &homeless,
+        ) {
+            add_chunk(rollup, span.clone());
+            chunks.push(span);
+        }
+    }
+    chunks.into_iter().filter(|chunk| buckets.range(chunk.clone()).next().is_some()).collect()
+}
+
+/// Created first and attached afterwards, because PARTITION OF would block readers.
+fn add_chunk(rollup: &Rollup, span: Span) {
+    let (storage, time_type) = (rollup.id.qualified(Part::Storage), rollup.definition.bucket_type);
+    let number = relation::partition_bounds(rollup.id.oid(Part::Storage)).len() + 1;
+    let is_free = |name: &String| crate::catalog::find(name).is_none();
+    let name = (number..)
+        .map(|number| format!("{}_chunk_{number}", rollup.id.name(Part::Storage)))
+        .find(is_free)
+        .unwrap_or_default();
+    let chunk = format!("{}.{name}", crate::catalog::SCHEMA);
+    // A publication of all tables allows DELETE only with a replica identity.
+    ddl(&format!(
+        "CREATE TABLE {chunk} (LIKE {storage}) USING heap; ALTER TABLE {chunk} REPLICA IDENTITY FULL"
+    ));
+    define::hand_over(&chunk, rollup.owner);
+    let [start, end] = [span.start, span.end]
+        .map(|bound| time_type.least_from(bound).unwrap_or("MAXVALUE".into()));
+    // Attaching builds the owner's indexes, and so runs the owner's code.
+    define::ddl_by(
+        rollup.owner,
+        &format!(
+            "ALTER TABLE {storage} ATTACH PARTITION {chunk} FOR VALUES FROM ({start}) TO ({end})"
+        ),
+    );
+}
