@@ -107,8 +107,15 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     set_watermark(rollup, if new > old { Some(new) } else { entry.watermark }, snapshot);
     let changed = covered.union(&late_buckets).union(&relinked.ranges);
     let late = late_buckets.hull().map(|hull| late.within(hull)).unwrap_or_default();
-    let change =
-        Change { added: batch.without(&replaced), late, replaced, relinked, old, watermark: new };
+    let change = Change {
+        added: batch.without(&replaced),
+        late,
+        replaced,
+        relinked,
+        is_forced: request.force,
+        old,
+        watermark: new,
+    };
     let tally = change.apply(rollup, &rollup.levels(Some(snapshot)), snapshot);
     log.replace(&still_invalid, snapshot);
     relinkings.consume(snapshot);

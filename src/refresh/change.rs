@@ -20,6 +20,8 @@ pub struct Change {
     /// Buckets that are computed again, as far as the watermark.
     pub replaced: RangeSet,
     pub relinked: Relinked,
+    /// Whether all their rows are written anew, which repairs any damage.
+    pub is_forced: bool,
     /// Where the watermark was.
     pub old: Tick,
     pub watermark: Tick,
@@ -52,6 +54,12 @@ impl Change {
         // In this order, since what is computed again may include what is added.
         if !self.added.is_empty() || !self.late.is_empty() {
             self.add(base, levels, snapshot, &mut tally);
+        }
+        for rollup in std::iter::once(base).chain(levels).filter(|_| self.is_forced) {
+            let (buckets, none) =
+                (rollup.definition.grid.cover_all(&self.replaced), rows_of(rollup));
+            storage::replace(rollup, &buckets, Groups::All, &none, snapshot);
+            none.close();
         }
         let relinked =
             self.relinked.ranges.without(&base.definition.grid.cover_all(&self.replaced));

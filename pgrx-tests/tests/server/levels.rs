@@ -208,6 +208,7 @@ fn bad_levels_are_refused() {
         db.expect_error(&format!("SELECT strata.add_level({arguments})"), code, words);
     }
     let role = db.new_role();
+    db.run(&format!("GRANT CREATE ON SCHEMA public TO {role}"));
     db.expect_error(
         &format!("SET ROLE {role}; SELECT strata.add_level('x', 'hourly', '1 day')"),
         "42501",
@@ -220,7 +221,7 @@ fn levels_are_altered_and_dropped_as_rollups_are() {
     let mut db = ladder();
     let role = db.new_role();
     db.expect_error(&format!("ALTER MATERIALIZED VIEW daily OWNER TO {role}"), "0A000", "hourly");
-    db.run(&format!("GRANT SELECT ON events TO {role}; ALTER MATERIALIZED VIEW hourly OWNER TO {role}; CREATE INDEX ON daily (mean)"));
+    db.run(&format!("GRANT SELECT ON events TO {role}; GRANT CREATE ON SCHEMA public TO {role}; ALTER MATERIALIZED VIEW hourly OWNER TO {role}; CREATE INDEX ON daily (mean)"));
     db.run(&format!(
         "SET ROLE {role}; ALTER MATERIALIZED VIEW daily SET (strata.materialized_only); RESET ROLE"
     ));

@@ -30,6 +30,8 @@ fn a_small_tenant_costs_its_own_rows() {
     {
         let (mut db, from) =
             (with_tenants(), format!("events {join} tenants ON tenants.k = events.k"));
+        db.run("INSERT INTO tenants SELECT n, n FROM generate_series(1, 1000) AS n; ALTER TABLE events ALTER k SET (n_distinct = 1000)");
+        db.run("INSERT INTO events (ts, k, v) SELECT timestamptz '2024-01-01' + n * interval '1 minute', n % 1000, 1 FROM generate_series(1, 14000) AS n; ANALYZE");
         db.rollup("hourly", &query("1 hour", keys, &from));
         level(&mut db, "daily", "hourly", "'1 day'", &query("1 day", keys, &from));
         for (change, cost) in [

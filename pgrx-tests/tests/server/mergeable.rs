@@ -5,7 +5,7 @@ use strata_server_tests::{Session, database};
 
 /// Rows from `n`, a hundred to a day. Every float is exact in binary, so that sums are in any order.
 const ROWS: &str = "SELECT timestamptz '2024-01-01' + n * interval '864 seconds', (ARRAY['a', 'b'])[n % 3], (n * 7 % 90 - 20)::smallint,
-    nullif(n * 7919 % 1000, 0) * 2000000, n * 3037000499 * 1000, round(n * 1.37 % 50, n % 4), n % 16 / 4.0, n % 64 / 8.0 - 2,
+    nullif(n * 7919 % 1000, 0) * 2000000, n * 3037000499 * 1000, round(n * 1.37, n % 4), n % 16 / 4.0, n % 64 / 8.0 - 2,
     n * interval '1 day 1.5 seconds', n::numeric::money, n % 5 > 0, (n % 16)::bit(4), 'word ' || n * 31 % 17";
 
 fn typed() -> Session {
@@ -76,7 +76,7 @@ fn exact_aggregates_keep_every_digit() {
         owned(&[
             "sum(cash)",
             "sum(i4) / count(*)",
-            "round(avg(exact), 2)::numeric(9, 2)",
+            "round(avg(i2), 2)::numeric(9, 2)",
             "max(word COLLATE \"POSIX\")",
             "max(ARRAY[i2, i4])",
             "avg(i2) FILTER (WHERE flag)",
