@@ -4,17 +4,8 @@ CREATE INDEX ON access_log (ts);
 CREATE MATERIALIZED VIEW stats_1m WITH (strata.continuous) AS
 SELECT time_bucket('1 minute', ts) AS bucket, endpoint,
        count(*) AS requests, min(latency_ms) AS fastest, max(latency_ms) AS slowest,
-       uniq_state(user_id) AS users, quantile_state(latency_ms) AS latency
+       uniq(user_id) AS users, quantile(latency_ms, 0.99) AS p99
 FROM access_log GROUP BY 1, 2;
 
-CREATE MATERIALIZED VIEW stats_1h WITH (strata.continuous) AS
-SELECT time_bucket('1 hour', bucket) AS bucket, endpoint,
-       sum(requests) AS requests, min(fastest) AS fastest, max(slowest) AS slowest,
-       uniq_merge_state(users) AS users, quantile_merge_state(latency) AS latency
-FROM stats_1m GROUP BY 1, 2;
-
-CREATE MATERIALIZED VIEW stats_1d WITH (strata.continuous) AS
-SELECT time_bucket('1 day', bucket) AS bucket, endpoint,
-       sum(requests) AS requests, min(fastest) AS fastest, max(slowest) AS slowest,
-       uniq_merge_state(users) AS users, quantile_merge_state(latency) AS latency
-FROM stats_1h GROUP BY 1, 2;
+SELECT strata.add_level('stats_1h', 'stats_1m', '1 hour');
+SELECT strata.add_level('stats_1d', 'stats_1h', '1 day');

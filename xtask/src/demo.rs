@@ -10,7 +10,7 @@ use strata_devserver::Server;
 const DATABASE: &str = "postgres";
 const ROLLUPS: &str = include_str!("../../examples/access_log.sql");
 
-const DASHBOARD: &str = "SELECT bucket, endpoint, requests, fastest, slowest, uniq_value(users), quantile_value(latency, 0.99) FROM stats_1d";
+const DASHBOARD: &str = "SELECT * FROM stats_1d";
 const RAW_DASHBOARD: &str = "SELECT time_bucket('1 day', ts), endpoint, count(*), min(latency_ms), max(latency_ms), uniq(user_id), quantile(latency_ms, 0.99)
     FROM access_log GROUP BY 1, 2";
 
@@ -87,8 +87,8 @@ impl Demo {
     }
 
     fn report(&mut self, written: i64) -> Result<()> {
-        let lags = self.value("SELECT string_agg(format('%s %16s', rollup, date_trunc('second', lag)), '   ' ORDER BY rollup) FROM strata.rollups")?;
-        println!("{written:>9} rows written; not yet stored: {lags}");
+        let lag = self.value("SELECT date_trunc('second', max(lag)) FROM strata.rollups")?;
+        println!("{written:>9} rows written; not yet stored: {lag}");
         Ok(())
     }
 
@@ -108,15 +108,13 @@ impl Demo {
         }
         self.await_worker()?;
         self.report(ROWS)?;
-        println!(
-            "\nThe worker has caught up. What is left is the bucket that is still open, which is read live.\n"
-        );
+        println!("\nThe worker has caught up.\n");
         self.client.batch_execute("VACUUM ANALYZE")?;
         self.show("SELECT rollup, watermark, pending_buckets, pg_size_pretty(total_bytes) AS size, round(row_reduction) AS row_reduction FROM strata.rollups")
     }
 
     fn await_worker(&mut self) -> Result<()> {
-        const CAUGHT_UP: &str = "SELECT bool_and(watermark IS NOT NULL AND pending_buckets = 0 AND lag <= bucket_width::interval) FROM strata.rollups";
+        const CAUGHT_UP: &str = "SELECT bool_and(watermark IS NOT NULL AND pending_buckets = 0 AND lag = '0') FROM strata.rollups";
         let deadline = Instant::now() + Duration::from_secs(600);
         while self.value(CAUGHT_UP)? != "true" {
             ensure!(
@@ -135,7 +133,7 @@ impl Demo {
     }
 
     fn change_the_past(&mut self) -> Result<()> {
-        const THAT_DAY: &str = "SELECT bucket, requests, slowest, uniq_value(users) AS users, quantile_value(latency, 0.99) AS p99
+        const THAT_DAY: &str = "SELECT bucket, requests, slowest, users, p99
 FROM stats_1d WHERE endpoint = '/api/7' AND bucket = time_bucket('1 day', now() - interval '3 days')";
         println!("== A late row and a delete show at once, even with the worker paused\n");
         self.set_worker("off")?;

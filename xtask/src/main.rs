@@ -18,7 +18,9 @@ usage: cargo xtask COMMAND
   test [FILTER]  run all tests, or the server tests whose names contain FILTER
   lint           run rustfmt and clippy
   bench          measure the sketches beside their peers, and their memory
-  bench rollups  measure what a rollup costs writers and readers
+  bench rollups  measure refreshes, reads and writes, beside TimescaleDB where it is installed
+  bench scale    measure ten times the history, many keys, sketches and lookup tables
+  bench load     measure eight writers on one key, and ten minutes of writes and reads
 
 Each installs what it needs. To use a PostgreSQL other than a private copy of apt's, set
 STRATA_PG_CONFIG to its pg_config; the extension is then installed into that one.";
@@ -34,6 +36,8 @@ fn main() -> Result<()> {
         ["lint"] => checks::lint(),
         ["bench"] => bench::sketches(),
         ["bench", "rollups"] => bench::rollups(),
+        ["bench", "scale"] => bench::scale(),
+        ["bench", "load"] => bench::load(),
         _ => bail!(USAGE),
     }
 }

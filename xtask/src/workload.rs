@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 
 pub const ROWS: i64 = 5_000_000;
 
+pub const CREATE_LOG: &str = "CREATE TABLE access_log (ts timestamptz NOT NULL, endpoint text, user_id bigint, latency_ms float8);
+    CREATE INDEX ON access_log (ts)";
+
 /// A query for some of `ROWS` rows that are spread evenly over the 7 days before `end`: 20 endpoints,
 /// 100,000 users and log-normal latency. `setseed` makes it repeatable.
 pub fn access_log_rows(rows: std::ops::Range<i64>, end: &str) -> String {
@@ -17,6 +20,26 @@ pub fn access_log_rows(rows: std::ops::Range<i64>, end: &str) -> String {
         rows.start,
         rows.end - 1
     )
+}
+
+/// The rows that come after those that were loaded, at the same rate.
+pub struct NewRows {
+    next: i64,
+    end: &'static str,
+}
+
+impl NewRows {
+    pub fn after(loaded: i64, end: &'static str) -> Self {
+        Self { next: loaded, end }
+    }
+
+    pub fn insert(&mut self, count: i64) -> String {
+        self.next += count;
+        format!(
+            "INSERT INTO access_log {}",
+            access_log_rows(self.next - count..self.next, self.end)
+        )
+    }
 }
 
 pub fn time(work: impl FnOnce() -> Result<()>) -> Result<Duration> {

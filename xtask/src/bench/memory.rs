@@ -12,7 +12,7 @@ Memory is the backend's RssAnon, sampled every 2 ms, while it hash-aggregates un
 const QUERY: &str = "SELECT count(users), count(p99) FROM (SELECT uniq(user_id) AS users, quantile(latency_ms, 0.99) AS p99
     FROM log GROUP BY (extract(epoch FROM ts - '2024-01-01') / 0.12096)::bigint % 1000000) AS groups";
 
-fn private_megabytes(pid: i32) -> Result<f64> {
+pub fn private_megabytes(pid: i32) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
     let kilobytes = status
         .lines()

@@ -1,14 +1,20 @@
-//! The benchmarks. Each prints one table, in Markdown, and its method.
+//! The benchmarks. Each prints its tables, in Markdown, and their method.
 
+mod chart;
+mod contenders;
+mod load;
 mod memory;
 mod rollups;
+mod scale;
 mod sketches;
+mod writes;
 
 use crate::packages;
 use crate::toolchain::{Profile, Toolchain, work_folder};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use postgres::Client;
-use strata_devserver::Server;
+use std::process::Command;
+use strata_devserver::{Server, output};
 
 pub fn sketches() -> Result<()> {
     sketches::run(&start(Toolchain::prepare_with(Profile::Release, packages::install_peers)?)?)
@@ -18,11 +24,28 @@ pub fn rollups() -> Result<()> {
     rollups::run(&start(Toolchain::prepare(Profile::Release)?)?)
 }
 
+pub fn scale() -> Result<()> {
+    scale::run(&start(Toolchain::prepare(Profile::Release)?)?)
+}
+
+pub fn load() -> Result<()> {
+    load::run(&start(Toolchain::prepare(Profile::Release)?)?)
+}
+
 fn start(toolchain: Toolchain) -> Result<Server> {
     toolchain.install_extension()?;
     let mut server = Server::at(&toolchain.pg_config, &work_folder()?.join("bench"))?;
     server.make_temporary()?;
+    let libraries = output(Command::new(&toolchain.pg_config).arg("--pkglibdir"))?;
+    let peer = std::path::Path::new(&libraries).join("timescaledb.so").exists();
     server.create(&[
+        &format!(
+            "shared_preload_libraries = 'pg_strata{}'",
+            if peer { ", timescaledb" } else { "" }
+        ),
+        "timescaledb.max_background_workers = 0",
+        "timescaledb.telemetry_level = off",
+        "max_locks_per_transaction = 256",
         "shared_buffers = 2GB",
         "max_wal_size = 8GB",
         "autovacuum = off",
@@ -51,6 +74,25 @@ fn database_with(server: &Server, name: &str, extensions: &[&str]) -> Result<Opt
         client.batch_execute(&format!("CREATE EXTENSION {extension}"))?;
     }
     Ok(Some(client))
+}
+
+fn strata_database(server: &Server, name: &str) -> Result<Client> {
+    database_with(server, name, &["pg_strata"])?.context("pg_strata is not installed")
+}
+
+fn set_worker(client: &mut Client, is_on: bool) -> Result<()> {
+    client.batch_execute(&format!("ALTER SYSTEM SET strata.worker = {is_on}"))?;
+    Ok(client.batch_execute("SELECT pg_reload_conf(), pg_sleep(0.2)")?)
+}
+
+/// With about three digits.
+fn figure(number: f64) -> String {
+    let decimals = if number == 0.0 {
+        0
+    } else {
+        [100.0, 10.0].iter().filter(|&&limit| number.abs() < limit).count()
+    };
+    format!("{number:.decimals$}")
 }
 
 fn print_row(cells: &[String]) {

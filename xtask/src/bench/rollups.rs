@@ -1,97 +1,237 @@
-//! What a rollup costs writers, and what reading it costs beside reading a table.
+//! Refreshes and reads, beside TimescaleDB, a plain materialized view and the raw query.
 
-use super::{database_with, print_header, print_row, verdict};
-use crate::workload::{access_log_rows, alternate, median, time, time_query};
-use anyhow::{Context, Result};
+use super::contenders::{END, System, late_rows, on_log, update_one};
+use super::{chart, print_header, print_row, verdict, writes};
+use crate::workload::{NewRows, ROWS, median, time};
+use anyhow::Result;
 use postgres::Client;
-use std::io::{Read, Write};
 use std::time::Duration;
 use strata_devserver::Server;
 
 const METHOD: &str = "\
-The sides take turns. Writes go in order to an indexed table, with and without a minute rollup, and are the best of 11.
-Reads are medians of 101, planning included, of an hourly rollup with 120,000 rows and nothing pending over a source with
-1,000 partitions, beside an indexed table that holds the same rows.";
+Times are medians in ms, planning included. The systems take turns, each for the stated rounds or at least 3 rounds and
+10 seconds. The rollups of pg_strata are a minute rollup with an hour and a day level; the others stack theirs.";
+const PATIENCE: Duration = Duration::from_secs(10);
+
+struct Contender {
+    system: System,
+    client: Client,
+    new_rows: NewRows,
+}
+
+/// What one round runs first, and then against the clock.
+struct Round {
+    before: Vec<String>,
+    timed: Vec<String>,
+}
+
+struct Contest {
+    contenders: Vec<Contender>,
+    /// For the chart: each measure, how many times faster we are, and the target.
+    ratios: Vec<(String, f64, f64)>,
+}
+
+impl Contest {
+    /// `raw` runs in place of a round, as a further side. `least` is the target, in times faster.
+    fn measure(
+        &mut self,
+        name: &str,
+        rounds: usize,
+        least: Option<f64>,
+        raw: Option<&str>,
+        plan: impl Fn(&mut Contender) -> Option<Round>,
+    ) -> Result<()> {
+        let count = self.contenders.len();
+        let mut times: Vec<Vec<Duration>> = vec![Vec::new(); count + 1];
+        for round in 0..=rounds {
+            for (side, times) in times.iter_mut().enumerate() {
+                let contender = &mut self.contenders[side % count];
+                if times.len() >= 3 && times.iter().sum::<Duration>() > PATIENCE {
+                    continue;
+                }
+                let work = if side < count { plan(contender) } else { raw.and_then(read) };
+                let Some(Round { before, timed }) = work else { continue };
+                let mut run = |statements: Vec<String>| {
+                    statements
+                        .iter()
+                        .try_for_each(|statement| Ok(contender.client.batch_execute(statement)?))
+                };
+                run(before)?;
+                let taken = time(|| run(timed))?;
+                times.extend((round > 0).then_some(taken));
+            }
+        }
+        let of_side = |side: usize| {
+            let mut times: Vec<f64> =
+                times[side].iter().map(|time| time.as_secs_f64() * 1e3).collect();
+            times.sort_by(f64::total_cmp);
+            (!times.is_empty()).then(|| median(&times))
+        };
+        let of = |system| {
+            of_side(self.contenders.iter().position(|contender| contender.system == system)?)
+        };
+        let ratio =
+            of(System::Timescale).zip(of(System::Strata)).map(|(theirs, ours)| theirs / ours);
+        let figures =
+            [of(System::Strata), of(System::Timescale), of(System::Matview), of_side(count), ratio];
+        let mut cells = vec![name.to_owned()];
+        cells.extend(figures.map(|figure| figure.map(super::figure).unwrap_or_default()));
+        cells.push(
+            least
+                .map(|least| {
+                    verdict(
+                        format!("{least:.2}").trim_end_matches('0').trim_end_matches('.').into(),
+                        ratio.is_none_or(|ratio| ratio >= least),
+                    )
+                })
+                .unwrap_or_default(),
+        );
+        print_row(&cells);
+        self.ratios.extend(ratio.zip(least).map(|(ratio, least)| (name.to_owned(), ratio, least)));
+        Ok(())
+    }
+
+    fn run_on_each(&mut self, statements: impl Fn(System) -> Vec<String>) -> Result<()> {
+        for Contender { system, client, .. } in &mut self.contenders {
+            statements(*system).iter().try_for_each(|statement| client.batch_execute(statement))?;
+        }
+        Ok(())
+    }
+}
+
+fn read(query: &str) -> Option<Round> {
+    Some(Round { before: Vec::new(), timed: vec![query.into()] })
+}
 
 pub fn run(server: &Server) -> Result<()> {
-    let mut client =
-        database_with(server, "rollups", &["pg_strata"])?.context("pg_strata is not installed")?;
-    println!("{METHOD}");
-    print_header(&["ms", "table", "rollup", "ratio", "target"]);
-    writes(&mut client)?;
-    reads(&mut client)
-}
-
-fn report(measure: &str, [table, rollup]: [f64; 2], most: Option<f64>) {
-    let target = most.map(|most| verdict(format!("at most {most:.2}"), rollup / table <= most));
-    print_row(&[
-        measure.into(),
-        format!("{table:.2}"),
-        format!("{rollup:.2}"),
-        format!("{:.2}", rollup / table),
-        target.unwrap_or_default(),
-    ]);
-}
-
-fn writes(client: &mut Client) -> Result<()> {
-    let mut rows = Vec::new();
-    client
-        .copy_out(&format!("COPY ({}) TO STDOUT", access_log_rows(0..500_000, "2024-01-08")))?
-        .read_to_end(&mut rows)?;
-    let mut best_of = |write: &mut dyn FnMut(&mut Client) -> Result<Duration>| -> Result<[f64; 2]> {
-        let times = alternate(2, 11, |side| {
-            client.batch_execute("CREATE TABLE log (ts timestamptz, endpoint text, user_id bigint, latency_ms float8); CREATE INDEX ON log (ts)")?;
-            if side == 1 {
-                client.batch_execute(
-                    "CREATE MATERIALIZED VIEW stats WITH (strata.continuous) AS SELECT time_bucket('1 minute', ts), endpoint,
-                     count(*), sum(latency_ms), min(latency_ms), max(latency_ms) FROM log GROUP BY 1, 2",
-                )?;
+    let mut contest = Contest { contenders: Vec::new(), ratios: Vec::new() };
+    for system in [System::Strata, System::Timescale, System::Matview] {
+        match system.database(server, "rollups")? {
+            Some(mut client) => {
+                system.load(&mut client)?;
+                contest.contenders.push(Contender {
+                    system,
+                    client,
+                    new_rows: NewRows::after(ROWS, END),
+                });
             }
-            let taken = write(client)?;
-            client.batch_execute("DROP TABLE log CASCADE")?;
-            Ok(taken)
-        })?;
-        Ok([times[0][0], times[1][0]])
-    };
-    let copy = best_of(&mut |client| {
-        time(|| {
-            let mut input = client.copy_in("COPY log FROM STDIN")?;
-            input.write_all(&rows)?;
-            Ok(input.finish().map(drop)?)
-        })
-    })?;
-    report("COPY of 500,000 rows", copy, Some(1.1));
-    let single = best_of(&mut |client| {
-        time(|| {
-            (0..5_000).try_for_each(|_| {
-                Ok(client.batch_execute("INSERT INTO log VALUES (now(), '/api/1', 1, 20)")?)
-            })
-        })
-    })?;
-    report("5,000 one-row transactions", single, Some(1.1));
-    Ok(())
+            None => println!(
+                "TimescaleDB is not installed, so it is left out, and no target is checked."
+            ),
+        }
+    }
+    println!("{METHOD}");
+    print_header(&[
+        "ms",
+        "pg_strata",
+        "TimescaleDB",
+        "materialized view",
+        "raw query",
+        "times faster",
+        "target",
+    ]);
+    three_levels(&mut contest)?;
+    daily(&mut contest)?;
+    let mut ratios = contest.ratios;
+    ratios.extend(writes::run(server)?);
+    chart::save(&ratios)
 }
 
-fn reads(client: &mut Client) -> Result<()> {
-    client.batch_execute(
-        "CREATE TABLE parts (ts timestamptz, k integer, v integer) PARTITION BY RANGE (ts); CREATE INDEX ON parts (ts);
-         DO $$ BEGIN FOR day IN 0..999 LOOP
-             EXECUTE format('CREATE TABLE part_%s PARTITION OF parts FOR VALUES FROM (%L) TO (%L)', day, date '2020-01-01' + day, date '2020-01-02' + day);
-         END LOOP; END $$;
-         INSERT INTO parts SELECT timestamptz '2020-01-01' + n * interval '2 minutes', n % 5, n FROM generate_series(0, 719999) AS n",
+fn three_levels(contest: &mut Contest) -> Result<()> {
+    let drop = || {
+        ["by_day", "by_hour", "by_minute"]
+            .map(|name| format!("DROP MATERIALIZED VIEW IF EXISTS {name}"))
+            .to_vec()
+    };
+    contest.measure("first build of minute, hour and day", 3, Some(1.5), None, |on| {
+        Some(Round { before: drop(), timed: on.system.create_three() })
+    })?;
+    contest.run_on_each(|_| vec!["VACUUM ANALYZE".into()])?;
+
+    let one_endpoint = |from: &str| format!("SELECT * FROM {from} WHERE endpoint = '/api/7'");
+    let raw = one_endpoint(&format!("({}) AS days", on_log("1 day")));
+    contest.measure("read one endpoint from the day level", 301, Some(1.0), Some(&raw), |_| {
+        read(&one_endpoint("by_day"))
+    })?;
+    const REGROUP: &str =
+        "SELECT endpoint, sum(n), sum(total), min(fastest), max(slowest) FROM by_minute GROUP BY 1";
+    let raw =
+        format!("SELECT endpoint, {} FROM access_log GROUP BY 1", super::contenders::MEASURES);
+    contest.measure("regroup all 201,600 minute rows", 31, Some(1.0 / 1.1), Some(&raw), |_| {
+        read(REGROUP)
+    })?;
+
+    // Its default, under which it shows stale rows.
+    let stored_only = |value: bool| {
+        move |system| {
+            let names = ["by_day", "by_hour", "by_minute"]
+                .into_iter()
+                .filter(|_| system == System::Timescale);
+            names.map(|name| format!("ALTER MATERIALIZED VIEW {name} SET (timescaledb.materialized_only = {value})")).collect()
+        }
+    };
+    contest.run_on_each(stored_only(true))?;
+    contest.measure("one endpoint, with TimescaleDB materialized_only", 301, None, None, |_| {
+        read(&one_endpoint("by_day"))
+    })?;
+    contest.measure("regroup, with TimescaleDB materialized_only", 31, None, None, |_| {
+        read(REGROUP)
+    })?;
+
+    let after = |change: String| {
+        move |on: &mut Contender| {
+            Some(Round { before: vec![change.clone()], timed: on.system.refresh_three() })
+        }
+    };
+    contest.measure(
+        "refresh all three after one UPDATE",
+        21,
+        Some(1.0),
+        None,
+        after(update_one(END)),
     )?;
-    client.batch_execute("CREATE MATERIALIZED VIEW hourly WITH (strata.continuous) AS SELECT time_bucket('1 hour', ts) AS bucket, k, sum(v) FROM parts GROUP BY 1, 2")?;
-    client.batch_execute("CREATE TABLE copied AS SELECT * FROM hourly ORDER BY bucket; CREATE INDEX ON copied (bucket); CREATE INDEX ON copied (k, bucket)")?;
-    client.batch_execute("VACUUM ANALYZE")?;
-    for (measure, query) in [
-        ("one key's last week", "SELECT * FROM {} WHERE k = 1 AND bucket >= '2022-09-20'"),
-        ("the newest 10 rows", "SELECT * FROM {} ORDER BY bucket DESC LIMIT 10"),
-        ("regroup all rows", "SELECT k, sum(sum) FROM {} GROUP BY 1"),
-    ] {
-        let times = alternate(2, 101, |side| {
-            time_query(client, &query.replace("{}", ["copied", "hourly"][side]))
-        })?;
-        report(measure, [median(&times[0]), median(&times[1])], None);
-    }
-    Ok(())
+    contest.measure(
+        "refresh all three after 1,000 late rows",
+        7,
+        Some(50.0),
+        None,
+        after(late_rows(1_000, END)),
+    )?;
+    contest.run_on_each(|_| drop())
+}
+
+fn daily(contest: &mut Contest) -> Result<()> {
+    // TimescaleDB is exact only past its watermark, so the open day is left out of its refresh.
+    let closed_days = "CALL refresh_continuous_aggregate('daily', NULL, '2024-01-07')";
+    contest.run_on_each(|system| match system {
+        System::Timescale => vec![
+            format!("{} WITH NO DATA", system.create("daily", &on_log("1 day"))),
+            closed_days.into(),
+        ],
+        _ => vec![system.create("daily", &on_log("1 day"))],
+    })?;
+    contest.measure(
+        "read a daily rollup, exact, 1,000 rows after its refresh",
+        21,
+        Some(50.0),
+        Some(&on_log("1 day")),
+        |on| {
+            let refresh = (on.system == System::Strata).then(|| on.system.refresh("daily"));
+            let before = refresh.into_iter().chain([on.new_rows.insert(1_000)]).collect();
+            (on.system != System::Matview)
+                .then(|| Round { before, timed: vec!["SELECT * FROM daily".into()] })
+        },
+    )?;
+    contest.measure(
+        "refresh a daily rollup after 10,000 rows in order",
+        7,
+        Some(20.0),
+        None,
+        |on| {
+            Some(Round {
+                before: vec![on.new_rows.insert(10_000)],
+                timed: vec![on.system.refresh("daily")],
+            })
+        },
+    )
 }

@@ -1,0 +1,76 @@
+//! What a rollup costs writers.
+
+use super::contenders::{END, System, on_log};
+use super::{figure, print_header, print_row, verdict};
+use crate::workload::{access_log_rows, alternate, time};
+use anyhow::Result;
+use postgres::Client;
+use std::io::{Read, Write};
+use strata_devserver::Server;
+
+const METHOD: &str = "\
+Writes go in order to an indexed table, without and with a minute rollup. The sides take turns; times are the best of 11.";
+const MOST: f64 = 1.1;
+
+/// Returns, for each measure, how fast the writes are with a rollup over without, and the target.
+pub fn run(server: &Server) -> Result<Vec<(String, f64, f64)>> {
+    let mut systems = Vec::new();
+    for system in [System::Strata, System::Timescale] {
+        systems.extend(system.database(server, "writes")?.map(|client| (system, client)));
+    }
+    let mut rows = Vec::new();
+    systems[0]
+        .1
+        .copy_out(&format!("COPY ({}) TO STDOUT", access_log_rows(0..500_000, END)))?
+        .read_to_end(&mut rows)?;
+    let copy = |client: &mut Client| -> Result<()> {
+        let mut input = client.copy_in("COPY access_log FROM STDIN")?;
+        input.write_all(&rows)?;
+        Ok(input.finish().map(drop)?)
+    };
+    let singles = |client: &mut Client| -> Result<()> {
+        (0..5_000).try_for_each(|_| {
+            Ok(client.batch_execute("INSERT INTO access_log VALUES (now(), '/api/1', 1, 20)")?)
+        })
+    };
+    type Writer<'a> = &'a dyn Fn(&mut Client) -> Result<()>;
+    let writers: [(&str, Writer<'_>); 2] =
+        [("COPY of 500,000 rows", &copy), ("5,000 one-row transactions", &singles)];
+
+    println!("\n{METHOD}");
+    print_header(&[
+        "ms",
+        "table",
+        "with pg_strata",
+        "ratio",
+        "target",
+        "hypertable",
+        "with TimescaleDB",
+        "ratio",
+    ]);
+    let measure = |(name, write): (&str, Writer<'_>)| {
+        let times = alternate(2 * systems.len(), 11, |side| {
+            let (system, client) = &mut systems[side / 2];
+            client.batch_execute(&system.create_log())?;
+            if side % 2 == 1 {
+                client.batch_execute(&system.create("by_minute", &on_log("1 minute")))?;
+            }
+            let taken = time(|| write(client))?;
+            client.batch_execute("DROP TABLE access_log CASCADE")?;
+            Ok(taken)
+        })?;
+        let mut cells = vec![name.to_owned()];
+        for sides in times.chunks(2) {
+            cells.extend([
+                figure(sides[0][0]),
+                figure(sides[1][0]),
+                format!("{:.2}", sides[1][0] / sides[0][0]),
+            ]);
+        }
+        let ratio = times[1][0] / times[0][0];
+        cells.insert(4, verdict(format!("at most {MOST:.2}"), ratio <= MOST));
+        print_row(&cells);
+        Ok((format!("{name}, beside no rollup"), 1.0 / ratio, 1.0 / MOST))
+    };
+    writers.into_iter().map(measure).collect()
+}
