@@ -1,5 +1,6 @@
 //! Every error and notice that a user can get from pg_strata, and its wording.
 
+use crate::definition::Obstacle;
 use crate::pg::{Oid, relation, types};
 use pgrx::PgLogLevel;
 use pgrx::PgSqlErrorCode::{self, *};
@@ -21,12 +22,12 @@ pub enum Error {
     Explained {
         code: PgSqlErrorCode,
         message: String,
-        hint: &'static str,
+        hint: String,
     },
     NullArgument(&'static str),
     NotInstalled,
     NotARollup(Oid),
-    NotMergeable(Oid),
+    NotMergeable(Oid, Obstacle),
     NotOwner(Oid),
     MissingPrivilege {
         privilege: &'static str,
@@ -102,7 +103,7 @@ impl Error {
                 Wording(ERRCODE_FEATURE_NOT_SUPPORTED, construct, instead)
             }
             Self::Invalid { problem, hint } => say(ERRCODE_INVALID_PARAMETER_VALUE, problem, hint),
-            Self::Explained { code, message, hint } => say(code, message, hint),
+            Self::Explained { code, message, hint } => Wording(code, message, hint),
             Self::NullArgument(argument) => say(
                 ERRCODE_NULL_VALUE_NOT_ALLOWED,
                 format!("{argument} must not be NULL"),
@@ -118,10 +119,10 @@ impl Error {
                 format!("\"{}\" is not a rollup", name(oid)),
                 "The view strata.rollups lists them.",
             ),
-            Self::NotMergeable(oid) => say(
+            Self::NotMergeable(oid, Obstacle { what, instead }) => say(
                 ERRCODE_FEATURE_NOT_SUPPORTED,
-                format!("rollup \"{}\" is not mergeable, so it has no states", name(oid)),
-                "Use aggregates that have states, such as uniq for count(DISTINCT ...) and quantile for percentile_cont.",
+                format!("rollup \"{}\" is not mergeable because of {what}, so it has no states", name(oid)),
+                instead,
             ),
             Self::NotOwner(oid) => say(
                 ERRCODE_INSUFFICIENT_PRIVILEGE,

@@ -1,4 +1,5 @@
 //! Copies of rows that were inserted below the fence: a tick, and then the columns that the query uses.
+//! They have no domains, whose new checks a copy of a deleted row would fail.
 //!
 //! A copy counts only if it is below the watermark and its bucket is valid. Otherwise the source
 //! supplies the row.
@@ -20,7 +21,9 @@ pub fn append(
     rows: impl Iterator<Item = (Tick, impl Iterator<Item = Option<Value>>)>,
 ) {
     let rows = rows.map(|(tick, fields)| {
-        std::iter::once(Some(Value::of(tick as i64))).chain(fields).collect()
+        std::iter::once(Some(Value::of(tick as i64)))
+            .chain(fields.map(|field| field.map(Value::as_base_type)))
+            .collect()
     });
     table::append(id.oid(Part::Late), rows);
 }

@@ -2,6 +2,7 @@
 
 use super::{Part, Rollup, RollupId};
 use crate::pg::datum::Row;
+use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::{KeptQuery, sql};
 use crate::pg::{Oid, relation, role, text};
@@ -115,6 +116,13 @@ impl Timeline {
             ),
             snapshot,
         )
+    }
+
+    /// How many rows the planner expects in `ranges`.
+    pub fn estimate(&self, ranges: &RangeSet) -> f64 {
+        role::run_as(self.reader, || {
+            Query::of(&format!("SELECT FROM {}", self.rows_in(ranges)), None).estimate()
+        })
     }
 
     /// The times of at most `limit` rows in `ranges` for which `condition` holds.

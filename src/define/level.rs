@@ -27,7 +27,14 @@ pub(super) fn mergeable_argument(call: &Call) -> (Rollup, Oid) {
     lock::relation(view, Mode::Read);
     let rollup = Rollup::owned(view);
     if rollup.definition.merging.is_none() {
-        Error::NotMergeable(view).raise();
+        let query = Query::of_view(rollup.id.oid(Part::Definition))
+            .unwrap_or_else(|| Error::RollupDropped.raise());
+        let found =
+            role::run_as(rollup.owner, || forms::with_states(query, &catalog::extension_schema()))
+                .err();
+        found
+            .map_or(Error::InternalsAltered, |obstacle| Error::NotMergeable(view, obstacle))
+            .raise();
     }
     (rollup, view)
 }

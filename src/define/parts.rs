@@ -3,32 +3,40 @@
 use super::{ddl, ddl_by, hand_over};
 use crate::catalog::{Part, Rollup, RollupId, late};
 use crate::error::Error;
+use crate::merge::positional_name;
+use crate::pg::datum::Row;
 use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, role, table, text};
+use crate::pg::{Oid, relation, role, table, text, types};
 use crate::refresh;
 
-/// The declarations of some columns of a relation, with their own names or with positional ones.
-fn declarations(relation: Oid, columns: impl Iterator<Item = i16>, is_positional: bool) -> String {
-    const COLUMNS: &str = "SELECT string_agg(
-            format('%I %s', CASE WHEN $3 THEN 'c' || place ELSE attname::text END, format_type(atttypid, atttypmod))
-                || coalesce(' COLLATE ' || nullif(attcollation, 0)::regcollation, ''),
-            ', ' ORDER BY place)
-        FROM unnest($2) WITH ORDINALITY AS wanted (number, place) JOIN pg_attribute ON (attrelid, attnum) = ($1, number)";
+/// The declaration of each of a relation's columns, as `declare` makes it from its position and type.
+fn declarations(
+    relation: Oid,
+    columns: &[i16],
+    declare: impl Fn(usize, Oid, String) -> String,
+) -> String {
+    const COLUMNS: &str = "SELECT place - 1, atttypid, format_type(atttypid, atttypmod), nullif(attcollation, 0)::regcollation::text
+        FROM unnest($2) WITH ORDINALITY AS wanted (number, place) JOIN pg_attribute ON (attrelid, attnum) = ($1, number) ORDER BY 1";
+    let column = |row: &Row| {
+        let collation = row.optional::<String>(3).map(|name| format!(" COLLATE {name}"));
+        declare(row.get::<i64>(0) as usize, row.get(1), row.get(2)) + &collation.unwrap_or_default()
+    };
     sql(COLUMNS)
         .bind(relation)
-        .bind(columns.map(i64::from).collect::<Vec<_>>())
-        .bind(is_positional)
-        .value()
-        .unwrap_or_default()
+        .bind(columns.iter().map(|&number| i64::from(number)).collect::<Vec<_>>())
+        .rows(column)
+        .join(", ")
 }
 
 /// Everything but the views. `indexed` says which outputs get a group index.
 pub fn build(rollup: &Rollup, indexed: impl Fn(usize) -> bool) {
     let (id, definition) = (rollup.id, &rollup.definition);
-    let columns =
-        declarations(id.oid(Part::Definition), 1..=definition.output_count() as i16, false);
     let name_of = |output: usize| text::quote(&definition.names[output]);
+    let numbers: Vec<i16> = (1..=definition.output_count() as i16).collect();
+    let columns = declarations(id.oid(Part::Definition), &numbers, |output, _, kind| {
+        format!("{} {kind}", name_of(output))
+    });
     let (storage, bucket) = (id.qualified(Part::Storage), name_of(definition.bucket_output));
 
     ddl(&format!("CREATE TABLE {storage} ({columns}) PARTITION BY RANGE ({bucket})"));
@@ -61,8 +69,15 @@ fn build_for_capture(rollup: &Rollup) {
     ));
     if rollup.definition.copies_late_rows() {
         let (source, late) = (rollup.definition.source_table(), id.qualified(Part::Late));
-        let columns =
-            declarations(source.oid, source.used_columns.iter().map(|&(number, _)| number), true);
+        let numbers: Vec<i16> = source.used_columns.iter().map(|&(number, _)| number).collect();
+        let columns = declarations(source.oid, &numbers, |place, type_oid, kind| {
+            let base = types::base_type(type_oid);
+            format!(
+                "{} {}",
+                positional_name(place),
+                if base == type_oid { kind } else { types::name(base) }
+            )
+        });
         // Vacuum would lock writers out to truncate it.
         ddl(&format!(
             "CREATE TABLE {late} (tick bigint NOT NULL, {columns}) USING heap

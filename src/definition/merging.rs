@@ -54,6 +54,10 @@ impl Merging {
             .then_some(self.query_outputs)
     }
 
+    pub fn has_values(&self) -> bool {
+        self.columns.iter().any(|column| matches!(column, Column::Value { .. }))
+    }
+
     /// Whether a column must be merged for a reader that does without `unused`.
     pub fn is_needed(&self, output: usize, unused: &[usize]) -> bool {
         let feeds = |(at, column): (usize, &Column)| matches!(column, Column::Value { inputs, .. } if inputs.contains(&output) && !unused.contains(&at));

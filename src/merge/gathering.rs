@@ -4,8 +4,8 @@ use super::relinked::Groups;
 use super::{Narrowing, RANGES_PER_QUERY, as_owner, positional_name, positional_names, source};
 use crate::catalog::{Part, Rollup};
 use crate::definition::merging::Column;
+use crate::error::Error;
 use crate::pg::executor::Rows;
-use crate::pg::expr::{Expr, Shape};
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::refresh::{chunks, storage};
@@ -31,19 +31,8 @@ impl<'a> Gathering<'a> {
         groups: Groups<'_>,
         snapshot: &Snapshot,
     ) {
-        let definition = &from.definition;
-        let chunks = if buckets.is_empty() { RangeSet::default() } else { chunks::of(from) };
-        for buckets in buckets.intersection(&chunks).groups(RANGES_PER_QUERY) {
-            let text = format!(
-                "SELECT * FROM {} AS stored ({}) WHERE {} AND {}",
-                from.id.qualified(Part::Storage),
-                positional_names(definition.output_count()),
-                definition
-                    .bucket_type
-                    .condition(&positional_name(definition.bucket_output), &buckets),
-                groups.condition(definition, positional_name),
-            );
-            self.add(from, None, snapshot, || Query::of(&text, None));
+        for buckets in with_chunks(from, buckets).groups(RANGES_PER_QUERY) {
+            self.add(None, snapshot, || self.project(from, stored(from, &buckets, groups)));
         }
     }
 
@@ -55,7 +44,9 @@ impl<'a> Gathering<'a> {
         snapshot: &Snapshot,
     ) {
         for times in times.groups(RANGES_PER_QUERY) {
-            self.add(base, None, snapshot, || source::definition_over(base, &times, groups).0);
+            self.add(None, snapshot, || {
+                self.project(base, source::definition_over(base, &times, groups).0)
+            });
         }
     }
 
@@ -75,129 +66,159 @@ impl<'a> Gathering<'a> {
                 base.id.qualified(Part::Late),
                 crate::time::TimeType::BigInt.condition("tick", &times),
             );
-            self.add(base, None, snapshot, || {
+            self.add(None, snapshot, || {
                 let (outer, inner) = source::definition_over(base, &RangeSet::everything(), groups);
                 inner.replace_table(table.index, Query::of(&text, None), &columns);
-                outer
+                self.project(base, outer)
             });
         }
     }
 
     /// Those of `rows` that lie in `buckets`.
     pub fn add_rows(&self, from: &Rollup, rows: &Rows, buckets: &RangeSet, snapshot: &Snapshot) {
-        let definition = &from.definition;
-        let text = format!(
-            "SELECT * FROM input AS given ({}) WHERE {}",
-            positional_names(definition.output_count()),
-            definition.bucket_type.condition(&positional_name(definition.bucket_output), buckets),
-        );
+        let query = || self.project(from, Query::of(&rows_in(from, "input", buckets), Some(rows)));
         if !rows.is_empty() {
-            self.add(from, Some(rows), snapshot, || Query::of(&text, Some(rows)));
+            self.add(Some(rows), snapshot, query);
         }
     }
 
-    /// `query` selects all the columns of `from`.
-    fn add(
-        &self,
-        from: &Rollup,
-        input: Option<&Rows>,
-        snapshot: &Snapshot,
-        query: impl FnOnce() -> Query,
-    ) {
-        let (definition, unused) = (&self.target.definition, self.narrowing.unused_outputs);
-        as_owner(self.target, &[], || {
-            let query = query();
-            let given = query.targets();
-            let column = |output: usize| {
-                let found = from
-                    .definition
-                    .output_like(definition, output)
-                    .and_then(|output| given.get(output));
-                found.unwrap_or_else(|| crate::error::Error::InternalsAltered.raise()).expr.copy()
-            };
-            let over_columns = |expr: Expr, column: &dyn Fn(usize) -> Expr| {
-                expr.rewrite(|node| match node.shape() {
-                    Shape::Column { column: number, .. } => Some(column(number as usize - 1)),
-                    _ => None,
-                })
-            };
-            let is_key = |(_, number): (usize, i16)| {
-                definition.keys.iter().any(|key| key.output + 1 == number as usize)
-            };
-            for &filter in
-                self.narrowing.filters.iter().filter(|filter| filter.columns().all(is_key))
-            {
-                query.add_condition(over_columns(filter, &column));
+    fn add(&self, input: Option<&Rows>, snapshot: &Snapshot, query: impl FnOnce() -> Query) {
+        as_owner(self.target, &[], || self.rows.append(query(), input, snapshot));
+    }
+
+    /// Turns a query for all the columns of `from` into one for the target's partial rows.
+    fn project(&self, from: &Rollup, query: Query) -> Query {
+        let (definition, unused, given) =
+            (&self.target.definition, self.narrowing.unused_outputs, query.targets());
+        let column = |output: usize| {
+            let found = from
+                .definition
+                .output_like(definition, output)
+                .and_then(|output| given.get(output));
+            found.unwrap_or_else(|| Error::InternalsAltered.raise()).expr.copy()
+        };
+        let is_key = |(_, number): (usize, i16)| {
+            definition.keys.iter().any(|key| key.output + 1 == number as usize)
+        };
+        for filter in self.narrowing.filters.iter().filter(|filter| filter.columns().all(is_key)) {
+            query.add_condition(filter.with_columns(column));
+        }
+        query.set_outputs((0..definition.output_count()).map(|output| match &definition.merging {
+            Some(merging) if output == definition.bucket_output && from.id != self.target.id => {
+                merging.bucket.load().with_columns(|_| column(output))
             }
-            query.set_outputs((0..definition.output_count()).map(
-                |output| match &definition.merging {
-                    Some(merging)
-                        if output == definition.bucket_output && from.id != self.target.id =>
-                    {
-                        over_columns(merging.bucket.load(), &|_| column(output))
-                    }
-                    Some(merging) if merging.is_needed(output, unused) => column(output),
-                    None if !unused.contains(&output) => column(output),
-                    _ => column(output).as_constant(None),
-                },
-            ));
-            self.rows.append(query, input, snapshot);
-        });
+            Some(merging) if merging.is_needed(output, unused) => column(output),
+            None if !unused.contains(&output) => column(output),
+            _ => column(output).as_constant(None),
+        }));
+        query
     }
 
     /// Appends one row for each group.
     pub fn merge_into(self, merged: &Rows, snapshot: &Snapshot) {
-        self.merge("", &[], merged, snapshot);
+        self.finish(&[], merged, snapshot, |this| this.merging_query("input"));
     }
 
     /// As `merge_into`, with the stored row of each group, and rarely of another group too.
     pub fn merge_with_stored_into(self, merged: &Rows, snapshot: &Snapshot) {
-        let more = (!self.rows.is_empty())
-            .then(|| format!("UNION ALL {}", storage::same_groups(self.target, &self.rows)));
-        self.merge(&more.unwrap_or_default(), storage::BY_INDEX, merged, snapshot);
+        let stored = (!self.rows.is_empty()).then(|| storage::same_groups(self.target, &self.rows));
+        let partial = format!("(TABLE input UNION ALL {})", stored.unwrap_or_default());
+        self.finish(storage::BY_INDEX, merged, snapshot, |this| this.merging_query(&partial));
     }
 
-    fn merge(self, more: &str, settings: &[(&str, &str)], merged: &Rows, snapshot: &Snapshot) {
-        let (definition, unused) = (&self.target.definition, self.narrowing.unused_outputs);
-        let run = || {
-            let Some(merging) = &definition.merging else {
-                return merged.append(
-                    Query::of("TABLE input", Some(&self.rows)),
-                    Some(&self.rows),
-                    snapshot,
+    /// As `add_stored` and then `merge_into`, without a copy in between. No group may span two ranges.
+    pub fn regroup_into(
+        self,
+        from: &Rollup,
+        buckets: &RangeSet,
+        groups: Groups<'_>,
+        merged: &Rows,
+        snapshot: &Snapshot,
+    ) {
+        let columns: Vec<i16> = (1..=self.target.definition.output_count() as i16).collect();
+        for buckets in buckets.groups(RANGES_PER_QUERY).map(|buckets| with_chunks(from, &buckets)) {
+            as_owner(self.target, &[], || {
+                let query = self.merging_query("input");
+                query.replace_table(
+                    1,
+                    self.project(from, stored(from, &buckets, groups)),
+                    &columns,
                 );
-            };
-            let output = |(output, column): (usize, &Column)| match column {
-                Column::Key => positional_name(output),
-                Column::State(merge) => merge.spelling(&positional_name(output)),
-                Column::Value { .. } => "NULL".into(),
-            };
-            let text = format!(
-                "SELECT {} FROM (TABLE input {more}) AS partial ({}) GROUP BY {}",
-                merging.columns.iter().enumerate().map(output).collect::<Vec<_>>().join(", "),
-                positional_names(definition.output_count()),
-                definition
-                    .grouping()
-                    .map(|output| (output + 1).to_string())
-                    .collect::<Vec<_>>()
-                    .join(", "),
-            );
-            let query = Query::of(&text, Some(&self.rows));
-            for (output, column) in merging.columns.iter().enumerate() {
-                if let Column::Value { expr, .. } = column {
-                    query.set_output(output, query.over_outputs(expr.load()));
-                }
-            }
-            for &output in
-                unused.iter().filter(|&&output| !matches!(merging.columns[output], Column::Key))
-            {
-                query.blank_output(output);
-            }
-            merged.append(query, Some(&self.rows), snapshot);
-        };
-        if !self.rows.is_empty() {
-            as_owner(self.target, settings, run);
+                merged.append(query, None, snapshot);
+            });
         }
         self.rows.close();
     }
+
+    fn finish(
+        self,
+        settings: &[(&str, &str)],
+        merged: &Rows,
+        snapshot: &Snapshot,
+        query: impl FnOnce(&Self) -> Query,
+    ) {
+        if !self.rows.is_empty() {
+            as_owner(self.target, settings, || {
+                merged.append(query(&self), Some(&self.rows), snapshot)
+            });
+        }
+        self.rows.close();
+    }
+
+    fn merging_query(&self, partial: &str) -> Query {
+        let definition = &self.target.definition;
+        let Some(merging) = &definition.merging else {
+            return Query::of("TABLE input", Some(&self.rows));
+        };
+        let output = |(output, column): (usize, &Column)| match column {
+            Column::Key => positional_name(output),
+            Column::State(merge) => merge.spelling(&positional_name(output)),
+            Column::Value { .. } => "NULL".into(),
+        };
+        let text = format!(
+            "SELECT {} FROM {partial} AS partial ({}) GROUP BY {}",
+            merging.columns.iter().enumerate().map(output).collect::<Vec<_>>().join(", "),
+            positional_names(definition.output_count()),
+            definition
+                .grouping()
+                .map(|output| (output + 1).to_string())
+                .collect::<Vec<_>>()
+                .join(", "),
+        );
+        let query = Query::of(&text, Some(&self.rows));
+        for (output, column) in merging.columns.iter().enumerate() {
+            if let Column::Value { expr, .. } = column {
+                query.set_output(output, query.over_outputs(expr.load()));
+            }
+        }
+        let is_key = |&output: &usize| matches!(merging.columns[output], Column::Key);
+        self.narrowing
+            .unused_outputs
+            .iter()
+            .filter(|output| !is_key(output))
+            .for_each(|&output| query.blank_output(output));
+        query
+    }
+}
+
+/// The part of `buckets` that has chunks, all of which the planner then knows.
+fn with_chunks(rollup: &Rollup, buckets: &RangeSet) -> RangeSet {
+    if buckets.is_empty() { RangeSet::default() } else { buckets.intersection(&chunks::of(rollup)) }
+}
+
+fn rows_in(rollup: &Rollup, table: &str, buckets: &RangeSet) -> String {
+    let definition = &rollup.definition;
+    format!(
+        "SELECT * FROM {table} AS given ({}) WHERE {}",
+        positional_names(definition.output_count()),
+        definition.bucket_type.condition(&positional_name(definition.bucket_output), buckets),
+    )
+}
+
+fn stored(rollup: &Rollup, buckets: &RangeSet, groups: Groups<'_>) -> Query {
+    let rows = rows_in(rollup, &rollup.id.qualified(Part::Storage), buckets);
+    Query::of(
+        &format!("{rows} AND {}", groups.condition(&rollup.definition, positional_name)),
+        None,
+    )
 }

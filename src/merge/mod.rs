@@ -40,7 +40,10 @@ fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce()) {
         let hint = "A rollup's query runs with search_path set to pg_catalog. Qualify the names inside its functions, \
                     or give each its own path with ALTER FUNCTION ... SET search_path.";
         transaction::with_hint(
-            &[ERRCODE_UNDEFINED_FUNCTION, ERRCODE_UNDEFINED_OBJECT, ERRCODE_UNDEFINED_TABLE],
+            |failure| {
+                [ERRCODE_UNDEFINED_FUNCTION, ERRCODE_UNDEFINED_OBJECT, ERRCODE_UNDEFINED_TABLE]
+                    .contains(&failure.code())
+            },
             hint,
             run,
         )

@@ -10,7 +10,7 @@ use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
-use strata_time::RangeSet;
+use strata_time::{RangeSet, Tick};
 
 /// Appends the groups of the source's rows in `ranges`.
 pub fn compute(
@@ -31,14 +31,38 @@ pub fn compute(
     }
 }
 
+/// As `compute` of all groups, for many rows.
+///
+/// The planner expects a group for each distinct time, and so never aggregates in parallel. Slices
+/// of whole buckets share no groups, so each process can take some and finish them by itself.
+pub fn compute_many(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot, rows: &Rows) {
+    const SLICES: Tick = 12;
+    let (source, grid) = (rollup.source_rows(), &rollup.definition.grid);
+    let is_fit = ranges.len() == 1 && rollup.below().is_none() && source.is_searchable();
+    let extent = || Some(grid.cut_below(source.first(ranges, snapshot)?)..ranges.hull()?.end);
+    let slices =
+        is_fit.then(extent).flatten().map(|extent| grid.split(extent, SLICES)).unwrap_or_default();
+    if slices.len() < 2 {
+        return compute(rollup, ranges, Groups::All, Narrowing::default(), snapshot, rows);
+    }
+    as_owner(rollup, &[("parallel_tuple_cost", "0.001")], || {
+        let arms = vec![format!("TABLE {}", rollup.id.qualified(Part::Definition)); slices.len()];
+        let query = Query::of(&arms.join(" UNION ALL "), None).expanded();
+        for (slice, arm) in slices.into_iter().zip(1..) {
+            let inner = query.subquery(arm).subquery(1);
+            inner.add_condition(time_condition(rollup, inner, &ranges.within(slice)));
+        }
+        rows.append(query, None, snapshot);
+    });
+}
+
 /// Appends all the rows of the query as it was written, after `adjust` has changed it.
 pub fn run_query(rollup: &Rollup, snapshot: &Snapshot, rows: &Rows, adjust: impl FnOnce(Query)) {
     as_owner(rollup, &[], || {
-        let (outer, inner) =
-            Query::of(&format!("SELECT * FROM {}", rollup.id.qualified(rollup.query_part())), None)
-                .expand_view();
-        adjust(inner);
-        rows.append(outer, None, snapshot);
+        let query = Query::of(&format!("TABLE {}", rollup.id.qualified(rollup.query_part())), None)
+            .expanded();
+        adjust(query.subquery(1));
+        rows.append(query, None, snapshot);
     });
 }
 
@@ -54,7 +78,8 @@ pub(super) fn definition_over(
         positional_names(rollup.definition.output_count()),
         groups.condition(&rollup.definition, positional_name),
     );
-    let (outer, inner) = Query::of(&text, None).expand_view();
+    let outer = Query::of(&text, None).expanded();
+    let inner = outer.subquery(1);
     if *ranges != RangeSet::everything() {
         inner.add_condition(time_condition(rollup, inner, ranges));
     }

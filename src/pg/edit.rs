@@ -2,12 +2,20 @@
 
 use super::expr::{Expr, Shape};
 use super::query::Query;
-use super::{list, memory, role, text};
+use super::{list, memory, role, text, types};
 use pgrx::pg_sys::{self, NodeTag};
 
 // SAFETY, for this file: a `Query` is a live tree of our own, and what is put into it is a live node.
 
 impl Expr {
+    /// A copy with each column replaced. They count from zero here.
+    pub fn with_columns(self, replace: impl Fn(usize) -> Self) -> Self {
+        self.rewrite(|node| match node.shape() {
+            Shape::Column { column, .. } => Some(replace(column as usize - 1)),
+            _ => None,
+        })
+    }
+
     /// The expression that `text` spells, with `arguments` for `$1`, `$2` and so on. Its collations
     /// are not worked out, so it is for `Query::regrouped`, which does that.
     pub fn template(text: &str, arguments: &[Self]) -> Self {
@@ -85,12 +93,7 @@ impl Query {
     /// An expression in which column `n` of table 1 stands for output `n`, written out in full.
     pub fn over_outputs(self, expr: Expr) -> Expr {
         let entries = self.entries();
-        expr.rewrite(|node| match node.shape() {
-            Shape::Column { column, .. } => {
-                Some(Expr::of(entries[column as usize - 1].expr).copy())
-            }
-            _ => None,
-        })
+        expr.with_columns(|output| Expr::of(entries[output].expr).copy())
     }
 
     /// The output must be no group key.
@@ -117,24 +120,37 @@ impl Query {
     }
 
     /// Reads `stand_in` in place of a table. Its outputs are the table's `columns`, which must
-    /// be all that the query uses.
+    /// be all that the query uses. A domain's base type will do for it.
     pub fn replace_table(self, index: usize, stand_in: Self, columns: &[i16]) {
         let (entry, outputs) = (self.range_entry(index), stand_in.targets());
-        let types = |node: Expr| match node.shape() {
-            Shape::Column { table, column } if table == index => Some((column, node.type_oid())),
-            _ => None,
+        let is_its =
+            |node: &Expr| matches!(node.shape(), Shape::Column { table, .. } if table == index);
+        let used: Vec<Expr> =
+            self.expressions().into_iter().flat_map(Expr::nodes).filter(is_its).collect();
+        let output = |column: i16| {
+            let wanted = *used.iter().find(|node| node.column() == Some((index, column)))?;
+            let given =
+                columns.iter().position(|&known| known == column).and_then(|at| outputs.get(at));
+            let fits = |given: &Expr| {
+                types::base_type(given.type_oid()) == types::base_type(wanted.type_oid())
+            };
+            let given = given.map(|given| given.expr).filter(fits);
+            let given = given.unwrap_or_else(|| crate::error::Error::InternalsAltered.raise());
+            let (kind, form) = (wanted.as_ptr(), pg_sys::CoercionForm::COERCE_IMPLICIT_CAST);
+            Some(Expr::of(unsafe {
+                pg_sys::makeRelabelType(
+                    given.as_ptr(),
+                    wanted.type_oid(),
+                    pg_sys::exprTypmod(kind),
+                    wanted.collation(),
+                    form,
+                )
+            }))
         };
-        let output =
-            |column| Some(outputs.get(columns.iter().position(|&used| used == column)?)?.expr);
-        let mut used = self.expressions().into_iter().flat_map(Expr::nodes).filter_map(types);
-        if !used.all(|(column, wanted)| output(column).map(Expr::type_oid) == Some(wanted)) {
-            crate::error::Error::InternalsAltered.raise();
-        }
         let width = unsafe { list::cells((*entry.eref).colnames) }.len() as i16;
-        stand_in.set_outputs(
-            (1..=width)
-                .map(|column| output(column).unwrap_or_else(|| outputs[0].expr.as_constant(None))),
-        );
+        let unused =
+            Expr::of(unsafe { pg_sys::makeNullConst(pg_sys::INT4OID, -1, pg_sys::Oid::INVALID) });
+        stand_in.set_outputs((1..=width).map(|column| output(column).unwrap_or(unused)));
         *entry = pg_sys::RangeTblEntry {
             type_: NodeTag::T_RangeTblEntry,
             rtekind: pg_sys::RTEKind::RTE_SUBQUERY,

@@ -256,13 +256,23 @@ impl Query {
         })
     }
 
-    /// For `SELECT … FROM a_view`: the query with its views expanded, and the view's query in it.
-    pub fn expand_view(self) -> (Self, Self) {
+    /// The query with its views expanded.
+    pub fn expanded(self) -> Self {
+        Self(unsafe { list::pointers(pg_sys::QueryRewrite(self.0)) }[0])
+    }
+
+    /// The arm of a UNION, or the expanded view, that stands at a position in the range table.
+    pub fn subquery(self, index: usize) -> Self {
+        let entry = self.range_entry(index);
+        assert!(entry.rtekind == RTEKind::RTE_SUBQUERY);
+        Self(entry.subquery)
+    }
+
+    /// How many rows the planner expects of a query on tables.
+    pub fn estimate(self) -> f64 {
         unsafe {
-            let outer = Self(list::pointers(pg_sys::QueryRewrite(self.0))[0]);
-            let view = outer.range_entry(1);
-            assert!(view.rtekind == RTEKind::RTE_SUBQUERY);
-            (outer, Self(view.subquery))
+            (*(*pg_sys::pg_plan_query(self.0, c"".as_ptr(), 0, std::ptr::null_mut())).planTree)
+                .plan_rows
         }
     }
 }

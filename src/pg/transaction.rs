@@ -56,13 +56,13 @@ pub fn command() -> u32 {
     unsafe { pg_sys::GetCurrentCommandId(true) }
 }
 
-/// Runs `work`, and raises any of its errors that has one of `codes` again with `hint`.
-pub fn with_hint<R>(codes: &[PgSqlErrorCode], hint: &'static str, work: impl FnOnce() -> R) -> R {
+/// Runs `work`, and raises any of its errors that `applies` picks again with `hint`.
+pub fn with_hint<R>(applies: fn(&Failure) -> bool, hint: &str, work: impl FnOnce() -> R) -> R {
     let explain = |error| {
         let failure = Failure(Box::new(error));
-        let (code, message) = (failure.report().sql_error_code(), failure.message().to_owned());
-        if codes.contains(&code) {
-            crate::error::Error::Explained { code, message, hint }.raise()
+        if applies(&failure) {
+            let (code, message) = (failure.code(), failure.message().to_owned());
+            crate::error::Error::Explained { code, message, hint: hint.to_owned() }.raise()
         } else {
             failure.raise()
         }
@@ -74,7 +74,6 @@ pub fn with_hint<R>(codes: &[PgSqlErrorCode], hint: &'static str, work: impl FnO
 /// nothing but memory.
 pub(super) fn unless_malformed<R>(parse: impl FnOnce() -> R) -> Option<R> {
     use PgSqlErrorCode::*;
-    let class = |code: PgSqlErrorCode| code as isize & 0xfff;
     let swallow = |error| {
         let failure = Failure(Box::new(error));
         let faults = [
@@ -83,7 +82,7 @@ pub(super) fn unless_malformed<R>(parse: impl FnOnce() -> R) -> Option<R> {
             ERRCODE_PROGRAM_LIMIT_EXCEEDED,
             ERRCODE_INTERNAL_ERROR,
         ];
-        let code = failure.report().sql_error_code();
+        let code = failure.code();
         if faults.map(class).contains(&class(code)) || code == ERRCODE_DATATYPE_MISMATCH {
             None
         } else {
@@ -91,6 +90,10 @@ pub(super) fn unless_malformed<R>(parse: impl FnOnce() -> R) -> Option<R> {
         }
     };
     PgTryBuilder::new(AssertUnwindSafe(|| Some(parse()))).catch_others(swallow).execute()
+}
+
+fn class(code: PgSqlErrorCode) -> isize {
+    code as isize & 0xfff
 }
 
 /// An error that was caught, after its subtransaction was rolled back.
@@ -108,12 +111,21 @@ impl Failure {
         self.report().message()
     }
 
+    pub fn code(&self) -> PgSqlErrorCode {
+        self.report().sql_error_code()
+    }
+
+    /// A division by zero, an overflow or the like.
+    pub fn is_about_data(&self) -> bool {
+        class(self.code()) == class(PgSqlErrorCode::ERRCODE_DATA_EXCEPTION)
+    }
+
     pub fn is_lock_timeout(&self) -> bool {
-        self.report().sql_error_code() == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE
+        self.code() == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE
     }
 
     pub fn is_cancel(&self) -> bool {
-        self.report().sql_error_code() == PgSqlErrorCode::ERRCODE_QUERY_CANCELED
+        self.code() == PgSqlErrorCode::ERRCODE_QUERY_CANCELED
     }
 
     pub fn raise(self) -> ! {

@@ -1,6 +1,7 @@
 //! One transaction's worth of a refresh.
 
 use super::change::{Change, Tally};
+use super::portion;
 use crate::capture::{fence, notes};
 use crate::catalog::late::LateRows;
 use crate::catalog::log::{self, Invalidations};
@@ -10,17 +11,11 @@ use crate::merge::relinked::{Relinked, Search};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::{relation, transaction};
-use crate::read::{MOST_UNINDEXED_RANGES, Pending};
-use crate::settings;
+use crate::read::Pending;
 use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
 
 /// Readers pay for each late row, so a window leaves no more than this many behind.
 const MOST_LATE_ROWS_LEFT: usize = 10_000;
-
-const MOST_RANGES: usize = 128;
-
-/// With no index each batch reads the whole table, so a build has no more than about this many.
-const UNINDEXED_BATCHES: i64 = 8;
 
 pub struct Request {
     /// The buckets that may be stored.
@@ -29,6 +24,8 @@ pub struct Request {
     pub target: Option<Tick>,
     /// Whether valid buckets are stored again too.
     pub force: bool,
+    /// The time from the first row of the last batch to its end.
+    pub last_length: Option<Tick>,
 }
 
 #[derive(Default)]
@@ -37,6 +34,7 @@ pub struct Outcome {
     pub tally: Tally,
     /// Where the next batch starts, and where the last will end.
     pub rest: Option<Span>,
+    pub length: Option<Tick>,
 }
 
 /// Everything is read under the one snapshot, so a log row is consumed only with its change.
@@ -71,7 +69,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     if !invalid.is_empty() || target > old {
         fence::settle(rollup.id);
     }
-    let batch = first_batch(rollup, &work, snapshot);
+    let (batch, length) = portion::first(rollup, &work, request.last_length, snapshot);
     let rest = work.without(&batch).hull();
     let new = match rest {
         Some(_) => batch.hull().map_or(old, |done| done.end.clamp(old, target)),
@@ -113,6 +111,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
         replaced,
         relinked,
         is_forced: request.force,
+        is_large: length.or(request.last_length).is_some(),
         old,
         watermark: new,
     };
@@ -123,7 +122,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     for (above, read) in rollup.above() {
         log::invalidate(above, &Rollup::get(read).definition.grid.cover_all(&changed));
     }
-    Outcome { did_work: !changed.is_empty(), tally, rest }
+    Outcome { did_work: !changed.is_empty(), tally, rest, length }
 }
 
 /// For a base and its levels.
@@ -131,27 +130,6 @@ pub fn set_watermark(base: &Rollup, watermark: Option<Tick>, snapshot: &Snapshot
     let update =
         sql("UPDATE strata_internal.rollup SET watermark = $2 WHERE base_id = $1").at(snapshot);
     update.bind(base.id).bind(watermark.map(|tick| tick as i64)).run();
-}
-
-/// The start of `work`, up to the bucket in which about `strata.batch_rows` rows are reached.
-fn first_batch(rollup: &Rollup, work: &RangeSet, snapshot: &Snapshot) -> RangeSet {
-    let grid = &rollup.definition.grid;
-    let Some(mut batch) = work.groups(MOST_RANGES).next() else { return RangeSet::default() };
-    let is_one_bucket = |hull: Span| grid.cut_above(hull.start + 1) >= hull.end;
-    if work.hull().is_some_and(is_one_bucket) {
-        return batch;
-    }
-    let (source, mut rows) = (rollup.source_rows(), i64::from(settings::BATCH_ROWS.get()));
-    if !source.is_searchable() {
-        const ESTIMATE: &str = "SELECT reltuples::bigint FROM pg_class WHERE oid = $1";
-        rows = rows.max(sql(ESTIMATE).bind(source.table).value().unwrap_or(0) / UNINDEXED_BATCHES);
-        batch = work.clone();
-        batch.coarsen(MOST_UNINDEXED_RANGES);
-    }
-    match source.nth(&batch, rows - 1, snapshot) {
-        Some(last) => batch.within(FIRST..grid.cut_above(last + 1)),
-        None => batch,
-    }
 }
 
 /// The part of `ranges` from its first row to its last.

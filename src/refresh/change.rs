@@ -7,7 +7,9 @@ use crate::catalog::{Entry, Part, Rollup};
 use crate::merge::relinked::{Groups, Relinked};
 use crate::merge::{Gathering, Narrowing, source};
 use crate::pg::executor::Rows;
+use crate::pg::relation;
 use crate::pg::snapshot::Snapshot;
+use crate::pg::transaction::{self, Failure};
 use strata_time::{FIRST, NULL, RangeSet, Tick};
 
 /// All in times of the source.
@@ -22,6 +24,8 @@ pub struct Change {
     pub relinked: Relinked,
     /// Whether all their rows are written anew, which repairs any damage.
     pub is_forced: bool,
+    /// Whether it is one of several batches.
+    pub is_large: bool,
     /// Where the watermark was.
     pub old: Tick,
     pub watermark: Tick,
@@ -69,15 +73,7 @@ impl Change {
             if buckets.is_empty() {
                 continue;
             }
-            let rows = rows_of(base);
-            source::compute(
-                base,
-                &buckets.within(FIRST..self.watermark),
-                groups,
-                Narrowing::default(),
-                snapshot,
-                &rows,
-            );
+            let rows = self.compute(base, &buckets.within(FIRST..self.watermark), groups, snapshot);
             tally.read(base, &rows);
             tally.rows_written += storage::replace(
                 base,
@@ -90,37 +86,56 @@ impl Change {
             for level in levels {
                 let groups =
                     if self.relinked.shows_in(&level.definition) { groups } else { Groups::All };
-                tally.rows_written += rebuild(level, buckets, groups, snapshot);
+                tally.rows_written += in_level(level, || rebuild(level, buckets, groups, snapshot));
             }
         }
         tally
     }
 
+    fn compute(
+        &self,
+        base: &Rollup,
+        times: &RangeSet,
+        groups: Groups<'_>,
+        snapshot: &Snapshot,
+    ) -> Rows {
+        let rows = rows_of(base);
+        match groups {
+            Groups::All if self.is_large => source::compute_many(base, times, snapshot, &rows),
+            _ => source::compute(base, times, groups, Narrowing::default(), snapshot, &rows),
+        }
+        rows
+    }
+
     fn add(&self, base: &Rollup, levels: &[Rollup], snapshot: &Snapshot, tally: &mut Tally) {
         let next_bucket = base.definition.grid.cut_above(self.old);
-        let (new, deltas) = (rows_of(base), Gathering::new(base, Narrowing::default()));
-        source::compute(
-            base,
-            &self.added.within(next_bucket..NULL),
-            Groups::All,
-            Narrowing::default(),
-            snapshot,
-            &new,
-        );
+        let new = self.compute(base, &self.added.within(next_bucket..NULL), Groups::All, snapshot);
+        let deltas = Gathering::new(base, Narrowing::default());
         deltas.add_source(base, &self.added.within(FIRST..next_bucket), Groups::All, snapshot);
         deltas.add_late(base, &self.late, Groups::All, snapshot);
         for level in levels {
             let (coarser, buckets) =
                 (Gathering::new(level, Narrowing::default()), storable(level, snapshot));
-            [&new, &deltas.rows]
-                .into_iter()
-                .for_each(|rows| coarser.add_rows(base, rows, &buckets, snapshot));
-            tally.rows_written += fold(level, coarser, snapshot);
+            tally.rows_written += in_level(level, || {
+                [&new, &deltas.rows]
+                    .into_iter()
+                    .for_each(|rows| coarser.add_rows(base, rows, &buckets, snapshot));
+                fold(level, coarser, snapshot)
+            });
         }
         [&new, &deltas.rows].into_iter().for_each(|rows| tally.read(base, rows));
         tally.rows_written += fold(base, deltas, snapshot) + storage::insert(base, &new, snapshot);
         new.close();
     }
+}
+
+/// Says which level is at fault if its values cannot be computed.
+fn in_level(level: &Rollup, work: impl FnOnce() -> i64) -> i64 {
+    let name = relation::name(level.entry().view);
+    let hint = format!(
+        "It arose in the level \"{name}\", which is refreshed with its base. Correct the rows, or drop the level."
+    );
+    transaction::with_hint(Failure::is_about_data, &hint, work)
 }
 
 /// Merges partial rows into the stored ones.
@@ -138,9 +153,9 @@ pub fn rebuild(level: &Rollup, times: &RangeSet, groups: Groups<'_>, snapshot: &
     snapshot.with_own_writes(|snapshot| {
         let buckets =
             level.definition.grid.cover_all(times).intersection(&storable(level, snapshot));
-        let (partial, merged) = (Gathering::new(level, Narrowing::default()), rows_of(level));
-        partial.add_stored(&parent, &buckets, groups, snapshot);
-        partial.merge_into(&merged, snapshot);
+        let merged = rows_of(level);
+        Gathering::new(level, Narrowing::default())
+            .regroup_into(&parent, &buckets, groups, &merged, snapshot);
         let written = storage::replace(level, &buckets, groups, &merged, snapshot);
         merged.close();
         written

@@ -4,6 +4,7 @@ mod batch;
 mod change;
 pub mod chunks;
 pub mod command;
+mod portion;
 mod run;
 pub mod storage;
 mod target;

@@ -5,6 +5,7 @@ use super::change::Change;
 use super::{Window, target};
 use crate::capture::{fence, notes};
 use crate::catalog::{Entry, Rollup, RollupId, log};
+use crate::definition::merging::Merging;
 use crate::error::Error;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
@@ -72,8 +73,8 @@ impl Run {
             fence::raise(self.id, target);
         }
         snapshot::with_next(|snapshot| {
-            let Outcome { did_work, tally, rest } =
-                batch::run(rollup, entry(rollup, snapshot), &request, snapshot);
+            let Outcome { did_work, tally, rest, length } =
+                run_batch(rollup, &mut request, snapshot);
             self.did_work |= did_work;
             self.record.rows_read += tally.rows_read;
             self.record.rows_written += tally.rows_written;
@@ -83,7 +84,7 @@ impl Run {
                 .bind(self.id)
                 .bind(share)
                 .run();
-            request.window.start = rest.start;
+            (request.window.start, request.last_length) = (rest.start, length);
             self.request = Some(request);
             Progress::Partial(share)
         })
@@ -93,7 +94,12 @@ impl Run {
         let entry = entry(rollup, snapshot);
         let from = Entry::stored(Some(entry), &rollup.definition.grid).end;
         let target = target::find(rollup, entry.materialized_only, self.window, from, snapshot);
-        Request { window: self.window.buckets(rollup), target, force: self.force }
+        Request {
+            window: self.window.buckets(rollup),
+            target,
+            force: self.force,
+            last_length: None,
+        }
     }
 
     /// Takes back a watermark that an outlier, since deleted, has carried past the newest row.
@@ -142,6 +148,25 @@ impl Run {
         }
         Progress::Done
     }
+}
+
+/// A value such as `1 / sum(x)` can fail on the stored part of a bucket, and not on the whole. The
+/// watermark then stops before that bucket, on every level.
+fn run_batch(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) -> Outcome {
+    let entry = entry(rollup, snapshot);
+    let has_values = rollup.definition.merging.as_ref().is_some_and(Merging::has_values);
+    if let Some(target) = request.target.filter(|_| has_values) {
+        let members = [vec![rollup.clone()], rollup.levels(Some(snapshot))].concat();
+        let before = members.iter().map(|member| member.definition.grid.cut_below(target)).min();
+        if before < Some(target) {
+            match transaction::attempt(|| batch::run(rollup, entry, request, snapshot)) {
+                Ok(outcome) => return outcome,
+                Err(failure) if failure.is_about_data() => request.target = before,
+                Err(failure) => failure.raise(),
+            }
+        }
+    }
+    batch::run(rollup, entry, request, snapshot)
 }
 
 pub(super) fn entry(rollup: &Rollup, snapshot: &Snapshot) -> Entry {

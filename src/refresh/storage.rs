@@ -101,7 +101,11 @@ fn write(
     let run = || sql(statement).by(rollup.owner).at(snapshot).with_rows("input", rows).run();
     let hint = "If a group key is too long for its index, drop that index, or create the rollup with strata.create_group_indexes = false.";
     let explained = || {
-        transaction::with_hint(&[pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED], hint, run)
+        transaction::with_hint(
+            |failure| failure.code() == pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            hint,
+            run,
+        )
     };
     role::with_settings(&[settings, &[("jit", "off")]].concat(), explained) as i64
 }

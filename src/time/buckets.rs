@@ -41,7 +41,7 @@ impl Temporal {
         if self.width.months == 0 { self.offset.months.into() } else { 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn grid(&self) -> Grid {
         let (width, shift) = (self.width.elapsed(), self.offset.elapsed());
         if self.origin.is_some_and(|origin| !TIMESTAMPS.contains(&origin)) {

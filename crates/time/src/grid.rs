@@ -64,7 +64,7 @@ impl<Z: Zone> Grid<Z> {
     }
 
     /// The start of the bucket of a finite time. It may lie outside the column's range.
-    #[inline]
+    #[inline(always)]
     pub fn bucket_start(&self, time: Tick) -> Tick {
         let time = time - self.shift;
         self.shift
@@ -131,6 +131,19 @@ impl<Z: Zone> Grid<Z> {
 
     pub fn cover_all(&self, spans: &RangeSet) -> RangeSet {
         spans.iter().map(|span| self.cover(span)).collect()
+    }
+
+    /// A span between cuts, in at most `count` parts of whole buckets that are about equally long.
+    pub fn split(&self, span: Span, count: Tick) -> Vec<Span> {
+        let inner = (1..count)
+            .map(|part| self.cut_below(span.start + (span.end - span.start) / count * part));
+        let mut cuts: Vec<Tick> = [span.start]
+            .into_iter()
+            .chain(inner.filter(|&cut| cut > span.start))
+            .chain([span.end])
+            .collect();
+        cuts.dedup();
+        cuts.windows(2).map(|two| two[0]..two[1]).collect()
     }
 
     /// How many buckets lie between two cuts.

@@ -12,7 +12,7 @@ pub enum Step {
 
 impl Step {
     /// The last point at or before `time`.
-    #[inline]
+    #[inline(always)]
     pub fn floor(self, time: Tick) -> Tick {
         match self {
             Self::Fixed { width, origin } => time - remainder(time - origin, width),

@@ -221,3 +221,25 @@ fn nobody_can_make_up_a_late_row() {
     db.expect(LATE_ROWS, "0");
     db.change("");
 }
+
+#[test]
+fn copies_of_deleted_rows_do_not_stand_in_the_way_of_a_domain() {
+    let mut db = database();
+    db.run("CREATE DOMAIN amount AS integer; CREATE DOMAIN code AS char(2) COLLATE \"POSIX\"; CREATE DOMAIN moment AS timestamptz");
+    db.run("CREATE TABLE t (ts moment, k code, v amount); CREATE INDEX ON t (ts); INSERT INTO t VALUES ('2024-01-05', 'ab', 1)");
+    db.rollup("daily", "SELECT time_bucket('1 day', ts), k, sum(v) FROM t GROUP BY 1, 2");
+    db.run("INSERT INTO t VALUES ('2024-01-01', 'ab', -1), ('2024-01-02', 'c', 2); ");
+    db.run("DELETE FROM t WHERE v < 0");
+    db.change("ALTER DOMAIN amount ADD CHECK (VALUE > 0)");
+}
+
+#[test]
+fn a_build_in_many_batches_runs_in_parallel() {
+    let mut db = events();
+    db.run("INSERT INTO events (ts, k, v) SELECT timestamptz '2024-02-01' + n * interval '1 minute', n % 3, n FROM generate_series(1, 60000) AS n; ANALYZE");
+    db.run("SET strata.batch_rows = 20000; SET parallel_setup_cost = 0; LOAD 'auto_explain'");
+    db.run("SET auto_explain.log_min_duration = 0; SET auto_explain.log_nested_statements = on; SET auto_explain.log_level = notice");
+    db.rollup("hourly", HOURLY);
+    assert!(db.notices().contains("Parallel Append"));
+    db.check();
+}

@@ -243,3 +243,27 @@ fn a_state_view_answers_for_any_range() {
     db.expect_error("DROP MATERIALIZED VIEW weekly", "2BP01", "depend");
     db.run("DROP VIEW weekly_states; DROP MATERIALIZED VIEW weekly");
 }
+
+#[test]
+fn a_value_that_fails_on_part_of_a_bucket_fails_no_refresh() {
+    let mut db = database();
+    db.run("CREATE TABLE t (ts timestamptz, v integer); CREATE INDEX ON t (ts)");
+    db.run("INSERT INTO t VALUES (now() - interval '1 minute', 0), (now() + interval '1 hour', 5)");
+    db.rollup(
+        "centuries",
+        "SELECT date_trunc('century', ts, 'UTC'), 10 / sum(v) FROM t GROUP BY 1",
+    );
+    db.check();
+    db.run("TRUNCATE t; INSERT INTO t VALUES ('2024-01-01', 1), ('2024-01-01 02:00', -1), ('2024-01-01 05:00', 5), ('2024-01-05', 1)");
+    let query =
+        |width: &str| format!("SELECT time_bucket('{width}', ts), 10 / sum(v) FROM t GROUP BY 1");
+    db.run(&format!(
+        "CREATE MATERIALIZED VIEW hourly WITH (strata.continuous) AS {} WITH NO DATA",
+        query("1 hour")
+    ));
+    level(&mut db, "daily", "hourly", "'1 day'", &query("1 day"));
+    db.change("CALL refresh_continuous_aggregate('hourly', NULL, '2024-01-01 04:00')");
+    // Where the level's own query fails, the error says so.
+    db.run("INSERT INTO t VALUES ('2024-01-01 06:00', -5)");
+    db.expect_error("REFRESH MATERIALIZED VIEW hourly", "22012", "in the level \"daily\"");
+}
