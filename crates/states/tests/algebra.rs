@@ -126,3 +126,17 @@ fn an_exact_set_has_a_limit() {
     let mut add = |byte| set.add(Key(Class::Binary, &vec![byte; MOST_BYTES / 2]));
     assert_eq!([add(0), add(1)], [Ok(()), Err(Error::TooLarge)]);
 }
+
+#[test]
+fn moments_made_from_totals_go_on_as_if_from_rows() {
+    let mut average = Average::of(3, 12.0).unwrap();
+    average.add(0.0).unwrap();
+    assert_eq!(average.value(), Some(3.0));
+    assert!(Average::of(0, 0.0).is_none());
+
+    let (mut made, mut direct) = (Stats::of(2, [2.0, 0.0], 1.0).unwrap(), Stats::empty(Global));
+    made.add(8.0).unwrap();
+    [1.0, 3.0, 8.0].into_iter().for_each(|value| direct.add(value).unwrap());
+    assert_eq!(made.variance(1), direct.variance(1));
+    assert!(Stats::of(0, [0.0, 0.0], 0.0).is_none() && Stats::of(2, [0.0, 0.0], -1.0).is_none());
+}

@@ -134,3 +134,27 @@ fn sparse_buckets_share_chunks_by_default() {
     let grid = Grid::<Changes>::integer(10, 0);
     assert!(chunks::missing(&grid, None, &RangeSet::default(), &buckets).len() <= 128);
 }
+
+#[test]
+fn a_zone_nests_only_since_its_last_odd_offset() {
+    let (days, hours) = (Grid::temporal(fixed(DAY), Some(ODD), 0), steady(fixed(HOUR)));
+    let since = days.nests_since(&hours).unwrap();
+    assert!((70 * DAY..72 * DAY).contains(&since));
+    assert_eq!(days.nests_since(&steady(fixed(MINUTE))), Some(FIRST + 1));
+    assert_eq!(days.nests_since(&steady(fixed(7 * HOUR))), None);
+}
+
+#[test]
+fn slices_are_whole_buckets_that_tile_the_span() {
+    let grid = Grid::temporal(fixed(DAY), Some(ODD), 0);
+    for (days, count) in [(1, 12), (5, 12), (80, 12), (80, 1)] {
+        let span = grid.cover(0..days * DAY);
+        let slices = grid.split(span.clone(), count);
+        assert!(slices.len() as Tick <= count && slices.len() as Tick >= count.min(days) - 1);
+        assert!(
+            slices.iter().all(|slice| !slice.is_empty() && grid.cover(slice.clone()) == *slice)
+        );
+        assert!(slices.windows(2).all(|two| two[0].end == two[1].start));
+        assert_eq!(slices.into_iter().collect::<RangeSet>(), span.into());
+    }
+}

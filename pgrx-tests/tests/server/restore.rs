@@ -9,6 +9,16 @@ fn with_changes_pending(db: &mut Session) {
     db.rollup("hourly", HOURLY);
     stack(db, "daily", "hourly", "time_bucket('1 day', ts, 'Europe/Berlin')");
     db.rollup("named", "SELECT date_trunc('day', ts, 'UTC'), name, uniq_state(v), quantile_state(v) FROM events JOIN names USING (k) GROUP BY 1, names.k");
+    level(
+        db,
+        "totals",
+        "hourly",
+        "'1 week', '{}'",
+        &HOURLY.replace("1 hour", "1 week").replace(" k,", "").replace("1, 2", "1"),
+    );
+    db.run("SELECT strata.add_state_view('states', 'totals')");
+    db.must_equal("states", "TABLE totals");
+    db.run("UPDATE names SET name = 'A'; INSERT INTO events (ts, k, v) VALUES ('2024-01-03 10:30', 'a', 7)");
     db.run("CREATE INDEX ON hourly (total); SELECT add_continuous_aggregate_policy('daily', NULL, '1 hour', '100 ms')");
     db.run("UPDATE events SET v = 0 WHERE id % 100 = 0; INSERT INTO events (ts, k) VALUES ('2024-01-12', 'a')");
 }

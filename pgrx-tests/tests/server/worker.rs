@@ -231,3 +231,49 @@ fn it_leaves_a_rollup_that_is_being_refreshed_or_altered() {
     db.wait_for(CAUGHT_UP, "t");
     db.expect("SELECT count(error) FROM strata.job_history", "0");
 }
+
+#[test]
+fn it_comes_early_when_much_is_pending_and_vacuums_the_late_rows() {
+    let mut db = database_on(&start_server(&["strata.refresh_interval = 1h", "autovacuum = off"]));
+    create_events(&mut db);
+    leave_to_worker(&mut db, "hourly", HOURLY);
+    db.wait_for(CAUGHT_UP, "t");
+    const VACUUMED: &str =
+        "SELECT vacuum_count > 0 FROM pg_stat_all_tables WHERE relname = 'late_1'";
+    wait_until("a vacuum", || {
+        for _ in 0..2 {
+            db.run("INSERT INTO events (ts, v) SELECT '2024-01-02', generate_series(1, 6000)");
+        }
+        db.wait_for(CAUGHT_UP, "t");
+        db.value(VACUUMED) == "t"
+    });
+    db.check();
+}
+
+#[test]
+fn an_idle_worker_writes_nothing() {
+    let mut db = database_on(&start_server(&["autovacuum = off"]));
+    create_events(&mut db);
+    leave_to_worker(&mut db, "hourly", HOURLY);
+    db.wait_for(CAUGHT_UP, "t");
+    const NEXT_TRANSACTION: &str = "SELECT pg_snapshot_xmax(pg_current_snapshot())";
+    const COMMITS: &str = "SELECT xact_commit FROM pg_stat_database WHERE datname";
+    let (before, mut admin) = (db.value(NEXT_TRANSACTION), Session::open(&db.server, "postgres"));
+    let of_database = format!("{COMMITS} = '{}'", db.database);
+    let commits: u32 = admin.value(&of_database).parse().unwrap();
+    wait_until("more visits", || admin.value(&of_database).parse::<u32>().unwrap() > commits + 30);
+    db.expect(NEXT_TRANSACTION, &before);
+}
+
+#[test]
+fn a_long_build_does_not_starve_another_rollup() {
+    let mut db = database_on(&start_server(&["strata.batch_rows = 6"]));
+    create_events(&mut db);
+    db.run("CREATE FUNCTION slow(v integer) RETURNS integer IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.05); RETURN v; END $$");
+    leave_to_worker(&mut db, "long", &HOURLY.replace("sum(v)", "sum(slow(v))"));
+    db.run("SET strata.batch_rows = 10000");
+    db.rollup("witness", HOURLY);
+    db.wait_for("SELECT count(progress) FROM strata.rollups", "1");
+    let_worker_pass(&mut db);
+    assert_eq!(db.status("long", "progress < 1"), "t");
+}
