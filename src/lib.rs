@@ -55,6 +55,7 @@ pub extern "C-unwind" fn _PG_init() {
         worker::on_transaction(event);
     });
     pg::utility::install_hook(define::on_utility);
+    pg::when::install_hook();
     worker::preload();
 }
 

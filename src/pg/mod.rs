@@ -33,6 +33,7 @@ pub mod text;
 pub mod transaction;
 pub mod types;
 pub mod utility;
+pub mod when;
 pub mod wire;
 pub mod zone;
 
