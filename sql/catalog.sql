@@ -17,6 +17,15 @@ CREATE TABLE strata_internal.rollup (
     watermark bigint,
     base_id integer NOT NULL,
     first_stored bigint,
+    horizon bigint,
+    cut bigint,
+    keep_history boolean NOT NULL DEFAULT true,
+    compressed_rows bigint NOT NULL DEFAULT 0,
+    -- The first and last tick of each range whose rows have all expired.
+    gone bigint[] NOT NULL DEFAULT '{}',
+    -- With the source's rows in those ranges, it makes the rows that a frozen rollup has ignored.
+    ignored_offset bigint NOT NULL DEFAULT 0,
+    columnstore boolean NOT NULL DEFAULT false,
     source regclass NOT NULL,
     storage regclass NOT NULL,
     tables regclass[] NOT NULL,
@@ -49,6 +58,7 @@ CREATE TABLE strata_internal.restructuring (
     rollup_id integer NOT NULL,
     first bigint NOT NULL,
     last bigint NOT NULL,
+    kind integer NOT NULL,
     recorded_at timestamptz NOT NULL
 );
 CREATE INDEX restructuring_rollup ON strata_internal.restructuring (rollup_id);
@@ -75,6 +85,19 @@ CREATE TABLE strata_internal.job (
     failures integer NOT NULL DEFAULT 0,
     last_error text,
     failed_at timestamptz
+);
+
+-- A policy for a table, a rollup or a level. With no schedule_interval, the age decides how often it runs.
+CREATE TABLE strata_internal.chore (
+    id integer PRIMARY KEY DEFAULT nextval('strata_internal.serial'),
+    kind text NOT NULL CHECK (kind IN ('retention', 'columnstore')),
+    relation regclass NOT NULL,
+    age text NOT NULL,
+    schedule_interval interval,
+    next_run timestamptz NOT NULL DEFAULT now(),
+    failures integer NOT NULL DEFAULT 0,
+    last_error text,
+    UNIQUE (relation, kind)
 );
 
 CREATE TABLE strata_internal.job_run (
@@ -105,4 +128,5 @@ SELECT pg_catalog.pg_extension_config_dump('strata_internal.invalidation', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.relinking', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.member', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.job', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.chore', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.integer_clock', '');

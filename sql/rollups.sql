@@ -91,7 +91,7 @@ CREATE FUNCTION strata_internal.family(root oid, time_column text)
             LEFT JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
             WHERE partrelid = relation
         ) AS key (by_time) ON true
-        JOIN pg_inherits ON inhparent = relation
+        JOIN pg_inherits ON inhparent = relation AND NOT inhdetachpending
     )
     SELECT relation, relkind <> 'p', bounded_by, CASE
         WHEN relkind = 'f' THEN 'foreign'

@@ -15,6 +15,13 @@ CREATE FUNCTION strata_internal.total_bytes(regclass) RETURNS bigint
 CREATE FUNCTION strata_internal.row_reduction(regclass) RETURNS double precision
     LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_row_reduction';
 
+CREATE FUNCTION strata_internal.horizon(regclass) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_horizon';
+CREATE FUNCTION strata_internal.cut(regclass) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_cut';
+CREATE FUNCTION strata_internal.ignored_rows(regclass) RETURNS bigint
+    LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_ignored_rows';
+
 -- The rollups that the current role may read. An error can quote a raw row, so only owners see it.
 CREATE VIEW strata_internal.visible_rollup WITH (security_barrier) AS
 SELECT rollup.*, pg_has_role(relowner, 'USAGE') AS is_own
@@ -41,7 +48,13 @@ SELECT view AS rollup,
                 THEN 'capture is incomplete: finish the restore, or repair it with REFRESH MATERIALIZED VIEW'
             WHEN failed_at > coalesce(last_refresh, '-infinity')
                 THEN CASE WHEN is_own THEN last_error ELSE 'the refresh failed' END
-       END AS last_error
+       END AS last_error,
+       strata_internal.horizon(view) AS horizon,
+       strata_internal.cut(view) AS cut,
+       strata_internal.ignored_rows(view) AS ignored_rows,
+       keep_history,
+       columnstore,
+       compressed_rows
 FROM strata_internal.visible_rollup AS rollup
 LEFT JOIN strata_internal.job ON rollup_id = base_id;
 
@@ -54,8 +67,14 @@ SELECT job.id AS job_id,
        end_offset,
        greatest(next_run, now()) AS next_run,
        failures,
-       CASE WHEN is_own THEN last_error END AS last_error
-FROM strata_internal.job JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id;
+       CASE WHEN is_own THEN last_error END AS last_error,
+       'refresh' AS kind
+FROM strata_internal.job JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id
+UNION ALL
+SELECT id, relation, false, schedule_interval, NULL, age, greatest(next_run, now()), failures,
+       CASE WHEN pg_has_role(relowner, 'USAGE') THEN last_error END, kind
+FROM strata_internal.chore JOIN pg_catalog.pg_class ON pg_class.oid = relation
+WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(relation, 'SELECT');
 
 CREATE VIEW strata.job_history AS
 SELECT job_id,
@@ -70,7 +89,8 @@ FROM strata_internal.job_run JOIN strata_internal.visible_rollup AS rollup ON ro
 GRANT SELECT ON strata.rollups, strata.jobs, strata.job_history TO PUBLIC;
 GRANT EXECUTE ON FUNCTION strata_internal.bucket_width, strata_internal.watermark, strata_internal.lag,
     strata_internal.integer_lag, strata_internal.pending_buckets, strata_internal.is_mergeable,
-    strata_internal.total_bytes, strata_internal.row_reduction TO PUBLIC;
+    strata_internal.total_bytes, strata_internal.row_reduction, strata_internal.horizon, strata_internal.cut,
+    strata_internal.ignored_rows TO PUBLIC;
 
 CREATE FUNCTION strata.verify(rollup regclass)
     RETURNS TABLE (bucket text, keys jsonb, problem text, expected jsonb, actual jsonb)

@@ -41,8 +41,32 @@ pub enum Error {
     TooManyColumnNames,
     NoCollation(String),
     UnknownOption(String),
-    PolicyExists(Oid),
-    NoPolicy(Oid),
+    /// A relation, and the kind of policy.
+    PolicyExists(Oid, &'static str),
+    NoPolicy(Oid, &'static str),
+    NotReady(Oid),
+    NotASource(Oid),
+    SourceHasGroups(Oid),
+    BelowHorizon {
+        partition: Oid,
+        view: Oid,
+        horizon: String,
+    },
+    RowsSurvive(Oid),
+    NoSuchColumn {
+        name: String,
+        view: Oid,
+    },
+    ColumnTaken {
+        name: String,
+        view: Oid,
+    },
+    ColumnInUse {
+        name: String,
+        user: String,
+    },
+    NotAnExpression,
+    DamagedSegment(Oid),
     ClockExists(Oid),
     NoClock(Oid),
     RollupDropped,
@@ -157,17 +181,67 @@ impl Error {
             Self::UnknownOption(option) => say(
                 ERRCODE_INVALID_PARAMETER_VALUE,
                 format!("unrecognized rollup option \"{option}\""),
-                "The options are continuous, materialized_only, chunk_interval and create_group_indexes.",
+                "The options are continuous, materialized_only, chunk_interval, create_group_indexes, keep_history and columnstore.",
             ),
-            Self::PolicyExists(oid) => say(
+            Self::PolicyExists(oid, kind) => say(
                 ERRCODE_DUPLICATE_OBJECT,
-                format!("rollup \"{}\" already has a refresh policy", name(oid)),
-                "Call remove_continuous_aggregate_policy first, or pass if_not_exists => true.",
+                format!("\"{}\" already has a {kind} policy", name(oid)),
+                "Remove that policy first, or pass if_not_exists => true.",
             ),
-            Self::NoPolicy(oid) => say(
+            Self::NoPolicy(oid, kind) => say(
                 ERRCODE_UNDEFINED_OBJECT,
-                format!("rollup \"{}\" has no refresh policy", name(oid)),
+                format!("\"{}\" has no {kind} policy", name(oid)),
                 "Pass if_exists => true to ignore that.",
+            ),
+            Self::NotReady(oid) => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("rollup \"{}\" may have missed changes, because its capture is incomplete", name(oid)),
+                "Finish the restore, or repair it with REFRESH MATERIALIZED VIEW.",
+            ),
+            Self::NotASource(oid) => say(
+                ERRCODE_WRONG_OBJECT_TYPE,
+                format!("\"{}\" is neither a rollup nor the source of one", name(oid)),
+                "Create a rollup on it first. For a partition, name the table that the rollups read.",
+            ),
+            Self::SourceHasGroups(oid) => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("\"{}\" still has rows of the groups to forget", name(oid)),
+                "Remove them there first, or they would be counted again.",
+            ),
+            Self::BelowHorizon { partition, view, horizon } => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("\"{}\" has rows before {horizon}, the horizon of rollup \"{}\", which may count them already", name(partition), name(view)),
+                "If they were never counted, SET strata.attach_as_new = on and attach it again.",
+            ),
+            Self::RowsSurvive(oid) => say(
+                ERRCODE_T_R_SERIALIZATION_FAILURE,
+                format!("rows of \"{}\" changed or stayed while they were being expired", name(oid)),
+                "Try again, unless a trigger or a rule keeps DELETE from removing them.",
+            ),
+            Self::NoSuchColumn { name: column, view } => say(
+                ERRCODE_UNDEFINED_COLUMN,
+                format!("column \"{column}\" of rollup \"{}\" does not exist", name(view)),
+                "Give the name as it is, without quotes.",
+            ),
+            Self::ColumnTaken { name: column, view } => say(
+                ERRCODE_DUPLICATE_COLUMN,
+                format!("column \"{column}\" of rollup \"{}\" already exists", name(view)),
+                "Choose another name, or drop it first.",
+            ),
+            Self::ColumnInUse { name, user } => say(
+                ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+                format!("cannot drop column \"{name}\" because {user} depends on it"),
+                "Drop or change that first.",
+            ),
+            Self::NotAnExpression => say(
+                ERRCODE_SYNTAX_ERROR,
+                "the text must be one expression".into(),
+                "Write it as in a select list, with no alias and no clause after it.",
+            ),
+            Self::DamagedSegment(oid) => say(
+                ERRCODE_DATA_CORRUPTED,
+                format!("a compressed segment in \"{}\" cannot be read", name(oid)),
+                "It is damaged, or comes from a newer release of pg_strata. Restore it from a backup.",
             ),
             Self::ClockExists(oid) => say(
                 ERRCODE_DUPLICATE_OBJECT,

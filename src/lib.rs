@@ -6,9 +6,11 @@
 
 mod capture;
 mod catalog;
+mod columnstore;
 mod define;
 mod definition;
 mod error;
+mod history;
 mod merge;
 #[allow(unsafe_code)]
 mod pg;
@@ -42,6 +44,7 @@ extension_sql_file!(
     requires = ["plain_states", "moments_states"]
 );
 extension_sql_file!("../sql/rollups.sql", name = "rollups");
+extension_sql_file!("../sql/history.sql", name = "history");
 extension_sql_file!("../sql/status.sql", name = "status");
 extension_sql_file!("../sql/ddl.sql", name = "ddl", finalize);
 

@@ -6,6 +6,7 @@ pub static WORKER: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(4);
 static REFRESH_INTERVAL_MS: GucSetting<i32> = GucSetting::<i32>::new(5_000);
 pub static BATCH_ROWS: GucSetting<i32> = GucSetting::<i32>::new(500_000);
+pub static ATTACH_AS_NEW: GucSetting<bool> = GucSetting::<bool>::new(false);
 
 /// In microseconds.
 pub fn refresh_interval() -> i64 {
@@ -13,6 +14,14 @@ pub fn refresh_interval() -> i64 {
 }
 
 pub fn define() {
+    GucRegistry::define_bool_guc(
+        c"strata.attach_as_new",
+        c"Lets a partition with rows below a rollup's horizon be attached.",
+        c"Its rows are added to the history, so they must not have been counted before.",
+        &ATTACH_AS_NEW,
+        GucContext::Userset,
+        GucFlags::default(),
+    );
     GucRegistry::define_bool_guc(
         c"strata.worker",
         c"Runs scheduled refreshes.",

@@ -34,6 +34,16 @@ pub fn start_server(settings: &[&str]) -> Arc<Server> {
     Arc::new(server)
 }
 
+/// Says so past the harness, which shows nothing that a passing test prints.
+pub fn skip(reason: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("SKIPPED {test}: {reason}\n").as_bytes(),
+    )
+    .unwrap();
+}
+
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
     while !holds() {
@@ -195,8 +205,12 @@ impl Session {
     }
 
     pub fn must_equal(&mut self, name: &str, query: &str) {
-        self.oracles.retain(|(known, _)| known != name);
+        self.forget_oracle(name);
         self.oracles.push((name.to_owned(), query.to_owned()));
+    }
+
+    pub fn forget_oracle(&mut self, name: &str) {
+        self.oracles.retain(|(known, _)| known != name);
     }
 
     /// For each rollup, a query for the rows in which it and its oracle differ, in one snapshot.

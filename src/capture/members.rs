@@ -6,6 +6,7 @@
 use super::{notes, triggers};
 use crate::catalog::{Rollup, RollupId, log};
 use crate::error::{self, Error};
+use crate::history;
 use crate::pg::datum::{Row, Value};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
@@ -104,6 +105,64 @@ fn watch(rollup: &Rollup, roles: &[&Member]) -> Span {
     span
 }
 
+/// A partition of the source that is a range of the time column.
+pub struct TimePartition {
+    pub table: Oid,
+    pub span: Span,
+    /// Whether it has all the source's rows in that span.
+    pub is_alone: bool,
+    /// The topmost table above it that is partitioned by time.
+    pub series: Oid,
+}
+
+/// Oldest first, and each before its own partitions.
+pub fn time_partitions(rollup: &Rollup) -> Vec<TimePartition> {
+    let source = rollup.definition.source();
+    let partition = |member: &Member| {
+        let is_source = rollup.definition.tables[member.position].is_source;
+        let is_range = |table: Oid| {
+            member.bounded_by.contains(&Some(table)) && relation::own_bounds(table).is_some()
+        };
+        let ancestors = Some(member.table)
+            .filter(|&table| is_source && is_range(table))
+            .map(relation::ancestors)?;
+        Some(TimePartition {
+            table: member.table,
+            span: member.span(rollup),
+            is_alone: ancestors.into_iter().take_while(|&above| above != source).all(is_range),
+            series: *relation::ancestors(member.bounded_by[0]?).first()?,
+        })
+    };
+    let members = snapshot::with_latest(|snapshot| members(rollup, snapshot));
+    let mut partitions: Vec<TimePartition> = members.iter().filter_map(partition).collect();
+    partitions.sort_by_key(|partition| partition.span.start);
+    partitions
+}
+
+impl TimePartition {
+    /// Whether it is still watched, and no partition of its series ends before it starts.
+    pub fn is_oldest(&self, id: RollupId) -> bool {
+        const IS_OLDEST: &str = "SELECT bool_and(last >= $4) AND bool_or(relation IN (SELECT relation FROM strata_internal.family($2, NULL)))
+            FROM strata_internal.member WHERE rollup_id = $1 AND relation IN (SELECT relation FROM strata_internal.family($3, NULL))";
+        let query = sql(IS_OLDEST).bind(id).bind(self.table).bind(self.series);
+        query.bind(self.span.start as i64).value() == Some(true)
+    }
+}
+
+/// A condition that holds for the rows of a partition, in a query on a table above it.
+pub fn is_in(partition: Oid) -> String {
+    const LEAVES: &str = "SELECT array_agg(relation)::text FROM strata_internal.family($1, NULL)";
+    let leaves: String = sql(LEAVES).bind(partition).value().unwrap_or("{}".into());
+    format!("tableoid = ANY ('{leaves}'::oid[])")
+}
+
+/// Stops watching a partition that is about to leave, so that its leaving is no change.
+pub fn release(id: RollupId, partition: Oid) {
+    const RELEASE: &str = "DELETE FROM strata_internal.member
+        WHERE rollup_id = $1 AND roots = 1 AND relation IN (SELECT relation FROM strata_internal.family($2, NULL))";
+    sql(RELEASE).bind(id).bind(partition).run();
+}
+
 pub fn forget_all(id: RollupId) {
     sql("DELETE FROM strata_internal.member WHERE rollup_id = $1").bind(id).run();
 }
@@ -161,6 +220,9 @@ pub fn reconcile(rollup: &Rollup) -> bool {
         }
         for roles in leaves.values().filter(|roles| !recorded.contains_key(&roles[0].table)) {
             let is_empty = relation::is_empty_on_disk(roles[0].table);
+            if !is_empty {
+                history::partitions::admit(rollup, roles[0].table, snapshot);
+            }
             let note = if is_empty { notes::added_empty } else { notes::restructured };
             note(rollup.id, watch(rollup, roles));
         }

@@ -2,8 +2,9 @@
 
 use super::copies::Copies;
 use super::fence;
+use crate::catalog::log::{self, Restructuring};
 use crate::catalog::relinking::{self, Version};
-use crate::catalog::{Rollup, RollupId, log};
+use crate::catalog::{Rollup, RollupId};
 use crate::pg::Oid;
 use crate::pg::datum::Value;
 use crate::pg::snapshot::Snapshot;
@@ -82,6 +83,7 @@ fn since(stamped: &[Stamped], command: u32) -> RangeSet {
 
 thread_local! {
     static NOTES: RefCell<Vec<(RollupId, Notes)>> = const { RefCell::new(Vec::new()) };
+    static EXPIRING: RefCell<Vec<(RollupId, RangeSet)>> = const { RefCell::new(Vec::new()) };
     static IS_COMMITTING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -108,6 +110,10 @@ fn update(id: RollupId, change: impl FnOnce(&mut Notes)) {
 
 #[inline]
 pub fn changed_row(rollup: &Rollup, tick: Tick) {
+    let is_expiring = |(id, times): &(RollupId, RangeSet)| *id == rollup.id && times.contains(tick);
+    if EXPIRING.with_borrow(|all| all.iter().any(is_expiring)) {
+        return;
+    }
     update(rollup.id, |notes| {
         notes.rows += 1;
         notes.change_row(rollup, tick);
@@ -131,6 +137,19 @@ pub fn inserted_row(
             notes.change_row(rollup, tick);
         }
     });
+}
+
+/// Runs `delete` without noting what it does at `times`, where it must leave no row.
+pub fn expiring<R>(bases: &[Rollup], times: &RangeSet, delete: impl FnOnce() -> R) -> R {
+    struct Restore(Vec<(RollupId, RangeSet)>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            EXPIRING.set(std::mem::take(&mut self.0));
+        }
+    }
+    let _restore =
+        Restore(EXPIRING.replace(bases.iter().map(|base| (base.id, times.clone())).collect()));
+    delete()
 }
 
 pub fn changed(id: RollupId, span: Span) {
@@ -210,6 +229,7 @@ fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
         // Past the fence too: an old snapshot can see a watermark that has since been lowered.
         log::restructure(
             id,
+            Restructuring::Changed,
             &since(&notes.restructured, 0).union(&notes.added.within(FIRST..fence)),
         );
         worker::stir(1 + notes.rows + changed.len() as u64 * ROWS_PER_RANGE);

@@ -18,6 +18,10 @@ pub enum Part {
     Late,
     /// The hypertable.
     Storage,
+    /// What has expired of the buckets that still have rows in the source, or may get some.
+    Remains,
+    /// The rows that have left the hypertable for the columnstore.
+    Segments,
     /// The foreign table that computes what is not stored.
     Live,
     /// The sequence that tells writers below which time they must log their changes.
@@ -28,11 +32,13 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Definition,
         Self::Query,
         Self::Late,
         Self::Storage,
+        Self::Remains,
+        Self::Segments,
         Self::Live,
         Self::Fence,
         Self::Ready,
@@ -44,6 +50,8 @@ impl Part {
             Self::Query => "query",
             Self::Late => "late",
             Self::Storage => "storage",
+            Self::Remains => "remains",
+            Self::Segments => "segments",
             Self::Live => "live",
             Self::Fence => "fence",
             Self::Ready => "ready",
@@ -54,7 +62,7 @@ impl Part {
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Definition | Self::Query => "VIEW",
-            Self::Storage | Self::Late => "TABLE",
+            Self::Storage | Self::Late | Self::Remains | Self::Segments => "TABLE",
             Self::Live => "FOREIGN TABLE",
             Self::Fence => "SEQUENCE",
             Self::Ready => "MATERIALIZED VIEW",

@@ -61,6 +61,14 @@ impl LateRows {
         buckets
     }
 
+    /// Leaves the rows to the source, so that no copy counts any more.
+    pub fn invalidate(rollup: &Rollup, snapshot: &Snapshot) {
+        super::log::invalidate(
+            rollup.id,
+            &Self::read(rollup, LAST, Some(snapshot)).buckets(rollup),
+        );
+    }
+
     /// Deletes the rows that were read, but for those in `kept`.
     pub fn consume(self, rollup: &Rollup, kept: &RangeSet, snapshot: &Snapshot) {
         let rows: Vec<RowAddress> = self

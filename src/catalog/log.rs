@@ -10,10 +10,10 @@ use std::collections::HashSet;
 use strata_time::{FIRST, NULL, RangeSet, Span, Tick};
 
 /// Each range as a row: the rollup, its first and last tick, which both fit a `bigint`, and `more`.
-fn rows(id: RollupId, ranges: &RangeSet, more: Option<Value>) -> Vec<Vec<Option<Value>>> {
+fn rows(id: RollupId, ranges: &RangeSet, more: &[Value]) -> Vec<Vec<Option<Value>>> {
     let row = |span: Span| {
         let [first, last] = [span.start, span.end - 1].map(|tick| Value::of(tick as i64));
-        [Value::of(id), first, last].into_iter().chain(more).map(Some).collect()
+        [Value::of(id), first, last].into_iter().chain(more.iter().copied()).map(Some).collect()
     };
     ranges.within(FIRST..NULL).iter().map(row).collect()
 }
@@ -30,7 +30,7 @@ fn read(row: &Row) -> (RowAddress, Span) {
 /// It takes no lock that anyone holds, and needs no snapshot and no rights.
 pub fn invalidate(id: RollupId, ranges: &RangeSet) {
     if !ranges.is_empty() {
-        append(table("invalidation"), rows(id, ranges, None));
+        append(table("invalidation"), rows(id, ranges, &[]));
         crate::worker::stir(1);
     }
 }
@@ -79,31 +79,59 @@ impl Invalidations {
     }
 }
 
+/// What DDL has done to a range.
+#[derive(Clone, Copy)]
+pub enum Restructuring {
+    /// The source's rows are no longer those that were stored.
+    Changed = 0,
+    /// The source's rows are gone, and stay counted.
+    Expired = 1,
+    /// The stored rows, of the one rollup or level that is named, are gone or elsewhere.
+    Moved = 2,
+}
+
 /// Records that this transaction changes what older snapshots see in `ranges`.
-pub fn restructure(id: RollupId, ranges: &RangeSet) {
+pub fn restructure(id: RollupId, kind: Restructuring, ranges: &RangeSet) {
     if !ranges.is_empty() {
-        append(
-            table("restructuring"),
-            rows(id, ranges, Some(Value::of(Instant(transaction::clock())))),
-        );
+        let more = [Value::of(kind as i32), Value::of(Instant(transaction::clock()))];
+        append(table("restructuring"), rows(id, ranges, &more));
     }
 }
 
-/// Where DDL that the snapshot does not see has changed the rows that it does see.
-pub fn restructured_since(id: RollupId, snapshot: &Snapshot) -> RangeSet {
-    let (table, index) = (table("restructuring"), table("restructuring_rollup"));
-    let scan = |snapshot| scan(table, index, Key::First(id.number()), snapshot, read);
-    let committed = scan(None);
-    if committed.is_empty() {
-        return RangeSet::default();
+/// Where DDL that a snapshot does not see has changed the rows that it does see.
+#[derive(Default)]
+pub struct Unseen {
+    pub changed: RangeSet,
+    pub expired: RangeSet,
+    pub moved: RangeSet,
+}
+
+impl Unseen {
+    pub fn by(id: RollupId, snapshot: &Snapshot) -> Self {
+        let (table, index) = (table("restructuring"), table("restructuring_rollup"));
+        let read = |row: &Row| (read(row), row.get::<i32>(3));
+        let scan = |snapshot| scan(table, index, Key::First(id.number()), snapshot, read);
+        let mut rows = scan(None);
+        if !rows.is_empty() {
+            let seen: HashSet<_> = scan(Some(snapshot)).into_iter().collect();
+            rows.retain(|row| !seen.contains(row));
+        }
+        let of = |wanted: Restructuring| {
+            let rows = rows.iter().filter(|&&(_, kind)| kind == wanted as i32);
+            rows.map(|((_, span), _)| span.clone()).collect()
+        };
+        Self {
+            changed: of(Restructuring::Changed),
+            expired: of(Restructuring::Expired),
+            moved: of(Restructuring::Moved),
+        }
     }
-    let seen: HashSet<_> = scan(Some(snapshot)).into_iter().collect();
-    committed.into_iter().filter(|row| !seen.contains(row)).map(|(_, span)| span).collect()
 }
 
 /// Drops what every snapshot sees. The hour is for those on a standby, which are not known here.
 pub fn forget_old_restructuring(id: RollupId) {
     const FORGET: &str = "DELETE FROM strata_internal.restructuring
-        WHERE rollup_id = $1 AND recorded_at < now() - interval '1 hour' AND age(xmin) > age($2::text::xid)";
+        WHERE rollup_id IN (SELECT id FROM strata_internal.rollup WHERE base_id = $1)
+          AND recorded_at < now() - interval '1 hour' AND age(xmin) > age($2::text::xid)";
     sql(FORGET).bind(id).bind(i64::from(snapshot::oldest_running_transaction())).run();
 }

@@ -3,20 +3,25 @@
 mod id;
 pub mod late;
 pub mod log;
+pub mod past;
 pub mod relinking;
 mod timeline;
 
 pub use id::{Part, RollupId};
+pub use timeline::Timeline;
 
 use crate::definition::Definition;
 use crate::error::Error;
 use crate::pg::call::Call;
 use crate::pg::datum::Row;
+use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::table::{self, Key, RowAddress};
-use crate::pg::{Oid, relation, role, routine};
+use crate::pg::{Oid, relation, role, routine, text, transaction};
 use crate::time::Grid;
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use strata_time::{Span, Tick};
 
@@ -60,6 +65,21 @@ fn delete(table: Oid, rows: Vec<RowAddress>, snapshot: &Snapshot) {
     }
 }
 
+thread_local! {
+    static SUCCESSORS: RefCell<HashMap<Oid, Oid>> = RefCell::default();
+}
+
+/// For a view that a new one has replaced. The rest of the statement still names it by its old OID.
+pub fn follow_replacement(old: Oid, new: Oid) {
+    for (table, column) in [("rollup", "view"), ("rollup", "source"), ("chore", "relation")] {
+        sql(&format!("UPDATE {SCHEMA}.{table} SET {column} = $2 WHERE {column} = $1"))
+            .bind(old)
+            .bind(new)
+            .run();
+    }
+    SUCCESSORS.with_borrow_mut(|all| all.insert(old, new));
+}
+
 /// A row of `strata_internal.rollup`.
 #[derive(Clone, Copy)]
 pub struct Entry {
@@ -72,6 +92,12 @@ pub struct Entry {
     pub base: RollupId,
     /// Before this, a level's buckets are not made of its parent's, and are always read live.
     pub first_stored: Option<Tick>,
+    /// No raw row at or after it has expired.
+    pub horizon: Option<Tick>,
+    /// It shows nothing before this.
+    pub cut: Option<Tick>,
+    pub keeps_history: bool,
+    pub compressed_rows: i64,
 }
 
 impl Entry {
@@ -83,6 +109,10 @@ impl Entry {
             watermark: row.optional::<i64>(3).map(Tick::from),
             base: row.get(4),
             first_stored: row.optional::<i64>(5).map(Tick::from),
+            horizon: row.optional::<i64>(6).map(Tick::from),
+            cut: row.optional::<i64>(7).map(Tick::from),
+            keeps_history: row.get(8),
+            compressed_rows: row.get(9),
         };
         table::scan(table("rollup"), table(index), key, snapshot, read).pop()
     }
@@ -97,6 +127,12 @@ impl Entry {
         let start = grid.finite().start;
         entry.and_then(|entry| entry.first_stored).unwrap_or(start)
             ..entry.and_then(|entry| entry.watermark).unwrap_or(start)
+    }
+
+    /// The buckets that have expired from the rollup itself.
+    pub fn cut_off(self, grid: &Grid) -> Span {
+        let start = grid.finite().start;
+        start..self.cut.unwrap_or(start)
     }
 
     pub fn of_view(view: Oid) -> Option<Self> {
@@ -136,6 +172,10 @@ impl Rollup {
 
     /// The rollup of a view that the current role owns.
     pub fn owned(view: Oid) -> Self {
+        let successor = |old: &Oid| SUCCESSORS.with_borrow(|all| all.get(old).copied());
+        let view = std::iter::successors(Some(view), successor)
+            .find(|&view| relation::kind(view).is_some());
+        let view = view.unwrap_or_else(|| Error::RollupDropped.raise());
         let rollup = Self::of_view(view).unwrap_or_else(|| Error::NotARollup(view).raise());
         if !role::has_rights_of(rollup.owner) {
             Error::NotOwner(view).raise();
@@ -152,9 +192,47 @@ impl Rollup {
         Entry::of(self.id, None).unwrap_or_else(|| Error::RollupDropped.raise())
     }
 
+    /// For whoever holds the refresh lock, and is to change what the snapshot sees.
+    pub fn entry_at(&self, snapshot: &Snapshot) -> Entry {
+        Entry::of(self.id, Some(snapshot)).unwrap_or_else(|| match transaction::is_repeatable() {
+            true => Error::Conflict("the rollup is newer than this transaction").raise(),
+            false => Error::RollupDropped.raise(),
+        })
+    }
+
+    /// The hypertable's name for an output. Its columns are in the order in which they were added,
+    /// so the foreign table, which has the definition's order, keeps the same names.
+    pub fn stored_name(&self, output: usize) -> String {
+        relation::column_name(self.id.oid(Part::Live), output as i16 + 1)
+    }
+
+    /// The hypertable's columns in the order of the outputs, as SQL text.
+    pub fn stored_columns(&self) -> Vec<String> {
+        let live = self.id.oid(Part::Live);
+        let numbers = 1..=self.definition.output_count() as i16;
+        numbers.map(|number| text::quote(&relation::column_name(live, number))).collect()
+    }
+
+    pub fn stored_number(&self, output: usize) -> i16 {
+        relation::column_number(self.id.oid(Part::Storage), &self.stored_name(output))
+            .unwrap_or_else(|| Error::InternalsAltered.raise())
+    }
+
+    /// For work that must not run on a rollup whose changes may have been missed.
+    pub fn require_ready(&self) {
+        if !self.base_id().is_ready() {
+            Error::NotReady(self.entry().view).raise();
+        }
+    }
+
     /// The view that has the query as it was written.
     pub fn query_part(&self) -> Part {
         if self.definition.merging.is_some() { Part::Query } else { Part::Definition }
+    }
+
+    /// An empty buffer for rows of its definition.
+    pub fn no_rows(&self) -> Rows {
+        Rows::like(self.id.oid(Part::Definition))
     }
 
     pub fn has_lookups(&self) -> bool {
@@ -190,6 +268,11 @@ impl Rollup {
         );
         ids.sort_by_key(|id| id.number());
         ids.into_iter().filter(|&id| id != self.id).filter_map(Self::find).collect()
+    }
+
+    /// A base, and then its levels.
+    pub fn and_levels(&self, snapshot: Option<&Snapshot>) -> Vec<Self> {
+        [vec![self.clone()], self.levels(snapshot)].concat()
     }
 
     /// The rollup that its query reads, if it reads one.

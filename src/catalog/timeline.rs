@@ -15,15 +15,15 @@ use strata_time::{FIRST, LAST, NULL, RangeSet, Span, Tick};
 pub struct Timeline {
     pub table: Oid,
     pub column: i16,
-    time_type: TimeType,
-    reader: Oid,
+    pub time_type: TimeType,
+    pub reader: Oid,
     rollup: RollupId,
 }
 
 impl Rollup {
     pub fn stored_rows(&self) -> Timeline {
         let (column, time_type) =
-            (self.definition.bucket_output as i16 + 1, self.definition.bucket_type);
+            (self.stored_number(self.definition.bucket_output), self.definition.bucket_type);
         Timeline {
             table: self.id.oid(Part::Storage),
             column,
@@ -116,6 +116,24 @@ impl Timeline {
             ),
             snapshot,
         )
+    }
+
+    /// An aggregate, of type `bigint`, of the rows in `ranges` for which `condition` holds.
+    pub fn total(
+        &self,
+        aggregate: &str,
+        ranges: &RangeSet,
+        condition: &str,
+        snapshot: &Snapshot,
+    ) -> i64 {
+        let query = format!("SELECT {aggregate} FROM {} AND {condition}", self.rows_in(ranges));
+        let run =
+            || sql(&query).by(self.reader).at(snapshot).rows_as_of_snapshot(|row| row.optional(0));
+        role::with_settings(&[("jit", "off")], run).pop().flatten().unwrap_or(0)
+    }
+
+    pub fn has_any(&self, ranges: &RangeSet, condition: &str, snapshot: &Snapshot) -> bool {
+        !ranges.is_empty() && !self.times_where(ranges, condition, 1, snapshot).is_empty()
     }
 
     /// How many rows the planner expects in `ranges`.

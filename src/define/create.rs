@@ -95,14 +95,7 @@ pub fn create(request: Request) -> Option<Oid> {
         with_data && !request.may_commit && (transaction::is_block() || is_quick_to_build(&rollup));
     capture::start(&rollup);
     warn_if_unindexed(&rollup);
-    if let Some(Obstacle { what, instead }) = obstacle {
-        error::advice(
-            format!(
-                "rollup \"{name}\" is not mergeable because of {what}, so it computes whole buckets and can have no levels"
-            ),
-            instead,
-        );
-    }
+    obstacle.into_iter().for_each(|obstacle| say_why_not_mergeable(name, obstacle));
     if with_data && request.may_commit {
         build_in_batches(&rollup, view);
     } else if may_build_here {
@@ -118,6 +111,13 @@ pub fn create(request: Request) -> Option<Oid> {
         ));
     }
     Some(view)
+}
+
+pub(super) fn say_why_not_mergeable(name: &str, Obstacle { what, instead }: Obstacle) {
+    let message = format!(
+        "rollup \"{name}\" is not mergeable because of {what}, so it computes whole buckets and can have no levels"
+    );
+    error::advice(message, instead);
 }
 
 pub(super) fn lasting_schema(target: &NewView) -> Oid {
@@ -183,7 +183,7 @@ fn define(query: Query, given_names: &[String]) -> Defined {
 }
 
 /// `shown`, and names for the outputs after those.
-fn all_names(query: Query, shown: &[String]) -> Vec<String> {
+pub(super) fn all_names(query: Query, shown: &[String]) -> Vec<String> {
     let mut names = shown.to_vec();
     for (target, number) in query.targets().into_iter().zip(1..).skip(shown.len()) {
         let base = match target.expr {

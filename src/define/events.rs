@@ -4,6 +4,7 @@ use super::{dependencies, is_own_ddl, parts, remove};
 use crate::capture::{self, fence, members};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId};
 use crate::error::Error;
+use crate::history::partitions::{self, Leaving};
 use crate::pg::Oid;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::event::Ddl;
@@ -22,11 +23,19 @@ fn handle(call: &Call, handler: fn(&Ddl)) {
     }
 }
 
-/// The partition is gone for new snapshots when the command's first transaction commits, long
-/// before the command ends.
 fn on_start(ddl: &Ddl) {
-    if let Some(partition) = ddl.concurrently_detached() {
-        members::replaced_everywhere(partition);
+    if !catalog::has_had_rollups() {
+        return;
+    }
+    match ddl.detached() {
+        // It is gone for new snapshots when the command's first transaction commits, long before
+        // the command ends.
+        Some(partition) if ddl.detaches_concurrently() => {
+            partitions::before_leaving(&[partition], Leaving::Concurrently);
+            members::replaced_everywhere(partition);
+        }
+        Some(partition) => partitions::before_leaving(&[partition], Leaving::AtOnce),
+        None => partitions::before_leaving(&ddl.dropped_tables(), Leaving::AtOnce),
     }
 }
 
@@ -91,6 +100,7 @@ fn on_drop(_: &Ddl) {
     let ours: Vec<(bool, String)> = sql(OURS).rows(|row| (row.get(0), row.get(1)));
 
     clock::forget(&dropped);
+    sql("DELETE FROM strata_internal.chore WHERE relation = ANY ($1)").bind(dropped.clone()).run();
     let gone = sql("SELECT id FROM strata_internal.rollup WHERE view = ANY ($1) ORDER BY id DESC")
         .bind(dropped)
         .column();

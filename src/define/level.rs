@@ -2,9 +2,9 @@
 
 use super::create::{lasting_schema, require_free};
 use super::parts;
-use crate::catalog::{self, Part, Rollup, SCHEMA};
+use crate::catalog::{self, Part, Rollup, RollupId, SCHEMA};
 use crate::definition::forms::{self, Coarsening};
-use crate::definition::{Definition, bucket, check};
+use crate::definition::{Definition, Obstacle, bucket, check};
 use crate::error::{self, Error};
 use crate::merge::positional_names;
 use crate::pg::call::{Call, Opaque, sql_function};
@@ -32,9 +32,11 @@ pub(super) fn mergeable_argument(call: &Call) -> (Rollup, Oid) {
         let found =
             role::run_as(rollup.owner, || forms::with_states(query, &catalog::extension_schema()))
                 .err();
-        found
-            .map_or(Error::InternalsAltered, |obstacle| Error::NotMergeable(view, obstacle))
-            .raise();
+        let dropped = || Obstacle {
+            what: "a column that it had when its rows expired".into(),
+            instead: "Create a new rollup.",
+        };
+        Error::NotMergeable(view, found.unwrap_or_else(dropped)).raise();
     }
     (rollup, view)
 }
@@ -53,7 +55,9 @@ fn add_level(call: &Call) -> Opaque {
     let (level, kept, first_stored) =
         role::run_as(parent.owner, || define(&parent, parent_view, width, &keys, zone.as_deref()));
     let storage = parent.id.oid(Part::Storage);
-    parts::build(&level, |output| relation::has_index_on(storage, kept[output] as i16 + 1));
+    parts::build(&level, |output| {
+        relation::has_index_on(storage, parent.stored_number(kept[output]))
+    });
     let shown = kept.iter().filter(|&&output| output < relation::column_count(parent_view));
     let columns: Vec<String> =
         shown.map(|&output| relation::column_name(parent_view, output as i16 + 1)).collect();
@@ -98,7 +102,7 @@ fn keys(parent: &Rollup, view: Oid, names: Option<Vec<Option<String>>>) -> Vec<u
     names.into_iter().map(find).filter(|&output| output != definition.bucket_output).collect()
 }
 
-/// Stores the level's two queries. Returns which of the parent's outputs it has, and its first stored time.
+/// Returns the level, which of the parent's outputs it has, and its first stored time.
 fn define(
     parent: &Rollup,
     parent_view: Oid,
@@ -106,41 +110,55 @@ fn define(
     keys: &[usize],
     zone: Option<&str>,
 ) -> (Rollup, Vec<usize>, Option<Tick>) {
-    let (finer, schema) = (&parent.definition, catalog::extension_schema());
-    let coarsen = |part: Part| {
-        let query =
-            Query::of_view(parent.id.oid(part)).unwrap_or_else(|| Error::RollupDropped.raise());
-        let bucket = bucket::find(&query.targets()).resized(width, zone, &schema);
-        let (query, kept) = Coarsening { bucket_output: finer.bucket_output, bucket, keys }
-            .apply(query)
-            .unwrap_or_else(|| {
-                Error::unsupported(
-                    "a level cannot leave out a key that HAVING compares with an aggregate",
-                    "Keep that key.",
-                )
-                .raise()
-            });
-        (query, kept.iter().map(|&output| finer.names[output].clone()).collect::<Vec<_>>(), kept)
-    };
-    let (query, names, _) = coarsen(Part::Query);
-    let coarser = Definition::of(query);
+    let (finer, id) = (&parent.definition, parts::fresh_id());
+    let bucket = bucket::find(&query_of(parent, Part::Query).targets()).resized(
+        width,
+        zone,
+        &catalog::extension_schema(),
+    );
+    let coarsening = Coarsening { bucket_output: finer.bucket_output, bucket, keys };
+    let coarser = Definition::of(coarsen(parent, Part::Query, &coarsening).0);
     let since = coarser.grid.nests_since(&finer.grid);
     check::nesting(&coarser, finer, &relation::name(parent_view), since.is_some());
 
-    let id = parts::fresh_id();
-    let mut marked =
-        vec![query.store_as_view(SCHEMA, &id.name(Part::Query), &names, parent.owner), parent_view];
-    marked.extend(
-        finer.ancestors.iter().chain([&parent.id]).map(|ancestor| ancestor.oid(Part::Definition)),
-    );
-    let (with_states, names, kept) = coarsen(Part::Definition);
-    forms::marked(with_states, &marked).store_as_view(
-        SCHEMA,
-        &id.name(Part::Definition),
-        &names,
-        parent.owner,
-    );
+    let kept = store(id, parent, parent_view, &coarsening);
     let first_stored =
         since.max(parent.entry().first_stored).filter(|&first| first > coarser.grid.finite().start);
     (Rollup::get(id), kept, first_stored.map(|first| coarser.grid.cut_above(first)))
+}
+
+pub(super) fn query_of(rollup: &Rollup, part: Part) -> Query {
+    Query::of_view(rollup.id.oid(part)).unwrap_or_else(|| Error::RollupDropped.raise())
+}
+
+fn coarsen(parent: &Rollup, part: Part, coarsening: &Coarsening<'_>) -> (Query, Vec<usize>) {
+    coarsening.apply(query_of(parent, part)).unwrap_or_else(|| {
+        Error::unsupported(
+            "a level cannot leave out a key that HAVING compares with an aggregate",
+            "Keep that key.",
+        )
+        .raise()
+    })
+}
+
+/// Stores a level's two queries. Returns which of the parent's outputs it has.
+pub(super) fn store(
+    id: RollupId,
+    parent: &Rollup,
+    parent_view: Oid,
+    coarsening: &Coarsening<'_>,
+) -> Vec<usize> {
+    let finer = &parent.definition;
+    let store = |query: Query, kept: &[usize], part: Part| {
+        let names: Vec<String> = kept.iter().map(|&output| finer.names[output].clone()).collect();
+        query.store_as_view(SCHEMA, &id.name(part), &names, parent.owner)
+    };
+    let (query, kept) = coarsen(parent, Part::Query, coarsening);
+    let mut marked = vec![store(query, &kept, Part::Query), parent_view];
+    marked.extend(
+        finer.ancestors.iter().chain([&parent.id]).map(|ancestor| ancestor.oid(Part::Definition)),
+    );
+    let (with_states, kept) = coarsen(parent, Part::Definition, coarsening);
+    store(forms::marked(with_states, &marked), &kept, Part::Definition);
+    kept
 }

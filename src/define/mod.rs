@@ -1,5 +1,6 @@
 //! Creating, altering and dropping rollups, and following DDL on what they read.
 
+mod columns;
 mod commands;
 mod create;
 mod dependencies;
@@ -7,8 +8,11 @@ mod events;
 mod level;
 pub mod options;
 mod parts;
+mod redefine;
+mod relayout;
 mod remove;
 mod state_view;
+mod views;
 
 pub use commands::on_utility;
 

@@ -5,9 +5,9 @@ use crate::error::Error;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
-use crate::pg::text;
-use crate::refresh;
+use crate::pg::{relation, text};
 use crate::time::Length;
+use crate::{columnstore, refresh};
 use strata_time::calendar::DEFAULT_ORIGIN;
 use strata_time::{RangeSet, Step};
 
@@ -21,6 +21,8 @@ pub struct Options {
     /// Only `create_rollup` takes it; the command has WITH NO DATA.
     pub with_data: Option<bool>,
     materialized_only: Option<bool>,
+    keep_history: Option<bool>,
+    columnstore: Option<bool>,
     /// The inner `None` is the default.
     chunk_interval: Option<Option<String>>,
 }
@@ -49,6 +51,8 @@ impl Options {
                 "continuous" => options.continuous = flag(false),
                 "materialized_only" => options.materialized_only = flag(false),
                 "create_group_indexes" => options.create_group_indexes = flag(true),
+                "keep_history" => options.keep_history = flag(true),
+                "columnstore" => options.columnstore = flag(false),
                 "with_data" => options.with_data = flag(true),
                 "chunk_interval" => options.chunk_interval = Some(value),
                 _ => Error::UnknownOption(name).raise(),
@@ -102,6 +106,24 @@ impl Options {
     }
 
     pub fn store(&self, rollup: &Rollup) {
+        if let Some(wanted) = self.keep_history {
+            if rollup.is_level() {
+                let base = relation::qualified_name(rollup.base().entry().view);
+                Error::unsupported(
+                    "a level keeps history as its base does",
+                    format!("Set keep_history on {base}."),
+                )
+                .raise();
+            }
+            const KEEP: &str =
+                "UPDATE strata_internal.rollup SET keep_history = $2 WHERE base_id = $1";
+            sql(KEEP).bind(rollup.id).bind(wanted).run();
+        }
+        match self.columnstore {
+            Some(true) => columnstore::enable(rollup),
+            Some(false) => columnstore::disable(rollup),
+            None => {}
+        }
         if let Some(interval) = &self.chunk_interval {
             let length = interval
                 .as_deref()

@@ -15,7 +15,7 @@ fn declarations(
     relation: Oid,
     columns: &[i16],
     declare: impl Fn(usize, Oid, String) -> String,
-) -> String {
+) -> Vec<String> {
     const COLUMNS: &str = "SELECT place - 1, atttypid, format_type(atttypid, atttypmod), nullif(attcollation, 0)::regcollation::text
         FROM unnest($2) WITH ORDINALITY AS wanted (number, place) JOIN pg_attribute ON (attrelid, attnum) = ($1, number) ORDER BY 1";
     let column = |row: &Row| {
@@ -26,37 +26,64 @@ fn declarations(
         .bind(relation)
         .bind(columns.iter().map(|&number| i64::from(number)).collect::<Vec<_>>())
         .rows(column)
-        .join(", ")
+}
+
+/// The declarations of the outputs, under the given names.
+pub fn columns(rollup: &Rollup, names: &[String]) -> Vec<String> {
+    let numbers: Vec<i16> = (1..=names.len() as i16).collect();
+    declarations(rollup.id.oid(Part::Definition), &numbers, |output, _, kind| {
+        format!("{} {kind}", text::quote(&names[output]))
+    })
 }
 
 /// Everything but the views. `indexed` says which outputs get a group index.
 pub fn build(rollup: &Rollup, indexed: impl Fn(usize) -> bool) {
     let (id, definition) = (rollup.id, &rollup.definition);
-    let name_of = |output: usize| text::quote(&definition.names[output]);
-    let numbers: Vec<i16> = (1..=definition.output_count() as i16).collect();
-    let columns = declarations(id.oid(Part::Definition), &numbers, |output, _, kind| {
-        format!("{} {kind}", name_of(output))
-    });
-    let (storage, bucket) = (id.qualified(Part::Storage), name_of(definition.bucket_output));
-
-    ddl(&format!("CREATE TABLE {storage} ({columns}) PARTITION BY RANGE ({bucket})"));
-    let hash = refresh::storage::group_hash(definition, &name_of).map(|hash| format!(", {hash}"));
     ddl(&format!(
-        "CREATE INDEX {}_groups ON {storage} ({bucket}{})",
-        id.name(Part::Storage),
-        hash.unwrap_or_default()
+        "CREATE TABLE {} ({}) PARTITION BY RANGE ({})",
+        id.qualified(Part::Storage),
+        columns(rollup, &definition.names).join(", "),
+        text::quote(&definition.names[definition.bucket_output]),
     ));
+    build_live(rollup, &definition.names);
+    index_groups(rollup);
     for key in definition.keys.iter().filter(|key| key.is_sortable && indexed(key.output)) {
-        ddl(&format!("CREATE INDEX ON {storage} ({}, {bucket})", name_of(key.output)));
+        index_key(rollup, key.output);
     }
-    ddl(&format!(
-        "CREATE FOREIGN TABLE {} ({columns}) SERVER strata_live",
-        id.qualified(Part::Live)
-    ));
     if !rollup.is_level() {
         build_for_capture(rollup);
     }
     hand_over_parts(rollup, rollup.owner);
+}
+
+pub fn build_live(rollup: &Rollup, names: &[String]) {
+    let (live, columns) = (rollup.id.qualified(Part::Live), columns(rollup, names).join(", "));
+    ddl(&format!("CREATE FOREIGN TABLE {live} ({columns}) SERVER strata_live"));
+}
+
+pub fn groups_index(rollup: &Rollup) -> String {
+    format!("{}_groups", rollup.id.name(Part::Storage))
+}
+
+pub fn index_groups(rollup: &Rollup) {
+    let (definition, names) = (&rollup.definition, rollup.stored_columns());
+    let hash = refresh::storage::group_hash(definition, &|output| names[output].clone())
+        .map(|hash| format!(", {hash}"));
+    ddl(&format!(
+        "CREATE INDEX {} ON {} ({}{})",
+        groups_index(rollup),
+        rollup.id.qualified(Part::Storage),
+        names[definition.bucket_output],
+        hash.unwrap_or_default()
+    ));
+}
+
+pub fn index_key(rollup: &Rollup, output: usize) {
+    let (storage, names) = (rollup.id.qualified(Part::Storage), rollup.stored_columns());
+    ddl(&format!(
+        "CREATE INDEX ON {storage} ({}, {})",
+        names[output], names[rollup.definition.bucket_output]
+    ));
 }
 
 fn build_for_capture(rollup: &Rollup) {
@@ -67,6 +94,11 @@ fn build_for_capture(rollup: &Rollup) {
         "CREATE MATERIALIZED VIEW {} AS SELECT true AS ready WITH NO DATA",
         id.qualified(Part::Ready)
     ));
+    build_late(rollup);
+}
+
+pub fn build_late(rollup: &Rollup) {
+    let id = rollup.id;
     if rollup.definition.copies_late_rows() {
         let (source, late) = (rollup.definition.source_table(), id.qualified(Part::Late));
         let numbers: Vec<i16> = source.used_columns.iter().map(|&(number, _)| number).collect();
@@ -77,7 +109,8 @@ fn build_for_capture(rollup: &Rollup) {
                 positional_name(place),
                 if base == type_oid { kind } else { types::name(base) }
             )
-        });
+        })
+        .join(", ");
         // Vacuum would lock writers out to truncate it.
         ddl(&format!(
             "CREATE TABLE {late} (tick bigint NOT NULL, {columns}) USING heap
@@ -88,7 +121,7 @@ fn build_for_capture(rollup: &Rollup) {
     }
 }
 
-fn hand_over_parts(rollup: &Rollup, owner: Oid) {
+pub fn hand_over_parts(rollup: &Rollup, owner: Oid) {
     const CHUNKS: &str = "SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = $1";
     let chunks: Vec<String> = sql(CHUNKS).bind(rollup.id.oid(Part::Storage)).column();
     let parts = Part::ALL.into_iter().filter(|&part| rollup.id.find(part).is_some());
@@ -133,7 +166,6 @@ pub fn build_view(
 
 /// Gives the parts and the levels the view's owner, and the hypertable the view's column names.
 pub fn follow_view(rollup: &Rollup, view: Oid) {
-    let storage = rollup.id.qualified(Part::Storage);
     if let Some(owner) = relation::owner(view).filter(|&owner| owner != rollup.owner) {
         if rollup.is_level() {
             let base = relation::qualified_name(rollup.base().entry().view);
@@ -154,14 +186,29 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
             hand_over_parts(&level, owner);
         }
     }
-    // An unselected column that has the wanted name gives it up first.
-    const RENAMED: &str = "SELECT format('%I TO %I', stored.attname,
-            CASE stored.attnum WHEN shown.attnum THEN shown.attname ELSE 'strata_' || md5(random()::text) END)
-        FROM pg_attribute AS shown JOIN pg_attribute AS stored
-            ON (shown.attnum = stored.attnum) <> (shown.attname = stored.attname) AND stored.attnum > 0
-        WHERE shown.attrelid = $1 AND stored.attrelid = $2::regclass ORDER BY stored.attnum DESC";
-    for renaming in sql(RENAMED).bind(view).bind(storage.as_str()).column::<String>() {
+    for output in 0..relation::column_count(view) {
+        let wanted = relation::column_name(view, output as i16 + 1);
+        if rollup.stored_name(output) == wanted {
+            continue;
+        }
         refresh::lock(rollup.base_id()).acquire(Mode::Exclusive);
-        ddl(&format!("ALTER TABLE {storage} RENAME COLUMN {renaming}"));
+        // An unselected column that has the wanted name gives it up first.
+        if let Some(other) = relation::column_number(rollup.id.oid(Part::Live), &wanted) {
+            let free: String =
+                sql("SELECT 'strata_' || md5(random()::text)").value().unwrap_or_default();
+            rename_column(rollup, other as usize - 1, &free);
+        }
+        rename_column(rollup, output, &wanted);
+    }
+}
+
+fn rename_column(rollup: &Rollup, output: usize, name: &str) {
+    let (old, new) = (text::quote(&rollup.stored_name(output)), text::quote(name));
+    for part in [Part::Storage, Part::Live] {
+        ddl(&format!(
+            "ALTER {} {} RENAME COLUMN {old} TO {new}",
+            part.keyword(),
+            rollup.id.qualified(part)
+        ));
     }
 }

@@ -13,7 +13,9 @@ pub fn remove(id: RollupId) {
         ddl(&format!("DROP {} IF EXISTS {} CASCADE", part.keyword(), id.qualified(part)))
     };
     // What readers may hold goes first, so that writers are not locked out while it is waited for.
-    [Part::Storage, Part::Live, Part::Ready].into_iter().for_each(drop);
+    [Part::Storage, Part::Remains, Part::Segments, Part::Live, Part::Ready]
+        .into_iter()
+        .for_each(drop);
     triggers::drop_all(id);
     [Part::Definition, Part::Query, Part::Late, Part::Fence].into_iter().for_each(drop);
     for table in ["invalidation", "relinking", "restructuring", "member", "job", "job_run"] {

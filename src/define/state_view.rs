@@ -10,9 +10,10 @@ use crate::merge::positional_name;
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::utility::NewView;
-use crate::pg::{relation, role, routine, transaction};
+use crate::pg::{Oid, role, routine, transaction};
 use crate::read;
 use pgrx::pg_sys::INTERVALOID;
+use strata_time::NULL;
 
 sql_function!(strata_add_state_view, add_state_view);
 
@@ -22,32 +23,55 @@ fn add_state_view(call: &Call) -> Opaque {
     let (schema, (rollup, view)) = (lasting_schema(&target), mergeable_argument(call));
     require_free(schema, &target.name);
 
-    let shown: Vec<String> = (1..=relation::column_count(view))
-        .map(|number| relation::column_name(view, number as i16))
-        .collect();
-    let (mut names, mut outputs) = (Vec::new(), Vec::new());
+    let columns = columns(&rollup, view);
+    let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+    Opaque::of(parts::build_view(
+        &rollup,
+        schema,
+        &target.name,
+        &names,
+        &query(&rollup, view, &columns),
+    ))
+}
+
+pub(super) struct StateColumn {
+    /// The column of the rollup's view that it stands for.
+    pub output: usize,
+    pub name: String,
+    sql: String,
+}
+
+pub(super) fn columns(rollup: &Rollup, view: Oid) -> Vec<StateColumn> {
+    let shown = super::views::column_names(view);
+    let mut columns: Vec<StateColumn> = Vec::new();
     for (output, name) in shown.iter().enumerate() {
-        let states = states(&rollup, output);
+        let states = states(rollup, output);
         // A column that is made of several aggregates gives one for each.
         let numbered =
             (1..).map(|number| format!("{}_{number}", &name[..name.floor_char_boundary(58)]));
-        match states.len() {
-            1 => names.push(name.clone()),
-            count => names.extend(
-                numbered
-                    .filter(|free| !shown.contains(free) && !names.contains(free))
-                    .take(count)
-                    .collect::<Vec<_>>(),
-            ),
-        }
-        outputs.extend(states);
+        let is_free = |free: &String| {
+            !shown.contains(free) && columns.iter().all(|column| column.name != *free)
+        };
+        let names: Vec<String> = match states.len() {
+            1 => vec![name.clone()],
+            count => numbered.filter(is_free).take(count).collect(),
+        };
+        columns.extend(names.into_iter().zip(states).map(|(name, sql)| StateColumn {
+            output,
+            name,
+            sql,
+        }));
     }
-    let query = format!(
+    columns
+}
+
+pub(super) fn query(rollup: &Rollup, view: Oid, columns: &[StateColumn]) -> String {
+    let outputs: Vec<&str> = columns.iter().map(|column| &*column.sql).collect();
+    format!(
         "{} AND {}",
-        read::view_query(&rollup, &outputs.join(", ")),
+        read::view_query(rollup, &outputs.join(", ")),
         role::with_fixed_path(|| marker::spelling(view))
-    );
-    Opaque::of(parts::build_view(&rollup, schema, &target.name, &names, &query))
+    )
 }
 
 /// The states that an output is made from, as SQL. One that is made from none stands for itself.
@@ -84,6 +108,17 @@ fn states(rollup: &Rollup, output: usize) -> Vec<String> {
         let state = packed(node)
             .or_else(|| matches!(node.shape(), Shape::Column { .. }).then(|| names(node).pop())?);
         states.extend(state.filter(|state| !states.contains(state)));
+    }
+    // Before the horizon that a column was added at, its states are of only some of the rows.
+    if let Some(horizon) = super::columns::first_known(expr) {
+        let (definition, bucket) =
+            (&rollup.definition, positional_name(rollup.definition.bucket_output));
+        let is_known = definition
+            .bucket_type
+            .condition(&bucket, &(definition.bucket_type.tick(horizon.word())..NULL + 1).into());
+        states
+            .iter_mut()
+            .for_each(|state| *state = format!("CASE WHEN {is_known} THEN {state} END"));
     }
     if states.is_empty() { vec![positional_name(output)] } else { states }
 }

@@ -3,6 +3,8 @@
 use super::{Definition, marker, stability};
 use crate::catalog::Rollup;
 use crate::error::Error;
+use crate::pg::expr::Expr;
+use crate::pg::parse::Fault;
 use crate::pg::query::{Clause, Query};
 use crate::pg::relation::{self, Kind};
 use crate::pg::sql::sql;
@@ -14,29 +16,43 @@ fn refuse(construct: impl std::fmt::Display, instead: &str) -> ! {
     Error::unsupported(format!("a rollup cannot use {construct}"), instead).raise()
 }
 
-/// What must hold before a `Definition` can be made.
-pub fn clauses(query: Query) {
+const JOIN_INSTEAD: &str =
+    "Write it as a join to a table, or define a rollup for the inner query and read that.";
+
+fn refuse_clause(clause: Clause) -> ! {
     const WHEN_READING: &str =
         "Leave it out of the rollup, and use it in the query that reads the rollup.";
-    const JOIN_INSTEAD: &str =
-        "Write it as a join to a table, or define a rollup for the inner query and read that.";
-    match query.unusual_clause() {
-        Some(Clause::With) => refuse("WITH (a CTE)", JOIN_INSTEAD),
-        Some(Clause::SetOperation) => refuse(
+    match clause {
+        Clause::With => refuse("WITH (a CTE)", JOIN_INSTEAD),
+        Clause::SetOperation => refuse(
             "UNION, INTERSECT or EXCEPT",
             "Define a rollup for each side, and combine them in a view.",
         ),
-        Some(Clause::Distinct) => refuse("SELECT DISTINCT", WHEN_READING),
-        Some(Clause::Limit) => refuse("LIMIT or OFFSET", WHEN_READING),
-        Some(Clause::Window) => refuse("a window function", WHEN_READING),
-        Some(Clause::Subquery) => refuse("a subquery", JOIN_INSTEAD),
-        Some(Clause::GroupingSets) => refuse(
+        Clause::Distinct => refuse("SELECT DISTINCT", WHEN_READING),
+        Clause::Limit => refuse("LIMIT or OFFSET", WHEN_READING),
+        Clause::Window => refuse("a window function", WHEN_READING),
+        Clause::Subquery => refuse("a subquery", JOIN_INSTEAD),
+        Clause::GroupingSets => refuse(
             "GROUPING SETS, ROLLUP or CUBE",
             "Group by all the keys, and regroup when reading.",
         ),
-        Some(Clause::SetFunction) => refuse("a set-returning function", WHEN_READING),
-        Some(Clause::RowLocking) => refuse("FOR UPDATE or FOR SHARE", "Remove the locking clause."),
-        None => {}
+        Clause::SetFunction => refuse("a set-returning function", WHEN_READING),
+        Clause::RowLocking => refuse("FOR UPDATE or FOR SHARE", "Remove the locking clause."),
+    }
+}
+
+/// A user's expression on the query's FROM.
+pub fn expression(query: Query, text: &str) -> Expr {
+    query.expression(text).unwrap_or_else(|fault| match fault {
+        Fault::NotOne => Error::NotAnExpression.raise(),
+        Fault::Has(clause) => refuse_clause(clause),
+    })
+}
+
+/// What must hold before a `Definition` can be made.
+pub fn clauses(query: Query) {
+    if let Some(clause) = query.unusual_clause() {
+        refuse_clause(clause);
     }
     if !marker::split(query).0.is_empty() {
         refuse("strata_internal.needs", "Remove it.");

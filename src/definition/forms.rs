@@ -7,7 +7,7 @@ use crate::pg::expr::{Expr, Shape};
 use crate::pg::query::Query;
 use crate::pg::{Oid, types};
 
-fn outputs(query: Query) -> Vec<Output> {
+pub fn outputs(query: Query) -> Vec<Output> {
     let targets = query.targets().into_iter().filter(|target| target.is_output || target.is_key);
     targets.map(|target| Output { expr: target.expr, is_key: target.is_key }).collect()
 }
@@ -106,6 +106,11 @@ pub fn with_states(query: Query, schema: &str) -> Result<Query, Obstacle> {
         return Err(Obstacle { what, instead: "Give them the same one, with COLLATE." });
     }
     Ok(parsed.regrouped(&made, parsed.where_clause().as_slice(), &[]))
+}
+
+/// A stored query as the parser gives it, so that its expressions can be compared with new ones.
+pub fn reparsed(query: Query) -> Query {
+    query.regrouped(&outputs(query), query.where_clause().as_slice(), query.having().as_slice())
 }
 
 /// The same query with other markers.

@@ -3,17 +3,19 @@
 use super::relinked::Groups;
 use super::{Narrowing, RANGES_PER_QUERY, as_owner, positional_name, positional_names, source};
 use crate::catalog::{Part, Rollup};
+use crate::columnstore;
 use crate::definition::merging::Column;
 use crate::error::Error;
 use crate::pg::executor::Rows;
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
+use crate::pg::{relation, text};
 use crate::refresh::{chunks, storage};
 use strata_time::RangeSet;
 
 /// Pieces come from the target itself or from a rollup that it is a level of.
 pub struct Gathering<'a> {
-    target: &'a Rollup,
+    pub(super) target: &'a Rollup,
     narrowing: Narrowing<'a>,
     /// They have keys and states. If the target is not mergeable, no two are of one group.
     pub rows: Rows,
@@ -34,6 +36,24 @@ impl<'a> Gathering<'a> {
         for buckets in with_chunks(from, buckets).groups(RANGES_PER_QUERY) {
             self.add(None, snapshot, || self.project(from, stored(from, &buckets, groups)));
         }
+        if let Some(rows) = columnstore::rows_in(from, buckets, snapshot) {
+            let given = format!(
+                "{} AND {}",
+                rows_in(from, "input", &RangeSet::everything()),
+                groups.condition(&from.definition, positional_name)
+            );
+            self.add(Some(&rows), snapshot, || self.project(from, Query::of(&given, Some(&rows))));
+            rows.close();
+        }
+    }
+
+    pub fn add_remains(&self, from: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) {
+        for buckets in
+            buckets.groups(RANGES_PER_QUERY).filter(|_| from.id.find(Part::Remains).is_some())
+        {
+            let text = rows_in(from, &from.id.qualified(Part::Remains), &buckets);
+            self.add(None, snapshot, || self.project(from, Query::of(&text, None)));
+        }
     }
 
     pub fn add_source(
@@ -44,8 +64,9 @@ impl<'a> Gathering<'a> {
         snapshot: &Snapshot,
     ) {
         for times in times.groups(RANGES_PER_QUERY) {
-            self.add(None, snapshot, || {
-                self.project(base, source::definition_over(base, &times, groups).0)
+            as_owner(self.target, groups.settings(), || {
+                let query = self.project(base, source::definition_over(base, &times, groups).0);
+                self.rows.append(query, None, snapshot);
             });
         }
     }
@@ -57,21 +78,52 @@ impl<'a> Gathering<'a> {
         groups: Groups<'_>,
         snapshot: &Snapshot,
     ) {
-        let table = base.definition.source_table();
-        let columns: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
         for times in times.groups(RANGES_PER_QUERY) {
             let text = format!(
                 "SELECT {} FROM {} WHERE {}",
-                positional_names(columns.len()),
+                positional_names(base.definition.source_table().used_columns.len()),
                 base.id.qualified(Part::Late),
                 crate::time::TimeType::BigInt.condition("tick", &times),
             );
-            self.add(None, snapshot, || {
-                let (outer, inner) = source::definition_over(base, &RangeSet::everything(), groups);
-                inner.replace_table(table.index, Query::of(&text, None), &columns);
-                self.project(base, outer)
-            });
+            self.add_in_place_of_source(base, &text, groups, snapshot);
         }
+    }
+
+    /// The source's rows at `times` for which `condition` holds.
+    pub fn add_source_where(
+        &self,
+        base: &Rollup,
+        times: &RangeSet,
+        condition: &str,
+        snapshot: &Snapshot,
+    ) {
+        let table = base.definition.source_table();
+        let name = |&(number, _): &(i16, _)| text::quote(&relation::column_name(table.oid, number));
+        let columns = table.used_columns.iter().map(name).collect::<Vec<_>>().join(", ");
+        for times in times.groups(RANGES_PER_QUERY) {
+            let text = format!(
+                "SELECT {columns} FROM {} AND {condition}",
+                base.source_rows().rows_in(&times)
+            );
+            self.add_in_place_of_source(base, &text, Groups::All, snapshot);
+        }
+    }
+
+    /// `query` gives the columns of the source that are used.
+    fn add_in_place_of_source(
+        &self,
+        base: &Rollup,
+        query: &str,
+        groups: Groups<'_>,
+        snapshot: &Snapshot,
+    ) {
+        let table = base.definition.source_table();
+        let columns: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
+        self.add(None, snapshot, || {
+            let (outer, inner) = source::definition_over(base, &RangeSet::everything(), groups);
+            inner.replace_table(table.index, Query::of(query, None), &columns);
+            self.project(base, outer)
+        });
     }
 
     /// Those of `rows` that lie in `buckets`.
@@ -135,6 +187,10 @@ impl<'a> Gathering<'a> {
         merged: &Rows,
         snapshot: &Snapshot,
     ) {
+        if !columnstore::spans(from, buckets, snapshot).is_empty() {
+            self.add_stored(from, buckets, groups, snapshot);
+            return self.merge_into(merged, snapshot);
+        }
         let columns: Vec<i16> = (1..=self.target.definition.output_count() as i16).collect();
         for buckets in buckets.groups(RANGES_PER_QUERY).map(|buckets| with_chunks(from, &buckets)) {
             as_owner(self.target, &[], || {
@@ -216,7 +272,7 @@ fn rows_in(rollup: &Rollup, table: &str, buckets: &RangeSet) -> String {
 }
 
 fn stored(rollup: &Rollup, buckets: &RangeSet, groups: Groups<'_>) -> Query {
-    let rows = rows_in(rollup, &rollup.id.qualified(Part::Storage), buckets);
+    let rows = rows_in(rollup, &format!("({})", storage::select_all(rollup)), buckets);
     Query::of(
         &format!("{rows} AND {}", groups.condition(&rollup.definition, positional_name)),
         None,

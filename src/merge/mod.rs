@@ -2,6 +2,7 @@
 //! Readers and refreshes both do it this way.
 
 mod gathering;
+pub mod pieces;
 pub mod relinked;
 pub mod source;
 
@@ -35,7 +36,7 @@ pub fn positional_names(count: usize) -> String {
 }
 
 /// Runs queries that may evaluate the rollup's expressions, and frees what they allocate.
-fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce()) {
+pub fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce()) {
     let explained = || {
         let hint = "A rollup's query runs with search_path set to pg_catalog. Qualify the names inside its functions, \
                     or give each its own path with ALTER FUNCTION ... SET search_path.";

@@ -19,6 +19,8 @@ pub struct Relinked {
     pub ranges: RangeSet,
     /// The name of a key in the definition, and a test to follow it.
     tests: Vec<(String, String)>,
+    /// Whether the way to their rows may not be through the lookup table and an index of the source.
+    is_wide: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,7 +71,12 @@ impl Relinked {
                     snapshot,
                 )
             });
-            let ranges = match times.filter(|times| times.len() < MOST_ROWS) {
+            let times = times.filter(|times| times.len() < MOST_ROWS);
+            relinked.is_wide |= times.is_none()
+                || !join.is_some_and(|join| {
+                    relation::has_index_on(definition.source(), join.source_column)
+                });
+            let ranges = match times {
                 Some(times) => {
                     times.into_iter().map(|time| definition.grid.cover(time..time + 1)).collect()
                 }
@@ -94,6 +101,7 @@ impl Relinked {
         }
         // Each group of ranges reads all the rows with those keys, so a few ranges do.
         let has_nulls = relinked.tests.iter().any(|(_, test)| test == "IS NULL");
+        relinked.is_wide |= has_nulls || relinked.tests.len() > 1;
         relinked.ranges.coarsen(if has_nulls { MOST_RANGES } else { super::RANGES_PER_QUERY });
         relinked.ranges = definition.grid.cover_all(&relinked.ranges);
         (relinked, whole)
@@ -115,6 +123,20 @@ pub enum Groups<'a> {
 }
 
 impl Groups<'_> {
+    /// For a query on the source. The planner takes each lookup row to have the mean number of
+    /// source rows, where these are known to have few.
+    pub fn settings(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Only(Relinked { is_wide: false, .. }) => &[
+                ("enable_hashjoin", "off"),
+                ("enable_mergejoin", "off"),
+                ("enable_memoize", "off"),
+                ("enable_material", "off"),
+            ],
+            _ => &[],
+        }
+    }
+
     /// As SQL, for a level that shows them. `name_of` names an output.
     pub fn condition(self, definition: &Definition, name_of: impl Fn(usize) -> String) -> String {
         let (Self::Only(relinked) | Self::Except(relinked)) = self else { return "true".into() };

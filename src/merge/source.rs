@@ -22,7 +22,7 @@ pub fn compute(
     rows: &Rows,
 ) {
     for ranges in ranges.groups(RANGES_PER_QUERY) {
-        as_owner(rollup, &[], || {
+        as_owner(rollup, groups.settings(), || {
             let (outer, _) = definition_over(rollup, &ranges, groups);
             narrowing.filters.iter().for_each(|filter| outer.add_condition(filter.copy()));
             narrowing.unused_outputs.iter().for_each(|&output| outer.blank_output(output));

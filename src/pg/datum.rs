@@ -276,6 +276,13 @@ impl FromValue for String {
     }
 }
 
+impl FromValue for Vec<u8> {
+    fn from_value(value: Value) -> Self {
+        // SAFETY: the type was just checked to be a varlena.
+        unsafe { varlena_bytes(value.require(&[pg_sys::BYTEAOID]).datum) }.to_vec()
+    }
+}
+
 impl FromValue for Interval {
     #[inline]
     fn from_value(value: Value) -> Self {
@@ -347,10 +354,12 @@ impl<T: ToValue> ToValue for Option<T> {
 }
 
 fn array<T: ToValue>(items: &[T]) -> Datum {
-    let items: Vec<Option<Datum>> = items.iter().map(T::to_datum).collect();
+    array_of(&items.iter().map(T::to_datum).collect::<Vec<_>>(), types::Layout::of(T::TYPE))
+}
+
+pub(super) fn array_of(items: &[Option<Datum>], layout: types::Layout) -> Datum {
     let mut datums: Vec<Datum> = items.iter().map(|item| item.unwrap_or(Datum::null())).collect();
     let mut nulls: Vec<bool> = items.iter().map(Option::is_none).collect();
-    let layout = types::Layout::of(T::TYPE);
     // SAFETY: the datums are of the given type, and both slices have the stated length.
     unsafe {
         pg_sys::construct_md_array(
@@ -359,7 +368,7 @@ fn array<T: ToValue>(items: &[T]) -> Datum {
             1,
             &mut (items.len() as i32),
             &mut 1,
-            T::TYPE,
+            layout.type_oid,
             layout.length.into(),
             layout.by_value,
             layout.align,

@@ -30,6 +30,19 @@ impl Expr {
     }
 }
 
+/// Runs `work` under settings with which values read back as they were printed.
+pub fn as_portable_text<R>(work: impl FnOnce() -> R) -> R {
+    let settings = [
+        ("extra_float_digits", "1"),
+        ("DateStyle", "ISO"),
+        ("IntervalStyle", "postgres"),
+        ("array_nulls", "on"),
+        ("transform_null_equals", "off"),
+        ("standard_conforming_strings", "on"),
+    ];
+    role::with_settings(&settings, work)
+}
+
 #[derive(Clone, Copy)]
 pub struct Output {
     pub expr: Expr,
@@ -61,19 +74,11 @@ impl Query {
             |parts| Expr::all(parts).map_or(std::ptr::null_mut(), |all| all.copy().as_ptr());
         unsafe { (*query.jointree).quals = clause(filter) };
         (query.havingQual, query.sortClause) = (clause(having), std::ptr::null_mut());
-        // Constants must read back as they are.
-        let settings = [
-            ("extra_float_digits", "1"),
-            ("DateStyle", "ISO"),
-            ("IntervalStyle", "postgres"),
-            ("array_nulls", "on"),
-            ("transform_null_equals", "off"),
-            ("standard_conforming_strings", "on"),
-        ];
-        role::with_settings(&settings, || {
-            let printed = unsafe { text::read(pg_sys::pg_get_querydef(copy.0, false)) };
-            Self::of(&printed.unwrap_or_default(), None)
-        })
+        as_portable_text(|| Self::of(&copy.text(), None))
+    }
+
+    pub(super) fn text(self) -> String {
+        unsafe { text::read(pg_sys::pg_get_querydef(self.0, false)) }.unwrap_or_default()
     }
 
     /// Adds to WHERE a boolean over the query's own tables.

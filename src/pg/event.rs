@@ -20,8 +20,7 @@ impl Ddl {
         unsafe { (*self.0).type_ }
     }
 
-    /// The partition of a DETACH PARTITION … CONCURRENTLY.
-    pub fn concurrently_detached(&self) -> Option<Oid> {
+    fn detach(&self) -> Option<&pg_sys::PartitionCmd> {
         if self.tag() != NodeTag::T_AlterTableStmt {
             return None;
         }
@@ -32,9 +31,26 @@ impl Ddl {
             let step = steps
                 .first()
                 .filter(|step| step.subtype == pg_sys::AlterTableType::AT_DetachPartition)?;
-            let detach = &*step.def.cast::<pg_sys::PartitionCmd>();
-            detach.concurrent.then(|| utility::resolve(detach.name))?
+            Some(&*step.def.cast())
         }
+    }
+
+    /// The partition of a DETACH PARTITION.
+    pub fn detached(&self) -> Option<Oid> {
+        unsafe { utility::resolve(self.detach()?.name) }
+    }
+
+    pub fn detaches_concurrently(&self) -> bool {
+        self.detach().is_some_and(|detach| detach.concurrent)
+    }
+
+    /// Those that a DROP TABLE names.
+    pub fn dropped_tables(&self) -> Vec<Oid> {
+        let drop = (self.tag() == NodeTag::T_DropStmt)
+            .then(|| unsafe { &*self.0.cast::<pg_sys::DropStmt>() });
+        let drop = drop.filter(|drop| drop.removeType == pg_sys::ObjectType::OBJECT_TABLE);
+        let paths = drop.map(|drop| unsafe { list::pointers(drop.objects) }).unwrap_or_default();
+        paths.into_iter().filter_map(|path| unsafe { utility::resolve_path(path) }).collect()
     }
 
     /// Whether the functions or types that it names may give other results from now on.

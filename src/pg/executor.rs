@@ -1,6 +1,6 @@
 //! Running a query tree into a buffer that spills to disk.
 
-use super::datum::Row;
+use super::datum::{self, Row, Value};
 use super::memory::{self, Context};
 use super::query::Query;
 use super::snapshot::Snapshot;
@@ -85,6 +85,23 @@ impl Rows {
             pg_sys::ExecutorEnd(running);
             pg_sys::FreeQueryDesc(running);
         }
+    }
+
+    pub fn push(&self, fields: &[Option<Value>]) {
+        let columns = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(self.descriptor) };
+        let fits = |(field, column): (&Option<Value>, &pg_sys::FormData_pg_attribute)| {
+            field.is_none_or(|field| field.type_oid == column.atttypid)
+        };
+        assert!(fields.len() == columns.len() && fields.iter().zip(columns.iter()).all(fits));
+        let (mut datums, mut nulls) = datum::unzip(fields);
+        unsafe {
+            pg_sys::tuplestore_putvalues(
+                self.store,
+                self.descriptor,
+                datums.as_mut_ptr(),
+                nulls.as_mut_ptr(),
+            )
+        };
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(&Row)) {

@@ -1,4 +1,4 @@
-//! A foreign data wrapper whose rows are computed all at once, when they are first wanted.
+//! A foreign data wrapper that gives the rows that it computes when they are first wanted, and then a stream.
 
 use super::call::Opaque;
 use super::datum::{self, Value};
@@ -27,6 +27,9 @@ pub trait Scanner: Sized + 'static {
     fn open(&mut self, values: &[Option<Value>], query: QueryMemory) -> Option<&Rows>;
 
     fn rows(&self) -> Option<&Rows>;
+
+    /// The next of the rows that follow those. Its values last until the next call.
+    fn next(&mut self) -> Option<impl Iterator<Item = Option<Value>>>;
 
     fn explain(&self) -> Vec<(&'static str, String)>;
 
@@ -223,6 +226,7 @@ struct Running<S> {
     scanner: S,
     values: Vec<(*mut pg_sys::ExprState, Oid)>,
     is_open: bool,
+    types: Vec<Oid>,
     /// The store yields minimal tuples, and the scan's own slot takes only heap tuples.
     slot: *mut TupleTableSlot,
 }
@@ -244,6 +248,9 @@ unsafe extern "C-unwind" fn begin<S: Scanner>(node: *mut ForeignScanState, _flag
             scanner: S::begin(table.rd_id, datum::varlena_bytes(private.datum), filters),
             values: Expr::all_of(plan.fdw_exprs).into_iter().map(prepare).collect(),
             is_open: false,
+            types: (1..=(*table.rd_att).natts)
+                .map(|at| pg_sys::SPI_gettypeid(table.rd_att, at))
+                .collect(),
             slot: pg_sys::ExecInitExtraTupleSlot(
                 (*node).ss.ps.state,
                 table.rd_att,
@@ -283,6 +290,16 @@ unsafe extern "C-unwind" fn iterate<S: Scanner>(
                 (*output).tts_values,
                 (*output).tts_isnull,
             );
+            pg_sys::ExecStoreVirtualTuple(output);
+        } else if let Some(fields) = scan.scanner.next() {
+            let mut fields = fields.fuse();
+            for (at, &type_oid) in scan.types.iter().enumerate() {
+                let field = fields.next().flatten();
+                assert!(field.is_none_or(|field| field.type_oid == type_oid));
+                *(*output).tts_isnull.add(at) = field.is_none();
+                *(*output).tts_values.add(at) =
+                    field.map_or(pg_sys::Datum::null(), |field| field.datum);
+            }
             pg_sys::ExecStoreVirtualTuple(output);
         }
         output

@@ -96,14 +96,22 @@ fn descendants(table: Oid, mode: LOCKMODE) -> Vec<Oid> {
 /// A waiting request blocks every later one. So this first waits outside the queue, then queues
 /// for a moment, and starts over with more patience if that was not enough.
 pub fn trees_politely(tables: &[Oid], mode: Mode) {
+    politely(&[], tables, mode);
+}
+
+/// As `trees_politely`, after some relations without their partitions.
+pub fn politely(alone: &[Oid], trees: &[Oid], mode: Mode) {
     let mut patience_ms: u32 = 100;
     loop {
-        for table in tables.iter().flat_map(|&table| descendants(table, pg_sys::NoLock as LOCKMODE))
-        {
+        let below = trees.iter().flat_map(|&table| descendants(table, pg_sys::NoLock as LOCKMODE));
+        for table in alone.iter().copied().chain(below) {
             Lock::relation(table).outwait(mode);
         }
         let timeout = patience_ms.to_string();
-        let lock_all = || tables.iter().for_each(|&table| tree(table, mode));
+        let lock_all = || {
+            alone.iter().for_each(|&table| relation(table, mode));
+            trees.iter().for_each(|&table| tree(table, mode));
+        };
         match transaction::attempt(|| role::with_settings(&[("lock_timeout", &timeout)], lock_all))
         {
             Ok(()) => return,

@@ -42,6 +42,27 @@ impl Context {
         }
     }
 
+    /// A context that goes with this one.
+    pub fn child(self) -> Self {
+        // SAFETY: the name is static.
+        Self(unsafe {
+            pg_sys::AllocSetContextCreateInternal(
+                self.0,
+                c"pg_strata".as_ptr(),
+                pg_sys::ALLOCSET_DEFAULT_MINSIZE as usize,
+                pg_sys::ALLOCSET_DEFAULT_INITSIZE as usize,
+                pg_sys::ALLOCSET_DEFAULT_MAXSIZE as usize,
+            )
+        })
+    }
+
+    /// Frees all that was made in a context from `child`, and runs `work` in it.
+    pub fn refill<R>(self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: handles last only as long as their memory, as they do everywhere here.
+        unsafe { pg_sys::MemoryContextReset(self.0) };
+        self.enter(work)
+    }
+
     pub(super) fn enter<R>(self, work: impl FnOnce() -> R) -> R {
         // SAFETY: after an error, whoever catches it chooses the context.
         let outer = unsafe { pg_sys::MemoryContextSwitchTo(self.0) };
@@ -57,16 +78,8 @@ pub(super) fn boxed<T>(value: T) -> *mut T {
 
 /// Runs `work` and frees what it allocated from PostgreSQL, so it must return no handle to that.
 pub fn scratch<R>(work: impl FnOnce() -> R) -> R {
-    // SAFETY: the name is static. After an error the context goes with its parent.
-    let context = Context(unsafe {
-        pg_sys::AllocSetContextCreateInternal(
-            pg_sys::CurrentMemoryContext,
-            c"pg_strata".as_ptr(),
-            pg_sys::ALLOCSET_DEFAULT_MINSIZE as usize,
-            pg_sys::ALLOCSET_DEFAULT_INITSIZE as usize,
-            pg_sys::ALLOCSET_DEFAULT_MAXSIZE as usize,
-        )
-    });
+    // After an error the context goes with its parent.
+    let context = Context::current().child();
     let result = context.enter(work);
     unsafe { pg_sys::MemoryContextDelete(context.0) };
     result

@@ -61,6 +61,15 @@ pub fn column_name(relation: Oid, column: i16) -> String {
     unsafe { text::read(pg_sys::get_attname(relation, column, false)) }.unwrap_or_default()
 }
 
+pub fn column_number(relation: Oid, name: &str) -> Option<i16> {
+    Some(unsafe { pg_sys::get_attnum(relation, text::c_string(name)) }).filter(|&number| number > 0)
+}
+
+/// Columns count from one.
+pub fn column_type(relation: Oid, column: i16) -> Oid {
+    unsafe { pg_sys::get_atttype(relation, column) }
+}
+
 fn class_column<T: FromValue>(relation: Oid, column: u32, type_oid: Oid) -> Option<T> {
     with_cached_row(
         pg_sys::SysCacheIdentifier::RELOID,
@@ -86,13 +95,17 @@ pub fn column_count(relation: Oid) -> usize {
         as usize
 }
 
+/// The tables that it is a partition of, from its parent up.
+pub fn ancestors(table: Oid) -> Vec<Oid> {
+    match unsafe { pg_sys::get_rel_relispartition(table) } {
+        true => unsafe { list::oids(sys::get_partition_ancestors(table)) },
+        false => Vec::new(),
+    }
+}
+
 /// Whether `table` is `root`, or a partition somewhere under it.
 pub fn is_in_tree(table: Oid, root: Oid) -> bool {
-    table == root
-        || unsafe {
-            pg_sys::get_rel_relispartition(table)
-                && list::oids(sys::get_partition_ancestors(table)).contains(&root)
-        }
+    table == root || ancestors(table).contains(&root)
 }
 
 fn has_privilege(relation: Oid, privilege: u32) -> bool {

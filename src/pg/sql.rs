@@ -1,6 +1,6 @@
 //! Running SQL through SPI.
 
-use super::datum::{FromValue, Row, ToValue};
+use super::datum::{FromValue, Row, ToValue, Value};
 use super::executor::Rows;
 use super::snapshot::{self, Snapshot};
 use super::{role, text};
@@ -33,6 +33,12 @@ impl<'a> Sql<'a> {
     pub fn bind<T: ToValue>(mut self, value: T) -> Self {
         self.types.push(T::TYPE);
         self.parameters.push(value.to_datum());
+        self
+    }
+
+    pub fn bind_value(mut self, value: Value) -> Self {
+        self.types.push(value.type_oid);
+        self.parameters.push(Some(value.datum));
         self
     }
 

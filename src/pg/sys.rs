@@ -1,8 +1,8 @@
 //! What the server exports and pgrx has no bindings for.
 
 use pgrx::pg_sys::{
-    Datum, DestReceiver, IndexStmt, LOCKMODE, List, MemoryContext, Oid, Query, TupleDesc,
-    Tuplestorestate,
+    Datum, DestReceiver, IndexStmt, LOCKMODE, List, MemoryContext, Oid, ParseExprKind, ParseState,
+    Query, TupleDesc, Tuplestorestate,
 };
 use std::ffi::{c_char, c_int};
 
@@ -26,6 +26,9 @@ macro_rules! guarded {
 
 guarded! {
     pub fn transformIndexStmt(table: Oid, statement: *mut IndexStmt, source: *const c_char) -> *mut IndexStmt;
+    pub fn transformFromClause(state: *mut ParseState, from: *mut List);
+    pub fn transformTargetList(state: *mut ParseState, targets: *mut List, kind: ParseExprKind::Type) -> *mut List;
+    pub fn assign_list_collations(state: *mut ParseState, exprs: *mut List);
     pub fn StoreViewQuery(view: Oid, query: *mut Query, replace: bool);
     pub fn SetTuplestoreDestReceiverParams(
         receiver: *mut DestReceiver,

@@ -29,6 +29,9 @@ pub fn scan<T>(
         let (column, strategy, function, value) = match key {
             Key::First(id) => (1, equal, pg_sys::F_INT4EQ, id.into()),
             Key::FirstBelow(bound) => (1, less, pg_sys::F_INT8LT, bound.into()),
+            Key::ThirdFrom(bound) => {
+                (3, pg_sys::BTGreaterEqualStrategyNumber, pg_sys::F_INT8GE, bound.into())
+            }
             Key::Fifth(id) => (5, equal, pg_sys::F_INT4EQ, id.into()),
             Key::Second(oid) => (2, equal, pg_sys::F_OIDEQ, oid.into()),
         };
@@ -55,6 +58,7 @@ pub enum Key {
     First(i32),
     FirstBelow(i64),
     Second(Oid),
+    ThirdFrom(i64),
     Fifth(i32),
 }
 

@@ -38,6 +38,11 @@ pub fn element_type(type_oid: Oid) -> Option<Oid> {
     Some(unsafe { pg_sys::get_base_element_type(type_oid) }).filter(|&oid| oid != Oid::INVALID)
 }
 
+/// `None` for a type that is an array itself.
+pub fn array_type(type_oid: Oid) -> Option<Oid> {
+    Some(unsafe { pg_sys::get_array_type(type_oid) }).filter(|&oid| oid != Oid::INVALID)
+}
+
 pub fn is_row(type_oid: Oid) -> bool {
     unsafe { pg_sys::type_is_rowtype(type_oid) }
 }

@@ -78,7 +78,7 @@ pub(super) unsafe fn resolve(name: *mut RangeVar) -> Option<Oid> {
     Some(found).filter(|&oid| oid != Oid::INVALID)
 }
 
-unsafe fn resolve_path(path: *mut pg_sys::List) -> Option<Oid> {
+pub(super) unsafe fn resolve_path(path: *mut pg_sys::List) -> Option<Oid> {
     unsafe { resolve(pg_sys::makeRangeVarFromNameList(path)) }
 }
 

@@ -19,8 +19,9 @@ pub fn view_query(rollup: &Rollup, outputs: &str) -> String {
     let definition = &rollup.definition;
     let shown = definition.merging.as_ref().and_then(|merging| merging.shown_output());
     format!(
-        "SELECT {outputs} FROM (SELECT *, true FROM {} UNION ALL SELECT *, false FROM {}) AS buckets ({}, from_storage)
+        "SELECT {outputs} FROM (SELECT {}, true FROM {} UNION ALL SELECT *, false FROM {}) AS buckets ({}, from_storage)
          WHERE (NOT from_storage OR strata_internal.is_current('{}'::regclass, {})){}",
+rollup.stored_columns().join(", "),
         rollup.id.qualified(Part::Storage),
         rollup.id.qualified(Part::Live),
         positional_names(definition.output_count()),

@@ -2,9 +2,9 @@
 
 use crate::capture::notes;
 use crate::catalog::late::LateRows;
-use crate::catalog::log::{self, Invalidations};
+use crate::catalog::log::{Invalidations, Unseen};
 use crate::catalog::relinking::Relinkings;
-use crate::catalog::{Entry, Rollup, RollupId};
+use crate::catalog::{Entry, Rollup, RollupId, past};
 use crate::error::Error;
 use crate::merge::relinked::{Relinked, Search};
 use crate::pg::lock::{self, Mode};
@@ -12,7 +12,7 @@ use crate::pg::memory::Context;
 use crate::pg::snapshot::{self, Snapshot};
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
-use strata_time::{RangeSet, Span, Tick};
+use strata_time::{Past, RangeSet, Span, Tick};
 
 /// With no index, each group of ranges costs a scan of the table, so there is only one group.
 pub const MOST_UNINDEXED_RANGES: usize = 16;
@@ -38,6 +38,12 @@ pub struct Pending {
     /// The base's buckets that have late rows.
     pub(super) late: RangeSet,
     pub(super) relinked: Relinked,
+    pub(super) past: Past,
+    /// Buckets that nothing changes: those that have expired from the rollup, and frozen ones.
+    closed: RangeSet,
+    /// Buckets whose stored rows have moved since the snapshot, and that the source cannot supply.
+    lost: RangeSet,
+    pub(super) has_segments: bool,
     /// Where raw rows can be that no log speaks of: past the bottom's watermark, infinite or NULL.
     tail_bounds: Region,
     tail: OnceCell<Region>,
@@ -80,7 +86,8 @@ impl Pending {
     pub fn as_read(rollup: &Rollup, snapshot: &Snapshot) -> Self {
         let entry = Entry::of(rollup.id, Some(snapshot));
         if entry.is_some_and(|entry| entry.materialized_only) {
-            Self { is_materialized_only: true, ..Self::nothing(rollup, entry) }
+            let lost = Unseen::by(rollup.id, snapshot).moved;
+            Self { is_materialized_only: true, lost, ..Self::nothing(rollup, entry) }
         } else {
             Self::read(rollup, entry, snapshot)
         }
@@ -101,6 +108,10 @@ impl Pending {
             invalid: RangeSet::default(),
             late: RangeSet::default(),
             relinked: Relinked::default(),
+            past: Past::default(),
+            closed: RangeSet::default(),
+            lost: RangeSet::default(),
+            has_segments: entry.is_some_and(|entry| entry.compressed_rows > 0),
             tail_bounds: Region::default(),
             tail: OnceCell::new(),
             is_tail_cheap: true,
@@ -114,7 +125,13 @@ impl Pending {
         let mut pending = Self::nothing(rollup, entry);
         let (grid, stored) = (rollup.definition.grid, pending.stored.clone());
         let base_grid = pending.base.definition.grid;
+        pending.read_past(entry, snapshot);
         pending.invalid = base_grid.cover_all(&pending.read_logs(snapshot).within(stored.clone()));
+        // History is not kept by group, so a bucket that has some is put together whole.
+        let relinked = pending.relinked.ranges.without(&pending.past.sealed(&base_grid));
+        let historic = relinked.within(pending.past.touched(&grid));
+        pending.invalid = pending.invalid.union(&historic);
+        pending.relinked.ranges = relinked.without(&historic).without(&pending.closed);
         let mut changed = pending.invalid.union(&pending.late).union(&pending.relinked.ranges);
 
         if let Some(below) = rollup.below().map(|below| Self::as_read(&below, snapshot)) {
@@ -132,9 +149,24 @@ impl Pending {
                 pending.invalid.coarsen(MOST_UNINDEXED_RANGES);
             }
         }
-        pending.changed = grid.cover_all(&changed.within(stored));
+        pending.invalid = pending.invalid.without(&pending.closed);
+        pending.changed = grid.cover_all(&changed.within(stored).without(&pending.closed));
         pending.stale = pending.changed.union(&grid.cover_all(&pending.invalid));
         pending
+    }
+
+    fn read_past(&mut self, entry: Option<Entry>, snapshot: &Snapshot) {
+        let Some(entry) = entry else {
+            if Entry::of(self.rollup.id, None).is_some_and(|entry| entry.horizon.is_some()) {
+                self.lost = RangeSet::everything();
+            }
+            return;
+        };
+        self.past = past::of(entry, snapshot);
+        self.closed = entry.cut_off(&self.rollup.definition.grid).into();
+        if self.rollup.definition.merging.is_none() {
+            self.closed = self.closed.union(&self.past.gone);
+        }
     }
 
     /// Reads the late rows and the relinked groups, and returns the times that are invalid.
@@ -143,8 +175,18 @@ impl Pending {
         if !id.is_ready() {
             return RangeSet::everything();
         }
-        let mut invalid =
-            Invalidations::read(id, Some(snapshot)).ranges().union(&notes::unlogged(id, snapshot));
+        let Unseen { changed, moved, .. } = Unseen::by(id, snapshot);
+        let moved =
+            if self.rollup.is_level() { Unseen::by(self.rollup.id, snapshot).moved } else { moved };
+        self.lost = self.lost.union(&moved.within(self.past.touched(&self.rollup.definition.grid)));
+        let mut invalid = changed.union(&moved);
+        // The other logs may then be in the terms of an older definition.
+        if RangeSet::from(self.stored.clone()).without(&invalid).is_empty() {
+            return invalid;
+        }
+        invalid = invalid
+            .union(&Invalidations::read(id, Some(snapshot)).ranges())
+            .union(&notes::unlogged(id, snapshot));
         self.late = LateRows::read(base, self.stored.end, Some(snapshot)).buckets(base);
         if base.has_lookups() {
             let mut versions = Relinkings::read(id, snapshot).versions;
@@ -153,10 +195,11 @@ impl Pending {
                 Relinked::of(base, &versions, self.stored.clone(), Search::IfIndexed, snapshot);
             (self.relinked, invalid) = (relinked, invalid.union(&whole));
         }
-        invalid.union(&log::restructured_since(id, snapshot))
+        invalid
     }
 
     fn region(&self, times: RangeSet) -> Region {
+        let times = times.without(&self.closed);
         Region { buckets: self.rollup.definition.grid.cover_all(&times), times }
     }
 
@@ -207,9 +250,15 @@ impl Pending {
     }
 
     /// Makes sure that the answer is that of one state of the tables, whatever DDL has run since
-    /// the read began.
-    pub fn confirm(&self, wanted: &RangeSet, snapshot: &Snapshot) {
-        let raw = self.raw_within(wanted);
+    /// the read began. `unsupplied` was read from the source besides what is pending.
+    pub fn confirm(&self, wanted: &RangeSet, unsupplied: &RangeSet, snapshot: &Snapshot) {
+        if !self.lost.intersection(wanted).is_empty() {
+            Error::Conflict(
+                "the stored rows of the rollup have moved since this transaction began",
+            )
+            .raise();
+        }
+        let raw = self.raw_within(wanted).union(unsupplied);
         let slice = self.rollup.definition.grid.cover_all(&self.relinked.ranges);
         let from_source = raw.union(&self.tail_bounds.times).union(&slice).intersection(wanted);
         // The rows that the snapshot saw are gone. PostgreSQL refuses such DDL under a plain query.
@@ -220,17 +269,38 @@ impl Pending {
         {
             Error::ChangedUnderCursor.raise();
         }
+        let unseen: Vec<(RollupId, Unseen)> =
+            self.bases().map(|id| (id, Unseen::by(id, snapshot))).collect();
+        let of_kind = |kind: fn(&Unseen) -> &RangeSet| {
+            self.restructured(&|id| {
+                unseen
+                    .iter()
+                    .filter(|(base, _)| *base == id)
+                    .flat_map(|(_, unseen)| kind(unseen).iter())
+                    .collect()
+            })
+        };
+        if !of_kind(|unseen| &unseen.expired).intersection(&from_source).is_empty() {
+            Error::Conflict("rows that the rollup needs have expired since this transaction began")
+                .raise();
+        }
         // Another's DDL may count as before or after the read, but not as both.
         let from_storage = wanted.within(self.stored.clone()).without(&raw);
         let is_torn = |span: Span| {
             !from_source.within(span.clone()).is_empty() && !from_storage.within(span).is_empty()
         };
-        if self.restructured(&|id| log::restructured_since(id, snapshot)).iter().any(is_torn) {
+        if of_kind(|unseen| &unseen.changed).iter().any(is_torn) {
             Error::Conflict(
                 "a table of the rollup was truncated, attached or rewritten while it was read",
             )
             .raise();
         }
+    }
+
+    /// Its own base, and those below.
+    fn bases(&self) -> impl Iterator<Item = RollupId> {
+        std::iter::successors(Some(self), |above| above.below.as_deref())
+            .map(|pending| pending.base.id)
     }
 
     fn restructured(&self, of_base: &dyn Fn(RollupId) -> RangeSet) -> RangeSet {

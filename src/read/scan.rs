@@ -1,16 +1,18 @@
-//! The view's live branch.
+//! The view's live branch: the buckets that are pending, and then the compressed rows of the others.
 
 use super::Pending;
 use super::filters::{self, BucketColumn};
 use super::live;
 use crate::catalog::log::Invalidations;
 use crate::catalog::{Entry, Part, Rollup};
+use crate::columnstore::{Stream, segments};
 use crate::merge::Narrowing;
 use crate::pg::call::sql_function;
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
 use crate::pg::foreign::{self, Plan, QueryMemory, Request, Scanner};
+use crate::pg::memory::Context;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::{Oid, relation};
 use crate::refresh::chunks;
@@ -40,6 +42,9 @@ struct LiveScan {
     has_rows: bool,
     runs: u32,
     unplanned: std::cell::OnceCell<RangeSet>,
+    compressed: Option<Stream>,
+    /// It is emptied for each rescan.
+    stream_memory: Option<Context>,
     /// For EXPLAIN ANALYZE.
     ranges_read: Option<RangeSet>,
 }
@@ -50,7 +55,8 @@ impl Scanner for LiveScan {
         const GROUPS_PER_BUCKET: f64 = 20.0;
         const MOST: f64 = 20_000.0;
         let rollup = Rollup::of_part(table, Part::Live);
-        match Entry::of(rollup.id, None) {
+        let entry = Entry::of(rollup.id, None);
+        let live = match entry {
             Some(Entry { materialized_only: true, .. }) => 1.0,
             Some(Entry { watermark: Some(watermark), .. }) => {
                 let invalid = Invalidations::read(rollup.base_id(), None)
@@ -63,7 +69,8 @@ impl Scanner for LiveScan {
                 ((1.0 + buckets) * GROUPS_PER_BUCKET).min(MOST)
             }
             _ => MOST,
-        }
+        };
+        live + entry.map_or(0, |entry| entry.compressed_rows) as f64
     }
 
     fn plan(table: Oid, request: Request) -> Plan {
@@ -111,6 +118,8 @@ impl Scanner for LiveScan {
             has_rows: false,
             runs: 0,
             unplanned: Default::default(),
+            compressed: None,
+            stream_memory: None,
             ranges_read: None,
         }
     }
@@ -122,6 +131,7 @@ impl Scanner for LiveScan {
             filters.iter().zip(&self.filters).map(|(now, then)| now.same_as(*then)).collect();
         self.has_rows = self.rows.is_some() && !unchanged.contains(&false);
         if self.has_rows {
+            snapshot::with_active(|snapshot| self.start_stream(&filters, query, snapshot));
             return self.rows();
         }
         if self.runs >= MOST_RUNS {
@@ -136,12 +146,23 @@ impl Scanner for LiveScan {
             self.discard_rows();
             self.runs = 0;
         }
-        snapshot::with_active(|snapshot| self.run(&filters, query, snapshot));
+        snapshot::with_active(|snapshot| {
+            self.run(&filters, query, snapshot);
+            self.start_stream(&filters, query, snapshot);
+        });
         self.rows()
     }
 
     fn rows(&self) -> Option<&Rows> {
         self.rows.as_ref().filter(|_| self.has_rows)
+    }
+
+    #[inline]
+    fn next(&mut self) -> Option<impl Iterator<Item = Option<Value>>> {
+        let stream = self.compressed.as_mut()?;
+        let has_row =
+            stream.advance_within() || snapshot::with_active(|snapshot| stream.advance(snapshot));
+        has_row.then(|| stream.fields())
     }
 
     fn explain(&self) -> Vec<(&'static str, String)> {
@@ -156,6 +177,10 @@ impl Scanner for LiveScan {
                 count => format!("{count} ranges"),
             };
             lines.push(("Read Live", shown));
+        }
+        if let Some(stream) = &self.compressed {
+            lines.push(("Segments Read", stream.read.len().to_string()));
+            lines.push(("Segments Skipped by Key", stream.skipped.to_string()));
         }
         lines
     }
@@ -172,31 +197,59 @@ impl LiveScan {
         }
     }
 
-    fn run(&mut self, filters: &[Expr], query: QueryMemory, snapshot: &Snapshot) {
+    /// The buckets that can pass the filters, and those of them that have to be computed.
+    fn buckets(&self, filters: &[Expr], pending: &Pending) -> (RangeSet, RangeSet) {
         let definition = &self.rollup.definition;
         let bucket = BucketColumn {
             number: definition.bucket_output as i16 + 1,
             time_type: definition.bucket_type,
         };
         let wanted = definition.grid.cover_all(&bucket.passing(filters));
-        let pending = Pending::of_query(&self.rollup, query.0);
         let unplanned = self
             .unplanned
             .get_or_init(|| self.unplanned_chunks())
             .within(strata_time::FIRST..definition.grid.cut_above(pending.stored.end));
         let ranges = pending.within(&wanted).union(&unplanned.intersection(&wanted));
+        (wanted, ranges)
+    }
+
+    fn start_stream(&mut self, filters: &[Expr], query: QueryMemory, snapshot: &Snapshot) {
+        let pending = Pending::of_query(&self.rollup, query.0);
+        if !pending.has_segments {
+            return;
+        }
+        let (wanted, computed) = self.buckets(filters, &pending);
+        let (buckets, narrowing) = (
+            wanted.without(&computed),
+            Narrowing { filters, unused_outputs: &self.planned.unused_outputs },
+        );
+        let found = segments::overlapping(&self.rollup, &buckets, snapshot);
+        let memory = *self.stream_memory.get_or_insert_with(|| query.0.child());
+        self.compressed =
+            Some(memory.refill(|| Stream::of(&self.rollup, found, buckets, narrowing, memory)));
+    }
+
+    fn run(&mut self, filters: &[Expr], query: QueryMemory, snapshot: &Snapshot) {
+        let pending = Pending::of_query(&self.rollup, query.0);
+        let ((wanted, ranges), mut unsupplied) =
+            (self.buckets(filters, &pending), RangeSet::default());
         if !ranges.is_empty() {
             self.discard_rows();
             let rows = query.rows_like(self.rollup.id.oid(Part::Definition));
             let narrowing = Narrowing { filters, unused_outputs: &self.planned.unused_outputs };
-            live::compute(&pending, &wanted, &ranges, narrowing, snapshot, &rows);
+            unsupplied = live::compute(&pending, &wanted, &ranges, narrowing, snapshot, &rows);
             self.filters = filters.iter().map(|&filter| query.keep(filter)).collect();
             (self.rows, self.has_rows) = (Some(rows), true);
             self.runs += 1;
         }
-        pending.confirm(&wanted, snapshot);
-        self.ranges_read =
-            Some(self.ranges_read.take().unwrap_or_default().union(&pending.raw_within(&ranges)));
+        pending.confirm(&wanted, &unsupplied, snapshot);
+        self.ranges_read = Some(
+            self.ranges_read
+                .take()
+                .unwrap_or_default()
+                .union(&pending.raw_within(&ranges))
+                .union(&unsupplied),
+        );
     }
 
     /// A refresh can attach a chunk after the query was planned and before it got its snapshot.

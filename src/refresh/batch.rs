@@ -12,6 +12,7 @@ use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::{relation, transaction};
 use crate::read::Pending;
+use crate::{columnstore, history};
 use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
 
 /// Readers pay for each late row, so a window leaves no more than this many behind.
@@ -24,6 +25,8 @@ pub struct Request {
     pub target: Option<Tick>,
     /// Whether valid buckets are stored again too.
     pub force: bool,
+    /// Whether rows are about to expire, so that nothing in the window may be left pending.
+    pub is_final: bool,
     /// The time from the first row of the last batch to its end.
     pub last_length: Option<Tick>,
 }
@@ -53,23 +56,29 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     }
     let invalid =
         grid.cover_all(&invalid.union(&log.ranges()).within(stored.clone())).within(stored.clone());
-    relinked.ranges = relinked.ranges.without(&grid.cover_all(&invalid));
+    let late_rows = LateRows::read(rollup, LAST, Some(snapshot));
+    let past = history::revive(rollup, entry, &invalid, &late_rows, snapshot);
+    let sealed = past.sealed(grid);
+    let invalid = invalid.without(&sealed);
+    relinked.ranges = relinked.ranges.without(&grid.cover_all(&invalid)).without(&sealed);
 
     let mut work = invalid
         .union(&(if request.force { stored.start } else { old }..target).into())
-        .intersection(&window);
+        .intersection(&window)
+        .without(&sealed);
     // Changes past the bottom's watermark are logged nowhere, so what is built on them stays invalid.
     let unsettled = match rollup.below().filter(|_| !work.is_empty() || target > old) {
         Some(below) => grid.cover_all(Pending::as_read(&below, snapshot).tail(snapshot)),
         None => RangeSet::default(),
     };
-    if !entry.materialized_only {
+    if !entry.materialized_only && !request.is_final {
         work = work.without(&unsettled);
     }
     if !invalid.is_empty() || target > old {
         fence::settle(rollup.id);
     }
     let (batch, length) = portion::first(rollup, &work, request.last_length, snapshot);
+    let batch = batch.without(&sealed);
     let rest = work.without(&batch).hull();
     let new = match rest {
         Some(_) => batch.hull().map_or(old, |done| done.end.clamp(old, target)),
@@ -78,10 +87,16 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     let mergeable_from = if rollup.definition.takes_deltas { old } else { grid.cut_above(old) };
     let replaced = grid.cover_all(&batch.within(FIRST..mergeable_from)).within(FIRST..new);
 
-    let late_rows = LateRows::read(rollup, LAST, Some(snapshot));
+    let members = rollup.and_levels(Some(snapshot));
     let mut late = RangeSet::from(stored).without(&invalid).without(&replaced);
     let mut left = late.without(&window).without(&relinked.ranges);
-    if late_rows.count_in(&left) > MOST_LATE_ROWS_LEFT {
+    // A level may then be made from the source, which has the late rows too.
+    let has_expired = || {
+        past.horizon.is_some()
+            || members.iter().any(|member| member.entry_at(snapshot).cut.is_some())
+    };
+    let count = late_rows.count_in(&left);
+    if count > MOST_LATE_ROWS_LEFT || count > 0 && (request.is_final || has_expired()) {
         left = RangeSet::default();
     }
     late = late.without(&left);
@@ -115,7 +130,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
         old,
         watermark: new,
     };
-    let tally = change.apply(rollup, &rollup.levels(Some(snapshot)), snapshot);
+    let tally = change.apply(&members, &changed, snapshot);
     log.replace(&still_invalid, snapshot);
     relinkings.consume(snapshot);
     late_rows.consume(rollup, &left, snapshot);
@@ -132,11 +147,23 @@ pub fn set_watermark(base: &Rollup, watermark: Option<Tick>, snapshot: &Snapshot
     update.bind(base.id).bind(watermark.map(|tick| tick as i64)).run();
 }
 
+/// In an old snapshot this fails if the storage of a base or its levels has changed since, and it
+/// makes others fail whose snapshots do not see this transaction.
+pub fn claim(base: &Rollup, snapshot: &Snapshot) {
+    base.entry_at(snapshot);
+    sql("UPDATE strata_internal.rollup SET watermark = watermark WHERE base_id = $1")
+        .bind(base.id)
+        .at(snapshot)
+        .run();
+}
+
 /// The part of `ranges` from its first row to its last.
 fn occupied(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot) -> RangeSet {
     let extent = || {
         let source = Some(rollup.source_rows()).filter(|_| !ranges.is_empty())?;
         Some(source.first(ranges, snapshot)?..source.last(ranges, snapshot)? + 1)
     };
-    extent().map(|extent| ranges.within(rollup.definition.grid.cover(extent))).unwrap_or_default()
+    let compressed = rollup.below().map(|below| columnstore::spans(&below, ranges, snapshot));
+    let all = compressed.unwrap_or_default().union(&extent().into_iter().collect());
+    ranges.intersection(&rollup.definition.grid.cover_all(&all))
 }

@@ -2,8 +2,10 @@
 //!
 //! Afterwards, each level's rows are again the merge of its parent's.
 
+use super::rebuild::{assemble, rebuild, storable};
 use super::storage;
-use crate::catalog::{Entry, Part, Rollup};
+use crate::catalog::{Rollup, past};
+use crate::columnstore;
 use crate::merge::relinked::{Groups, Relinked};
 use crate::merge::{Gathering, Narrowing, source};
 use crate::pg::executor::Rows;
@@ -43,27 +45,23 @@ impl Tally {
     }
 }
 
-fn rows_of(rollup: &Rollup) -> Rows {
-    Rows::like(rollup.id.oid(Part::Definition))
-}
-
-/// The buckets that a level stores, once the watermark is past them.
-fn storable(level: &Rollup, snapshot: &Snapshot) -> RangeSet {
-    (Entry::stored(Entry::of(level.id, Some(snapshot)), &level.definition.grid).start..NULL).into()
-}
-
 impl Change {
-    pub fn apply(&self, base: &Rollup, levels: &[Rollup], snapshot: &Snapshot) -> Tally {
+    /// `members` are a base and its levels, and `times` has all that changes.
+    pub fn apply(&self, members: &[Rollup], times: &RangeSet, snapshot: &Snapshot) -> Tally {
+        for member in members {
+            columnstore::thaw(member, &member.definition.grid.cover_all(times), &[], snapshot);
+        }
+        snapshot.with_own_writes(|snapshot| self.write(&members[0], &members[1..], snapshot))
+    }
+
+    fn write(&self, base: &Rollup, levels: &[Rollup], snapshot: &Snapshot) -> Tally {
         let mut tally = Tally::default();
         // In this order, since what is computed again may include what is added.
         if !self.added.is_empty() || !self.late.is_empty() {
             self.add(base, levels, snapshot, &mut tally);
         }
         for rollup in std::iter::once(base).chain(levels).filter(|_| self.is_forced) {
-            let (buckets, none) =
-                (rollup.definition.grid.cover_all(&self.replaced), rows_of(rollup));
-            storage::replace(rollup, &buckets, Groups::All, &none, snapshot);
-            none.close();
+            storage::clear(rollup, &rollup.definition.grid.cover_all(&self.replaced), snapshot);
         }
         let relinked =
             self.relinked.ranges.without(&base.definition.grid.cover_all(&self.replaced));
@@ -73,15 +71,14 @@ impl Change {
             if buckets.is_empty() {
                 continue;
             }
-            let rows = self.compute(base, &buckets.within(FIRST..self.watermark), groups, snapshot);
+            let grid = &base.definition.grid;
+            let shown = grid.cover_all(buckets).intersection(&storable(base, snapshot));
+            let historic = shown.within(past::of(base.entry_at(snapshot), snapshot).touched(grid));
+            let plain = shown.without(&historic);
+            let rows = self.compute(base, &plain.within(FIRST..self.watermark), groups, snapshot);
             tally.read(base, &rows);
-            tally.rows_written += storage::replace(
-                base,
-                &base.definition.grid.cover_all(buckets),
-                groups,
-                &rows,
-                snapshot,
-            );
+            tally.rows_written += storage::replace(base, &plain, groups, &rows, snapshot)
+                + assemble(base, &historic, snapshot);
             rows.close();
             for level in levels {
                 let groups =
@@ -99,7 +96,7 @@ impl Change {
         groups: Groups<'_>,
         snapshot: &Snapshot,
     ) -> Rows {
-        let rows = rows_of(base);
+        let rows = base.no_rows();
         match groups {
             Groups::All if self.is_large => source::compute_many(base, times, snapshot, &rows),
             _ => source::compute(base, times, groups, Narrowing::default(), snapshot, &rows),
@@ -140,24 +137,9 @@ fn in_level(level: &Rollup, work: impl FnOnce() -> i64) -> i64 {
 
 /// Merges partial rows into the stored ones.
 fn fold(rollup: &Rollup, partial: Gathering<'_>, snapshot: &Snapshot) -> i64 {
-    let merged = rows_of(rollup);
+    let merged = rollup.no_rows();
     partial.merge_with_stored_into(&merged, snapshot);
     let written = storage::upsert(rollup, &merged, snapshot);
     merged.close();
     written
-}
-
-/// Makes a level's buckets at some times from what its parent has stored by now.
-pub fn rebuild(level: &Rollup, times: &RangeSet, groups: Groups<'_>, snapshot: &Snapshot) -> i64 {
-    let parent = level.parent().expect("a level has a parent");
-    snapshot.with_own_writes(|snapshot| {
-        let buckets =
-            level.definition.grid.cover_all(times).intersection(&storable(level, snapshot));
-        let merged = rows_of(level);
-        Gathering::new(level, Narrowing::default())
-            .regroup_into(&parent, &buckets, groups, &merged, snapshot);
-        let written = storage::replace(level, &buckets, groups, &merged, snapshot);
-        merged.close();
-        written
-    })
 }

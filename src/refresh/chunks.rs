@@ -1,9 +1,14 @@
 //! The partitions of the hypertable.
 
+use crate::catalog::log::{self, Restructuring};
 use crate::catalog::{Part, Rollup};
 use crate::define::{self, ddl, options};
+use crate::pg::Oid;
+use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
+use crate::pg::lock::{self, Mode};
 use crate::pg::relation::{self, Bounds};
+use crate::pg::sql::sql;
 use std::collections::BTreeSet;
 use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
 
@@ -26,13 +31,46 @@ pub fn of(rollup: &Rollup) -> RangeSet {
     existing(rollup).into_iter().collect()
 }
 
-/// Adds the chunks that `rows` lack. Returns the time of all the chunks that they belong in.
-pub fn provide(rollup: &Rollup, rows: &Rows) -> RangeSet {
+/// The chunks that end at or before `end`, oldest first.
+pub fn before(rollup: &Rollup, end: Tick) -> Vec<(Oid, Span)> {
+    const CHUNKS: &str = "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1";
+    let with_span = |chunk: Oid| {
+        let (start, end) = relation::own_bounds(chunk)?;
+        Some((chunk, spans(rollup, &[(start.map(Value::word), end.map(Value::word))]).pop()?))
+    };
+    let all = sql(CHUNKS).bind(rollup.id.oid(Part::Storage)).column().into_iter();
+    let mut chunks: Vec<_> =
+        all.filter_map(with_span).filter(|(_, span)| span.end <= end).collect();
+    chunks.sort_by_key(|(_, span)| span.start);
+    chunks
+}
+
+/// Runs DROP TABLE or TRUNCATE on chunks, once nobody reads the hypertable.
+pub fn discard(rollup: &Rollup, command: &str, chunks: &[(Oid, Span)]) {
+    if chunks.is_empty() {
+        return;
+    }
+    let (tables, times): (Vec<Oid>, Vec<Span>) = chunks.iter().cloned().unzip();
+    lock::politely(&[rollup.id.oid(Part::Storage)], &tables, Mode::Exclusive);
+    let names: Vec<String> = tables.into_iter().map(relation::qualified_name).collect();
+    // Emptying a table builds the owner's indexes again.
+    define::ddl_by(rollup.owner, &format!("{command} {}", names.join(", ")));
+    log::restructure(rollup.id, Restructuring::Moved, &times.into_iter().collect());
+}
+
+pub fn buckets_of(rollup: &Rollup, rows: &Rows) -> BTreeSet<Tick> {
     let (definition, mut buckets) = (&rollup.definition, BTreeSet::<Tick>::new());
     rows.for_each(|row| {
         let word = row.value(definition.bucket_output).map(|value| value.word());
         buckets.insert(definition.bucket_type.tick_or_null(word));
     });
+    buckets
+}
+
+/// Adds the chunks that `rows` lack. Returns the time of all the chunks that they belong in.
+pub fn provide(rollup: &Rollup, rows: &Rows) -> RangeSet {
+    let definition = &rollup.definition;
+    let buckets = buckets_of(rollup, rows).split_off(&rollup.entry().cut.unwrap_or(FIRST));
     if buckets.is_empty() {
         return RangeSet::default();
     }

@@ -4,9 +4,9 @@ use super::batch::{self, Outcome, Request};
 use super::change::Change;
 use super::{Window, target};
 use crate::capture::{fence, notes};
+use crate::catalog::late::LateRows;
 use crate::catalog::{Entry, Rollup, RollupId, log};
 use crate::definition::merging::Merging;
-use crate::error::Error;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{memory, transaction};
@@ -91,13 +91,14 @@ impl Run {
     }
 
     fn plan(&self, rollup: &Rollup, snapshot: &Snapshot) -> Request {
-        let entry = entry(rollup, snapshot);
+        let entry = rollup.entry_at(snapshot);
         let from = Entry::stored(Some(entry), &rollup.definition.grid).end;
         let target = target::find(rollup, entry.materialized_only, self.window, from, snapshot);
         Request {
             window: self.window.buckets(rollup),
             target,
             force: self.force,
+            is_final: false,
             last_length: None,
         }
     }
@@ -105,13 +106,16 @@ impl Run {
     /// Takes back a watermark that an outlier, since deleted, has carried past the newest row.
     fn rewind(&self, rollup: &Rollup) -> bool {
         snapshot::with_next(|snapshot| {
-            let (entry, start) = (entry(rollup, snapshot), rollup.definition.grid.finite().start);
+            let (entry, start) = (rollup.entry_at(snapshot), rollup.definition.grid.finite().start);
             let proper =
                 target::find(rollup, entry.materialized_only, Window::default(), start, snapshot);
+            let grid = &rollup.definition.grid;
+            // What has expired stays stored, with the rest of its bucket.
+            let floor = entry.horizon.map(|horizon| grid.cut_above(horizon));
+            let proper = proper.max(floor);
             let Some(watermark) = entry.watermark.filter(|_| proper < entry.watermark) else {
                 return false;
             };
-            let grid = &rollup.definition.grid;
             let proper = proper.map(|proper| grid.cut_below(proper)).filter(|&cut| cut > start);
             let released = RangeSet::from(proper.unwrap_or(start)..watermark);
             batch::set_watermark(rollup, proper, snapshot);
@@ -120,9 +124,11 @@ impl Run {
                 watermark: proper.unwrap_or(start),
                 ..Change::default()
             };
-            let levels = rollup.levels(Some(snapshot));
-            change.apply(rollup, &levels, snapshot);
-            let widest = levels
+            let members = rollup.and_levels(Some(snapshot));
+            // A level may be made from the source, which has the late rows too.
+            LateRows::invalidate(rollup, snapshot);
+            change.apply(&members, &released, snapshot);
+            let widest = members
                 .iter()
                 .fold(released, |ranges, level| level.definition.grid.cover_all(&ranges));
             rollup.all_above().into_iter().for_each(|above| log::invalidate(above, &widest));
@@ -153,10 +159,10 @@ impl Run {
 /// A value such as `1 / sum(x)` can fail on the stored part of a bucket, and not on the whole. The
 /// watermark then stops before that bucket, on every level.
 fn run_batch(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) -> Outcome {
-    let entry = entry(rollup, snapshot);
+    let entry = rollup.entry_at(snapshot);
     let has_values = rollup.definition.merging.as_ref().is_some_and(Merging::has_values);
     if let Some(target) = request.target.filter(|_| has_values) {
-        let members = [vec![rollup.clone()], rollup.levels(Some(snapshot))].concat();
+        let members = rollup.and_levels(Some(snapshot));
         let before = members.iter().map(|member| member.definition.grid.cut_below(target)).min();
         if before < Some(target) {
             match transaction::attempt(|| batch::run(rollup, entry, request, snapshot)) {
@@ -167,11 +173,4 @@ fn run_batch(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) -> Out
         }
     }
     batch::run(rollup, entry, request, snapshot)
-}
-
-pub(super) fn entry(rollup: &Rollup, snapshot: &Snapshot) -> Entry {
-    Entry::of(rollup.id, Some(snapshot)).unwrap_or_else(|| match transaction::is_repeatable() {
-        true => Error::Conflict("the rollup is newer than this transaction").raise(),
-        false => Error::RollupDropped.raise(),
-    })
 }

@@ -9,7 +9,7 @@ use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::{relation, role, text, transaction};
-use strata_time::RangeSet;
+use strata_time::{NULL, RangeSet};
 
 /// Settings under which each group is looked up in the index on the bucket and `group_hash`. The
 /// statistics of a chunk lag its rows, and a plan that trusted them could take quadratic time.
@@ -36,8 +36,17 @@ pub fn group_hash(definition: &Definition, name_of: &dyn Fn(usize) -> String) ->
     keys.peek().is_some().then(|| format!("hash_record({})", row(keys, name_of)))
 }
 
-pub fn column(rollup: &Rollup, output: usize) -> String {
-    text::quote(&relation::column_name(rollup.id.oid(Part::Storage), output as i16 + 1))
+fn column(rollup: &Rollup, output: usize) -> String {
+    text::quote(&rollup.stored_name(output))
+}
+
+/// A query for the hypertable's rows, with the columns of the definition.
+pub fn select_all(rollup: &Rollup) -> String {
+    format!(
+        "SELECT {} FROM {}",
+        rollup.stored_columns().join(", "),
+        rollup.id.qualified(Part::Storage)
+    )
 }
 
 fn stored(rollup: &Rollup) -> impl Fn(usize) -> String {
@@ -48,8 +57,14 @@ fn fresh(output: usize) -> String {
     format!("fresh.{}", positional_name(output))
 }
 
+/// The rows of `input`, but for those that have expired from the rollup.
 fn fresh_table(rollup: &Rollup) -> String {
-    format!("input AS fresh ({})", positional_names(rollup.definition.output_count()))
+    let definition = &rollup.definition;
+    let all = format!("input AS fresh ({})", positional_names(definition.output_count()));
+    let Some(cut) = rollup.entry().cut else { return all };
+    let is_kept =
+        definition.bucket_type.condition(&fresh(definition.bucket_output), &(cut..NULL).into());
+    format!("(SELECT * FROM {all} WHERE {is_kept}) AS fresh")
 }
 
 fn is_same_group(rollup: &Rollup) -> String {
@@ -79,8 +94,9 @@ pub fn same_groups(rollup: &Rollup, rows: &Rows) -> String {
     let (definition, stored) = (&rollup.definition, stored(rollup));
     let hash = |name_of| group_hash(definition, name_of).unwrap_or("0".into());
     format!(
-        "SELECT stored.* FROM (SELECT DISTINCT {}, {} FROM {}) AS wanted (bucket, hash)
+        "SELECT {} FROM (SELECT DISTINCT {}, {} FROM {}) AS wanted (bucket, hash)
          JOIN {} AS stored ON {} = wanted.bucket AND {} = wanted.hash AND {}",
+        (0..definition.output_count()).map(&stored).collect::<Vec<_>>().join(", "),
         fresh(definition.bucket_output),
         hash(&fresh),
         fresh_table(rollup),
@@ -117,7 +133,12 @@ pub fn insert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
     }
     write(
         rollup,
-        &format!("INSERT INTO {} TABLE input", rollup.id.qualified(Part::Storage)),
+        &format!(
+            "INSERT INTO {} ({}) SELECT * FROM {}",
+            rollup.id.qualified(Part::Storage),
+            rollup.stored_columns().join(", "),
+            fresh_table(rollup)
+        ),
         &[],
         rows,
         snapshot,
@@ -135,17 +156,41 @@ pub fn upsert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
     let statement = format!(
         "MERGE INTO {} AS stored USING {} ON {} AND {}
          WHEN MATCHED AND NOT record_image_eq({}, {new}) THEN UPDATE SET ({}) = {new}
-         WHEN NOT MATCHED THEN INSERT VALUES ({})",
+         WHEN NOT MATCHED THEN INSERT ({}) VALUES ({})",
         rollup.id.qualified(Part::Storage),
         fresh_table(rollup),
         is_same_group(rollup),
         in_buckets(rollup, &chunks),
         row(changeable(), &stored(rollup)),
         changeable().map(|output| column(rollup, output)).collect::<Vec<_>>().join(", "),
+        rollup.stored_columns().join(", "),
         (0..definition.output_count()).map(fresh).collect::<Vec<_>>().join(", "),
         new = row(changeable(), &fresh),
     );
     write(rollup, &statement, BY_INDEX, rows, snapshot)
+}
+
+/// Deletes the groups of `rows`.
+pub fn remove(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
+    let statement = format!(
+        "DELETE FROM {} AS stored WHERE {} AND EXISTS (SELECT FROM {} WHERE {})",
+        rollup.id.qualified(Part::Storage),
+        in_buckets(rollup, &chunks::provide(rollup, rows)),
+        fresh_table(rollup),
+        is_same_group(rollup),
+    );
+    write(rollup, &statement, BY_HASH, rows, snapshot)
+}
+
+/// Deletes all the groups in some buckets.
+pub fn clear(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) {
+    let statement = format!(
+        "DELETE FROM {} AS stored WHERE {}",
+        rollup.id.qualified(Part::Storage),
+        in_buckets(rollup, buckets)
+    );
+    relation::learn_partitions(rollup.id.oid(Part::Storage));
+    sql(&statement).by(rollup.owner).at(snapshot).run();
 }
 
 /// Makes `rows` all that is stored of some groups in some buckets.

@@ -1,13 +1,13 @@
 //! The computed columns of `strata.rollups`. Each is a function, so that only those asked for run.
 
 use crate::catalog::{Entry, Part, Rollup};
-use crate::merge::{positional_name, positional_names};
 use crate::pg::call::{Call, sql_function};
 use crate::pg::datum::Interval;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, role};
+use crate::pg::{Oid, relation, role, text};
 use crate::read::Pending;
+use crate::{columnstore, history};
 use strata_time::{RangeSet, Tick};
 
 sql_function!(strata_bucket_width, |call| figure(call, |rollup, _| Some(
@@ -16,7 +16,7 @@ sql_function!(strata_bucket_width, |call| figure(call, |rollup, _| Some(
 sql_function!(strata_is_mergeable, |call| figure(call, |rollup, _| Some(
     rollup.definition.merging.is_some()
 )));
-sql_function!(strata_watermark, |call| figure(call, watermark));
+sql_function!(strata_watermark, |call| point(call, |entry| entry.watermark));
 sql_function!(strata_lag, |call| figure(call, |rollup, snapshot| lag(rollup, false, snapshot)
     .map(Interval::from_microseconds)));
 sql_function!(strata_integer_lag, |call| figure(call, |rollup, snapshot| lag(
@@ -25,6 +25,9 @@ sql_function!(strata_integer_lag, |call| figure(call, |rollup, snapshot| lag(
 sql_function!(strata_pending_buckets, |call| figure(call, pending_buckets));
 sql_function!(strata_total_bytes, |call| figure(call, total_bytes));
 sql_function!(strata_row_reduction, |call| figure(call, row_reduction));
+sql_function!(strata_horizon, |call| point(call, |entry| entry.horizon));
+sql_function!(strata_cut, |call| point(call, |entry| entry.cut));
+sql_function!(strata_ignored_rows, |call| figure(call, history::ignored_rows));
 
 /// NULL for a rollup that the caller may not read, or that has just been dropped.
 fn figure<T>(call: &Call, compute: impl FnOnce(&Rollup, &Snapshot) -> Option<T>) -> Option<T> {
@@ -39,8 +42,10 @@ fn saturate(count: Tick) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-fn watermark(rollup: &Rollup, snapshot: &Snapshot) -> Option<String> {
-    Some(rollup.definition.bucket_type.display(Entry::of(rollup.id, Some(snapshot))?.watermark?))
+fn point(call: &Call, of: fn(Entry) -> Option<Tick>) -> Option<String> {
+    figure(call, |rollup, snapshot| {
+        Some(rollup.definition.bucket_type.display(of(Entry::of(rollup.id, Some(snapshot))?)?))
+    })
 }
 
 /// How far the newest row is past the watermark, or past the oldest row if nothing is stored.
@@ -69,7 +74,16 @@ fn pending_buckets(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
     }
     let count = |span: strata_time::Span| {
         let oldest = || {
-            rollup.stored_rows().first(&RangeSet::from(span.clone()), snapshot).unwrap_or(span.end)
+            let buckets = RangeSet::from(span.clone());
+            let compressed =
+                columnstore::spans(rollup, &buckets, snapshot).hull().map(|hull| hull.start);
+            rollup
+                .stored_rows()
+                .first(&buckets, snapshot)
+                .into_iter()
+                .chain(compressed)
+                .min()
+                .unwrap_or(span.end)
         };
         grid.count_buckets(
             if span.start == grid.finite().start { oldest() } else { span.start }..span.end,
@@ -82,11 +96,16 @@ fn total_bytes(rollup: &Rollup, _: &Snapshot) -> Option<i64> {
     // The logs are shared, and their rows take about 64 bytes each with their index entries.
     const BYTES: &str = "SELECT (SELECT sum(pg_total_relation_size(relation)) FROM strata_internal.family($1, NULL))::bigint
         + (SELECT count(*) * 64 FROM strata_internal.invalidation WHERE rollup_id = $2)
-        + (SELECT count(*) * 64 FROM strata_internal.relinking WHERE rollup_id = $2) + coalesce(pg_total_relation_size($3), 0)";
+        + (SELECT count(*) * 64 FROM strata_internal.relinking WHERE rollup_id = $2) 
+        + (SELECT coalesce(sum(pg_total_relation_size(part)), 0) FROM unnest($3) AS part)::bigint";
     sql(BYTES)
         .bind(rollup.id.oid(Part::Storage))
         .bind(rollup.id)
-        .bind(rollup.id.find(Part::Late))
+        .bind(Vec::from_iter(
+            [Part::Late, Part::Remains, Part::Segments]
+                .into_iter()
+                .filter_map(|part| rollup.id.find(part)),
+        ))
         .value()
 }
 
@@ -95,10 +114,14 @@ fn row_reduction(rollup: &Rollup, snapshot: &Snapshot) -> Option<f64> {
     const SAMPLE_BYTES: f64 = 32e6;
     let percent = (100.0 * SAMPLE_BYTES / total_bytes(rollup, snapshot)? as f64).min(100.0);
     let query = format!(
-        "SELECT avg({})::float8 FROM {} AS stored ({}) TABLESAMPLE SYSTEM ($1) REPEATABLE (0)",
-        positional_name(rollup.definition.row_count_output),
+        "SELECT count(*)::float8, coalesce(sum({}), 0)::float8 FROM {} TABLESAMPLE SYSTEM ($1) REPEATABLE (0)",
+        text::quote(&rollup.stored_name(rollup.definition.row_count_output)),
         rollup.id.qualified(Part::Storage),
-        positional_names(rollup.definition.output_count()),
     );
-    sql(&query).by(rollup.owner).at(snapshot).bind(percent).value()
+    let sample = sql(&query).by(rollup.owner).at(snapshot).bind(percent);
+    let (groups, rows) = sample.first(|row| (row.get::<f64>(0), row.get::<f64>(1)))?;
+    let (compressed_groups, compressed_rows) = columnstore::counts(rollup, snapshot);
+    let scale = 100.0 / percent;
+    Some((rows * scale + compressed_rows as f64) / (groups * scale + compressed_groups as f64))
+        .filter(|ratio| ratio.is_finite())
 }

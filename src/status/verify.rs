@@ -1,6 +1,7 @@
 //! `strata.verify`: the view against its query, in one snapshot.
 
-use crate::catalog::{Part, Rollup, SCHEMA};
+use crate::catalog::{Entry, Rollup, SCHEMA};
+use crate::error;
 use crate::merge::{positional_names, source};
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::datum::Row;
@@ -14,6 +15,7 @@ use crate::read;
 use pgrx::pg_sys;
 use strata_states::Kind;
 use strata_states::agreement::{self, Tolerance};
+use strata_time::RangeSet;
 
 sql_function!(strata_verify, verify);
 
@@ -94,12 +96,30 @@ fn nudged(rollup: &Rollup, function: &str, snapshot: &Snapshot) -> Rows {
     rows
 }
 
+/// The buckets that the rollup shows and whose rows are all still there.
+fn provable(rollup: &Rollup, snapshot: &Snapshot) -> RangeSet {
+    let (grid, entry) = (
+        &rollup.definition.grid,
+        Entry::of(rollup.id, Some(snapshot)).unwrap_or_else(|| rollup.entry()),
+    );
+    let Some(first) = entry.horizon.max(entry.cut).map(|end| grid.cut_above(end)) else {
+        return RangeSet::everything();
+    };
+    error::notice(format!(
+        "\"{}\" is verified from {} on, because earlier rows have expired",
+        relation::name(entry.view),
+        rollup.definition.bucket_type.display(first)
+    ));
+    RangeSet::from(grid.finite().start..first).complement()
+}
+
 fn differences(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Vec<Option<String>>> {
-    let (definition, storage) = (&rollup.definition, rollup.id.oid(Part::Storage));
+    let definition = &rollup.definition;
+    let provable = provable(rollup, snapshot);
     let query = Query::of_view(rollup.id.oid(rollup.query_part())).expect("the query is a view");
     let (names, shown) =
         (positional_names(query.targets().len()), relation::column_count(rollup.entry().view));
-    let name = |output: usize| relation::column_name(storage, output as i16 + 1);
+    let name = |output: usize| rollup.stored_name(output);
     let columns: Vec<Column> = (query.targets().into_iter().enumerate().take(shown))
         .filter(|(_, target)| !target.is_key)
         .map(|(output, target)| Column {
@@ -124,7 +144,7 @@ fn differences(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Vec<Option<String>>>
     ];
     sides.extend(bounds.iter().map(|(name, _)| name.to_string()));
 
-    let text = comparison(rollup, &columns, &sides, &names);
+    let text = comparison(rollup, &columns, &sides, &names, &provable);
     let key_names: Vec<Option<String>> =
         definition.keys.iter().map(|key| Some(name(key.output))).collect();
     let column_names: Vec<Option<String>> =
@@ -157,7 +177,13 @@ const FIRST_SIDE: usize = 5;
 
 /// A query for the groups whose text differs between the first two sides: their bucket, keys,
 /// expected and actual values, their number of rows in the view, and then each side's fields.
-fn comparison(rollup: &Rollup, columns: &[Column], sides: &[String], names: &str) -> String {
+fn comparison(
+    rollup: &Rollup,
+    columns: &[Column],
+    sides: &[String],
+    names: &str,
+    buckets: &RangeSet,
+) -> String {
     let definition = &rollup.definition;
     let texts = |outputs: &mut dyn Iterator<Item = usize>| {
         format!(
@@ -174,7 +200,8 @@ fn comparison(rollup: &Rollup, columns: &[Column], sides: &[String], names: &str
     let fields = texts(&mut columns.iter().map(|column| column.output));
     let select = |(side, from): (usize, &String)| {
         format!(
-            "SELECT {side} AS side, {grouping}, {fields} AS fields FROM {from} AS side ({names})"
+            "SELECT {side} AS side, {grouping}, {fields} AS fields FROM {from} AS side ({names}) WHERE {}",
+            definition.bucket_type.condition(&bucket, buckets)
         )
     };
     let of_side = |side: usize| format!("max(fields) FILTER (WHERE side = {side})");

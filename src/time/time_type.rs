@@ -2,7 +2,7 @@
 
 use crate::error::Error;
 use crate::pg::datum::{self, Instant, Value};
-use crate::pg::{Oid, types};
+use crate::pg::{Oid, transaction, types};
 use pgrx::pg_sys;
 use strata_time::calendar::{DAY, TIMESTAMPS, iso_8601};
 use strata_time::{FIRST, LAST, NULL, RangeSet, Span, Tick};
@@ -149,7 +149,7 @@ impl TimeType {
         match Self::of(argument.type_oid()) {
             Some(given) if given == self => self.tick(argument.word()),
             Some(given) if given.is_integer() == self.is_integer() => self.read(argument),
-            None if is_text => self.read(argument),
+            None if is_text => self.read_time_or_interval(argument),
             None if argument.type_oid() == pg_sys::INTERVALOID && !self.is_integer() => {
                 self.at_instant(datum::before_now(argument.get()))
             }
@@ -159,10 +159,21 @@ impl TimeType {
                     types::name(argument.type_oid()),
                     self.sql_name()
                 ),
-                "Give a value of the type of the rollup's bucket, or NULL for no limit.",
+                "Give a value of that type, or for dates and timestamps an interval.",
             )
             .raise(),
         }
+    }
+
+    fn read_time_or_interval(self, text: Value) -> Tick {
+        transaction::attempt(|| self.read(text)).unwrap_or_else(|failure| {
+            let interval = || Value::parse(&text.print(), pg_sys::INTERVALOID).get();
+            let may_be_interval = failure.is_about_data() && !self.is_integer();
+            match may_be_interval.then(|| transaction::attempt(interval)) {
+                Some(Ok(interval)) => self.at_instant(datum::before_now(interval)),
+                _ => failure.raise(),
+            }
+        })
     }
 
     fn read(self, value: Value) -> Tick {

@@ -22,6 +22,11 @@ pub enum Turn {
     Over,
 }
 
+/// Runs a turn in a transaction of its own.
+pub fn politely(work: &mut dyn FnMut() -> Turn) -> Result<Turn, Failure> {
+    transaction::run(|| transaction::attempt(|| role::with_settings(&[LOCK_TIMEOUT], work)))
+}
+
 pub struct Job {
     pub id: RollupId,
     pub below: Option<RollupId>,
@@ -57,15 +62,13 @@ impl Job {
     /// A job that is due just after a visit was idle or blocked, and is looked at again in a while.
     pub fn next_due(idle_pause: i64) -> Option<i64> {
         const NEXT: &str = "SELECT min(CASE WHEN next_run > now() THEN next_run ELSE least($1, now() + schedule_interval) END)
-            FROM strata_internal.job";
+            FROM (SELECT next_run, schedule_interval FROM strata_internal.job
+                  UNION ALL SELECT next_run, schedule_interval FROM strata_internal.chore) AS scheduled";
         sql(NEXT).bind(Instant(transaction::clock() + idle_pause)).value()
     }
 
     /// One batch, in a transaction of its own.
     pub fn take_turn(&mut self) -> Turn {
-        let politely = |work: &mut dyn FnMut() -> Turn| {
-            transaction::run(|| transaction::attempt(|| role::with_settings(&[LOCK_TIMEOUT], work)))
-        };
         match politely(&mut || self.step()) {
             Ok(turn) => turn,
             Err(failure) if failure.is_lock_timeout() => Turn::Over,

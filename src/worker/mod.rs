@@ -1,5 +1,7 @@
-//! Scheduled refreshes: a launcher for the server, and a short-lived worker for each visit to a database.
+//! Scheduled work: a launcher for the server, and a short-lived worker for each visit to a database.
 
+mod chore;
+mod chore_policy;
 mod job;
 mod launcher;
 pub mod policy;

@@ -25,6 +25,30 @@ fn rollup_to_change(call: &Call) -> Rollup {
     rollup
 }
 
+pub(super) fn checked_period(every: Interval) -> Interval {
+    let goes_back = every.months < 0 || every.elapsed() < 0;
+    if goes_back
+        || !(SECOND / 1_000..=12_000 * MEAN_MONTH).contains(&Length::Interval(every).ticks())
+    {
+        Error::invalid(
+            "schedule_interval is out of range",
+            "Use an interval from 1 millisecond to 1000 years, with no negative part.",
+        )
+        .raise();
+    }
+    every
+}
+
+pub(super) fn warn_if_no_worker() {
+    if !background::is_preloaded() {
+        let hint = "Add pg_strata to shared_preload_libraries and restart the server.";
+        error::warning(
+            "no background worker is running, so the policy will not run".into(),
+            hint.into(),
+        );
+    }
+}
+
 fn add(call: &Call) -> Option<i32> {
     let rollup = rollup_to_change(call);
     let [start, end] = [1, 2].map(|index| {
@@ -46,17 +70,7 @@ fn add(call: &Call) -> Option<i32> {
     {
         clock::before_now(&rollup, offset);
     }
-    let every: Interval = call.required(3, "schedule_interval");
-    let goes_back = every.months < 0 || every.elapsed() < 0;
-    if goes_back
-        || !(SECOND / 1_000..=12_000 * MEAN_MONTH).contains(&Length::Interval(every).ticks())
-    {
-        Error::invalid(
-            "schedule_interval is out of range",
-            "Use an interval from 1 millisecond to 1000 years, with no negative part.",
-        )
-        .raise();
-    }
+    let every = checked_period(call.required(3, "schedule_interval"));
     let first_run: Option<i64> = call.optional(5);
     if first_run.is_some_and(|time| !TIMESTAMPS.contains(&time.into())) {
         Error::invalid("initial_start must be finite", "Leave it out to start now.").raise();
@@ -67,7 +81,7 @@ fn add(call: &Call) -> Option<i32> {
         "SELECT id FROM strata_internal.job WHERE rollup_id = $1 AND schedule_interval IS NOT NULL";
     if let Some(job) = sql(EXISTING).bind(rollup.id).value() {
         if call.optional(4) != Some(true) {
-            Error::PolicyExists(view).raise();
+            Error::PolicyExists(view, "refresh").raise();
         }
         error::notice(format!(
             "rollup \"{}\" already has a refresh policy, skipping",
@@ -75,13 +89,7 @@ fn add(call: &Call) -> Option<i32> {
         ));
         return Some(job);
     }
-    if !background::is_preloaded() {
-        let hint = "Add pg_strata to shared_preload_libraries and restart the server.";
-        error::warning(
-            "no background worker is running, so the policy will not run".into(),
-            hint.into(),
-        );
-    }
+    warn_if_no_worker();
     delete(rollup.id);
     super::wake_at_commit();
     const ADD: &str = "INSERT INTO strata_internal.job (rollup_id, start_offset, end_offset, schedule_interval, schedule_start, next_run)
@@ -101,7 +109,7 @@ fn remove(call: &Call) {
             "rollup \"{}\" has no refresh policy, skipping",
             relation::name(view)
         )),
-        false => Error::NoPolicy(view).raise(),
+        false => Error::NoPolicy(view, "refresh").raise(),
     }
 }
 

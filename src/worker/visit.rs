@@ -1,5 +1,6 @@
 //! One visit of a worker to a database.
 
+use super::chore::Chore;
 use super::job::{Job, Turn};
 use crate::catalog::{self, RollupId};
 use crate::pg::background::{self, process_main};
@@ -41,6 +42,7 @@ fn vacuum_logs() {
 /// The jobs take turns, a batch each, so that one long build does not starve the others.
 fn run_due_jobs(mut is_early: bool) {
     let mut active: Vec<Job> = Vec::new();
+    let (mut chores, mut last_turns) = (Vec::<Chore>::new(), HashMap::<i32, i64>::new());
     // A default job that finds nothing to do writes nothing, and so still looks due.
     let mut resting_until = HashMap::<RollupId, i64>::new();
     loop {
@@ -70,7 +72,21 @@ fn run_due_jobs(mut is_early: bool) {
             }
         }
         active.retain(|job| unfinished.contains(&job.id));
-        if active.is_empty() {
+
+        // One that could not get its locks is still due.
+        let has_rested = |chore: &Chore| {
+            last_turns.get(&chore.id).is_none_or(|last| last + settings::refresh_interval() <= now)
+        };
+        let mut due = transaction::run(Chore::due);
+        due.retain(|chore| has_rested(chore) && chores.iter().all(|other| other.id != chore.id));
+        chores.extend(due);
+        chores.retain_mut(|chore| {
+            background::handle_signals();
+            let is_unfinished = settings::WORKER.get() && chore.take_turn() == Turn::Unfinished;
+            last_turns.insert(chore.id, transaction::clock());
+            is_unfinished
+        });
+        if active.is_empty() && chores.is_empty() {
             return;
         }
     }

@@ -1,5 +1,6 @@
 //! `test` and `lint`.
 
+use crate::packages;
 use crate::toolchain::{Profile, Toolchain, run, work_folder};
 use anyhow::Result;
 use strata_devserver::{Account, fresh_private_folder};
@@ -21,13 +22,15 @@ pub fn lint() -> Result<()> {
 }
 
 pub fn test(filters: &[&str]) -> Result<()> {
-    let toolchain = Toolchain::prepare(Profile::Debug)?;
+    let toolchain = Toolchain::prepare_with(Profile::Debug, packages::install_partman)?;
     if filters.is_empty() {
         run(toolchain.cargo("test").args([
             "--package",
             "strata-time",
             "--package",
             "strata-states",
+            "--package",
+            "strata-columns",
         ]))?;
         test_inside_server(&toolchain)?;
     }

@@ -61,6 +61,12 @@ pub fn install_peers(version: u32) -> Result<()> {
     install(&peers.iter().map(String::as_str).filter(|peer| is_available(peer)).collect::<Vec<_>>())
 }
 
+/// pg_partman, which the tests of history run with, where apt has it.
+pub fn install_partman(version: u32) -> Result<()> {
+    let package = format!("postgresql-{version}-partman");
+    if is_installed(&package) || is_available(&package) { install(&[&package]) } else { Ok(()) }
+}
+
 pub fn install_build_packages() -> Result<()> {
     install(&BUILD_PACKAGES)
 }

@@ -3,12 +3,14 @@
 pub mod calendar;
 pub mod chunks;
 mod grid;
+mod past;
 mod ranges;
 pub mod schedule;
 mod step;
 mod zone;
 
 pub use grid::Grid;
+pub use past::Past;
 pub use ranges::RangeSet;
 pub use step::Step;
 pub use zone::{Zone, ZoneSpan};

@@ -1,7 +1,7 @@
 //! When a job runs next.
 
 use crate::Tick;
-use crate::calendar::{MINUTE, SECOND};
+use crate::calendar::{HOUR, MINUTE, SECOND};
 
 /// The pause after the given number of failures in a row: doubling, from a second to a minute.
 pub fn backoff(failures: u32) -> Tick {
@@ -59,4 +59,17 @@ impl Pace {
     pub fn end_visit(&mut self, now: i64) {
         self.visited_at = now;
     }
+}
+
+/// The time until a policy for rows of some age runs again. Integer time has no age here.
+///
+/// It waits for a partition to be old as a whole, unless that would more than double the age:
+/// dropping it costs much less than deleting its rows.
+pub fn chore_pause(age: Option<Tick>, until_partition_is_old: Option<Tick>) -> i64 {
+    let pause = match (age, until_partition_is_old) {
+        (None, _) => MINUTE,
+        (Some(age), Some(wait)) if wait <= age => wait,
+        (Some(age), _) => (age / 100).min(HOUR),
+    };
+    pause.try_into().unwrap_or(i64::MAX)
 }

@@ -84,3 +84,65 @@ pub fn source_rows_read(db: &mut Session, query: &str) -> u32 {
     db.run("COMMIT");
     after - before
 }
+
+/// `archive`, which gets every change to the rows of `events` but their expiry. That runs with a
+/// fixed `search_path`, by which the trigger knows it.
+pub fn create_archive(db: &mut Session) {
+    db.run(
+        "CREATE TABLE archive AS TABLE events; CREATE INDEX ON archive (id);
+         CREATE FUNCTION mirror() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF starts_with(current_setting('search_path'), 'pg_catalog') THEN RETURN NULL; END IF;
+             DELETE FROM public.archive WHERE id = OLD.id;
+             INSERT INTO public.archive SELECT NEW.* WHERE TG_OP <> 'DELETE';
+             RETURN NULL;
+         END $$;
+         CREATE TRIGGER mirror AFTER INSERT OR UPDATE OR DELETE ON events FOR EACH ROW EXECUTE FUNCTION mirror()",
+    );
+}
+
+/// `HOURLY` at another width, on the archive, from the rollup's cut on.
+pub fn archived(rollup: &str, width: &str) -> String {
+    from_cut(rollup, &HOURLY.replace("1 hour", width).replace("events", "archive"))
+}
+
+pub fn from_cut(rollup: &str, query: &str) -> String {
+    format!(
+        "SELECT * FROM ({query}) AS buckets WHERE NOT isfinite(bucket)
+             OR (bucket < (SELECT cut::timestamptz FROM strata.rollups WHERE rollup = '{rollup}'::regclass)) IS NOT TRUE"
+    )
+}
+
+/// `hourly`, with the levels `daily` and `weekly`, which must equal their queries on the archive.
+pub fn create_ladder(db: &mut Session) {
+    create_archive(db);
+    db.rollup("hourly", HOURLY);
+    db.must_equal("hourly", &archived("hourly", "1 hour"));
+    level(db, "daily", "hourly", "'1 day'", &archived("daily", "1 day"));
+    level(db, "weekly", "daily", "'7 days'", &archived("weekly", "7 days"));
+}
+
+pub fn ladder() -> Session {
+    let mut db = events();
+    create_ladder(&mut db);
+    db
+}
+
+pub fn partitioned_ladder() -> Session {
+    let mut db = database();
+    create_partitioned_events(&mut db);
+    create_ladder(&mut db);
+    db
+}
+
+pub fn expire(relation: &str, cut: &str) -> String {
+    format!("SELECT strata.expire('{relation}', timestamptz '{cut}')")
+}
+
+pub fn insert_at(time: &str, key: &str, value: i32) -> String {
+    format!("INSERT INTO events (ts, k, v) VALUES ('{time}', '{key}', {value})")
+}
+
+pub fn force(db: &mut Session, rollup: &str) {
+    db.run(&format!("CALL refresh_continuous_aggregate('{rollup}', NULL, NULL, force => true)"));
+    db.check();
+}

@@ -21,20 +21,42 @@ const ROLLUPS: [&str; 9] = [
 ];
 const NAMED: &str = "SELECT time_bucket('6 hours', ts), name, avg(v), stddev(v), uniq(v) FROM events LEFT JOIN names USING (k) WHERE v <> 3
     GROUP BY 1, 2 HAVING count(*) <> 2";
-const LEVELS: [&str; 3] = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
+pub const LEVELS: [&str; 3] = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
 /// Serialization failures and deadlocks end a transaction, and are no fault.
 const RETRYABLE: [&str; 2] = ["40001", "40P01"];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Role {
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
     Writer,
     Refresher,
     Reader,
     /// Adds a level, compares it, and drops it.
     Leveller,
+    /// Runs the scripts of a function, given the hours that the writers have reached.
+    Other(fn(&mut Rng, u32) -> Vec<String>),
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub struct Scenario<'a> {
+    pub roles: &'a [Role],
+    /// Those to refresh, and the names of the first comparisons.
+    pub rollups: &'static [&'static str],
+}
+
+const SCENARIO: Scenario<'_> = Scenario {
+    roles: &[
+        Role::Writer,
+        Role::Writer,
+        Role::Writer,
+        Role::Refresher,
+        Role::Refresher,
+        Role::Reader,
+        Role::Reader,
+        Role::Leveller,
+    ],
+    rollups: &ROLLUPS,
+};
+
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
@@ -83,6 +105,7 @@ fn prepare(is_partitioned: bool) -> Session {
 struct Script {
     rng: Rng,
     role: Role,
+    rollups: &'static [&'static str],
     /// Hours since the start of 2024. It keeps moving, so that writes race the fence.
     frontier: u32,
 }
@@ -136,7 +159,8 @@ impl Script {
     }
 
     fn refresh(&mut self) -> String {
-        let (rollup, start) = (self.rng.choice(ROLLUPS).unwrap(), self.rng.u32(..self.frontier));
+        let (rollup, start) =
+            (self.rng.choice(self.rollups).unwrap(), self.rng.u32(..self.frontier));
         let at = |hours| format!("timestamptz '2024-01-01' + interval '{hours} hours'");
         let window = match self.rng.u8(..5) {
             0 => format!("{}, {}", at(start), at(start + self.rng.u32(1..200))),
@@ -174,8 +198,10 @@ impl Script {
 
     fn transaction(&mut self, comparisons: &[String]) -> Vec<String> {
         self.frontier += self.rng.u32(..5);
-        if self.role == Role::Leveller {
-            return self.short_lived_level();
+        match self.role {
+            Role::Leveller => return self.short_lived_level(),
+            Role::Other(script) => return script(&mut self.rng, self.frontier),
+            _ => {}
         }
         let action = |script: &mut Self| match (script.role, script.rng.u8(..10)) {
             (Role::Writer, 0..=7) | (Role::Refresher, 0) => script.write(),
@@ -203,20 +229,29 @@ impl Script {
 }
 
 /// On a mismatch, returns what differed, and every session's statements in the order they ended.
-fn run(db: &mut Session, seed: u64) -> Result<(), String> {
+pub fn run(db: &mut Session, scenario: &Scenario<'_>, seed: u64) -> Result<(), String> {
     let (comparisons, replay, has_failed, compared) =
         (db.comparisons(), Mutex::new(Vec::new()), AtomicBool::new(false), AtomicU32::new(0));
     let transactions = setting("STRATA_TRANSACTIONS", 200);
     let play = |number: u64, role: Role, mut session: Session| -> Result<(), String> {
-        let mut script = Script { rng: Rng::with_seed(seed * 100 + number), role, frontier: 240 };
-        let turns = if role == Role::Leveller { transactions / 8 } else { transactions };
+        let mut script = Script {
+            rng: Rng::with_seed(seed * 100 + number),
+            role,
+            rollups: scenario.rollups,
+            frontier: 240,
+        };
+        let turns = if let Role::Leveller | Role::Other(_) = role {
+            transactions / 8
+        } else {
+            transactions
+        };
         for _ in (0..turns).take_while(|_| !has_failed.load(Relaxed)) {
             for statement in script.transaction(&comparisons) {
                 let outcome = session.try_rows(&statement);
                 let comparison = comparisons.iter().position(|known| *known == statement);
-                let shown = comparison.map_or(statement, |position| {
-                    format!("SELECT * FROM strata.verify('{}')", ROLLUPS[position])
-                });
+                let name = comparison.and_then(|position| scenario.rollups.get(position));
+                let shown =
+                    name.map_or(statement, |name| format!("SELECT * FROM strata.verify('{name}')"));
                 let failure = outcome
                     .as_ref()
                     .err()
@@ -240,23 +275,13 @@ fn run(db: &mut Session, seed: u64) -> Result<(), String> {
         }
         Ok(())
     };
-    let roles = [
-        Role::Writer,
-        Role::Writer,
-        Role::Writer,
-        Role::Refresher,
-        Role::Refresher,
-        Role::Reader,
-        Role::Reader,
-        Role::Leveller,
-    ];
     let outcome: Result<(), String> = std::thread::scope(|scope| {
         let start = |(number, role)| {
             let (play, session) = (&play, db.another());
             scope.spawn(move || play(number, role, session))
         };
         (1..)
-            .zip(roles)
+            .zip(scenario.roles.iter().copied())
             .map(start)
             .collect::<Vec<_>>()
             .into_iter()
@@ -274,7 +299,7 @@ fn run(db: &mut Session, seed: u64) -> Result<(), String> {
 
 fn assert_exact(is_partitioned: bool) {
     let mut db = prepare(is_partitioned);
-    if let Err(replay) = run(&mut db, setting("STRATA_SEED", 1)) {
+    if let Err(replay) = run(&mut db, &SCENARIO, setting("STRATA_SEED", 1)) {
         panic!("{replay}");
     }
     db.check();
@@ -295,7 +320,7 @@ fn on_a_partitioned_table() {
 fn it_fails_when_capture_is_broken() {
     let mut db = prepare(false);
     db.run("CREATE OR REPLACE FUNCTION strata_internal.differ(old anyelement, new anyelement) RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT false'");
-    let replay = run(&mut db, 1).unwrap_err();
+    let replay = run(&mut db, &SCENARIO, 1).unwrap_err();
     assert!(
         replay.contains("UPDATE events")
             && replay.contains("mismatch")

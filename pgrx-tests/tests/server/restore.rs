@@ -89,3 +89,40 @@ fn a_restored_rollup_is_exact_and_keeps_refreshing() {
         copy.expect("SELECT count(*) FROM pg_class WHERE relnamespace = 'strata_internal'::regnamespace AND relname ~ '_\\d'", "0");
     }
 }
+
+#[test]
+fn history_changed_columns_and_segments_are_restored() {
+    let mut db = partitioned_ladder();
+    db.run(&format!(
+        "{}; {}",
+        expire("events", "2024-01-04 12:25"),
+        expire("hourly", "2024-01-02")
+    ));
+    db.run("SELECT strata.add_column('hourly', 'mean', 'avg(v)'), strata.add_column('hourly', 'parity', 'v % 2')");
+    db.run("SELECT strata.add_state_view('states', 'daily'), strata.drop_column('hourly', 'mean'), strata.drop_column('hourly', 'parity')");
+    db.change("SELECT add_retention_policy('events', '100 years')");
+    db.run(&format!(
+        "SELECT strata.compress('hourly', now()); {}",
+        insert_at("2024-01-03", "a", 1)
+    ));
+    let (file, name) =
+        (db.server.folder().join(&db.database), empty_database_on(&db.server, "").database);
+    output(
+        db.server.client("pg_dump", &db.database).args(["--format=custom", "--file"]).arg(&file),
+    )
+    .unwrap();
+    output(
+        db.server
+            .client("pg_restore", &name)
+            .args(["--exit-on-error", "--jobs=2", "--dbname", &name])
+            .arg(&file),
+    )
+    .unwrap();
+
+    let mut copy = db.copy_in(&name);
+    let state = "SELECT rollup, horizon, cut, compressed_rows, last_error, (SELECT count(*) FROM strata.jobs) FROM strata.rollups ORDER BY rollup::text";
+    copy.expect(state, &db.value(state));
+    copy.change("UPDATE events SET v = 0 WHERE ts < '2024-01-05'");
+    copy.change("DROP TABLE events_4");
+    force(&mut copy, "hourly");
+}

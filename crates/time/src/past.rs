@@ -1,0 +1,47 @@
+//! The time whose raw rows have expired.
+
+use crate::{Grid, RangeSet, Span, Tick, Zone};
+
+/// Past this many, the narrowest stretches of expired time are taken as live again.
+const MOST_LIVE_RANGES: usize = 128;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Past {
+    /// No row at or after it has expired.
+    pub horizon: Option<Tick>,
+    /// The times below the horizon at which the source has no rows that a rollup has counted.
+    pub gone: RangeSet,
+}
+
+impl Past {
+    /// The buckets that may count expired rows.
+    pub fn touched<Z: Zone>(&self, grid: &Grid<Z>) -> Span {
+        let start = grid.finite().start;
+        start..self.horizon.map_or(start, |horizon| grid.cut_above(horizon))
+    }
+
+    /// The buckets that count nothing but expired rows.
+    pub fn sealed<Z: Zone>(&self, grid: &Grid<Z>) -> RangeSet {
+        if self.gone.is_empty() {
+            return RangeSet::default();
+        }
+        self.gone.without(&grid.cover_all(&self.gone.complement()))
+    }
+
+    /// After some of the rows at `times` have expired.
+    pub fn thinned(&self, times: &RangeSet) -> Self {
+        Self { horizon: self.horizon.max(times.hull().map(|hull| hull.end)), ..self.clone() }
+    }
+
+    /// After all the rows at `times` have expired.
+    pub fn emptied(&self, times: &RangeSet) -> Self {
+        Self { gone: self.gone.union(times), ..self.thinned(times) }
+    }
+
+    /// After rows have turned up at `times`.
+    pub fn revived(&self, times: &RangeSet) -> Self {
+        let mut live = self.gone.complement().union(times);
+        live.coarsen(MOST_LIVE_RANGES);
+        Self { gone: live.complement(), horizon: self.horizon }
+    }
+}

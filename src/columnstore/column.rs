@@ -1,0 +1,105 @@
+//! How a column of any type becomes words for the codec.
+
+use crate::catalog::{Part, Rollup};
+use crate::pg::columnar::{Dictionary, Plain};
+use crate::pg::datum::Value;
+use crate::pg::edit::as_portable_text;
+use crate::pg::{Oid, memory, relation, types};
+use pgrx::pg_sys::{FLOAT4OID, FLOAT8OID, TEXTOID};
+use strata_columns::Kind;
+
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub type_oid: Oid,
+    /// Otherwise each word is a position in a dictionary.
+    plain: Option<Plain>,
+    kind: Kind,
+    /// A dictionary is an array, which PostgreSQL dumps and restores whatever its type. There are no
+    /// arrays of arrays, so those are kept as text.
+    entry_type: Oid,
+}
+
+impl Format {
+    pub fn of_outputs(rollup: &Rollup) -> Vec<Self> {
+        let view = rollup.id.oid(Part::Definition);
+        let numbers = 1..=rollup.definition.output_count() as i16;
+        numbers.map(|number| Self::of(relation::column_type(view, number))).collect()
+    }
+
+    fn of(type_oid: Oid) -> Self {
+        let plain = Plain::of(type_oid);
+        let kind = match types::base_type(type_oid) {
+            FLOAT4OID if plain.is_some() => Kind::Float,
+            FLOAT8OID if plain.is_some() => Kind::Double,
+            _ => Kind::Integer,
+        };
+        Self {
+            type_oid,
+            plain,
+            kind,
+            entry_type: types::array_type(type_oid).map_or(TEXTOID, |_| type_oid),
+        }
+    }
+
+    pub fn dictionary_type(self) -> Oid {
+        types::array_type(self.entry_type).expect("the type was chosen for its arrays")
+    }
+
+    /// The values are in the current memory context. `None` if the bytes are damaged.
+    pub fn decode(
+        self,
+        codes: &[u8],
+        dictionary: Option<Value>,
+        count: usize,
+    ) -> Option<Vec<Option<Value>>> {
+        let words = strata_columns::decode(self.kind, codes, count).ok()?.into_iter();
+        if let Some(plain) = self.plain {
+            return Some(words.map(|word| word.map(|word| plain.value(word))).collect());
+        }
+        let mut entries = dictionary
+            .filter(|array| array.type_oid() == self.dictionary_type())?
+            .copy()
+            .elements();
+        if self.entry_type != self.type_oid {
+            let parse = |entry: &mut Value| *entry = Value::parse(&entry.print(), self.type_oid);
+            as_portable_text(|| entries.iter_mut().flatten().for_each(parse));
+        }
+        words
+            .map(|word| word.map_or(Some(None), |code| entries.get(code as usize).copied()))
+            .collect()
+    }
+}
+
+pub struct Builder {
+    format: Format,
+    words: Vec<Option<i64>>,
+    dictionary: Dictionary,
+}
+
+impl Builder {
+    pub fn new(format: Format) -> Self {
+        Self { format, words: Vec::new(), dictionary: Dictionary::new(format.entry_type) }
+    }
+
+    /// The caller has chosen settings for portable text.
+    pub fn push(&mut self, value: Option<Value>) {
+        let Format { type_oid, plain, entry_type, .. } = self.format;
+        self.words.push(value.map(|value| match plain {
+            Some(_) => value.word(),
+            None if entry_type == type_oid => self.dictionary.code(value) as i64,
+            None => memory::scratch(|| self.dictionary.code(Value::of(value.print())) as i64),
+        }));
+    }
+
+    pub fn dictionary_bytes(&self) -> usize {
+        self.dictionary.bytes
+    }
+
+    /// Empties it into its codes and its dictionary.
+    pub fn take(&mut self) -> (Vec<u8>, Value) {
+        (
+            strata_columns::encode(self.format.kind, &std::mem::take(&mut self.words)),
+            self.dictionary.take(),
+        )
+    }
+}

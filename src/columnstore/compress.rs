@@ -1,0 +1,125 @@
+//! Making segments of old chunks.
+
+use super::column::{Builder, Format};
+use super::segments;
+use crate::catalog::{Part, Rollup, RollupId};
+use crate::error::Error;
+use crate::merge::{self, positional_name, positional_names};
+use crate::pg::call::{Call, sql_function};
+use crate::pg::datum::Value;
+use crate::pg::edit::as_portable_text;
+use crate::pg::lock::Mode;
+use crate::pg::query::Query;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::{memory, relation, transaction};
+use crate::refresh::{self, chunks, storage};
+use strata_time::{RangeSet, Span, Tick};
+
+sql_function!(strata_compress, by_hand);
+
+/// About this many rows of neighbouring buckets are sorted by key together. More would make longer
+/// runs of one key, and more to decode or to thaw for one bucket.
+const SLAB_ROWS: i64 = 32_768;
+/// A segment ends early once its dictionaries have this many bytes.
+const MOST_BYTES: usize = 4 << 20;
+/// Past this, the heading and a pointer to each toasted column would not fit in a page.
+const MOST_OUTPUTS: usize = 200;
+
+fn by_hand(call: &Call) -> i32 {
+    transaction::require_writable(c"strata.compress");
+    let rollup = Rollup::argument(call);
+    let older_than = call.value(1).unwrap_or_else(|| Error::NullArgument("older_than").raise());
+    compress(rollup.id, rollup.definition.bucket_type.point(older_than), usize::MAX) as i32
+}
+
+/// Compresses at most `most` of the chunks that end at or before `cut`. Returns how many.
+pub fn compress(id: RollupId, cut: Tick, most: usize) -> usize {
+    refresh::lock(Rollup::get(id).base_id()).acquire(Mode::Exclusive);
+    let rollup = Rollup::get(id);
+    rollup.require_ready();
+    if rollup.definition.output_count() > MOST_OUTPUTS {
+        let construct =
+            format!("a rollup that stores more than {MOST_OUTPUTS} columns cannot be compressed");
+        Error::unsupported(construct, "Split it into rollups with fewer columns.").raise();
+    }
+    super::enable(&rollup);
+    let mut old = chunks::before(&rollup, cut);
+    old.retain(|&(chunk, _)| !relation::is_empty_on_disk(chunk));
+    old.truncate(most);
+    if old.is_empty() {
+        return 0;
+    }
+    if id.find(Part::Segments).is_none() {
+        segments::create(&rollup);
+    }
+    relation::learn_partitions(id.oid(Part::Storage));
+    snapshot::with_next(|snapshot| {
+        refresh::claim(&rollup.base(), snapshot);
+        let mut rows = 0;
+        for (_, chunk) in &old {
+            let mut start = chunk.start;
+            while start < chunk.end {
+                let last =
+                    rollup.stored_rows().nth(&(start..chunk.end).into(), SLAB_ROWS, snapshot);
+                let end = last.map_or(chunk.end, |last| last + 1);
+                rows += memory::scratch(|| compress_slab(&rollup, start..end, snapshot));
+                start = end;
+            }
+        }
+        segments::count(&rollup, rows, snapshot);
+    });
+    // Last, since readers wait from here to the commit.
+    chunks::discard(&rollup, "TRUNCATE", &old);
+    old.len()
+}
+
+/// Returns how many rows it had.
+fn compress_slab(rollup: &Rollup, slab: Span, snapshot: &Snapshot) -> i64 {
+    let (definition, rows) = (&rollup.definition, rollup.no_rows());
+    let keys = definition.keys.iter().filter(|key| key.is_sortable).map(|key| key.output);
+    let query = format!(
+        "SELECT * FROM ({}) AS stored ({}) WHERE {} ORDER BY {}",
+        storage::select_all(rollup),
+        positional_names(definition.output_count()),
+        definition
+            .bucket_type
+            .condition(&positional_name(definition.bucket_output), &RangeSet::from(slab)),
+        keys.chain([definition.bucket_output]).map(positional_name).collect::<Vec<_>>().join(", "),
+    );
+    merge::as_owner(rollup, &[], || rows.append(Query::of(&query, None), None, snapshot));
+
+    let mut builders: Vec<Builder> =
+        Format::of_outputs(rollup).into_iter().map(Builder::new).collect();
+    let (mut buckets, total, mut seen) = (Vec::<Tick>::new(), rows.count(), 0);
+    as_portable_text(|| {
+        rows.for_each(|row| {
+            builders
+                .iter_mut()
+                .enumerate()
+                .for_each(|(output, builder)| builder.push(row.value(output)));
+            buckets.push(
+                definition
+                    .bucket_type
+                    .tick_or_null(row.value(definition.bucket_output).map(Value::word)),
+            );
+            seen += 1;
+            let bytes: usize = builders.iter().map(Builder::dictionary_bytes).sum();
+            if seen == total || buckets.len() == segments::MOST_ROWS || bytes > MOST_BYTES {
+                buckets.sort_unstable();
+                let span = buckets[0]..buckets[buckets.len() - 1] + 1;
+                memory::scratch(|| {
+                    segments::insert(
+                        rollup,
+                        span,
+                        buckets.len(),
+                        builders.iter_mut().map(Builder::take).collect(),
+                        snapshot,
+                    )
+                });
+                buckets.clear();
+            }
+        })
+    });
+    rows.close();
+    total
+}

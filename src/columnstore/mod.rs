@@ -1,0 +1,83 @@
+//! Old chunks, kept by column.
+//!
+//! Each group is either a row of the hypertable or in one segment. Segments are never changed:
+//! whoever writes a bucket first thaws the segments that have it back into rows.
+
+mod column;
+mod compress;
+pub mod segments;
+mod stream;
+mod thaw;
+
+pub use compress::compress;
+pub use stream::Stream;
+pub use thaw::{discard_before, thaw};
+
+use crate::catalog::Rollup;
+use crate::pg::executor::Rows;
+use crate::pg::memory::Context;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::sql::sql;
+use crate::refresh;
+use strata_time::RangeSet;
+
+pub fn enable(rollup: &Rollup) {
+    refresh::lock(rollup.base_id()).acquire(crate::pg::lock::Mode::Exclusive);
+    sql("UPDATE strata_internal.rollup SET columnstore = true WHERE id = $1 AND NOT columnstore")
+        .bind(rollup.id)
+        .run();
+}
+
+/// Makes rows of all its segments, and removes its policy. The caller holds the refresh lock.
+pub fn disable(rollup: &Rollup) {
+    snapshot::with_next(|snapshot| {
+        refresh::claim(&rollup.base(), snapshot);
+        thaw(rollup, &RangeSet::everything(), &[], snapshot);
+    });
+    sql("UPDATE strata_internal.rollup SET columnstore = false WHERE id = $1")
+        .bind(rollup.id)
+        .run();
+    sql("DELETE FROM strata_internal.chore WHERE (relation, kind) = ($1, 'columnstore')")
+        .bind(rollup.entry().view)
+        .run();
+}
+
+/// A cover for the compressed rows in `buckets`.
+pub fn spans(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> RangeSet {
+    let spans: RangeSet = segments::overlapping(rollup, buckets, snapshot)
+        .into_iter()
+        .map(|segment| segment.span)
+        .collect();
+    spans.intersection(buckets)
+}
+
+/// The compressed rows in `buckets`, unless no segment can have any.
+pub fn rows_in(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> Option<Rows> {
+    let segments = Some(segments::overlapping(rollup, buckets, snapshot))
+        .filter(|segments| !segments.is_empty())?;
+    let rows = rollup.no_rows();
+    Stream::of(rollup, segments, buckets.clone(), Default::default(), Context::current())
+        .drain_into(&rows, snapshot);
+    Some(rows)
+}
+
+/// How many rows are compressed, and how many source rows they count.
+pub fn counts(rollup: &Rollup, snapshot: &Snapshot) -> (i64, i64) {
+    let (all, counted) = (RangeSet::everything(), rollup.definition.row_count_output);
+    let unused: Vec<usize> =
+        (0..rollup.definition.output_count()).filter(|&output| output != counted).collect();
+    let narrowing = crate::merge::Narrowing { filters: &[], unused_outputs: &unused };
+    let mut stream = Stream::of(
+        rollup,
+        segments::overlapping(rollup, &all, snapshot),
+        all,
+        narrowing,
+        Context::current(),
+    );
+    let (mut groups, mut rows) = (0, 0);
+    while stream.advance(snapshot) {
+        groups += 1;
+        rows += stream.fields().nth(counted).flatten().map_or(0, |count| count.get::<i64>());
+    }
+    (groups, rows)
+}

@@ -1,0 +1,37 @@
+//! Making rows of segments again.
+
+use super::segments;
+use super::stream::Stream;
+use crate::catalog::Rollup;
+use crate::merge::Narrowing;
+use crate::pg::expr::Expr;
+use crate::pg::memory::{self, Context};
+use crate::pg::snapshot::Snapshot;
+use crate::refresh::storage;
+use strata_time::{FIRST, RangeSet, Tick};
+
+/// Afterwards, every group in `buckets` that passes `filters` is a row of the hypertable.
+pub fn thaw(rollup: &Rollup, buckets: &RangeSet, filters: &[Expr], snapshot: &Snapshot) {
+    let found = segments::overlapping(rollup, buckets, snapshot);
+    if found.is_empty() {
+        return;
+    }
+    memory::scratch(|| {
+        let (rows, narrowing) = (rollup.no_rows(), Narrowing { filters, unused_outputs: &[] });
+        let mut stream =
+            Stream::of(rollup, found, RangeSet::everything(), narrowing, Context::current());
+        stream.drain_into(&rows, snapshot);
+        storage::insert(rollup, &rows, snapshot);
+        rows.close();
+        segments::delete(rollup, &stream.read, snapshot);
+    });
+}
+
+/// For a rollup whose cut has just moved to `cut`, which keeps earlier rows out of the hypertable.
+pub fn discard_before(rollup: &Rollup, cut: Tick, snapshot: &Snapshot) {
+    let buckets = RangeSet::from(FIRST..cut);
+    let mut whole = segments::overlapping(rollup, &buckets, snapshot);
+    whole.retain(|segment| segment.span.end <= cut);
+    segments::delete(rollup, &whole, snapshot);
+    snapshot.with_own_writes(|snapshot| thaw(rollup, &buckets, &[], snapshot));
+}

@@ -1,0 +1,374 @@
+//! Giving a base and its levels another query, and keeping what they have stored.
+//!
+//! An output keeps its name in the definition for as long as it keeps its expression, and that name
+//! tells which stored column is whose.
+
+use super::create::{all_names, say_why_not_mergeable};
+use super::level::{self, query_of};
+use super::relayout::Layout;
+use super::state_view::{self, StateColumn};
+use super::{ddl, dependencies, parts, views};
+use crate::capture::{notes, triggers};
+use crate::catalog::late::LateRows;
+use crate::catalog::log::{self, Restructuring};
+use crate::catalog::relinking::Relinkings;
+use crate::catalog::{self, Part, Rollup, SCHEMA};
+use crate::definition::forms::{self, Coarsening};
+use crate::definition::{Definition, check};
+use crate::error::Error;
+use crate::merge::positional_names;
+use crate::pg::expr::Expr;
+use crate::pg::lock::{self, Mode};
+use crate::pg::query::Query;
+use crate::pg::{Oid, relation, role, snapshot};
+use crate::{columnstore, read, refresh};
+use strata_time::{EVERYTHING, NULL, RangeSet};
+
+#[derive(Clone, Copy)]
+pub enum Revision<'a> {
+    /// After the other columns of the view.
+    Add {
+        name: &'a str,
+    },
+    Drop {
+        output: usize,
+    },
+}
+
+/// A base or a level as it was.
+struct Member {
+    layout: Layout,
+    view: Oid,
+    columns: Vec<String>,
+    bucket: Expr,
+    /// Each with its columns, under the names that they have now.
+    state_views: Vec<(Oid, Vec<StateColumn>)>,
+}
+
+impl Member {
+    fn of(rollup: Rollup) -> Self {
+        let view = rollup.entry().view;
+        let with_columns = |state_view: Oid| {
+            let mut columns = state_view::columns(&rollup, view);
+            columns
+                .iter_mut()
+                .zip(views::column_names(state_view))
+                .for_each(|(column, name)| column.name = name);
+            (state_view, columns)
+        };
+        let others =
+            views::readers(rollup.id.oid(Part::Live)).into_iter().filter(|&reader| reader != view);
+        Self {
+            view,
+            columns: views::column_names(view),
+            bucket: query_of(&rollup, Part::Definition).targets()[rollup.definition.bucket_output]
+                .expr,
+            state_views: others
+                .filter(|_| rollup.definition.merging.is_some())
+                .map(with_columns)
+                .collect(),
+            layout: Layout::of(rollup),
+        }
+    }
+
+    fn rollup(&self) -> &Rollup {
+        &self.layout.rollup
+    }
+
+    fn has_key(&self, name: &str) -> bool {
+        let definition = &self.rollup().definition;
+        definition.keys.iter().any(|key| definition.names[key.output] == name)
+    }
+}
+
+/// The caller holds the base's refresh lock.
+pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
+    let mut above = base.all_above();
+    above.sort_by_key(|above| above.number());
+    above.iter().for_each(|&above| refresh::lock(above).acquire(Mode::Exclusive));
+    let relations = |member: &Rollup| [member.entry().view, member.id.oid(Part::Storage)];
+    lock::trees_politely(
+        &base.and_levels(None).iter().flat_map(relations).collect::<Vec<_>>(),
+        Mode::Exclusive,
+    );
+    let members: Vec<Member> = base.and_levels(None).into_iter().map(Member::of).collect();
+    let dropped_key = match revision {
+        Revision::Drop { output } => {
+            Some(&*base.definition.names[output]).filter(|name| members[0].has_key(name))
+        }
+        Revision::Add { .. } => None,
+    };
+    let queries = role::run_as(base.owner, || Queries::of(&members, query, revision));
+    if dropped_key.is_some() && base.definition.merging.is_none() && base.entry().horizon.is_some()
+    {
+        Error::unsupported(
+            "a key cannot be dropped from history that is not mergeable",
+            "Create a new rollup without it.",
+        )
+        .raise();
+    }
+    notes::log_early(base.id);
+    snapshot::with_next(|snapshot| {
+        refresh::claim(base, snapshot);
+        for member in
+            members.iter().filter(|member| dropped_key.is_some_and(|name| member.has_key(name)))
+        {
+            columnstore::thaw(member.rollup(), &RangeSet::everything(), &[], snapshot);
+        }
+    });
+
+    let mut replaced = Vec::new();
+    let mut set_aside = |rollup: &Rollup, part: Part| {
+        rollup.id.find(part).inspect(|&old| {
+            views::set_aside(old);
+            replaced.push(old);
+        })
+    };
+    let in_triggers: Vec<Oid> = [Part::Definition, Part::Query]
+        .into_iter()
+        .filter_map(|part| set_aside(base, part))
+        .collect();
+    for member in &members {
+        for part in [Part::Definition, Part::Query, Part::Live] {
+            set_aside(member.rollup(), part);
+        }
+    }
+    role::run_as(base.owner, || queries.store(base));
+    for member in &members {
+        if member.rollup().is_level() {
+            store_level(member, &members);
+        }
+        let new = Rollup::get(member.rollup().id);
+        member.layout.add_columns(&new);
+        replace_views(member, &new, revision, &mut replaced);
+    }
+    replaced.retain(|old| !in_triggers.contains(old));
+    drop_all(&replaced);
+
+    let new = Rollup::get(base.id);
+    dependencies::claim(&new);
+    for member in &members {
+        let new = Rollup::get(member.rollup().id);
+        member.layout.finish(&new);
+        parts::follow_view(&new, new.entry().view);
+        log::restructure(new.id, Restructuring::Moved, &RangeSet::everything());
+    }
+    let starts_over = base.definition.merging.is_some() != new.definition.merging.is_some()
+        || dropped_key.is_some() && new.definition.merging.is_none();
+    if starts_over {
+        start_over(&new);
+    }
+    if dropped_key.is_some() {
+        above.iter().for_each(|&above| log::invalidate(above, &RangeSet::everything()));
+    }
+    recapture(base, &new, starts_over || matches!(revision, Revision::Add { .. }));
+    drop_all(&in_triggers);
+    new.and_levels(None).iter().for_each(|member| parts::hand_over_parts(member, member.owner));
+}
+
+/// What the base is to have.
+struct Queries {
+    written: Query,
+    with_states: Option<Query>,
+    names: Vec<String>,
+}
+
+impl Queries {
+    fn of(members: &[Member], query: Query, revision: Revision<'_>) -> Self {
+        let (base, view) = (members[0].rollup(), members[0].view);
+        check::clauses(query);
+        let (written, _) = forms::completed(query);
+        check::require_immutable(written);
+        let definition = Definition::of(written);
+        if definition.time_column != base.definition.time_column
+            || definition.bucket_type != base.definition.bucket_type
+        {
+            Error::unsupported(
+                "a new key cannot be a time bucket",
+                "Add a level, or a rollup on this one.",
+            )
+            .raise();
+        }
+        check::tables(written, &definition);
+        let (was_mergeable, has_history) =
+            (base.definition.merging.is_some(), base.entry().horizon.is_some());
+        let with_states = match forms::with_states(written, &catalog::extension_schema()) {
+            Ok(with_states) => Some(with_states).filter(|_| was_mergeable || !has_history),
+            Err(_) if !was_mergeable => None,
+            Err(obstacle)
+                if has_history || members.len() > 1 || !members[0].state_views.is_empty() =>
+            {
+                Error::unsupported(
+                    format!(
+                        "{} has no state, which the history, levels or state views of \"{}\" need",
+                        obstacle.what,
+                        relation::name(view)
+                    ),
+                    obstacle.instead,
+                )
+                .raise()
+            }
+            Err(obstacle) => {
+                say_why_not_mergeable(&relation::name(view), obstacle);
+                None
+            }
+        };
+        Self {
+            written,
+            with_states,
+            names: inherited_names(&members[0], with_states.unwrap_or(written), revision),
+        }
+    }
+
+    fn store(&self, base: &Rollup) {
+        let store = |query: Query, part: Part| {
+            query.store_as_view(
+                SCHEMA,
+                &base.id.name(part),
+                &self.names[..query.targets().len()],
+                base.owner,
+            )
+        };
+        match self.with_states {
+            Some(with_states) => store(
+                forms::marked(with_states, &[store(self.written, Part::Query)]),
+                Part::Definition,
+            ),
+            None => store(self.written, Part::Definition),
+        };
+    }
+}
+
+/// The columns of the view keep their names by position, and the other outputs by expression.
+fn inherited_names(old: &Member, query: Query, revision: Revision<'_>) -> Vec<String> {
+    let (base, old_names) = (old.rollup(), &old.rollup().definition.names);
+    let before = forms::outputs(forms::reparsed(query_of(base, Part::Definition)));
+    let (mut shown, mut others): (Vec<usize>, Vec<usize>) =
+        (0..before.len()).partition(|&output| output < old.columns.len());
+    if let Revision::Drop { output } = revision {
+        others.push(shown.remove(output));
+    }
+    let mut names: Vec<String> = shown.iter().map(|&output| old_names[output].clone()).collect();
+    let defaults = all_names(query, &names);
+    for (output, default) in forms::outputs(query).into_iter().zip(defaults).skip(names.len()) {
+        let same = others.iter().position(|&old| {
+            before[old].is_key == output.is_key && before[old].expr.same_as(output.expr)
+        });
+        let is_free = |name: &String| !names.contains(name) && !old_names.contains(name);
+        let fresh = || {
+            std::iter::successors(Some(default), |taken| Some(format!("{taken}_"))).find(is_free)
+        };
+        let name = same.map(|at| old_names[others.remove(at)].clone()).or_else(fresh);
+        names.extend(name);
+    }
+    names
+}
+
+/// A level that had all its parent's keys gets a new one too.
+fn store_level(level: &Member, members: &[Member]) {
+    let parent = level.rollup().parent().expect("a level has a parent");
+    let old_parent = members
+        .iter()
+        .find(|member| member.rollup().id == parent.id)
+        .expect("its parent is a member");
+    let had_all = level.rollup().definition.keys.len() == old_parent.rollup().definition.keys.len();
+    let outputs = parent.definition.keys.iter().map(|key| key.output);
+    let keys: Vec<usize> = outputs
+        .filter(|&output| had_all || level.has_key(&parent.definition.names[output]))
+        .collect();
+    let coarsening = Coarsening {
+        bucket_output: parent.definition.bucket_output,
+        bucket: level.bucket,
+        keys: &keys,
+    };
+    let view = parent.entry().view;
+    role::run_as(parent.owner, || level::store(level.rollup().id, &parent, view, &coarsening));
+}
+
+fn replace_views(old: &Member, new: &Rollup, revision: Revision<'_>, replaced: &mut Vec<Oid>) {
+    let base = new.base();
+    let shown_in_base = &base.definition.names[..match revision {
+        _ if new.is_level() => relation::column_count(base.entry().view),
+        Revision::Add { .. } => old.columns.len() + 1,
+        Revision::Drop { .. } => old.columns.len() - 1,
+    }];
+    let was = |output: usize| {
+        old.rollup()
+            .definition
+            .output_like(&new.definition, output)
+            .filter(|&was| was < old.columns.len())
+    };
+    let name = |output: usize| match (was(output), revision) {
+        (Some(was), _) => old.columns[was].clone(),
+        (None, Revision::Add { name }) => name.to_owned(),
+        (None, Revision::Drop { .. }) => Error::InternalsAltered.raise(),
+    };
+    let shown = new.definition.names.iter().take_while(|name| shown_in_base.contains(name)).count();
+    let columns: Vec<String> = (0..shown).map(name).collect();
+    if columns.is_empty() {
+        let construct = format!("the level \"{}\" would have no columns", relation::name(old.view));
+        Error::unsupported(construct, "Drop it first.").raise();
+    }
+    let state_views: Vec<Oid> = old.state_views.iter().map(|&(view, _)| view).collect();
+    let view = views::replace(
+        old.view,
+        &columns,
+        &read::view_query(new, &positional_names(shown)),
+        replaced,
+        &state_views,
+    );
+    if view != old.view {
+        catalog::follow_replacement(old.view, view);
+    }
+
+    for (state_view, old_columns) in &old.state_views {
+        let columns = state_view::columns(new, view);
+        let mut kept = old_columns
+            .iter()
+            .filter(|old| columns.iter().any(|column| was(column.output) == Some(old.output)));
+        let name = |column: &StateColumn| {
+            was(column.output).and_then(|_| kept.next()).unwrap_or(column).name.clone()
+        };
+        let names: Vec<String> = columns.iter().map(name).collect();
+        views::replace(*state_view, &names, &state_view::query(new, view, &columns), replaced, &[]);
+    }
+}
+
+fn drop_all(relations: &[Oid]) {
+    let (views, tables): (Vec<Oid>, Vec<Oid>) =
+        relations.iter().partition(|&&old| relation::kind(old) == Some(relation::Kind::View));
+    for (keyword, relations) in [("VIEW", views), ("FOREIGN TABLE", tables)]
+        .into_iter()
+        .filter(|(_, relations)| !relations.is_empty())
+    {
+        ddl(&format!(
+            "DROP {keyword} {}",
+            relations.into_iter().map(relation::qualified_name).collect::<Vec<_>>().join(", ")
+        ));
+    }
+}
+
+/// For a base with no history and no levels, whose stored rows are of no more use.
+fn start_over(base: &Rollup) {
+    snapshot::with_next(|snapshot| {
+        refresh::set_watermark(base, None, snapshot);
+        columnstore::discard_before(base, NULL, snapshot);
+        refresh::storage::clear(base, &RangeSet::everything(), snapshot);
+    });
+}
+
+/// Last, since writers wait from here to the commit. What they have logged is in the old terms.
+fn recapture(old: &Rollup, new: &Rollup, is_all_invalid: bool) {
+    lock::trees_politely(&new.tables(), Mode::NoWrites);
+    snapshot::with_latest(|snapshot| {
+        LateRows::invalidate(old, snapshot);
+        let relinkings = Relinkings::read(new.id, snapshot);
+        if is_all_invalid || !relinkings.versions.is_empty() {
+            notes::changed(new.id, EVERYTHING);
+        }
+        relinkings.consume(snapshot);
+    });
+    ddl(&format!("DROP TABLE IF EXISTS {}", new.id.qualified(Part::Late)));
+    parts::build_late(new);
+    triggers::create_for_rows(new);
+}

@@ -1,0 +1,173 @@
+//! `strata.forget`: erasing groups from history.
+
+use super::remains;
+use crate::catalog::{Part, Rollup, RollupId, log};
+use crate::columnstore;
+use crate::definition::check;
+use crate::error::{self, Error};
+use crate::merge::relinked::Groups;
+use crate::merge::{self, Narrowing, source};
+use crate::pg::call::{Call, sql_function};
+use crate::pg::executor::Rows;
+use crate::pg::expr::Expr;
+use crate::pg::lock::Mode;
+use crate::pg::query::Query;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::{Oid, relation, transaction};
+use crate::refresh::{self, chunks, rebuild, storage, with_settled};
+use pgrx::pg_sys::BOOLOID;
+use std::collections::HashMap;
+use strata_time::{NULL, RangeSet};
+
+sql_function!(strata_forget, forget);
+
+/// Returns how many stored rows of the named rollup were erased.
+fn forget(call: &Call) -> i64 {
+    transaction::require_writable(c"strata.forget");
+    refresh::lock(Rollup::argument(call).base_id()).acquire(Mode::Exclusive);
+    let rollup = Rollup::argument(call);
+    let (base, view) = (rollup.base(), rollup.entry().view);
+    let predicate = predicate(&rollup, view, &call.required::<String>(1, "the predicate"));
+
+    let erased = with_settled(std::slice::from_ref(&base), None, |snapshot| {
+        require_gone_from_source(&rollup, predicate, snapshot);
+        let (erased, buckets) = erase(&rollup, predicate, snapshot);
+        let mut changed = HashMap::<RollupId, RangeSet>::from([(rollup.id, buckets)]);
+        for level in base
+            .levels(Some(snapshot))
+            .iter()
+            .filter(|level| level.definition.ancestors.contains(&rollup.id))
+        {
+            let buckets = match in_terms_of(level, &rollup, predicate) {
+                Some(predicate) => erase(level, predicate, snapshot).1,
+                None => subtract(level, &changed, snapshot),
+            };
+            changed.insert(level.id, buckets);
+        }
+        for (above, read) in base.above() {
+            changed.get(&read).into_iter().for_each(|buckets| log::invalidate(above, buckets));
+        }
+        erased
+    });
+    for entry in rollup
+        .all_above()
+        .into_iter()
+        .map(|above| Rollup::get(above).entry())
+        .filter(|entry| entry.horizon.is_some())
+    {
+        let message = format!(
+            "rollup \"{}\" has a history of its own, which is unchanged",
+            relation::name(entry.view)
+        );
+        error::advice(message, "Call strata.forget on it too.");
+    }
+    erased
+}
+
+/// A condition on the rollup's outputs, as the columns of table 1.
+fn predicate(rollup: &Rollup, view: Oid, text: &str) -> Expr {
+    let query = Query::of(&format!("SELECT FROM {}", relation::qualified_name(view)), None);
+    let predicate = check::expression(query, text);
+    let not_a_key = predicate
+        .columns()
+        .find(|&(_, number)| rollup.definition.grouping().all(|key| key as i16 + 1 != number));
+    if predicate.type_oid() != BOOLOID
+        || not_a_key.is_some()
+        || predicate.nodes().into_iter().any(Expr::is_aggregate)
+    {
+        Error::invalid(
+            "the predicate must be a condition on the rollup's group keys and bucket",
+            "Write it as in a WHERE clause, such as 'tenant_id = 42'.",
+        )
+        .raise();
+    }
+    predicate
+}
+
+/// `None` if the level does not have the keys. Its buckets are not its parent's.
+fn in_terms_of(level: &Rollup, rollup: &Rollup, predicate: Expr) -> Option<Expr> {
+    let output = |output: usize| {
+        level
+            .definition
+            .output_like(&rollup.definition, output)
+            .filter(|_| output != rollup.definition.bucket_output)
+    };
+    predicate.columns().all(|(_, number)| output(number as usize - 1).is_some()).then(|| {
+        predicate.rewrite(|node| match node.shape() {
+            crate::pg::expr::Shape::Column { column, .. } => {
+                Some(node.as_column(1, output(column as usize - 1)? as i16 + 1))
+            }
+            _ => None,
+        })
+    })
+}
+
+fn require_gone_from_source(rollup: &Rollup, predicate: Expr, snapshot: &Snapshot) {
+    let (rows, all) = (rollup.no_rows(), Vec::from_iter(0..rollup.definition.output_count()));
+    let narrowing = Narrowing { filters: &[predicate], unused_outputs: &all };
+    source::compute(rollup, &RangeSet::everything(), Groups::All, narrowing, snapshot, &rows);
+    if !rows.is_empty() {
+        Error::SourceHasGroups(rollup.definition.source()).raise();
+    }
+    rows.close();
+}
+
+fn select(rollup: &Rollup, query: &str, condition: Expr, snapshot: &Snapshot) -> Rows {
+    let rows = rollup.no_rows();
+    merge::as_owner(rollup, &[], || {
+        let query = Query::of(&format!("SELECT * FROM ({query}) AS given"), None);
+        query.add_condition(condition.copy());
+        rows.append(query, None, snapshot);
+    });
+    rows
+}
+
+/// Returns how many stored rows it erased, and their buckets.
+fn erase(rollup: &Rollup, predicate: Expr, snapshot: &Snapshot) -> (i64, RangeSet) {
+    columnstore::thaw(rollup, &RangeSet::everything(), &predicate.conjuncts(), snapshot);
+    snapshot.with_own_writes(|snapshot| {
+        if rollup.id.find(Part::Remains).is_some() {
+            let all = format!("TABLE {}", rollup.id.qualified(Part::Remains));
+            let kept =
+                select(rollup, &all, Expr::template("$1 IS NOT TRUE", &[predicate]), snapshot);
+            remains::discard(rollup, &RangeSet::everything(), snapshot);
+            remains::insert(rollup, &kept, snapshot);
+            kept.close();
+        }
+        relation::learn_partitions(rollup.id.oid(Part::Storage));
+        let found = select(rollup, &storage::select_all(rollup), predicate, snapshot);
+        let grid = &rollup.definition.grid;
+        let buckets = chunks::buckets_of(rollup, &found)
+            .into_iter()
+            .map(|bucket| grid.cover(bucket..bucket + 1))
+            .collect();
+        let erased = storage::remove(rollup, &found, snapshot);
+        found.close();
+        (erased, buckets)
+    })
+}
+
+/// Makes a level that lacks the keys from its parent again. Returns the buckets that changed.
+fn subtract(
+    level: &Rollup,
+    changed: &HashMap<RollupId, RangeSet>,
+    snapshot: &Snapshot,
+) -> RangeSet {
+    let (parent, grid) = (level.parent().expect("a level has a parent"), &level.definition.grid);
+    let (first, entry) =
+        (grid.cut_above(parent.entry_at(snapshot).cut_off(grid).end), level.entry_at(snapshot));
+    if entry.horizon.is_some() && entry.cut_off(grid).end < first {
+        error::notice(format!(
+            "before {}, \"{}\" still counts the groups in its totals, which no longer tell them from others",
+            level.definition.bucket_type.display(first),
+            relation::name(entry.view)
+        ));
+    }
+    let mut buckets = grid
+        .cover_all(&changed[&parent.id])
+        .within(first..NULL)
+        .intersection(&rebuild::storable(level, snapshot));
+    buckets.coarsen(crate::read::MOST_UNINDEXED_RANGES);
+    rebuild::refill(level, &buckets, snapshot);
+    buckets
+}

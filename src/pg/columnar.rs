@@ -1,0 +1,128 @@
+//! Values as words and dictionaries, and conditions that are tried on many of them.
+
+use super::datum::{self, Value};
+use super::expr::Expr;
+use super::types::Layout;
+use super::{memory, types};
+use pgrx::pg_sys::{self, Datum, Oid};
+use std::collections::HashMap;
+
+/// A type in which every word is a value.
+#[derive(Clone, Copy)]
+pub struct Plain(Oid);
+
+impl Plain {
+    pub fn of(type_oid: Oid) -> Option<Self> {
+        use pg_sys::{
+            BOOLOID, DATEOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, MONEYOID,
+            TIMESTAMPOID, TIMESTAMPTZOID,
+        };
+        let all = [
+            BOOLOID,
+            DATEOID,
+            FLOAT4OID,
+            FLOAT8OID,
+            INT2OID,
+            INT4OID,
+            INT8OID,
+            MONEYOID,
+            TIMESTAMPOID,
+            TIMESTAMPTZOID,
+        ];
+        (all.contains(&types::base_type(type_oid)) && Layout::of(type_oid).by_value)
+            .then_some(Self(type_oid))
+    }
+
+    #[inline]
+    pub fn value(self, word: i64) -> Value {
+        Value { datum: word.into(), type_oid: self.0 }
+    }
+}
+
+/// Numbers the values of one type by their bytes. It holds none of PostgreSQL's memory.
+pub struct Dictionary {
+    layout: Layout,
+    codes: HashMap<Vec<u8>, usize>,
+    pub bytes: usize,
+}
+
+impl Dictionary {
+    pub fn new(type_oid: Oid) -> Self {
+        Self { layout: Layout::of(type_oid), codes: HashMap::new(), bytes: 0 }
+    }
+
+    pub fn code(&mut self, value: Value) -> usize {
+        assert!(value.type_oid == self.layout.type_oid);
+        let bytes = match self.layout.by_value {
+            true => value.word().to_ne_bytes().to_vec(),
+            false => memory::scratch(|| value.bytes(self.layout).to_vec()),
+        };
+        let next = self.codes.len();
+        *self.codes.entry(bytes).or_insert_with_key(|bytes| {
+            self.bytes += bytes.len();
+            next
+        })
+    }
+
+    /// Empties it into an array, in the order of the codes.
+    pub fn take(&mut self) -> Value {
+        let mut datums = vec![None; self.codes.len()];
+        for (bytes, code) in self.codes.drain() {
+            datums[code] = Some(match self.layout.length {
+                _ if self.layout.by_value => {
+                    Datum::from(i64::from_ne_bytes(bytes.try_into().expect("it is a word")))
+                }
+                -1 => datum::varlena(&bytes),
+                // SAFETY: the allocation is aligned for any type, and as long as the bytes.
+                _ => unsafe {
+                    let copy = pg_sys::palloc(bytes.len()).cast::<u8>();
+                    copy.copy_from(bytes.as_ptr(), bytes.len());
+                    copy.into()
+                },
+            });
+        }
+        self.bytes = 0;
+        let type_oid = types::array_type(self.layout.type_oid).expect("the type has arrays");
+        Value { datum: datum::array_of(&datums, self.layout), type_oid }
+    }
+}
+
+/// A condition that mentions one column. It lives in the current memory context.
+pub struct Test {
+    state: *mut pg_sys::ExprState,
+    context: *mut pg_sys::ExprContext,
+}
+
+impl Test {
+    pub fn new(condition: Expr) -> Self {
+        let condition = condition.rewrite(|node| {
+            matches!(node.shape(), super::expr::Shape::Column { .. }).then(|| node.as_parameter(1))
+        });
+        // SAFETY: the expression is live, and its one parameter has a place.
+        unsafe {
+            let context = pg_sys::CreateStandaloneExprContext();
+            (*context).ecxt_param_list_info = pg_sys::makeParamList(1);
+            let planned = pg_sys::expression_planner(condition.as_ptr());
+            Self { state: pg_sys::ExecInitExpr(planned, std::ptr::null_mut()), context }
+        }
+    }
+
+    /// The executor refuses a `type_oid` that is not the column's.
+    pub fn holds(&self, value: Option<Value>, type_oid: Oid) -> bool {
+        assert!(value.is_none_or(|value| value.type_oid == type_oid));
+        // SAFETY: the list has room for one parameter, and the result is a boolean.
+        unsafe {
+            *(*(*self.context).ecxt_param_list_info).params.as_mut_ptr() =
+                pg_sys::ParamExternData {
+                    value: value.map_or(Datum::null(), |value| value.datum),
+                    isnull: value.is_none(),
+                    pflags: 0,
+                    ptype: type_oid,
+                };
+            let mut is_null = true;
+            let result = pg_sys::ExecEvalExprSwitchContext(self.state, self.context, &mut is_null);
+            pg_sys::MemoryContextReset((*self.context).ecxt_per_tuple_memory);
+            !is_null && result.value() != 0
+        }
+    }
+}
