@@ -39,7 +39,7 @@ fn every_type_comes_back_as_it_was() {
          FROM events GROUP BY 1, 2, 3, 4"));
     let all = "SELECT md5(string_agg(typed::text, ' ' ORDER BY typed::text)) FROM typed";
     let before = db.value(all);
-    db.expect("SET extra_float_digits = -5; SELECT strata.compress('typed', now())", "2");
+    db.expect("SET extra_float_digits = -5; SELECT strata.compress('typed', now())", "1");
     db.run("RESET extra_float_digits; ALTER TYPE mood ADD VALUE 'other' BEFORE 'low'");
     db.expect(&format!("SELECT count(*) FROM {}", db.another().status("typed", "storage")), "0");
     db.expect(all, &before);

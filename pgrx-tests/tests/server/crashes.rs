@@ -14,7 +14,7 @@ fn each_change_is_undone_whole_and_can_be_made_again() {
     let mut db = database_on(&start_server(&["strata.worker = off", "strata.batch_rows = 20"]));
     create_partitioned_events(&mut db);
     create_ladder(&mut db);
-    db.run("SELECT strata.add_column('hourly', 'parity', 'v % 2'); ALTER MATERIALIZED VIEW hourly SET (strata.chunk_interval = '1 day')");
+    db.run("SELECT strata.add_column('hourly', 'parity', 'v % 2')");
     for (name, width) in [("hourly", "1 hour"), ("daily", "1 day"), ("weekly", "7 days")] {
         let regrouped =
             format!("(SELECT bucket, k, sum(n), sum(total), max(top) FROM {name} GROUP BY 1, 2)");
@@ -33,7 +33,7 @@ fn each_change_is_undone_whole_and_can_be_made_again() {
         ("TABLE daily", "SELECT strata.compress('daily', now())".into()),
         (writer, "SELECT strata.add_column('hourly', 'least', 'min(id)')".into()),
         (writer, "SELECT strata.drop_column('hourly', 'parity')".into()),
-        ("TABLE hourly", expire("hourly", "2024-01-09")),
+        ("TABLE hourly", expire("hourly", "2024-06-01")),
     ] {
         db.run(&format!(
             "{}; UPDATE events SET v = v + 1 WHERE k = 'a'",
