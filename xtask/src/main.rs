@@ -18,7 +18,7 @@ usage: cargo xtask COMMAND
   test [FILTER]  run all tests, or the server tests whose names contain FILTER
   lint           run rustfmt and clippy
   bench          measure the sketches beside their peers, and their memory
-  bench rollups  measure refreshes, reads and writes, beside TimescaleDB where it is installed
+  bench rollups  measure refreshes, reads, writes and the columnstore, beside TimescaleDB where it is installed
   bench scale    measure ten times the history, many keys, sketches and lookup tables
   bench load     measure eight writers on one key, and ten minutes of writes and reads
 

@@ -28,3 +28,12 @@ fn a_quiet_database_is_visited_ever_less_often() {
     assert!(visits < 70, "{visits}");
     assert_eq!(pace.start_visit(1, INTERVAL, now).idle_pause, INTERVAL);
 }
+
+#[test]
+fn a_policy_waits_for_a_partition_unless_that_doubles_the_age() {
+    use strata_time::calendar::{DAY, HOUR, MINUTE};
+    let pause = |age, wait| i128::from(strata_time::schedule::chore_pause(age, wait));
+    assert_eq!(pause(Some(100 * MINUTE), None), MINUTE);
+    assert_eq!(pause(Some(7 * DAY), Some(5 * HOUR)), 5 * HOUR);
+    assert_eq!(pause(Some(7 * DAY), Some(20 * DAY)), HOUR);
+}

@@ -1,6 +1,7 @@
 //! The benchmarks. Each prints its tables, in Markdown, and their method.
 
 mod chart;
+mod columnstore;
 mod contenders;
 mod load;
 mod memory;

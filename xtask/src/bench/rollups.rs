@@ -132,6 +132,7 @@ pub fn run(server: &Server) -> Result<()> {
     ]);
     three_levels(&mut contest)?;
     daily(&mut contest)?;
+    super::columnstore::run(contest.contenders.iter_mut().map(|on| (on.system, &mut on.client)))?;
     let mut ratios = contest.ratios;
     ratios.extend(writes::run(server)?);
     chart::save(&ratios)
