@@ -87,10 +87,10 @@ CREATE TABLE strata_internal.job (
     failed_at timestamptz
 );
 
--- A policy for a table, a rollup or a level. With no schedule_interval, the age decides how often it runs.
+-- A policy, or the merging of an aggregating table. With no schedule_interval, the age decides how often it runs.
 CREATE TABLE strata_internal.chore (
     id integer PRIMARY KEY DEFAULT nextval('strata_internal.serial'),
-    kind text NOT NULL CHECK (kind IN ('retention', 'columnstore')),
+    kind text NOT NULL CHECK (kind IN ('retention', 'columnstore', 'merge')),
     relation regclass NOT NULL,
     age text NOT NULL,
     schedule_interval interval,
@@ -111,6 +111,25 @@ CREATE TABLE strata_internal.job_run (
 );
 CREATE INDEX ON strata_internal.job_run (rollup_id, started_at);
 
+-- Aggregating tables, with a rule for each column, and streams, with none. The code reads this table
+-- and the next by position too.
+CREATE TABLE strata_internal.aggregating (
+    id integer CONSTRAINT aggregating_pkey PRIMARY KEY,
+    view regclass NOT NULL CONSTRAINT aggregating_view_key UNIQUE,
+    rules text[] NOT NULL,
+    cut bigint,
+    -- The partial rows that the merged ones stand for.
+    absorbed bigint NOT NULL DEFAULT 0
+);
+
+CREATE TABLE strata_internal.feed (
+    id integer CONSTRAINT feed_pkey PRIMARY KEY,
+    source regclass NOT NULL,
+    target regclass NOT NULL,
+    name text NOT NULL UNIQUE
+);
+CREATE INDEX feed_source ON strata_internal.feed (source);
+
 CREATE TABLE strata_internal.integer_clock (
     source regclass PRIMARY KEY,
     view regclass NOT NULL
@@ -129,4 +148,6 @@ SELECT pg_catalog.pg_extension_config_dump('strata_internal.relinking', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.member', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.job', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.chore', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.aggregating', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.feed', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.integer_clock', '');

@@ -71,7 +71,7 @@ SELECT job.id AS job_id,
        'refresh' AS kind
 FROM strata_internal.job JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id
 UNION ALL
-SELECT id, relation, false, schedule_interval, NULL, age, greatest(next_run, now()), failures,
+SELECT id, relation, false, schedule_interval, NULL, nullif(age, ''), greatest(next_run, now()), failures,
        CASE WHEN pg_has_role(relowner, 'USAGE') THEN last_error END, kind
 FROM strata_internal.chore JOIN pg_catalog.pg_class ON pg_class.oid = relation
 WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(relation, 'SELECT');

@@ -53,6 +53,7 @@ pub enum Error {
         horizon: String,
     },
     RowsSurvive(Oid),
+    ExpiryCascades(Oid),
     NoSuchColumn {
         name: String,
         view: Oid,
@@ -66,6 +67,22 @@ pub enum Error {
         user: String,
     },
     NotAnExpression,
+    NotAggregating(Oid),
+    HasDependent {
+        table: Oid,
+        dependent: String,
+    },
+    NoRule(String),
+    FeedExists(String),
+    NoFeed(String),
+    FeedCycle {
+        source: Oid,
+        target: Oid,
+    },
+    NullInColumn {
+        view: Oid,
+        column: String,
+    },
     DamagedSegment(Oid),
     ClockExists(Oid),
     NoClock(Oid),
@@ -213,6 +230,11 @@ impl Error {
                 format!("\"{}\" has rows before {horizon}, the horizon of rollup \"{}\", which may count them already", name(partition), name(view)),
                 "If they were never counted, SET strata.attach_as_new = on and attach it again.",
             ),
+            Self::ExpiryCascades(oid) => say(
+                ERRCODE_FOREIGN_KEY_VIOLATION,
+                format!("a foreign key would delete rows of \"{}\" that have not expired, and take them out of its rollups", name(oid)),
+                "Expire those rows first.",
+            ),
             Self::RowsSurvive(oid) => say(
                 ERRCODE_T_R_SERIALIZATION_FAILURE,
                 format!("rows of \"{}\" changed or stayed while they were being expired", name(oid)),
@@ -220,18 +242,53 @@ impl Error {
             ),
             Self::NoSuchColumn { name: column, view } => say(
                 ERRCODE_UNDEFINED_COLUMN,
-                format!("column \"{column}\" of rollup \"{}\" does not exist", name(view)),
+                format!("column \"{column}\" of \"{}\" does not exist", name(view)),
                 "Give the name as it is, without quotes.",
             ),
             Self::ColumnTaken { name: column, view } => say(
                 ERRCODE_DUPLICATE_COLUMN,
-                format!("column \"{column}\" of rollup \"{}\" already exists", name(view)),
+                format!("column \"{column}\" of \"{}\" already exists", name(view)),
                 "Choose another name, or drop it first.",
             ),
             Self::ColumnInUse { name, user } => say(
                 ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
                 format!("cannot drop column \"{name}\" because {user} depends on it"),
                 "Drop or change that first.",
+            ),
+            Self::NotAggregating(oid) => say(
+                ERRCODE_WRONG_OBJECT_TYPE,
+                format!("\"{}\" is not an aggregating table", name(oid)),
+                "Make it one with strata.create_aggregating_table.",
+            ),
+            Self::HasDependent { table, dependent } => say(
+                ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+                format!("cannot replace \"{}\" with a view because {dependent} depends on it", name(table)),
+                "Drop that first. A view on it can be created again afterwards.",
+            ),
+            Self::NoRule(column) => say(
+                ERRCODE_INVALID_PARAMETER_VALUE,
+                format!("column \"{column}\" is no key and no state, and has no rule to merge it by"),
+                "Give it sum, min, max or any in merge. To keep its latest value, make it a strata.arg_max_partial, filled by arg_max_state(value, time).",
+            ),
+            Self::FeedExists(feed) => say(
+                ERRCODE_DUPLICATE_OBJECT,
+                format!("feed \"{feed}\" already exists"),
+                "Choose another name, or call strata.drop_feed first.",
+            ),
+            Self::NoFeed(feed) => say(
+                ERRCODE_UNDEFINED_OBJECT,
+                format!("feed \"{feed}\" does not exist"),
+                "The view strata.feeds lists them.",
+            ),
+            Self::FeedCycle { source, target } => say(
+                ERRCODE_INVALID_OBJECT_DEFINITION,
+                format!("a feed from \"{}\" to \"{}\" would make a cycle", name(source), name(target)),
+                "Rows must not come back to a table that they have passed.",
+            ),
+            Self::NullInColumn { view, column } => say(
+                ERRCODE_NOT_NULL_VIOLATION,
+                format!("null value in column \"{column}\" of relation \"{}\" violates not-null constraint", name(view)),
+                "The table had that constraint when it was replaced. Give the column a value.",
             ),
             Self::NotAnExpression => say(
                 ERRCODE_SYNTAX_ERROR,

@@ -4,12 +4,14 @@
 
 #![deny(unsafe_code)]
 
+mod aggregating;
 mod capture;
 mod catalog;
 mod columnstore;
 mod define;
 mod definition;
 mod error;
+mod feed;
 mod history;
 mod merge;
 #[allow(unsafe_code)]
@@ -45,6 +47,7 @@ extension_sql_file!(
 );
 extension_sql_file!("../sql/rollups.sql", name = "rollups");
 extension_sql_file!("../sql/history.sql", name = "history");
+extension_sql_file!("../sql/aggregating.sql", name = "aggregating", requires = ["rollups"]);
 extension_sql_file!("../sql/status.sql", name = "status");
 extension_sql_file!("../sql/ddl.sql", name = "ddl", finalize);
 
@@ -55,6 +58,7 @@ pub extern "C-unwind" fn _PG_init() {
     pg::relation::listen(definition::forget);
     pg::transaction::listen(|event| {
         capture::on_transaction(event);
+        feed::on_transaction(event);
         worker::on_transaction(event);
     });
     pg::utility::install_hook(define::on_utility);

@@ -140,20 +140,29 @@ pub fn time_partitions(rollup: &Rollup) -> Vec<TimePartition> {
 }
 
 impl TimePartition {
-    /// Whether it is still watched, and no partition of its series ends before it starts.
-    pub fn is_oldest(&self, id: RollupId) -> bool {
-        const IS_OLDEST: &str = "SELECT bool_and(last >= $4) AND bool_or(relation IN (SELECT relation FROM strata_internal.family($2, NULL)))
-            FROM strata_internal.member WHERE rollup_id = $1 AND relation IN (SELECT relation FROM strata_internal.family($3, NULL))";
-        let query = sql(IS_OLDEST).bind(id).bind(self.table).bind(self.series);
-        query.bind(self.span.start as i64).value() == Some(true)
+    /// Whether it is still watched, and no partition of its series that stays ends before it starts.
+    pub fn is_oldest(&self, id: RollupId, leaving: &[Oid]) -> bool {
+        const IS_OLDEST: &str =
+            "SELECT bool_and(last >= $4 OR relation = ANY ($5)) AND bool_or(relation = ANY ($2))
+            FROM strata_internal.member WHERE rollup_id = $1 AND relation = ANY ($3)";
+        let query =
+            sql(IS_OLDEST).bind(id).bind(families(&[self.table])).bind(families(&[self.series]));
+        query.bind(self.span.start as i64).bind(families(leaving)).value() == Some(true)
     }
 }
 
-/// A condition that holds for the rows of a partition, in a query on a table above it.
-pub fn is_in(partition: Oid) -> String {
-    const LEAVES: &str = "SELECT array_agg(relation)::text FROM strata_internal.family($1, NULL)";
-    let leaves: String = sql(LEAVES).bind(partition).value().unwrap_or("{}".into());
-    format!("tableoid = ANY ('{leaves}'::oid[])")
+/// Some tables and their partitions.
+fn families(tables: &[Oid]) -> Vec<Oid> {
+    sql("SELECT relation FROM unnest($1) AS root, strata_internal.family(root, NULL)")
+        .bind(tables.to_vec())
+        .column()
+}
+
+/// A condition that holds for the rows of some partitions, in a query on a table above them.
+pub fn is_in(partitions: &[Oid]) -> String {
+    let numbers: Vec<String> =
+        families(partitions).iter().map(|table| table.to_u32().to_string()).collect();
+    format!("tableoid = ANY ('{{{}}}'::oid[])", numbers.join(","))
 }
 
 /// Stops watching a partition that is about to leave, so that its leaving is no change.

@@ -5,6 +5,7 @@ use super::fence;
 use crate::catalog::log::{self, Restructuring};
 use crate::catalog::relinking::{self, Version};
 use crate::catalog::{Rollup, RollupId};
+use crate::error::Error;
 use crate::pg::Oid;
 use crate::pg::datum::Value;
 use crate::pg::snapshot::Snapshot;
@@ -83,7 +84,7 @@ fn since(stamped: &[Stamped], command: u32) -> RangeSet {
 
 thread_local! {
     static NOTES: RefCell<Vec<(RollupId, Notes)>> = const { RefCell::new(Vec::new()) };
-    static EXPIRING: RefCell<Vec<(RollupId, RangeSet)>> = const { RefCell::new(Vec::new()) };
+    static EXPIRING: RefCell<Option<Expiring>> = const { RefCell::new(None) };
     static IS_COMMITTING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -110,8 +111,9 @@ fn update(id: RollupId, change: impl FnOnce(&mut Notes)) {
 
 #[inline]
 pub fn changed_row(rollup: &Rollup, tick: Tick) {
-    let is_expiring = |(id, times): &(RollupId, RangeSet)| *id == rollup.id && times.contains(tick);
-    if EXPIRING.with_borrow(|all| all.iter().any(is_expiring)) {
+    if EXPIRING.with_borrow(|expiring| {
+        expiring.as_ref().is_some_and(|expiring| expiring.covers(rollup, tick))
+    }) {
         return;
     }
     update(rollup.id, |notes| {
@@ -139,17 +141,37 @@ pub fn inserted_row(
     });
 }
 
-/// Runs `delete` without noting what it does at `times`, where it must leave no row.
-pub fn expiring<R>(bases: &[Rollup], times: &RangeSet, delete: impl FnOnce() -> R) -> R {
-    struct Restore(Vec<(RollupId, RangeSet)>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            EXPIRING.set(std::mem::take(&mut self.0));
+/// A DELETE that leaves no row at `times`, and is no change to `bases` there.
+pub struct Expiring {
+    pub bases: Vec<RollupId>,
+    pub times: RangeSet,
+    /// The rollups whose rows it could delete through a foreign key, and must not.
+    pub endangered: Vec<RollupId>,
+}
+
+impl Expiring {
+    pub fn run<R>(self, delete: impl FnOnce() -> R) -> R {
+        struct Restore(Option<Expiring>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                EXPIRING.set(self.0.take());
+            }
         }
+        let _restore = Restore(EXPIRING.replace(Some(self)));
+        delete()
     }
-    let _restore =
-        Restore(EXPIRING.replace(bases.iter().map(|base| (base.id, times.clone())).collect()));
-    delete()
+
+    fn covers(&self, rollup: &Rollup, tick: Tick) -> bool {
+        let is_covered = self.bases.contains(&rollup.id) && self.times.contains(tick);
+        if !is_covered && self.endangered.contains(&rollup.id) {
+            Error::ExpiryCascades(rollup.definition.source()).raise();
+        }
+        is_covered
+    }
+}
+
+pub fn is_expiring() -> bool {
+    EXPIRING.with_borrow(Option::is_some)
 }
 
 pub fn changed(id: RollupId, span: Span) {

@@ -23,7 +23,7 @@ pub fn enable_always(table: Oid, name: &str) {
     ddl(&format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {name}", relation::qualified_name(table)));
 }
 
-fn create(table: Oid, name: &str, event: &str, action: &str) {
+pub fn create(table: Oid, name: &str, event: &str, action: &str) {
     ddl(&format!(
         "CREATE OR REPLACE TRIGGER {name} AFTER {event} ON {} {action}",
         relation::qualified_name(table)

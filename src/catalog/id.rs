@@ -1,4 +1,4 @@
-//! A rollup's number, and the relations that are named after it.
+//! The number of a rollup, an aggregating table or a feed, and the relations that are named after it.
 
 use super::SCHEMA;
 use crate::error::Error;
@@ -14,9 +14,9 @@ pub enum Part {
     Definition,
     /// Where that view gives states, the one that holds the query as it was written.
     Query,
-    /// Copies of rows that were inserted below the fence.
+    /// Copies of rows that were inserted below the fence, or an aggregating table's partial rows.
     Late,
-    /// The hypertable.
+    /// The hypertable, or an aggregating table's merged rows.
     Storage,
     /// What has expired of the buckets that still have rows in the source, or may get some.
     Remains,
@@ -29,10 +29,12 @@ pub enum Part {
     /// A materialized view that is populated only while capture is known to be complete. A restore
     /// populates materialized views last, so a half-restored rollup is neither trusted nor refreshed.
     Ready,
+    /// The query of a feed.
+    Feed,
 }
 
 impl Part {
-    pub const ALL: [Self; 9] = [
+    pub const OF_ROLLUP: [Self; 9] = [
         Self::Definition,
         Self::Query,
         Self::Late,
@@ -55,13 +57,14 @@ impl Part {
             Self::Live => "live",
             Self::Fence => "fence",
             Self::Ready => "ready",
+            Self::Feed => "feed",
         }
     }
 
     /// What DROP and ALTER call it.
     pub fn keyword(self) -> &'static str {
         match self {
-            Self::Definition | Self::Query => "VIEW",
+            Self::Definition | Self::Query | Self::Feed => "VIEW",
             Self::Storage | Self::Late | Self::Remains | Self::Segments => "TABLE",
             Self::Live => "FOREIGN TABLE",
             Self::Fence => "SEQUENCE",

@@ -34,7 +34,11 @@ pub fn is_installed() -> bool {
 
 /// A cheap test that spares DDL the rest in a database that uses only the states.
 pub fn has_had_rollups() -> bool {
-    !relation::is_empty_on_disk(table("rollup"))
+    has_had_rows("rollup")
+}
+
+pub fn has_had_rows(name: &str) -> bool {
+    !relation::is_empty_on_disk(table(name))
 }
 
 /// The schema that the extension is installed into, as SQL text.
@@ -50,7 +54,7 @@ pub fn find(name: &str) -> Option<Oid> {
     relation::find(relation::find_schema(SCHEMA)?, name)
 }
 
-fn table(name: &str) -> Oid {
+pub fn table(name: &str) -> Oid {
     find(name).unwrap_or_else(|| Error::NotInstalled.raise())
 }
 
@@ -69,15 +73,30 @@ thread_local! {
     static SUCCESSORS: RefCell<HashMap<Oid, Oid>> = RefCell::default();
 }
 
-/// For a view that a new one has replaced. The rest of the statement still names it by its old OID.
+/// For a relation that a new view has replaced. The rest of the statement still names it by its old OID.
 pub fn follow_replacement(old: Oid, new: Oid) {
-    for (table, column) in [("rollup", "view"), ("rollup", "source"), ("chore", "relation")] {
+    for (table, column) in [
+        ("rollup", "view"),
+        ("rollup", "source"),
+        ("chore", "relation"),
+        ("aggregating", "view"),
+        ("feed", "source"),
+        ("feed", "target"),
+    ] {
         sql(&format!("UPDATE {SCHEMA}.{table} SET {column} = $2 WHERE {column} = $1"))
             .bind(old)
             .bind(new)
             .run();
     }
     SUCCESSORS.with_borrow_mut(|all| all.insert(old, new));
+}
+
+/// The relation, or the view that this session has put in its place. `None` if it is gone.
+pub fn successor(relation: Oid) -> Option<Oid> {
+    let next = |old: &Oid| SUCCESSORS.with_borrow(|all| all.get(old).copied());
+    std::iter::successors(Some(relation), next)
+        .filter(|&relation| relation::kind(relation).is_some())
+        .last()
 }
 
 /// A row of `strata_internal.rollup`.
@@ -172,10 +191,7 @@ impl Rollup {
 
     /// The rollup of a view that the current role owns.
     pub fn owned(view: Oid) -> Self {
-        let successor = |old: &Oid| SUCCESSORS.with_borrow(|all| all.get(old).copied());
-        let view = std::iter::successors(Some(view), successor)
-            .find(|&view| relation::kind(view).is_some());
-        let view = view.unwrap_or_else(|| Error::RollupDropped.raise());
+        let view = successor(view).unwrap_or_else(|| Error::RollupDropped.raise());
         let rollup = Self::of_view(view).unwrap_or_else(|| Error::NotARollup(view).raise());
         if !role::has_rights_of(rollup.owner) {
             Error::NotOwner(view).raise();

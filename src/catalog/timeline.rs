@@ -132,6 +132,18 @@ impl Timeline {
         role::with_settings(&[("jit", "off")], run).pop().flatten().unwrap_or(0)
     }
 
+    /// From the first to the last of the rows in `ranges` for which `condition` holds.
+    pub fn extent(&self, ranges: &RangeSet, condition: &str, snapshot: &Snapshot) -> Option<Span> {
+        let query = |end: &str| {
+            format!(
+                "SELECT {end}({}) FROM {} AND {condition}",
+                self.quoted_column(),
+                self.rows_in(ranges)
+            )
+        };
+        Some(self.select(&query("min"), snapshot)?..self.select(&query("max"), snapshot)? + 1)
+    }
+
     pub fn has_any(&self, ranges: &RangeSet, condition: &str, snapshot: &Snapshot) -> bool {
         !ranges.is_empty() && !self.times_where(ranges, condition, 1, snapshot).is_empty()
     }

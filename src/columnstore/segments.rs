@@ -8,7 +8,7 @@ use crate::pg::datum::{Row, Value};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::table::{self, Key};
-use crate::pg::{Oid, role, types};
+use crate::pg::{Oid, types};
 use strata_time::{LAST, RangeSet, Span};
 
 pub const HEADING: [&str; 4] = ["number", "first", "last", "rows"];
@@ -31,7 +31,7 @@ pub fn create(rollup: &Rollup) {
     let (mut columns, mut settings) = (String::new(), String::new());
     for (output, format) in Format::of_outputs(rollup).into_iter().enumerate() {
         let [codes, dictionary] = column_names(output);
-        let kind = role::with_fixed_path(|| types::name(format.dictionary_type()));
+        let kind = types::spelling(format.dictionary_type());
         columns += &format!(", {codes} bytea, {dictionary} {kind}");
         // They are compressed already.
         settings += &format!(", ALTER {codes} SET STORAGE EXTERNAL");

@@ -3,6 +3,7 @@
 use super::level::query_of;
 use super::redefine::{Revision, redefine};
 use super::views;
+use crate::aggregating::{self, Aggregating};
 use crate::catalog::{Rollup, SCHEMA};
 use crate::definition::{bucket, check, forms};
 use crate::error::Error;
@@ -10,14 +11,26 @@ use crate::pg::call::{Call, sql_function};
 use crate::pg::datum::Value;
 use crate::pg::edit::Output;
 use crate::pg::expr::{Expr, Shape};
-use crate::pg::lock::Mode;
+use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
-use crate::pg::{Oid, relation, role, routine, text, transaction};
+use crate::pg::{Oid, relation, role, routine, text, transaction, types};
 use crate::refresh;
 use strata_time::Tick;
 
-sql_function!(strata_add_column, add_column);
-sql_function!(strata_drop_column, drop_column);
+sql_function!(strata_add_column, |call| change(call, add_column));
+sql_function!(
+    strata_drop_column,
+    |call| match Aggregating::of_view(call.required(0, "the rollup")) {
+        Some(_) => aggregating::drop_column(call),
+        None => change(call, drop_column),
+    }
+);
+
+fn change(call: &Call, make: fn(&Call, Subject)) {
+    transaction::require_writable(c"changing a rollup's columns");
+    let rollup = Rollup::argument(call);
+    lock::yielding(&rollup.tables(), || make(call, Subject::of(call, &rollup)));
+}
 
 struct Subject {
     base: Rollup,
@@ -30,9 +43,9 @@ struct Subject {
 }
 
 impl Subject {
-    fn of(call: &Call) -> Self {
-        refresh::lock(Rollup::argument(call).base_id()).acquire(Mode::Exclusive);
-        let base = Rollup::argument(call);
+    fn of(call: &Call, named: &Rollup) -> Self {
+        refresh::lock(named.base_id()).acquire(Mode::Exclusive);
+        let base = Rollup::get(named.id);
         if base.is_level() {
             let name = relation::qualified_name(base.base().entry().view);
             Error::unsupported(
@@ -48,9 +61,7 @@ impl Subject {
         let mut shown = forms::outputs(query);
         let mut unselected_keys = shown.split_off(relation::column_count(view));
         unselected_keys.retain(|output| output.is_key);
-        let name: String = call.required(1, "the name");
-        let name =
-            crate::pg::sql::sql("SELECT $1::name::text").bind(name).value().unwrap_or_default();
+        let name = views::column_argument(call);
         Self { base, view, query, shown, unselected_keys, name }
     }
 
@@ -64,19 +75,19 @@ impl Subject {
     }
 }
 
-fn add_column(call: &Call) {
-    transaction::require_writable(c"strata.add_column");
-    let subject = Subject::of(call);
+fn add_column(call: &Call, subject: Subject) {
     let Subject { base, view, name, .. } = &subject;
-    if name.is_empty() {
-        Error::invalid("a column needs a name", "Give one that is not empty.").raise();
-    }
-    if views::column_names(*view).contains(name) {
-        Error::ColumnTaken { name: name.clone(), view: *view }.raise();
-    }
+    views::require_new_column(*view, name);
     let expr = check::expression(subject.query, &call.required::<String>(2, "the expression"));
     let is_key = !expr.nodes().into_iter().any(Expr::is_aggregate);
     let query = role::run_as(base.owner, || {
+        // Stored rows have NULL in it at first, which a domain may forbid.
+        let base_type = types::base_type(expr.type_oid());
+        let expr = if base_type == expr.type_oid() {
+            expr
+        } else {
+            Expr::template(&format!("$1::{}", types::spelling(base_type)), &[expr])
+        };
         let expr = base
             .entry()
             .horizon
@@ -117,13 +128,10 @@ pub(super) fn first_known(column: Expr) -> Option<Value> {
     })
 }
 
-fn drop_column(call: &Call) {
-    transaction::require_writable(c"strata.drop_column");
-    let subject = Subject::of(call);
+fn drop_column(_: &Call, subject: Subject) {
     let Subject { base, view, name, .. } = &subject;
     let names = views::column_names(*view);
-    let output = (names.iter().position(|known| known == name))
-        .unwrap_or_else(|| Error::NoSuchColumn { name: name.clone(), view: *view }.raise());
+    let output = views::position_of(*view, name);
     if output == base.definition.bucket_output || names.len() == 1 {
         Error::unsupported(
             "a rollup cannot do without its bucket, or with no column",

@@ -1,17 +1,28 @@
-//! The MATERIALIZED VIEW commands, and CREATE INDEX and DROP INDEX, on rollups.
+//! The commands that take a rollup for a materialized view, and an aggregating table for a table.
 
 use super::create::{Request, create};
 use super::options::Options;
+use crate::aggregating::{self, Aggregating};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId};
 use crate::error::Error;
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
 use crate::pg::utility::{Command, CreateMaterializedView, Outcome, Setting, Statement};
-use crate::pg::{Oid, role, routine, transaction};
+use crate::pg::{Oid, relation, role, routine, transaction};
 use crate::refresh::{self, Window};
 
 fn is_rollup(relation: Oid) -> bool {
     catalog::is_installed() && Entry::of_view(relation).is_some()
+}
+
+fn is_aggregating(relation: Oid) -> bool {
+    relation::kind(relation) == Some(relation::Kind::View)
+        && catalog::is_installed()
+        && Aggregating::of_view(relation).is_some()
+}
+
+fn positions_of_aggregating(relations: &[Option<Oid>]) -> Vec<usize> {
+    (0..relations.len()).filter(|&at| relations[at].is_some_and(is_aggregating)).collect()
 }
 
 pub fn on_utility(command: &mut Command) -> Outcome {
@@ -53,7 +64,33 @@ pub fn on_utility(command: &mut Command) -> Outcome {
             }
         }
         Some(Statement::CreateIndex { relation, tablespace }) if is_rollup(relation) => {
-            create_index(command, &Rollup::owned(relation), tablespace);
+            let rollup = Rollup::owned(relation);
+            create_index(command, rollup.id, rollup.base_id(), tablespace);
+            return Outcome::Done;
+        }
+        Some(Statement::CreateIndex { relation, tablespace }) if is_aggregating(relation) => {
+            let table = Aggregating::owned(relation);
+            create_index(command, table.id, table.id, tablespace);
+            return Outcome::Done;
+        }
+        Some(Statement::DropTables(tables)) => {
+            let ours = positions_of_aggregating(&tables);
+            if !ours.is_empty() {
+                command.drop_last_as_views(&ours);
+            }
+        }
+        Some(Statement::Truncate(tables)) => {
+            let ours = positions_of_aggregating(&tables);
+            ours.iter().filter_map(|&at| tables[at]).for_each(aggregating::truncate);
+            if ours.len() == tables.len() {
+                return Outcome::Done;
+            }
+            command.truncate_without(&ours);
+        }
+        Some(Statement::EnableAlways { relation, trigger })
+            if aggregating::triggers::is_ours(relation, &trigger) =>
+        {
+            aggregating::triggers::enable_always(relation);
             return Outcome::Done;
         }
         Some(Statement::DropIndexes(missing)) => {
@@ -134,7 +171,7 @@ fn on_create(command: &mut Command, creation: CreateMaterializedView) -> Outcome
 }
 
 /// It holds up refreshes, and neither readers nor writers.
-fn create_index(command: &mut Command, rollup: &Rollup, tablespace: Option<String>) {
+fn create_index(command: &mut Command, id: RollupId, base: RollupId, tablespace: Option<String>) {
     transaction::require_writable(c"CREATE INDEX");
     if let Some(tablespace) = tablespace {
         let may_use = sql("SELECT has_tablespace_privilege($1, 'CREATE')")
@@ -149,8 +186,8 @@ fn create_index(command: &mut Command, rollup: &Rollup, tablespace: Option<Strin
             .raise();
         }
     }
-    refresh::lock(rollup.base_id()).acquire(Mode::Exclusive);
-    let storage = rollup.id.oid(Part::Storage);
+    refresh::lock(base).acquire(Mode::Exclusive);
+    let storage = id.oid(Part::Storage);
     lock::tree(storage, Mode::NoWrites);
     command.create_index_on(storage);
 }

@@ -50,6 +50,7 @@ pub fn follow_change() {
         sql("SELECT * FROM strata_internal.rollups_using_touched_objects()").column();
     for id in users.into_iter().filter(|id| id.is_ready()) {
         Query::of_view(id.oid(Part::Definition)).into_iter().for_each(check::require_immutable);
+        Rollup::find(id).iter().for_each(require_readable_history);
         notes::restructured(id, EVERYTHING);
     }
 }
@@ -59,7 +60,26 @@ pub fn follow_renaming() {
     let users: Vec<RollupId> =
         sql("SELECT * FROM strata_internal.rollups_using_touched_objects()").column();
     let ready = users.into_iter().filter(|id| id.is_ready()).filter_map(Rollup::find);
-    ready
-        .filter(|rollup| rollup.definition.keeps_names)
-        .for_each(|rollup| notes::restructured(rollup.id, EVERYTHING));
+    for rollup in ready.filter(|rollup| rollup.definition.keeps_names) {
+        require_readable_history(&rollup);
+        notes::restructured(rollup.id, EVERYTHING);
+    }
+}
+
+/// States that name a type or a label are computed again when it changes, which history cannot be.
+fn require_readable_history(rollup: &Rollup) {
+    const CHANGES_TYPE: &str =
+        "SELECT true FROM pg_event_trigger_ddl_commands() WHERE classid <> 'pg_proc'::regclass";
+    let entry = rollup.entry();
+    if rollup.definition.keeps_names
+        && entry.horizon.is_some()
+        && sql(CHANGES_TYPE).value() == Some(true)
+    {
+        let name = crate::pg::relation::name(entry.view);
+        Error::unsupported(
+            format!("the history of rollup \"{name}\" could not be read after this change, as its states name the type and its labels"),
+            "Drop the columns that use first, last, arg_min or arg_max on it, with strata.drop_column.",
+        )
+        .raise();
+    }
 }

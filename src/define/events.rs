@@ -1,6 +1,7 @@
 //! Event triggers. Unlike the hook, they also fire without `shared_preload_libraries`.
 
 use super::{dependencies, is_own_ddl, parts, remove};
+use crate::aggregating;
 use crate::capture::{self, fence, members};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId};
 use crate::error::Error;
@@ -35,7 +36,18 @@ fn on_start(ddl: &Ddl) {
             members::replaced_everywhere(partition);
         }
         Some(partition) => partitions::before_leaving(&[partition], Leaving::AtOnce),
-        None => partitions::before_leaving(&ddl.dropped_tables(), Leaving::AtOnce),
+        None => {
+            const IN_SCHEMAS: &str =
+                "SELECT pg_class.oid FROM pg_class JOIN pg_inherits ON inhrelid = pg_class.oid
+                WHERE relnamespace = ANY ($1) AND relkind IN ('r', 'p')
+                  AND inhparent NOT IN (SELECT oid FROM pg_class WHERE relnamespace = ANY ($1))";
+            let schemas = Some(ddl.dropped_schemas()).filter(|schemas| !schemas.is_empty());
+            let tables = schemas.map_or_else(
+                || ddl.dropped_tables(),
+                |schemas| sql(IN_SCHEMAS).bind(schemas).column(),
+            );
+            partitions::before_leaving(&tables, Leaving::AtOnce);
+        }
     }
 }
 
@@ -54,6 +66,7 @@ fn on_end(ddl: &Ddl) {
     if ddl.changes_meaning() {
         dependencies::follow_change();
     }
+    aggregating::follow::altered(ddl);
     if !catalog::has_had_rollups() {
         return;
     }
@@ -100,6 +113,7 @@ fn on_drop(_: &Ddl) {
     let ours: Vec<(bool, String)> = sql(OURS).rows(|row| (row.get(0), row.get(1)));
 
     clock::forget(&dropped);
+    aggregating::follow::dropped(&dropped, &ours);
     sql("DELETE FROM strata_internal.chore WHERE relation = ANY ($1)").bind(dropped.clone()).run();
     let gone = sql("SELECT id FROM strata_internal.rollup WHERE view = ANY ($1) ORDER BY id DESC")
         .bind(dropped)

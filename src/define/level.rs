@@ -79,6 +79,16 @@ fn add_level(call: &Call) -> Opaque {
     let register = sql(REGISTER).bind(level.id).bind(level.base_id()).bind(view).bind(parent_view);
     register.bind(level.id.oid(Part::Storage)).bind(first_stored.map(|tick| tick as i64)).run();
     refresh::fill_level(&level);
+    if let Some(cut) = level.entry().cut {
+        let (name, cut) = (&target.name, level.definition.bucket_type.display(cut));
+        let message = format!(
+            "\"{name}\" shows nothing before {cut}, because its parent has lost a part of each earlier bucket"
+        );
+        error::advice(
+            message,
+            "For a longer history, make it a level of one that is kept for longer.",
+        );
+    }
     if let Some(first) = first_stored.filter(|&first| first > month_start(-30 * 12)) {
         let (name, first) = (&target.name, level.definition.bucket_type.display(first));
         error::notice(format!(

@@ -7,12 +7,12 @@ mod dependencies;
 mod events;
 mod level;
 pub mod options;
-mod parts;
+pub mod parts;
 mod redefine;
 mod relayout;
 mod remove;
 mod state_view;
-mod views;
+pub mod views;
 
 pub use commands::on_utility;
 
@@ -50,9 +50,11 @@ pub fn ddl_by(role: Oid, statement: &str) {
 /// Gives an internal relation to `owner`, and takes away what default privileges gave to others.
 pub fn hand_over(relation: &str, owner: Oid) {
     const OTHERS: &str = "SELECT string_agg(DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, ', ')
-        FROM pg_class, aclexplode(relacl) WHERE oid = $1::regclass AND grantee <> relowner";
+        FROM pg_class, LATERAL (SELECT relacl UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = oid) AS lists (rights),
+             aclexplode(rights)
+        WHERE oid = $1::regclass AND grantee <> relowner";
     ddl(&format!("ALTER TABLE {relation} OWNER TO {}", role::quoted_name(owner)));
     if let Some(others) = sql(OTHERS).bind(relation).value::<String>() {
-        ddl(&format!("REVOKE ALL ON {relation} FROM {others}"));
+        ddl(&format!("REVOKE ALL ON {relation} FROM {others} CASCADE"));
     }
 }

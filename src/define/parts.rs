@@ -66,15 +66,13 @@ pub fn groups_index(rollup: &Rollup) -> String {
 }
 
 pub fn index_groups(rollup: &Rollup) {
-    let (definition, names) = (&rollup.definition, rollup.stored_columns());
-    let hash = refresh::storage::group_hash(definition, &|output| names[output].clone())
-        .map(|hash| format!(", {hash}"));
+    let storage = refresh::storage::keyed(rollup, &Default::default(), None);
+    let indexed = storage.indexed(&|output| storage.columns[output].clone());
     ddl(&format!(
-        "CREATE INDEX {} ON {} ({}{})",
+        "CREATE INDEX {} ON {} ({})",
         groups_index(rollup),
-        rollup.id.qualified(Part::Storage),
-        names[definition.bucket_output],
-        hash.unwrap_or_default()
+        storage.table,
+        indexed.join(", ")
     ));
 }
 
@@ -107,7 +105,7 @@ pub fn build_late(rollup: &Rollup) {
             format!(
                 "{} {}",
                 positional_name(place),
-                if base == type_oid { kind } else { types::name(base) }
+                if base == type_oid { kind } else { types::spelling(base) }
             )
         })
         .join(", ");
@@ -124,13 +122,13 @@ pub fn build_late(rollup: &Rollup) {
 pub fn hand_over_parts(rollup: &Rollup, owner: Oid) {
     const CHUNKS: &str = "SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = $1";
     let chunks: Vec<String> = sql(CHUNKS).bind(rollup.id.oid(Part::Storage)).column();
-    let parts = Part::ALL.into_iter().filter(|&part| rollup.id.find(part).is_some());
+    let parts = Part::OF_ROLLUP.into_iter().filter(|&part| rollup.id.find(part).is_some());
     for part in parts.map(|part| rollup.id.qualified(part)).chain(chunks) {
         hand_over(&part, owner);
     }
 }
 
-/// A number that no rollup has.
+/// A number that nothing has.
 pub fn fresh_id() -> RollupId {
     let next = || {
         RollupId::new(
@@ -139,7 +137,7 @@ pub fn fresh_id() -> RollupId {
     };
     // A restore without data leaves parts whose numbers the sequence does not know.
     std::iter::repeat_with(next)
-        .find(|id| id.find(Part::Definition).is_none())
+        .find(|id| [Part::Storage, Part::Feed].into_iter().all(|part| id.find(part).is_none()))
         .expect("the numbers never end")
 }
 

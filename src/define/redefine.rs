@@ -87,10 +87,11 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     above.sort_by_key(|above| above.number());
     above.iter().for_each(|&above| refresh::lock(above).acquire(Mode::Exclusive));
     let relations = |member: &Rollup| [member.entry().view, member.id.oid(Part::Storage)];
-    lock::trees_politely(
-        &base.and_levels(None).iter().flat_map(relations).collect::<Vec<_>>(),
-        Mode::Exclusive,
-    );
+    // From the top, as readers lock them.
+    let bases = above.iter().rev().filter_map(|&above| Rollup::find(above)).chain([base.clone()]);
+    let read: Vec<Rollup> =
+        bases.flat_map(|base| base.and_levels(None).into_iter().rev()).collect();
+    lock::trees_politely(&read.iter().flat_map(relations).collect::<Vec<_>>(), Mode::Exclusive);
     let members: Vec<Member> = base.and_levels(None).into_iter().map(Member::of).collect();
     let dropped_key = match revision {
         Revision::Drop { output } => {
@@ -158,7 +159,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     if starts_over {
         start_over(&new);
     }
-    if dropped_key.is_some() {
+    if starts_over || dropped_key.is_some() {
         above.iter().for_each(|&above| log::invalidate(above, &RangeSet::everything()));
     }
     recapture(base, &new, starts_over || matches!(revision, Revision::Add { .. }));
@@ -317,9 +318,6 @@ fn replace_views(old: &Member, new: &Rollup, revision: Revision<'_>, replaced: &
         replaced,
         &state_views,
     );
-    if view != old.view {
-        catalog::follow_replacement(old.view, view);
-    }
 
     for (state_view, old_columns) in &old.state_views {
         let columns = state_view::columns(new, view);

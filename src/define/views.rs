@@ -1,7 +1,10 @@
 //! Giving a user's view another query, and other columns.
 
 use super::{ddl, hand_over};
+use crate::catalog::{self, Rollup, RollupId, SCHEMA};
 use crate::error::Error;
+use crate::feed::Feed;
+use crate::pg::call::Call;
 use crate::pg::edit::as_portable_text;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, text};
@@ -10,6 +13,30 @@ pub fn column_names(view: Oid) -> Vec<String> {
     (1..=relation::column_count(view) as i16)
         .map(|number| relation::column_name(view, number))
         .collect()
+}
+
+/// The name that a function's second argument gives, cut to the length of a name.
+pub fn column_argument(call: &Call) -> String {
+    sql("SELECT $1::name::text")
+        .bind(call.required::<String>(1, "the name"))
+        .value()
+        .unwrap_or_default()
+}
+
+pub fn require_new_column(view: Oid, name: &str) {
+    if name.is_empty() {
+        Error::invalid("a column needs a name", "Give one that is not empty.").raise();
+    }
+    if relation::column_number(view, name).is_some() {
+        Error::ColumnTaken { name: name.to_owned(), view }.raise();
+    }
+}
+
+/// From zero.
+pub fn position_of(view: Oid, name: &str) -> usize {
+    let number = relation::column_number(view, name);
+    number.unwrap_or_else(|| Error::NoSuchColumn { name: name.to_owned(), view }.raise()) as usize
+        - 1
 }
 
 /// The other views whose queries name a relation.
@@ -33,7 +60,7 @@ pub fn set_aside(relation: Oid) {
 fn define(name: &str, like: Oid, columns: &[String], query: &str) {
     const OPTIONS: &str =
         "SELECT 'WITH (' || string_agg(format('%I = %L', option_name, option_value), ', ') || ')'
-        FROM pg_class, pg_options_to_table(reloptions) WHERE oid = $1";
+        FROM pg_class, pg_options_to_table(reloptions) WHERE oid = $1 AND relkind = 'v'";
     let options: String = sql(OPTIONS).bind(like).value().unwrap_or_default();
     let columns: Vec<String> = columns.iter().map(|column| text::quote(column)).collect();
     let columns =
@@ -58,23 +85,37 @@ pub fn replace(
     }
     let mut readers = readers(view);
     readers.retain(|reader| !replaced.contains(reader) && !left.contains(reader));
-    let (schema, plain_name) = (relation::schema(view), relation::name(view));
+    replaced.push(view);
+    take_place(view, columns, query, &readers, || set_aside(view))
+}
+
+/// Makes a view under the name that `old` has until `move_away` has run, with its owner, rights,
+/// defaults, comments and `readers`.
+pub fn take_place(
+    old: Oid,
+    columns: &[String],
+    query: &str,
+    readers: &[Oid],
+    move_away: impl FnOnce(),
+) -> Oid {
+    let (name, schema, plain_name) =
+        (relation::qualified_name(old), relation::schema(old), relation::name(old));
     let new = as_portable_text(|| {
         let text = |&reader: &Oid| {
             sql("SELECT pg_get_viewdef($1)").bind(reader).value::<String>().unwrap_or_default()
         };
         let queries: Vec<String> = readers.iter().map(text).collect();
-        set_aside(view);
-        define(&name, view, columns, query);
+        move_away();
+        define(&name, old, columns, query);
         let new = relation::find(schema, &plain_name).expect("the view was just created");
         for (&reader, query) in readers.iter().zip(queries) {
-            repoint(reader, &query, view, new);
+            repoint(reader, &query, old, new);
         }
         new
     });
-    hand_over(&name, relation::owner(view).expect("the view is locked"));
-    copy_rights_and_comments(view, new);
-    replaced.push(view);
+    hand_over(&name, relation::owner(old).expect("the relation is locked"));
+    as_portable_text(|| copy_attachments(old, new));
+    catalog::follow_replacement(old, new);
     new
 }
 
@@ -100,8 +141,10 @@ fn repoint(reader: Oid, query: &str, old: Oid, new: Oid) {
     }
 }
 
-fn describe(view: Oid) -> String {
-    use crate::catalog::{Rollup, RollupId, SCHEMA};
+pub fn describe(view: Oid) -> String {
+    if let Some(feed) = Feed::of_view(view) {
+        return format!("feed \"{}\"", feed.name);
+    }
     let is_ours = relation::schema_name(relation::schema(view)) == SCHEMA;
     match RollupId::in_name(&relation::name(view)).filter(|_| is_ours).and_then(Rollup::find) {
         Some(rollup) => format!("rollup {}", relation::qualified_name(rollup.entry().view)),
@@ -109,16 +152,19 @@ fn describe(view: Oid) -> String {
     }
 }
 
-fn copy_rights_and_comments(old: Oid, new: Oid) {
+fn copy_attachments(old: Oid, new: Oid) {
     const STATEMENTS: &str = "WITH kept (number, name, rights) AS (
             SELECT 0, NULL, relacl FROM pg_class WHERE oid = $1
             UNION ALL
             SELECT attnum, attname, attacl FROM pg_attribute
-            WHERE attrelid = $1 AND attname IN (SELECT attname FROM pg_attribute WHERE attrelid = $2)
+            WHERE attrelid = $1 AND attnum > 0 AND attname IN (SELECT attname FROM pg_attribute WHERE attrelid = $2)
         )
         SELECT format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || quote_ident(name) || ')', $2::regclass,
             CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
         FROM kept, aclexplode(rights)
+        UNION ALL
+        SELECT format('ALTER VIEW %s ALTER %I SET DEFAULT %s', $2::regclass, name, pg_get_expr(adbin, adrelid))
+        FROM kept JOIN pg_attrdef ON (adrelid, adnum) = ($1, number)
         UNION ALL
         SELECT format('COMMENT ON %s %s%s IS %L', CASE number WHEN 0 THEN 'VIEW' ELSE 'COLUMN' END, $2::regclass, '.' || quote_ident(name), description)
         FROM kept JOIN pg_description ON (classoid, objoid, objsubid) = ('pg_class'::regclass, $1, number)";

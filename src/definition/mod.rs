@@ -9,7 +9,7 @@ pub mod merging;
 mod recipes;
 mod stability;
 
-pub use recipes::Obstacle;
+pub use recipes::{Merge, Obstacle};
 
 use crate::catalog::{Part, RollupId};
 use crate::error::Error;
@@ -25,7 +25,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 /// A trigger passes each used column as an argument, and a function takes at most 100.
-const MOST_COPIED_COLUMNS: usize = 96;
+pub const MOST_COPIED_COLUMNS: usize = 96;
 
 pub struct Definition {
     pub grid: Grid,
@@ -85,6 +85,20 @@ pub fn is_row_count(expr: Expr) -> bool {
     matches!(expr.shape(), Shape::Aggregate { function, filter: None, .. } if function.to_u32() == pgrx::pg_sys::F_COUNT_)
 }
 
+/// The columns of a table that `nodes` mention, in the order of their first use, which a restore keeps.
+pub fn used_columns(nodes: &[Expr], index: usize) -> Vec<(i16, Layout)> {
+    let mut used: Vec<(i16, Layout)> = Vec::new();
+    for node in nodes {
+        if let Shape::Column { table, column } = node.shape()
+            && table == index
+            && used.iter().all(|&(known, _)| known != column)
+        {
+            used.push((column, Layout::of(node.type_oid())));
+        }
+    }
+    used
+}
+
 impl Definition {
     /// It runs none of the query's functions and takes no lock, so any writer may call it.
     pub fn load(view: Oid) -> Rc<Self> {
@@ -104,21 +118,12 @@ impl Definition {
         let exprs = std::iter::once(bucket.time).chain(query.expressions());
         let nodes: Vec<Expr> = exprs.flat_map(Expr::nodes).collect();
         let table = |item: &FromItem| {
-            let mut used_columns: Vec<(i16, Layout)> = Vec::new();
-            for node in &nodes {
-                if let Shape::Column { table, column } = node.shape()
-                    && table == item.index
-                    && used_columns.iter().all(|&(used, _)| used != column)
-                {
-                    used_columns.push((column, Layout::of(node.type_oid())));
-                }
-            }
             let is_source = item.index == bucket.table;
             Table {
                 oid: item.relation.expect("everything in FROM is a relation"),
                 index: item.index,
                 is_source,
-                used_columns,
+                used_columns: used_columns(&nodes, item.index),
                 link: if is_source {
                     Link::default()
                 } else {

@@ -149,16 +149,23 @@ impl Merge {
         let family = name.strip_suffix("_state").map(|stem| stem.trim_end_matches("_merge"));
         match family {
             None if self.is_bigint && ["count", "sum"].contains(&&*name) => {
-                format!("strata_internal.merge_count({column})")
+                Self::of_family("count", "", column)
             }
             None => format!("{name}({column})"),
-            // These take any type, so in a shared schema a closer match could be put before them.
-            Some(family @ ("min" | "max" | "any")) => {
-                format!("strata_internal.merge_{family}({column})")
+            // Of nothing but NULLs it makes 0.
+            Some("count") => {
+                format!("{}.count_merge_state({column})", routine::quoted_schema(self.function))
             }
-            Some(family) => {
-                format!("{}.{family}_merge_state({column})", routine::quoted_schema(self.function))
-            }
+            Some(family) => Self::of_family(family, &routine::quoted_schema(self.function), column),
+        }
+    }
+
+    /// The merge of a column of states. `schema` is the extension's.
+    pub fn of_family(family: &str, schema: &str, column: &str) -> String {
+        match family {
+            // Where they take any type, in a shared schema a closer match could be put before them.
+            "count" | "min" | "max" | "any" => format!("strata_internal.merge_{family}({column})"),
+            _ => format!("{schema}.{family}_merge_state({column})"),
         }
     }
 }

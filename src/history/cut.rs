@@ -13,7 +13,9 @@ use strata_time::{RangeSet, Tick};
 
 /// Removes the buckets that end at or before `cut`. Its levels go on from the source.
 pub fn expire(id: RollupId, cut: Tick) {
-    refresh::lock(Rollup::get(id).base_id()).acquire(Mode::Exclusive);
+    let mut below: Vec<Rollup> = Rollup::get(id).and_below().map(|rollup| rollup.base()).collect();
+    below.reverse();
+    below.iter().for_each(|base| refresh::lock(base.id).acquire(Mode::Exclusive));
     let rollup = Rollup::get(id);
     let grid = &rollup.definition.grid;
     let cut = grid.cut_below(cut);
@@ -39,7 +41,11 @@ pub fn expire(id: RollupId, cut: Tick) {
         definition.bucket_type.condition(&positional_name(definition.bucket_output), &buckets)
     );
 
-    with_settled(&above, Some(cut), |snapshot| {
+    // Otherwise it shows what is pending, and those above count that as they read it.
+    let may_be_stale =
+        !above.is_empty() && rollup.and_below().any(|rollup| rollup.entry().materialized_only);
+    let stale = below.iter().filter(|_| may_be_stale).filter_map(|base| Rollup::find(base.id));
+    with_settled(&stale.chain(above.clone()).collect::<Vec<_>>(), Some(cut), |snapshot| {
         refresh::claim(&rollup.base(), snapshot);
         if !above.is_empty() && sql(&shown).by(rollup.owner).at(snapshot).value() == Some(true) {
             above.iter().for_each(|above| retire(above, &buckets, None, snapshot));

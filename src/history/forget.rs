@@ -1,6 +1,7 @@
 //! `strata.forget`: erasing groups from history.
 
 use super::remains;
+use crate::aggregating::Aggregating;
 use crate::catalog::{Part, Rollup, RollupId, log};
 use crate::columnstore;
 use crate::definition::check;
@@ -9,7 +10,7 @@ use crate::merge::relinked::Groups;
 use crate::merge::{self, Narrowing, source};
 use crate::pg::call::{Call, sql_function};
 use crate::pg::executor::Rows;
-use crate::pg::expr::Expr;
+use crate::pg::expr::{Expr, Shape};
 use crate::pg::lock::Mode;
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
@@ -24,32 +25,41 @@ sql_function!(strata_forget, forget);
 /// Returns how many stored rows of the named rollup were erased.
 fn forget(call: &Call) -> i64 {
     transaction::require_writable(c"strata.forget");
+    let (named, text) =
+        (call.required(0, "the relation"), call.required::<String>(1, "the predicate"));
+    if Aggregating::of_view(named).is_some() {
+        let table = Aggregating::owned(named).locked();
+        return table.forget(predicate(table.view, &table.keys(), &text));
+    }
     refresh::lock(Rollup::argument(call).base_id()).acquire(Mode::Exclusive);
     let rollup = Rollup::argument(call);
     let (base, view) = (rollup.base(), rollup.entry().view);
-    let predicate = predicate(&rollup, view, &call.required::<String>(1, "the predicate"));
+    let predicate = predicate(view, &rollup.definition.grouping().collect::<Vec<_>>(), &text);
 
     let erased = with_settled(std::slice::from_ref(&base), None, |snapshot| {
         require_gone_from_source(&rollup, predicate, snapshot);
-        let (erased, buckets) = erase(&rollup, predicate, snapshot);
-        let mut changed = HashMap::<RollupId, RangeSet>::from([(rollup.id, buckets)]);
-        for level in base
-            .levels(Some(snapshot))
-            .iter()
-            .filter(|level| level.definition.ancestors.contains(&rollup.id))
-        {
-            let buckets = match in_terms_of(level, &rollup, predicate) {
-                Some(predicate) => erase(level, predicate, snapshot).1,
-                None => subtract(level, &changed, snapshot),
+        // Every level is made from the base, so the groups would come back from there.
+        let in_base = in_terms_of_base(&base, &rollup, predicate);
+        let (mut erased, mut changed) = (0, HashMap::<RollupId, RangeSet>::new());
+        for member in base.and_levels(Some(snapshot)) {
+            let own = match member.id {
+                id if id == rollup.id => Some(predicate),
+                id if id == base.id => Some(in_base),
+                _ => in_terms_of(&member, &base, in_base),
             };
-            changed.insert(level.id, buckets);
+            let (count, buckets) = match own {
+                Some(predicate) => erase(&member, predicate, snapshot),
+                None => (0, subtract(&member, &changed, snapshot)),
+            };
+            erased += if member.id == rollup.id { count } else { 0 };
+            changed.insert(member.id, buckets);
         }
         for (above, read) in base.above() {
             changed.get(&read).into_iter().for_each(|buckets| log::invalidate(above, buckets));
         }
         erased
     });
-    for entry in rollup
+    for entry in base
         .all_above()
         .into_iter()
         .map(|above| Rollup::get(above).entry())
@@ -64,24 +74,40 @@ fn forget(call: &Call) -> i64 {
     erased
 }
 
-/// A condition on the rollup's outputs, as the columns of table 1.
-fn predicate(rollup: &Rollup, view: Oid, text: &str) -> Expr {
+/// A condition on the outputs that are `keys`, as the columns of table 1.
+fn predicate(view: Oid, keys: &[usize], text: &str) -> Expr {
     let query = Query::of(&format!("SELECT FROM {}", relation::qualified_name(view)), None);
     let predicate = check::expression(query, text);
-    let not_a_key = predicate
-        .columns()
-        .find(|&(_, number)| rollup.definition.grouping().all(|key| key as i16 + 1 != number));
+    let not_a_key =
+        predicate.columns().find(|&(_, number)| keys.iter().all(|&key| key as i16 + 1 != number));
     if predicate.type_oid() != BOOLOID
         || not_a_key.is_some()
         || predicate.nodes().into_iter().any(Expr::is_aggregate)
     {
         Error::invalid(
-            "the predicate must be a condition on the rollup's group keys and bucket",
+            "the predicate must be a condition on the keys and the bucket",
             "Write it as in a WHERE clause, such as 'tenant_id = 42'.",
         )
         .raise();
     }
     predicate
+}
+
+fn in_terms_of_base(base: &Rollup, rollup: &Rollup, predicate: Expr) -> Expr {
+    let definition = &rollup.definition;
+    predicate.rewrite(|node| {
+        let Shape::Column { column, .. } = node.shape() else { return None };
+        let own = node
+            .as_column(1, base.definition.output_like(definition, column as usize - 1)? as i16 + 1);
+        let is_coarser = rollup.is_level() && column as usize == definition.bucket_output + 1;
+        Some(
+            definition
+                .merging
+                .as_ref()
+                .filter(|_| is_coarser)
+                .map_or(own, |merging| merging.bucket.load().with_columns(|_| own)),
+        )
+    })
 }
 
 /// `None` if the level does not have the keys. Its buckets are not its parent's.
@@ -94,7 +120,7 @@ fn in_terms_of(level: &Rollup, rollup: &Rollup, predicate: Expr) -> Option<Expr>
     };
     predicate.columns().all(|(_, number)| output(number as usize - 1).is_some()).then(|| {
         predicate.rewrite(|node| match node.shape() {
-            crate::pg::expr::Shape::Column { column, .. } => {
+            Shape::Column { column, .. } => {
                 Some(node.as_column(1, output(column as usize - 1)? as i16 + 1))
             }
             _ => None,

@@ -12,75 +12,125 @@ mod revive;
 mod source;
 
 pub use retire::ignored_rows;
-pub use revive::revive;
+pub use revive::{occupied, revive};
 
-use crate::catalog::{Entry, Rollup};
+use crate::aggregating::Aggregating;
+use crate::catalog::{self, Entry, Rollup};
 use crate::error::Error;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::snapshot;
-use crate::pg::{Oid, relation, role, transaction};
-use crate::time::{TimeType, clock};
+use crate::pg::{Oid, datum, lock, memory, relation, role, transaction};
+use crate::time::{Length, TimeType, clock};
 use strata_time::{LAST, Tick};
 
 sql_function!(strata_expire, expire);
 
+/// How often it is tried again while others keep changing the rows.
+const ATTEMPTS: usize = 8;
+
 /// What rows can expire from.
-pub struct Expirable {
-    pub relation: Oid,
-    /// The relation itself, or a rollup that reads it.
-    pub rollup: Rollup,
-    pub is_source: bool,
-    may_drop: bool,
+pub enum Expirable {
+    /// With one of the rollups that read it.
+    Source {
+        table: Oid,
+        reader: Rollup,
+        may_drop: bool,
+    },
+    Rollup(Rollup),
+    Aggregating(Aggregating),
 }
 
 impl Expirable {
     pub fn of(relation: Oid) -> Self {
-        let own = Rollup::of_view(relation);
-        let is_source = own.is_none();
-        let rollup = own.or_else(|| {
-            source::readers(relation).into_iter().find(|base| base.definition.source() == relation)
-        });
-        let rollup = rollup.unwrap_or_else(|| Error::NotASource(relation).raise());
-        Self { relation, rollup, is_source, may_drop: true }
+        let relation = catalog::successor(relation).unwrap_or(relation);
+        if let Some(table) = Aggregating::of_view(relation).filter(|table| !table.is_stream()) {
+            return Self::Aggregating(table);
+        }
+        Rollup::of_view(relation).map(Self::Rollup).unwrap_or_else(|| {
+            let reader = source::readers(relation)
+                .into_iter()
+                .find(|base| base.definition.source() == relation);
+            let reader = reader.unwrap_or_else(|| Error::NotASource(relation).raise());
+            Self::Source { table: relation, reader, may_drop: true }
+        })
     }
 
     /// The one that a function's first argument names, if the current role owns it.
     pub fn argument(call: &Call) -> Self {
-        let relation = call.required(0, "the relation");
-        if relation::owner(relation).is_some_and(|owner| !role::has_rights_of(owner)) {
-            Error::NotOwner(relation).raise();
+        let target = Self::of(call.required(0, "the relation"));
+        if !relation::owner(target.relation()).is_some_and(role::has_rights_of) {
+            Error::NotOwner(target.relation()).raise();
         }
-        Self::of(relation)
+        target
+    }
+
+    pub fn relation(&self) -> Oid {
+        match self {
+            Self::Source { table, .. } => *table,
+            Self::Rollup(rollup) => rollup.entry().view,
+            Self::Aggregating(table) => table.view,
+        }
+    }
+
+    /// The rollup whose clock it goes by.
+    pub fn rollup(&self) -> Option<&Rollup> {
+        match self {
+            Self::Source { reader: rollup, .. } | Self::Rollup(rollup) => Some(rollup),
+            Self::Aggregating(_) => None,
+        }
     }
 
     pub fn time_type(&self) -> TimeType {
-        let definition = &self.rollup.definition;
-        if self.is_source { definition.time_type } else { definition.bucket_type }
+        match self {
+            Self::Source { reader, .. } => reader.definition.time_type,
+            Self::Rollup(rollup) => rollup.definition.bucket_type,
+            Self::Aggregating(table) => table.required_time_key().1,
+        }
+    }
+
+    pub fn before_now(&self, age: Length) -> Tick {
+        match (self.rollup(), age) {
+            (None, Length::Interval(age)) => self.time_type().at_instant(datum::before_now(age)),
+            (rollup, _) => clock::before_now(rollup.expect("only rollups have integer time"), age),
+        }
     }
 
     /// Nothing expires ahead of both the clock and the rows, or all that follow would be late.
-    pub fn limit(&self, cut: Tick) -> Tick {
-        let now = clock::now(&self.rollup);
+    fn limit(&self, cut: Tick) -> Tick {
+        let now = self.rollup().map_or_else(
+            || Some(self.time_type().at_instant(transaction::started_at())),
+            clock::now,
+        );
         if now >= Some(cut) {
             return cut;
         }
-        let (bottom, finite) = (self.rollup.bottom(), self.rollup.definition.grid.finite());
-        let newest = snapshot::with_next(|snapshot| {
-            bottom.source_rows().last(&finite.clone().into(), snapshot)
-        });
-        let stored = Entry::stored(Some(bottom.entry()), &bottom.definition.grid).end;
-        let end = newest.map(|newest| newest + 1).max(now).unwrap_or(finite.start).max(stored);
-        let end = if self.is_source { end } else { self.rollup.definition.grid.cut_above(end) };
+        let after_rows = |rollup: &Rollup| {
+            let (bottom, finite) = (rollup.bottom(), rollup.definition.grid.finite());
+            let newest =
+                snapshot::with_next(|snapshot| bottom.source_rows().last(&finite.into(), snapshot));
+            let stored = Entry::stored(Some(bottom.entry()), &bottom.definition.grid).end;
+            newest.map(|newest| newest + 1).max(now).map_or(stored, |end| end.max(stored))
+        };
+        let end = match self {
+            Self::Source { reader, .. } => after_rows(reader),
+            Self::Rollup(rollup) => rollup.definition.grid.cut_above(after_rows(rollup)),
+            Self::Aggregating(table) => {
+                table.newest().map(|newest| newest + 1).max(now).unwrap_or(cut)
+            }
+        };
         cut.min(end).min(LAST)
     }
 
     /// Expires one batch of the rows before `cut`. Returns whether there may be more.
     pub fn step(&mut self, cut: Tick) -> bool {
-        if self.is_source {
-            return source::step(self.relation, cut, &mut self.may_drop);
+        match self {
+            Self::Source { table, may_drop, .. } => source::step(*table, cut, may_drop),
+            Self::Aggregating(table) => table.locked().expire(cut),
+            Self::Rollup(rollup) => {
+                cut::expire(rollup.id, cut);
+                false
+            }
         }
-        cut::expire(self.rollup.id, cut);
-        false
     }
 }
 
@@ -89,5 +139,14 @@ fn expire(call: &Call) {
     let mut target = Expirable::argument(call);
     let older_than = call.value(1).unwrap_or_else(|| Error::NullArgument("older_than").raise());
     let cut = target.limit(target.time_type().point(older_than));
-    while crate::pg::memory::scratch(|| target.step(cut)) {}
+    let tables = target.rollup().map(|rollup| rollup.bottom().tables()).unwrap_or_default();
+    let mut all_steps =
+        || lock::yielding(&tables, || while memory::scratch(|| target.step(cut)) {});
+    let mut attempts_left = if transaction::is_repeatable() { 0 } else { ATTEMPTS };
+    while let Err(failure) = transaction::attempt(&mut all_steps) {
+        if !failure.is_conflict() || attempts_left == 0 {
+            failure.raise();
+        }
+        attempts_left -= 1;
+    }
 }

@@ -9,10 +9,12 @@ use crate::catalog::{Rollup, Timeline};
 use crate::error::Error;
 use crate::pg::lock::{self, Mode};
 use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, transaction};
 use crate::refresh::{self, with_settled};
 use crate::settings;
-use strata_time::RangeSet;
+use crate::time::clock;
+use strata_time::{LAST, RangeSet, Tick};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Leaving {
@@ -23,49 +25,98 @@ pub enum Leaving {
 /// For a command that is about to drop or detach tables. The oldest partitions of a source expire.
 pub fn before_leaving(tables: &[Oid], how: Leaving) {
     // The command checks this only later, and nobody else may cause the work or take the locks.
-    let is_own = |table: Oid| relation::owner(table).is_some_and(role::has_rights_of);
-    let may_leave = |&table: &Oid| {
-        let ancestors = relation::ancestors(table);
-        ancestors.first().is_some_and(|&parent| is_own(table) || is_own(parent))
-    };
-    let tables: Vec<Oid> = tables.iter().copied().filter(may_leave).collect();
+    const MAY_LEAVE: &str = "SELECT own.oid FROM pg_class AS own JOIN pg_inherits ON inhrelid = own.oid AND own.relispartition
+        JOIN pg_class AS parent ON parent.oid = inhparent JOIN pg_namespace ON pg_namespace.oid = own.relnamespace
+        WHERE own.oid = ANY ($1) AND EXISTS (SELECT FROM unnest(ARRAY[own.relowner, parent.relowner, nspowner]) AS owner WHERE pg_has_role($2, owner, 'USAGE'))";
+    if tables.iter().all(|&table| relation::ancestors(table).is_empty()) {
+        return;
+    }
+    let tables: Vec<Oid> = sql(MAY_LEAVE).bind(tables.to_vec()).bind(role::current()).column();
     let mut bases: Vec<Rollup> = tables.iter().flat_map(|&table| readers(table)).collect();
     bases.sort_by_key(|base| base.id.number());
     bases.dedup_by_key(|base| base.id);
     bases.retain(|base| base.entry().keeps_history);
 
-    let leaving = |base: &Rollup| {
-        let mut partitions = members::time_partitions(base);
-        partitions.retain(|partition| tables.contains(&partition.table));
-        partitions
-    };
-    let has_oldest =
-        |base: &Rollup| leaving(base).iter().any(|partition| partition.is_oldest(base.id));
-    if !bases.iter().any(has_oldest) {
+    if bases.iter().all(|base| oldest(base, &tables).is_empty()) {
         return;
     }
-    bases.iter().for_each(|base| refresh::lock(base.id).acquire(Mode::Exclusive));
-    bases = bases.iter().filter_map(|base| Rollup::find(base.id)).collect();
-    // The long part comes first, while writers are still free.
-    for base in &bases {
-        let ends = leaving(base)
-            .into_iter()
-            .filter(|partition| partition.is_oldest(base.id) && has_rows(base, partition));
-        ends.for_each(|partition| {
-            with_settled(std::slice::from_ref(base), Some(end_of(base, &partition)), |_| ())
-        });
-    }
-    match how {
-        Leaving::AtOnce => lock_out(&tables),
-        Leaving::Concurrently => lock::trees_politely(&tables, Mode::NoWrites),
-    }
-    for base in &bases {
-        for partition in leaving(base) {
-            if partition.is_oldest(base.id) {
-                expire(base, &partition);
-            }
+    let sources: Vec<Oid> = bases.iter().map(|base| base.definition.source()).collect();
+    lock::yielding(&sources, || {
+        bases.iter().for_each(|base| refresh::lock(base.id).acquire(Mode::Exclusive));
+        let bases: Vec<Rollup> = bases.iter().filter_map(|base| Rollup::find(base.id)).collect();
+        // The long part comes first, while writers are still free.
+        bases.iter().for_each(|base| settle(base, &tables, |_, _, _| ()));
+        match how {
+            Leaving::AtOnce => lock_out(&tables),
+            Leaving::Concurrently => lock::trees_politely(&tables, Mode::NoWrites),
         }
-    }
+        bases.iter().for_each(|base| {
+            settle(base, &tables, |partition, end, snapshot| expire(base, partition, end, snapshot))
+        });
+    });
+}
+
+/// Stores the rows of the oldest partitions, and visits each with the horizon that it leaves. No
+/// refresh comes in between, since it would find rows that are history already.
+fn settle(base: &Rollup, leaving: &[Oid], visit: impl Fn(&TimePartition, Option<Tick>, &Snapshot)) {
+    let partitions = oldest(base, leaving);
+    let ends: Vec<Option<Tick>> =
+        partitions.iter().map(|partition| end_of(base, partition)).collect();
+    let last = ends.iter().copied().max().flatten();
+    with_settled(last.map(|_| base.clone()).as_slice(), last, |snapshot| {
+        for (partition, &end) in partitions.iter().zip(&ends) {
+            snapshot.with_own_writes(|snapshot| visit(partition, end, snapshot));
+        }
+    });
+}
+
+/// The source, as its owner reads it: the rollup's may have no right to its system columns.
+fn rows_of(base: &Rollup) -> Timeline {
+    let mut rows = base.source_rows();
+    rows.reader = relation::owner(rows.table).unwrap_or(rows.reader);
+    rows
+}
+
+/// Those of the leaving tables before which no partition stays, in the order of time.
+fn oldest(base: &Rollup, leaving: &[Oid]) -> Vec<TimePartition> {
+    let mut found = members::time_partitions(base);
+    found.retain(|partition| leaving.contains(&partition.table));
+    let others: Vec<Oid> = leaving
+        .iter()
+        .copied()
+        .filter(|&table| found.iter().all(|known| known.table != table))
+        .collect();
+    found.retain(|partition| partition.is_oldest(base.id, leaving));
+    found.extend(others.into_iter().filter_map(|table| oldest_by_rows(base, table, leaving)));
+    let tables: Vec<Oid> = found.iter().map(|partition| partition.table).collect();
+    found.retain(|partition| {
+        !relation::ancestors(partition.table).iter().any(|above| tables.contains(above))
+    });
+    found.sort_by_key(|partition| partition.span.start);
+    found
+}
+
+/// Where time is only a part of the key, or in an expression or a list, the rows tell.
+fn oldest_by_rows(base: &Rollup, table: Oid, leaving: &[Oid]) -> Option<TimePartition> {
+    const BY_TIME: &str = "SELECT partdefid FROM pg_partitioned_table JOIN pg_depend ON (classid, objid, refobjid, deptype) = ('pg_class'::regclass, $1, $1, 'i')
+        WHERE partrelid = $1 AND partstrat <> 'h' AND partdefid <> $2 AND objsubid = $3";
+    let (rows, finite) = (rows_of(base), RangeSet::from(base.definition.grid.finite()));
+    let series = *relation::ancestors(table)
+        .first()
+        .filter(|&&parent| relation::is_in_tree(parent, rows.table))?;
+    let column = relation::column_number(series, &relation::column_name(rows.table, rows.column))?;
+    let default: Oid = sql(BY_TIME).bind(series).bind(table).bind(i32::from(column)).value()?;
+    snapshot::with_latest(|snapshot| {
+        let span = rows.extent(&finite, &members::is_in(&[table]), snapshot)?;
+        let stays = format!(
+            "{} AND NOT {}",
+            members::is_in(&[series]),
+            members::is_in(&[leaving, &[default]].concat())
+        );
+        let is_oldest =
+            !rows.has_any(&finite.within(strata_time::FIRST..span.end - 1), &stays, snapshot);
+        is_oldest.then_some(TimePartition { table, span, is_alone: false, series })
+    })
 }
 
 /// Takes the locks that dropping partitions needs.
@@ -79,34 +130,24 @@ fn times(base: &Rollup, partition: &TimePartition) -> RangeSet {
     RangeSet::from(partition.span.clone()).within(base.definition.grid.finite())
 }
 
-fn has_rows(base: &Rollup, partition: &TimePartition) -> bool {
-    let is_in = members::is_in(partition.table);
+/// The horizon that it leaves, unless it has no rows. One that is still being filled ends with its newest.
+fn end_of(base: &Rollup, partition: &TimePartition) -> Option<Tick> {
+    let (rows, end) = (rows_of(base), partition.span.end);
     snapshot::with_latest(|snapshot| {
-        base.source_rows().has_any(&times(base, partition), &is_in, snapshot)
+        let own =
+            if partition.is_alone { "true".into() } else { members::is_in(&[partition.table]) };
+        let after_newest = rows.extent(&times(base, partition), &own, snapshot)?.end;
+        let is_over = clock::now(base) >= Some(end)
+            || rows.has_any(&(end..base.definition.grid.finite().end).into(), "true", snapshot);
+        Some(if is_over { end } else { after_newest }.min(LAST))
     })
 }
 
-/// One that is open at the top ends with its newest row.
-fn end_of(base: &Rollup, partition: &TimePartition) -> strata_time::Tick {
-    if partition.span.end < strata_time::LAST {
-        return partition.span.end;
-    }
-    let newest = snapshot::with_latest(|snapshot| {
-        base.source_rows().last(&times(base, partition), snapshot)
-    });
-    newest.map_or(partition.span.start, |newest| (newest + 1).min(strata_time::LAST))
-}
-
-fn expire(base: &Rollup, partition: &TimePartition) {
-    if !has_rows(base, partition) {
-        notes::restructured(base.id, partition.span.clone());
-        return members::release(base.id, partition.table);
-    }
-    let (rows, start, end) =
-        (base.source_rows(), base.definition.grid.finite().start, end_of(base, partition));
-    with_settled(std::slice::from_ref(base), Some(end), |snapshot| {
+fn expire(base: &Rollup, partition: &TimePartition, end: Option<Tick>, snapshot: &Snapshot) {
+    let (rows, start) = (rows_of(base), base.definition.grid.finite().start);
+    if let Some(end) = end {
         let (own, is_in) =
-            (times(base, partition).within(start..end), members::is_in(partition.table));
+            (times(base, partition).within(start..end), members::is_in(&[partition.table]));
         require_all_seen(&rows, &own, snapshot);
         let earlier = RangeSet::from(start..partition.span.start);
         if !partition.is_alone && rows.has_any(&own, &format!("NOT {is_in}"), snapshot) {
@@ -117,7 +158,12 @@ fn expire(base: &Rollup, partition: &TimePartition) {
             retire(base, &own.union(&earlier), None, snapshot);
         }
         log::restructure(base.id, Restructuring::Expired, &own);
-    });
+    }
+    // An old snapshot may see rows there that have been deleted since.
+    let rest = end.unwrap_or(partition.span.start)..partition.span.end;
+    if !rest.is_empty() {
+        notes::restructured(base.id, rest);
+    }
     members::release(base.id, partition.table);
 }
 
@@ -140,7 +186,7 @@ pub fn admit(base: &Rollup, leaf: Oid, snapshot: &Snapshot) {
     let Some(horizon) = entry.horizon.filter(|_| !settings::ATTACH_AS_NEW.get()) else { return };
     let below = RangeSet::from(base.definition.grid.finite().start..horizon);
     if relation::is_in_tree(leaf, base.definition.source())
-        && base.source_rows().has_any(&below, &members::is_in(leaf), snapshot)
+        && rows_of(base).has_any(&below, &members::is_in(&[leaf]), snapshot)
     {
         let horizon = base.definition.time_type.display(horizon);
         Error::BelowHorizon { partition: leaf, view: entry.view, horizon }.raise();

@@ -42,15 +42,17 @@ pub fn revive(
 }
 
 /// A cover for the source's rows at `times`.
-fn occupied(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> RangeSet {
+pub fn occupied(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> RangeSet {
     let (source, grid) = (base.source_rows(), &base.definition.grid);
     let of_group = |times: RangeSet| -> RangeSet {
         let rows = source.times_where(&times, "true", MOST_ROWS, snapshot);
         if rows.len() < MOST_ROWS {
             return rows.into_iter().map(|time| time..time + 1).collect();
         }
-        let extent = source.first(&times, snapshot).zip(source.last(&times, snapshot));
-        extent.map(|(first, last)| times.within(first..last + 1)).unwrap_or_default()
+        source
+            .extent(&times, "true", snapshot)
+            .map(|extent| times.within(extent))
+            .unwrap_or_default()
     };
     let found = times.groups(MOST_UNINDEXED_RANGES).map(of_group);
     grid.cover_all(&found.fold(RangeSet::default(), |all, more| all.union(&more)))

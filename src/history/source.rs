@@ -5,7 +5,7 @@ use super::retire::retire;
 use crate::capture::members::{self, TimePartition};
 use crate::capture::notes;
 use crate::catalog::log::{self, Restructuring};
-use crate::catalog::{Rollup, Timeline};
+use crate::catalog::{Rollup, RollupId, Timeline};
 use crate::error::Error;
 use crate::pg::lock::{self, Mode};
 use crate::pg::snapshot::{self, Snapshot};
@@ -13,14 +13,8 @@ use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, transaction};
 use crate::refresh::{self, with_settled};
 use crate::settings;
-use pgrx::PgSqlErrorCode::{
-    ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE,
-    ERRCODE_T_R_SERIALIZATION_FAILURE,
-};
+use pgrx::PgSqlErrorCode::{ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE};
 use strata_time::{FIRST, RangeSet, Tick};
-
-/// How often a batch is tried whose rows others keep changing.
-const ATTEMPTS: usize = 8;
 
 /// The bases whose source is the table, or above or under it among partitions.
 pub fn readers(table: Oid) -> Vec<Rollup> {
@@ -35,6 +29,8 @@ struct Source {
     rows: Timeline,
     /// The first reads the table itself.
     bases: Vec<Rollup>,
+    /// The rollups on tables that a DELETE here cascades to.
+    endangered: Vec<RollupId>,
 }
 
 impl Source {
@@ -68,7 +64,11 @@ impl Source {
                 .raise();
             }
         }
-        Self { rows, bases }
+        const ENDANGERED: &str = "WITH RECURSIVE reached (relation, is_child) AS (
+                SELECT relation, false FROM strata_internal.family($1, NULL)
+                UNION SELECT conrelid, true FROM reached JOIN pg_constraint ON confrelid = relation AND confdeltype = 'c'
+            ) SELECT DISTINCT id FROM strata_internal.rollup JOIN reached ON source = relation AND is_child";
+        Self { rows, bases, endangered: sql(ENDANGERED).bind(table).column() }
     }
 
     /// The topmost partitions that have only rows at `times`.
@@ -114,9 +114,9 @@ impl Source {
             }
             self.drop(&tables);
             let delete = format!("DELETE FROM {}", self.rows.rows_in(times));
-            notes::expiring(&self.bases, times, || {
-                sql(&delete).by(self.rows.reader).at(snapshot).run()
-            });
+            let bases = self.bases.iter().map(|base| base.id).collect();
+            notes::Expiring { bases, times: times.clone(), endangered: self.endangered.clone() }
+                .run(|| sql(&delete).by(self.rows.reader).at(snapshot).run());
             // A row that another has changed since was counted as it no longer is.
             if snapshot.with_own_writes(|snapshot| self.rows.has_any(times, "true", snapshot)) {
                 Error::RowsSurvive(self.rows.table).raise();
@@ -143,28 +143,33 @@ pub fn step(table: Oid, cut: Tick, may_drop: &mut bool) -> bool {
         let rest =
             all.without(&partitions.iter().map(|partition| partition.span.clone()).collect());
         let batch = source.rows.has_any(&rest, "true", snapshot).then(|| {
-            let last = source.rows.nth(&rest, settings::BATCH_ROWS.get().into(), snapshot);
+            // Rows that cascade to each other go together.
+            let is_one_batch = source.bases.iter().any(|base| source.endangered.contains(&base.id));
+            let last = source
+                .rows
+                .nth(&rest, settings::BATCH_ROWS.get().into(), snapshot)
+                .filter(|_| !is_one_batch);
             (rest.within(FIRST..last.map_or(cut, |last| last + 1)), last.is_some())
         });
         (partitions, batch)
     });
-    let (times, dropped, has_more) = match &batch {
-        Some((times, is_full)) => (times, &[][..], *is_full || !partitions.is_empty()),
-        None if partitions.is_empty() => return false,
-        None => (&all, &partitions[..], false),
-    };
-    let mut attempts_left = if transaction::is_repeatable() { 0 } else { ATTEMPTS };
-    while let Err(failure) = transaction::attempt(|| source.remove(times, dropped)) {
-        match failure.code() {
-            ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST | ERRCODE_INSUFFICIENT_PRIVILEGE
-                if !dropped.is_empty() =>
-            {
-                *may_drop = false;
-                return true;
-            }
-            ERRCODE_T_R_SERIALIZATION_FAILURE if attempts_left > 0 => attempts_left -= 1,
-            _ => failure.raise(),
-        }
+    // In no subtransaction: whoever waits for a row of one that has ended waits for the whole transaction.
+    if let Some((times, is_full)) = batch {
+        source.remove(&times, &[]);
+        return is_full || !partitions.is_empty();
     }
-    has_more
+    if partitions.is_empty() {
+        return false;
+    }
+    match transaction::attempt(|| source.remove(&all, &partitions)) {
+        Ok(()) => return false,
+        Err(failure)
+            if [ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE]
+                .contains(&failure.code()) =>
+        {
+            *may_drop = false
+        }
+        Err(failure) => failure.raise(),
+    }
+    true
 }

@@ -1,7 +1,9 @@
 //! Partial rows of one rollup, collected and then merged by group.
 
 use super::relinked::Groups;
-use super::{Narrowing, RANGES_PER_QUERY, as_owner, positional_name, positional_names, source};
+use super::{
+    Narrowing, RANGES_PER_QUERY, as_owner, keyed, positional_name, positional_names, source,
+};
 use crate::catalog::{Part, Rollup};
 use crate::columnstore;
 use crate::definition::merging::Column;
@@ -173,9 +175,10 @@ impl<'a> Gathering<'a> {
 
     /// As `merge_into`, with the stored row of each group, and rarely of another group too.
     pub fn merge_with_stored_into(self, merged: &Rows, snapshot: &Snapshot) {
-        let stored = (!self.rows.is_empty()).then(|| storage::same_groups(self.target, &self.rows));
-        let partial = format!("(TABLE input UNION ALL {})", stored.unwrap_or_default());
-        self.finish(storage::BY_INDEX, merged, snapshot, |this| this.merging_query(&partial));
+        let chunks = storage::for_rows(self.target, &self.rows);
+        let partial =
+            chunks.map_or("input".into(), |chunks| format!("({})", chunks.input_and_stored()));
+        self.finish(keyed::BY_INDEX, merged, snapshot, |this| this.merging_query(&partial));
     }
 
     /// As `add_stored` and then `merge_into`, without a copy in between. No group may span two ranges.

@@ -2,6 +2,7 @@
 //! Readers and refreshes both do it this way.
 
 mod gathering;
+pub mod keyed;
 pub mod pieces;
 pub mod relinked;
 pub mod source;
@@ -10,7 +11,7 @@ pub use gathering::Gathering;
 
 use crate::catalog::Rollup;
 use crate::pg::expr::Expr;
-use crate::pg::{memory, role, transaction};
+use crate::pg::{Oid, memory, role, transaction};
 use pgrx::PgSqlErrorCode::{
     ERRCODE_UNDEFINED_FUNCTION, ERRCODE_UNDEFINED_OBJECT, ERRCODE_UNDEFINED_TABLE,
 };
@@ -37,8 +38,12 @@ pub fn positional_names(count: usize) -> String {
 
 /// Runs queries that may evaluate the rollup's expressions, and frees what they allocate.
 pub fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce()) {
+    as_role(rollup.owner, settings, run);
+}
+
+pub fn as_role(owner: Oid, settings: &[(&str, &str)], run: impl FnOnce()) {
     let explained = || {
-        let hint = "A rollup's query runs with search_path set to pg_catalog. Qualify the names inside its functions, \
+        let hint = "The query of a rollup or a feed runs with search_path set to pg_catalog. Qualify the names inside its functions, \
                     or give each its own path with ALTER FUNCTION ... SET search_path.";
         transaction::with_hint(
             |failure| {
@@ -50,5 +55,5 @@ pub fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce()) 
         )
     };
     let settings = [&[("jit", "off"), ("extra_float_digits", "1")], settings].concat();
-    memory::scratch(|| role::run_as(rollup.owner, || role::with_settings(&settings, explained)));
+    memory::scratch(|| role::run_as(owner, || role::with_settings(&settings, explained)));
 }

@@ -32,7 +32,11 @@ pub enum Search {
 
 fn is_any_of<'a>(values: impl Iterator<Item = &'a Option<String>>, type_oid: Oid) -> String {
     let literals: BTreeSet<String> = values.flatten().map(|value| text::literal(value)).collect();
-    format!("= ANY (ARRAY[{}]::{}[])", Vec::from_iter(literals).join(", "), types::name(type_oid))
+    format!(
+        "= ANY (ARRAY[{}]::{}[])",
+        Vec::from_iter(literals).join(", "),
+        types::spelling(type_oid)
+    )
 }
 
 impl Relinked {

@@ -51,6 +51,11 @@ pub fn connect(database: Option<Oid>) {
     }
 }
 
+pub fn is_background() -> bool {
+    // SAFETY: it is set when the process starts.
+    unsafe { pg_sys::IsBackgroundWorker }
+}
+
 pub fn this_database() -> Oid {
     unsafe { pg_sys::MyDatabaseId }
 }

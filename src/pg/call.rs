@@ -3,7 +3,7 @@
 //! Their declarations are written by hand in `sql/`, and these wrappers trust them as a C function
 //! does: `Call::typed`, `Call::bytes` and a function's result must match what is declared.
 
-use super::datum::{self, FromValue, ToValue, Value};
+use super::datum::{self, FromValue, Row, ToValue, Value};
 use super::memory::Context;
 use super::{list, text};
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid};
@@ -224,7 +224,23 @@ impl Call {
         }
     }
 
-    /// Whether an argument is `NEW.tableoid` in a trigger's WHEN clause, which no query can fake:
+    /// The view and the new row of the INSTEAD OF INSERT trigger that is firing, and that row as its result.
+    pub fn row_for_view(&self) -> Option<(Oid, Row, Opaque)> {
+        let data = self.context::<pg_sys::TriggerData>(pg_sys::NodeTag::T_TriggerData)?;
+        let event =
+            data.tg_event & (pg_sys::TRIGGER_EVENT_OPMASK | pg_sys::TRIGGER_EVENT_TIMINGMASK);
+        (event == pg_sys::TRIGGER_EVENT_INSERT | pg_sys::TRIGGER_EVENT_INSTEAD).then(|| {
+            // SAFETY: such a trigger has a relation, and a row of it.
+            let view = unsafe { &*data.tg_relation };
+            (
+                view.rd_id,
+                Row { tuple: data.tg_trigtuple, descriptor: view.rd_att },
+                Opaque(Some(data.tg_trigtuple.into())),
+            )
+        })
+    }
+
+    /// Whether an argument is `NEW.tableoid` or `OLD.tableoid` in a trigger's WHEN clause, which no query can fake:
     /// only there does a column keep the executor's name for its row as its syntactic one.
     pub fn is_table_of_trigger(&self, index: usize) -> bool {
         // SAFETY: the call is live, and the tags tell the nodes' types.
@@ -236,7 +252,7 @@ impl Call {
             arguments.and_then(|all| list::cells(all).get(index)).is_some_and(|cell| {
                 let column = cell.ptr_value.cast::<pg_sys::Var>();
                 (*column).xpr.type_ == pg_sys::NodeTag::T_Var
-                    && (*column).varnosyn as i32 == pg_sys::OUTER_VAR
+                    && [pg_sys::OUTER_VAR, pg_sys::INNER_VAR].contains(&((*column).varnosyn as i32))
                     && i32::from((*column).varattno) == pg_sys::TableOidAttributeNumber
             })
         }

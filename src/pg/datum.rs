@@ -261,7 +261,9 @@ impl FromValue for bool {
 
 impl FromValue for Oid {
     fn from_value(value: Value) -> Self {
-        (value.require(&[pg_sys::OIDOID, pg_sys::REGCLASSOID, pg_sys::REGPROCOID]).word() as u32)
+        (value
+            .require(&[pg_sys::OIDOID, pg_sys::REGCLASSOID, pg_sys::REGPROCOID, pg_sys::REGTYPEOID])
+            .word() as u32)
             .into()
     }
 }

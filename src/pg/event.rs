@@ -44,11 +44,31 @@ impl Ddl {
         self.detach().is_some_and(|detach| detach.concurrent)
     }
 
-    /// Those that a DROP TABLE names.
-    pub fn dropped_tables(&self) -> Vec<Oid> {
+    /// Those that a DROP SCHEMA … CASCADE names.
+    pub fn dropped_schemas(&self) -> Vec<Oid> {
+        let drop = self
+            .drop_of(pg_sys::ObjectType::OBJECT_SCHEMA)
+            .filter(|drop| drop.behavior == pg_sys::DropBehavior::DROP_CASCADE);
+        let names = drop
+            .map(|drop| unsafe { list::items::<pg_sys::String>(drop.objects) })
+            .unwrap_or_default();
+        names
+            .into_iter()
+            .filter_map(|name| {
+                super::relation::find_schema(&unsafe { super::text::read(name.sval) }?)
+            })
+            .collect()
+    }
+
+    fn drop_of(&self, kind: pg_sys::ObjectType::Type) -> Option<&pg_sys::DropStmt> {
         let drop = (self.tag() == NodeTag::T_DropStmt)
             .then(|| unsafe { &*self.0.cast::<pg_sys::DropStmt>() });
-        let drop = drop.filter(|drop| drop.removeType == pg_sys::ObjectType::OBJECT_TABLE);
+        drop.filter(|drop| drop.removeType == kind)
+    }
+
+    /// Those that a DROP TABLE names.
+    pub fn dropped_tables(&self) -> Vec<Oid> {
+        let drop = self.drop_of(pg_sys::ObjectType::OBJECT_TABLE);
         let paths = drop.map(|drop| unsafe { list::pointers(drop.objects) }).unwrap_or_default();
         paths.into_iter().filter_map(|path| unsafe { utility::resolve_path(path) }).collect()
     }

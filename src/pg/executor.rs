@@ -31,10 +31,32 @@ unsafe fn require_same_columns(one: pg_sys::TupleDesc, other: pg_sys::TupleDesc)
 impl Rows {
     /// No rows yet, with the columns of a relation.
     pub fn like(relation: Oid) -> Self {
+        Self::new(relation::with_open(relation, |open| unsafe {
+            pg_sys::CreateTupleDescCopy((*open).rd_att)
+        }))
+    }
+
+    /// No rows yet, in a context that they must not outlive.
+    pub fn of_types(types: &[Oid], context: Context) -> Self {
+        context.enter(|| unsafe {
+            let descriptor = pg_sys::CreateTemplateTupleDesc(types.len() as i32);
+            for (&type_oid, number) in types.iter().zip(1..) {
+                pg_sys::TupleDescInitEntry(
+                    descriptor,
+                    number,
+                    text::c_string(&format!("c{number}")),
+                    type_oid,
+                    -1,
+                    0,
+                );
+            }
+            Self::new(descriptor)
+        })
+    }
+
+    fn new(descriptor: pg_sys::TupleDesc) -> Self {
         Self {
-            descriptor: relation::with_open(relation, |open| unsafe {
-                pg_sys::CreateTupleDescCopy((*open).rd_att)
-            }),
+            descriptor,
             store: unsafe { pg_sys::tuplestore_begin_heap(false, false, pg_sys::work_mem) },
             context: Context::current(),
         }

@@ -122,3 +122,27 @@ pub fn politely(alone: &[Oid], trees: &[Oid], mode: Mode) {
         }
     }
 }
+
+/// Runs work that holds some locks while it waits for others. If it waits for long, it is undone and
+/// tried again once the writers of `tables` have finished, so that none of them dies in a deadlock with it.
+pub fn yielding<R>(tables: &[Oid], mut work: impl FnMut() -> R) -> R {
+    let mut patience_ms = unsafe { pg_sys::DeadlockTimeout } / 2 + 1;
+    for failures in 1.. {
+        match transaction::attempt(|| {
+            role::with_settings(&[("lock_timeout", &patience_ms.to_string())], &mut work)
+        }) {
+            Ok(result) => return result,
+            Err(failure) if failure.is_lock_timeout() => {}
+            Err(failure) => failure.raise(),
+        }
+        for table in tables.iter().flat_map(|&table| descendants(table, pg_sys::NoLock as LOCKMODE))
+        {
+            Lock::relation(table).outwait(Mode::NoWrites);
+        }
+        // Long transactions may overlap for ever.
+        if failures > 3 {
+            patience_ms = patience_ms.saturating_mul(2);
+        }
+    }
+    unreachable!("it ends by returning")
+}

@@ -17,6 +17,7 @@ pub mod event;
 pub mod executor;
 pub mod expr;
 pub mod foreign;
+pub mod heap;
 mod list;
 pub mod lock;
 pub mod memory;

@@ -58,6 +58,7 @@ impl Query {
             });
             let kind = pg_sys::ParseExprKind::EXPR_KIND_SELECT_TARGET;
             let targets = sys::transformTargetList(state, given.targetList, kind);
+            sys::resolveTargetListUnknowns(state, targets);
             sys::assign_list_collations(state, targets);
             let found = [
                 ((*state).p_hasSubLinks, Clause::Subquery),

@@ -70,6 +70,27 @@ pub fn column_type(relation: Oid, column: i16) -> Oid {
     unsafe { pg_sys::get_atttype(relation, column) }
 }
 
+/// For each column that is not dropped, whether it is NOT NULL.
+pub fn required_columns(table: Oid) -> Vec<bool> {
+    with_open(table, |open| {
+        // SAFETY: the relation is open.
+        let columns = unsafe { pgrx::PgTupleDesc::from_pg_unchecked((*open).rd_att) };
+        columns
+            .iter()
+            .filter(|column| !column.attisdropped)
+            .map(|column| column.attnotnull)
+            .collect()
+    })
+}
+
+/// Makes every backend read what the catalogs say of a relation again.
+pub fn invalidate(relation: Oid) {
+    unsafe {
+        pg_sys::CacheInvalidateRelcacheByRelid(relation);
+        pg_sys::CommandCounterIncrement();
+    }
+}
+
 fn class_column<T: FromValue>(relation: Oid, column: u32, type_oid: Oid) -> Option<T> {
     with_cached_row(
         pg_sys::SysCacheIdentifier::RELOID,

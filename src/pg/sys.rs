@@ -28,6 +28,7 @@ guarded! {
     pub fn transformIndexStmt(table: Oid, statement: *mut IndexStmt, source: *const c_char) -> *mut IndexStmt;
     pub fn transformFromClause(state: *mut ParseState, from: *mut List);
     pub fn transformTargetList(state: *mut ParseState, targets: *mut List, kind: ParseExprKind::Type) -> *mut List;
+    pub fn resolveTargetListUnknowns(state: *mut ParseState, targets: *mut List);
     pub fn assign_list_collations(state: *mut ParseState, exprs: *mut List);
     pub fn StoreViewQuery(view: Oid, query: *mut Query, replace: bool);
     pub fn SetTuplestoreDestReceiverParams(

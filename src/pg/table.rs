@@ -62,7 +62,8 @@ pub enum Key {
     Fifth(i32),
 }
 
-/// Appends rows that are too short to be toasted, to a table whose indexes are on plain columns.
+/// Appends rows to a table whose indexes are on plain columns. With no snapshot, they must be too
+/// short to be toasted.
 pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
     // SAFETY: each row's width and types are checked.
     unsafe {
@@ -71,7 +72,12 @@ pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
         let types: Vec<Oid> =
             (1..=(*descriptor).natts).map(|at| pg_sys::SPI_gettypeid(descriptor, at)).collect();
         let indexes = pg_sys::CatalogOpenIndexes(relation);
-        for row in rows {
+        for mut row in rows {
+            for (dropped, _) in
+                types.iter().enumerate().filter(|&(_, &type_oid)| type_oid == Oid::INVALID)
+            {
+                row.insert(dropped.min(row.len()), None);
+            }
             let fits = |(field, &wanted): (&Option<Value>, &Oid)| {
                 field.is_none_or(|field| field.type_oid == wanted)
             };
@@ -89,8 +95,9 @@ pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
     }
 }
 
-/// Vacuums a table, without truncating it, unless that would have to wait for a lock.
-pub fn try_vacuum(table: Oid) {
+/// Vacuums a table, unless that would have to wait for a lock. To shrink it, it may lock writers out
+/// for a moment.
+pub fn try_vacuum(table: Oid, may_shrink: bool) {
     let mut parameters = pg_sys::VacuumParams {
         options: pg_sys::VACOPT_VACUUM,
         freeze_min_age: -1,
@@ -99,7 +106,11 @@ pub fn try_vacuum(table: Oid) {
         multixact_freeze_table_age: -1,
         log_min_duration: -1,
         index_cleanup: pg_sys::VacOptValue::VACOPTVALUE_ENABLED,
-        truncate: pg_sys::VacOptValue::VACOPTVALUE_DISABLED,
+        truncate: if may_shrink {
+            pg_sys::VacOptValue::VACOPTVALUE_ENABLED
+        } else {
+            pg_sys::VacOptValue::VACOPTVALUE_DISABLED
+        },
         nworkers: -1,
         ..Default::default()
     };

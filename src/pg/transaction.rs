@@ -124,6 +124,10 @@ impl Failure {
         self.code() == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE
     }
 
+    pub fn is_conflict(&self) -> bool {
+        self.code() == PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE
+    }
+
     pub fn is_cancel(&self) -> bool {
         self.code() == PgSqlErrorCode::ERRCODE_QUERY_CANCELED
     }

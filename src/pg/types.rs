@@ -30,6 +30,14 @@ pub fn name(type_oid: Oid) -> String {
     unsafe { text::read(pg_sys::format_type_be(type_oid)) }.unwrap_or_default()
 }
 
+/// As SQL text that sets no length. The name `character` would mean one of length 1.
+pub fn spelling(type_oid: Oid) -> String {
+    super::role::with_fixed_path(|| unsafe {
+        text::read(pg_sys::format_type_with_typemod(type_oid, -1))
+    })
+    .unwrap_or_default()
+}
+
 pub fn base_type(type_oid: Oid) -> Oid {
     unsafe { pg_sys::getBaseType(type_oid) }
 }

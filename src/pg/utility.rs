@@ -62,6 +62,13 @@ pub enum Statement {
     Mention(Oid),
     /// DROP VIEW or DROP MATERIALIZED VIEW.
     DropViews(Vec<Option<Oid>>),
+    DropTables(Vec<Option<Oid>>),
+    Truncate(Vec<Option<Oid>>),
+    /// ALTER TABLE with this one step.
+    EnableAlways {
+        relation: Oid,
+        trigger: String,
+    },
     CreateIndex {
         relation: Oid,
         tablespace: Option<String>,
@@ -175,7 +182,7 @@ impl Command {
         })
     }
 
-    /// `None` for a statement that cannot be about a rollup.
+    /// `None` for a statement that cannot be about a rollup or an aggregating table.
     pub fn statement(&self) -> Option<Statement> {
         let object_type = self.object_type().map(|kind| *kind);
         let is_matview = object_type == Some(ObjectType::OBJECT_MATVIEW);
@@ -207,6 +214,24 @@ impl Command {
                         relation: resolve(alter.relation)?,
                         settings: steps.flat_map(entries).collect(),
                     }
+                }
+                NodeTag::T_AlterTableStmt => {
+                    let alter = self.node::<pg_sys::AlterTableStmt>();
+                    let [step] = &list::items::<pg_sys::AlterTableCmd>(alter.cmds)[..] else {
+                        return None;
+                    };
+                    let trigger = (step.subtype == pg_sys::AlterTableType::AT_EnableAlwaysTrig)
+                        .then(|| text::read(step.name))??;
+                    Statement::EnableAlways { relation: resolve(alter.relation)?, trigger }
+                }
+                NodeTag::T_TruncateStmt => {
+                    let names = list::pointers(self.node::<pg_sys::TruncateStmt>().relations);
+                    Statement::Truncate(names.into_iter().map(|name| resolve(name)).collect())
+                }
+                NodeTag::T_DropStmt if object_type == Some(ObjectType::OBJECT_TABLE) => {
+                    Statement::DropTables(
+                        dropped().into_iter().map(|path| resolve_path(path)).collect(),
+                    )
                 }
                 NodeTag::T_RenameStmt if is_matview => {
                     Statement::Mention(resolve(self.node::<pg_sys::RenameStmt>().relation)?)
@@ -303,6 +328,17 @@ impl Command {
         self.followers = list::of(positions.iter().map(follower));
     }
 
+    /// Takes the tables at `positions` out of a TRUNCATE.
+    pub fn truncate_without(&mut self, positions: &[usize]) {
+        assert!(self.tag() == NodeTag::T_TruncateStmt);
+        let truncate = self.node::<pg_sys::TruncateStmt>();
+        let names =
+            unsafe { list::pointers::<RangeVar>(truncate.relations) }.into_iter().enumerate();
+        truncate.relations = list::of(
+            names.filter(|(position, _)| !positions.contains(position)).map(|(_, name)| name),
+        );
+    }
+
     /// Points the DROP INDEX entry at `position` to another index.
     pub fn drop_instead(&mut self, position: usize, index: Oid) {
         assert!(self.tag() == NodeTag::T_DropStmt);
@@ -363,7 +399,10 @@ unsafe extern "C-unwind" fn hook(
     let is_top_level = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
     let mut command = Command { planned, followers: std::ptr::null_mut(), source, is_top_level };
     if command.object_type().is_some()
-        || matches!(command.tag(), NodeTag::T_RefreshMatViewStmt | NodeTag::T_IndexStmt)
+        || matches!(
+            command.tag(),
+            NodeTag::T_RefreshMatViewStmt | NodeTag::T_IndexStmt | NodeTag::T_TruncateStmt
+        )
     {
         let handle = || {
             command.planned = unsafe { pg_sys::copyObjectImpl(planned.cast()) }.cast();

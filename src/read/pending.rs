@@ -6,6 +6,7 @@ use crate::catalog::log::{Invalidations, Unseen};
 use crate::catalog::relinking::Relinkings;
 use crate::catalog::{Entry, Rollup, RollupId, past};
 use crate::error::Error;
+use crate::history;
 use crate::merge::relinked::{Relinked, Search};
 use crate::pg::lock::{self, Mode};
 use crate::pg::memory::Context;
@@ -127,6 +128,11 @@ impl Pending {
         let base_grid = pending.base.definition.grid;
         pending.read_past(entry, snapshot);
         pending.invalid = base_grid.cover_all(&pending.read_logs(snapshot).within(stored.clone()));
+        // With no new row, a sealed bucket stays as it is stored, as it does in a refresh.
+        let sealed =
+            pending.invalid.intersection(&pending.past.sealed(&base_grid)).without(&pending.closed);
+        let changing = history::occupied(&pending.base, &sealed, snapshot).union(&pending.late);
+        pending.invalid = pending.invalid.without(&sealed.without(&changing));
         // History is not kept by group, so a bucket that has some is put together whole.
         let relinked = pending.relinked.ranges.without(&pending.past.sealed(&base_grid));
         let historic = relinked.within(pending.past.touched(&grid));

@@ -67,10 +67,10 @@ pub fn buckets_of(rollup: &Rollup, rows: &Rows) -> BTreeSet<Tick> {
     buckets
 }
 
-/// Adds the chunks that `rows` lack. Returns the time of all the chunks that they belong in.
-pub fn provide(rollup: &Rollup, rows: &Rows) -> RangeSet {
+/// Adds the chunks that the rows from `cut` on lack. Returns the time of all that they belong in.
+pub fn provide(rollup: &Rollup, rows: &Rows, cut: Option<Tick>) -> RangeSet {
     let definition = &rollup.definition;
-    let buckets = buckets_of(rollup, rows).split_off(&rollup.entry().cut.unwrap_or(FIRST));
+    let buckets = buckets_of(rollup, rows).split_off(&cut.unwrap_or(FIRST));
     if buckets.is_empty() {
         return RangeSet::default();
     }

@@ -1,8 +1,10 @@
 //! A refresh that leaves nothing pending in its caller's snapshot, for rows that are about to leave.
 
 use super::batch::{self, Request};
+use super::{Window, target::find};
 use crate::capture::{fence, notes};
 use crate::catalog::Rollup;
+use crate::definition::merging::Merging;
 use crate::pg::memory;
 use crate::pg::snapshot::{self, Snapshot};
 use strata_time::{EVERYTHING, FIRST, Tick};
@@ -14,20 +16,18 @@ pub fn with_settled<R>(
     end: Option<Tick>,
     work: impl FnOnce(&Snapshot) -> R,
 ) -> R {
-    let target = |base: &Rollup| {
-        let definition = &base.definition;
-        end.map(|end| if definition.takes_deltas { end } else { definition.grid.cut_above(end) })
-    };
-    for base in bases {
+    let targets: Vec<Option<Tick>> =
+        bases.iter().map(|base| end.map(|end| target(base, end))).collect();
+    for (base, &target) in bases.iter().zip(&targets) {
         base.require_ready();
         notes::log_early(base.id);
-        target(base).into_iter().for_each(|target| fence::raise(base.id, target));
+        target.into_iter().for_each(|target| fence::raise(base.id, target));
     }
     snapshot::with_next(|snapshot| {
-        for base in bases {
+        for (base, &target) in bases.iter().zip(&targets) {
             let mut request = Request {
-                window: end.map_or(EVERYTHING, |end| base.definition.grid.cover(FIRST..end)),
-                target: target(base),
+                window: target.map_or(EVERYTHING, |end| base.definition.grid.cover(FIRST..end)),
+                target,
                 // What is pending in a rollup below is in no log of this one.
                 force: base.below().is_some(),
                 is_final: true,
@@ -45,4 +45,20 @@ pub fn with_settled<R>(
         }
         snapshot.with_own_writes(work)
     })
+}
+
+fn target(base: &Rollup, end: Tick) -> Tick {
+    let definition = &base.definition;
+    if !definition.takes_deltas {
+        return definition.grid.cut_above(end);
+    }
+    if !definition.merging.as_ref().is_some_and(Merging::has_values) {
+        return end;
+    }
+    // A value such as `1 / sum(x)` can fail on a part of a bucket, and not on all its rows.
+    let whole =
+        base.and_levels(None).iter().map(|member| member.definition.grid.cut_above(end)).max();
+    snapshot::with_next(|snapshot| find(base, false, Window::default(), end, snapshot))
+        .min(whole)
+        .unwrap_or(end)
 }

@@ -1,5 +1,6 @@
 //! `strata.verify`: the view against its query, in one snapshot.
 
+use crate::aggregating::rules::state_kind;
 use crate::catalog::{Entry, Rollup, SCHEMA};
 use crate::error;
 use crate::merge::{positional_names, source};
@@ -10,10 +11,9 @@ use crate::pg::expr::{Expr, Shape};
 use crate::pg::query::Query;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, role, routine, types, wire};
+use crate::pg::{Oid, relation, role, routine, types};
 use crate::read;
 use pgrx::pg_sys;
-use strata_states::Kind;
 use strata_states::agreement::{self, Tolerance};
 use strata_time::RangeSet;
 
@@ -68,8 +68,7 @@ fn tolerance(expr: Expr) -> Tolerance {
             || types::field_types(type_oid)
                 .is_some_and(|fields| fields.contains(&pg_sys::FLOAT8OID))
     };
-    let name = wire::type_name(expr.type_oid());
-    match Kind::ALL.into_iter().find(|kind| name == format!("strata.{}_partial", kind.name())) {
+    match state_kind(expr.type_oid()) {
         Some(kind) => Tolerance::State(kind),
         None if !types::is_number(scalar(&expr)) && !has_floats(&scalar(&expr)) => Tolerance::Exact,
         None if involved.contains(&pg_sys::FLOAT4OID) => Tolerance::Relative(1e-3),

@@ -1,16 +1,19 @@
-//! Running a policy for retention or for the columnstore.
+//! Running a policy for retention or for the columnstore, and merging an aggregating table.
 
 use super::job::{Turn, politely};
+use crate::aggregating::Aggregating;
 use crate::capture::members;
 use crate::columnstore;
 use crate::error;
 use crate::history::Expirable;
 use crate::pg::datum::{Instant, Row};
+use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
 use crate::pg::transaction::{self, Failure};
-use crate::pg::{Oid, background, relation};
+use crate::pg::{Oid, background, relation, snapshot};
+use crate::refresh;
 use crate::settings;
-use crate::time::{Length, clock};
+use crate::time::Length;
 use strata_time::Tick;
 use strata_time::schedule::{backoff, chore_pause};
 
@@ -18,6 +21,7 @@ use strata_time::schedule::{backoff, chore_pause};
 pub enum Kind {
     Retention,
     Columnstore,
+    Merge,
 }
 
 impl Kind {
@@ -25,6 +29,7 @@ impl Kind {
         match self {
             Self::Retention => "retention",
             Self::Columnstore => "columnstore",
+            Self::Merge => "merge",
         }
     }
 }
@@ -40,11 +45,17 @@ pub struct Chore {
 }
 
 impl Chore {
-    pub fn due() -> Vec<Self> {
-        const DUE: &str = "SELECT id, kind = 'retention', relation, age, failures FROM strata_internal.chore WHERE next_run <= now() ORDER BY id";
-        sql(DUE).rows(|row: &Row| Self {
+    /// Early, that is all merges too, but those that are failing.
+    pub fn due(is_early: bool) -> Vec<Self> {
+        const DUE: &str = "SELECT id, kind, relation, age, failures FROM strata_internal.chore
+            WHERE next_run <= now() OR $1 AND kind = 'merge' AND failures = 0 ORDER BY id";
+        let kinds = [Kind::Retention, Kind::Columnstore, Kind::Merge];
+        sql(DUE).bind(is_early).rows(|row: &Row| Self {
             id: row.get(0),
-            kind: if row.get(1) { Kind::Retention } else { Kind::Columnstore },
+            kind: kinds
+                .into_iter()
+                .find(|kind| kind.name() == row.get::<String>(1))
+                .expect("the catalog checks it"),
             relation: row.get(2),
             age: row.get(3),
             failures: row.get(4),
@@ -62,6 +73,9 @@ impl Chore {
     }
 
     fn step(&mut self) -> Turn {
+        if self.kind == Kind::Merge {
+            return self.merge();
+        }
         // Once its removal has committed, a policy removes nothing more.
         const HOLD: &str =
             "SELECT true FROM strata_internal.chore WHERE (id, relation) = ($1, $2) FOR KEY SHARE";
@@ -72,21 +86,42 @@ impl Chore {
         background::report_activity(&format!("running the {} policy of {name}", self.kind.name()));
         let (mut target, cut) = self.work.take().unwrap_or_else(|| {
             let target = Expirable::of(self.relation);
-            let cut =
-                clock::before_now(&target.rollup, Length::parse(&self.age, target.time_type()));
+            let cut = target.before_now(Length::parse(&self.age, target.time_type()));
             (target, cut)
         });
-        let has_more = match self.kind {
-            Kind::Retention => target.step(cut),
-            Kind::Columnstore => columnstore::compress(target.rollup.id, cut, 1) > 0,
+        let has_more = match &target {
+            Expirable::Rollup(rollup) if self.kind == Kind::Columnstore => {
+                columnstore::compress(rollup.id, cut, 1) > 0
+            }
+            _ => target.step(cut),
         };
         if has_more {
             self.work = Some((target, cut));
             return Turn::Unfinished;
         }
+        self.succeed(self.pause(&target, cut))
+    }
+
+    /// With nothing to merge it writes nothing, and so stays due.
+    fn merge(&self) -> Turn {
+        let Some(table) = Aggregating::of_view(self.relation) else { return Turn::Over };
+        // Until then, a restore may still be loading its rows.
+        if !table.has_triggers() || !refresh::lock(table.id).try_acquire(Mode::Exclusive) {
+            return Turn::Over;
+        }
+        background::report_activity(&format!("merging {}", relation::qualified_name(table.view)));
+        let table = table.locked();
+        match snapshot::with_next(|snapshot| table.merge_batch(snapshot)) {
+            0 if self.failures == 0 => Turn::Over,
+            rows if rows >= settings::BATCH_ROWS.get().into() => Turn::Unfinished,
+            _ => self.succeed(0),
+        }
+    }
+
+    fn succeed(&self, pause: i64) -> Turn {
         const SUCCEED: &str = "UPDATE strata_internal.chore SET failures = 0, last_error = NULL,
             next_run = coalesce(now() + schedule_interval, $2) WHERE id = $1";
-        let pause = self.pause(&target, cut).max(settings::refresh_interval());
+        let pause = pause.max(settings::refresh_interval());
         sql(SUCCEED).bind(self.id).bind(Instant(transaction::clock().saturating_add(pause))).run();
         Turn::Over
     }
@@ -95,8 +130,10 @@ impl Chore {
         let Length::Interval(_) = Length::parse(&self.age, target.time_type()) else {
             return chore_pause(None, None);
         };
-        let partitions =
-            if target.is_source { members::time_partitions(&target.rollup) } else { Vec::new() };
+        let partitions = match target {
+            Expirable::Source { reader, .. } => members::time_partitions(reader),
+            _ => Vec::new(),
+        };
         let ends = partitions
             .iter()
             .filter(|partition| partition.span.contains(&cut))
@@ -110,7 +147,7 @@ impl Chore {
         if sql(FAIL).bind(self.id).bind(failure.message()).bind(retry).run() > 0 {
             let name = relation::qualified_name(self.relation);
             error::warning(
-                format!("the {} policy of {name} failed: {}", self.kind.name(), failure.message()),
+                format!("the {} job of {name} failed: {}", self.kind.name(), failure.message()),
                 "Nothing is lost, and it will be tried again.".into(),
             );
         }

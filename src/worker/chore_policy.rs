@@ -22,17 +22,18 @@ sql_function!(strata_remove_columnstore_policy, |call| remove(call, Kind::Column
 
 fn add(call: &Call, kind: Kind) -> Option<i32> {
     transaction::require_writable(c"adding a policy");
-    let Expirable { relation, rollup, .. } = Expirable::argument(call);
+    let target = Expirable::argument(call);
+    let relation = target.relation();
     let age = call.value(1).unwrap_or_else(|| Error::NullArgument("the age").raise());
-    let age = Length::of(age, rollup.definition.bucket_type);
+    let age = Length::of(age, target.time_type());
     if age.ticks() < 0 {
         Error::invalid("the age must not be negative", "It counts back from now, as in '7 days'.")
             .raise();
     }
-    clock::require(&rollup);
+    target.rollup().into_iter().for_each(clock::require);
     // An age that leaves the calendar would fail on every run.
     if let Length::Interval(_) = age {
-        clock::before_now(&rollup, age);
+        target.before_now(age);
     }
     const ADD: &str = "INSERT INTO strata_internal.chore (relation, kind, age, schedule_interval) VALUES ($1, $2, $3, $4)
         ON CONFLICT DO NOTHING RETURNING id";

@@ -36,7 +36,13 @@ fn vacuum_logs() {
             ARRAY(SELECT to_regclass('strata_internal.late_' || id) FROM strata_internal.rollup)
             || '{strata_internal.invalidation, strata_internal.relinking, strata_internal.job_run}') AS oid
         WHERE pg_stat_get_dead_tuples(oid) > 1000";
-    sql(BLOATED).column().into_iter().for_each(table::try_vacuum);
+    sql(BLOATED).column().into_iter().for_each(|log| table::try_vacuum(log, false));
+    // These have no index, so readers would go on scanning the room that one large load has left.
+    const PARTIAL_ROWS: &str = "SELECT oid, pg_relation_size(oid) > 8e6 FROM strata_internal.aggregating, to_regclass('strata_internal.late_' || id) AS oid
+        WHERE pg_stat_get_dead_tuples(oid) > 1000";
+    for (partial_rows, is_large) in sql(PARTIAL_ROWS).rows(|row| (row.get(0), row.get(1))) {
+        table::try_vacuum(partial_rows, is_large);
+    }
 }
 
 /// The jobs take turns, a batch each, so that one long build does not starve the others.
@@ -47,7 +53,8 @@ fn run_due_jobs(mut is_early: bool) {
     let mut resting_until = HashMap::<RollupId, i64>::new();
     loop {
         let now = transaction::clock();
-        for job in transaction::run(|| Job::due(std::mem::take(&mut is_early))) {
+        let is_early = std::mem::take(&mut is_early);
+        for job in transaction::run(|| Job::due(is_early)) {
             if active.iter().all(|other| other.id != job.id)
                 && resting_until.get(&job.id).is_none_or(|&until| until <= now)
             {
@@ -77,7 +84,7 @@ fn run_due_jobs(mut is_early: bool) {
         let has_rested = |chore: &Chore| {
             last_turns.get(&chore.id).is_none_or(|last| last + settings::refresh_interval() <= now)
         };
-        let mut due = transaction::run(Chore::due);
+        let mut due = transaction::run(|| Chore::due(is_early));
         due.retain(|chore| has_rested(chore) && chores.iter().all(|other| other.id != chore.id));
         chores.extend(due);
         chores.retain_mut(|chore| {

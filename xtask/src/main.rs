@@ -21,6 +21,7 @@ usage: cargo xtask COMMAND
   bench rollups  measure refreshes, reads, writes and the columnstore, beside TimescaleDB where it is installed
   bench scale    measure ten times the history, many keys, sketches and lookup tables
   bench load     measure eight writers on one key, and ten minutes of writes and reads
+  bench feeds    measure COPY through a stream, and eight writers on one key of an aggregating table
 
 Each installs what it needs. To use a PostgreSQL other than a private copy of apt's, set
 STRATA_PG_CONFIG to its pg_config; the extension is then installed into that one.";
@@ -38,6 +39,7 @@ fn main() -> Result<()> {
         ["bench", "rollups"] => bench::rollups(),
         ["bench", "scale"] => bench::scale(),
         ["bench", "load"] => bench::load(),
+        ["bench", "feeds"] => bench::feeds(),
         _ => bail!(USAGE),
     }
 }

@@ -139,7 +139,8 @@ fn sparse_buckets_share_chunks_by_default() {
 fn a_zone_nests_only_since_its_last_odd_offset() {
     let (days, hours) = (Grid::temporal(fixed(DAY), Some(ODD), 0), steady(fixed(HOUR)));
     let since = days.nests_since(&hours).unwrap();
-    assert!((70 * DAY..72 * DAY).contains(&since));
+    assert!((70 * DAY + HOUR..=72 * DAY).contains(&since), "{since}");
+    assert!((0..20).all(|day| days.cut_below(since + day * DAY) % HOUR == 0));
     assert_eq!(days.nests_since(&steady(fixed(MINUTE))), Some(FIRST + 1));
     assert_eq!(days.nests_since(&steady(fixed(7 * HOUR))), None);
 }

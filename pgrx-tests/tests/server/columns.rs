@@ -226,3 +226,28 @@ fn bad_columns_change_nothing() {
     );
     churn(&mut db);
 }
+
+#[test]
+fn literals_and_domains_can_be_added() {
+    let mut db = hourly();
+    db.run("CREATE DOMAIN required AS integer NOT NULL; ALTER TABLE events ADD extra required DEFAULT 1");
+    db.run(&format!(
+        "{}; {}; {}",
+        add("extra", "extra"),
+        expire("events", "2024-01-10"),
+        add("label", "'x'")
+    ));
+    db.expect(
+        "SELECT sum(n), count(extra) = count(*), sum(n) FILTER (WHERE label = 'x') FROM hourly",
+        "1440|t|144",
+    );
+}
+
+#[test]
+fn a_rollup_above_follows_one_that_starts_over() {
+    let mut db = hourly();
+    stack(&mut db, "stacked", "hourly", "time_bucket('1 day', ts)");
+    db.forget_oracle("hourly");
+    db.run(&add("kinds", "count(DISTINCT v)"));
+    db.change("DELETE FROM events WHERE ts > '2024-01-05'");
+}

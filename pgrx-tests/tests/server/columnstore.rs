@@ -142,3 +142,14 @@ fn an_old_snapshot_reads_what_has_moved_from_the_source() {
     old.expect("SELECT sum(n) FROM daily WHERE bucket >= '2024-01-04'", "1008");
     old.expect_error("TABLE daily", "40001", "moved");
 }
+
+#[test]
+fn types_with_a_length_keep_it() {
+    let mut db = events();
+    db.run("CREATE DOMAIN code AS char(3); ALTER TABLE events ADD country code DEFAULT 'US'");
+    db.rollup("r", "SELECT time_bucket('1 day', ts), k::char(3), country, bit_or(v::bit(6)) FROM events GROUP BY 1, 2, 3");
+    db.run(&format!("{COMPRESS_ALL}; {}", insert_at("2024-01-03", "a", 1)));
+    db.check();
+    let late = db.status("r", "storage").replace("storage", "late");
+    db.expect(&format!("SELECT count(*) FROM pg_attribute WHERE attrelid = '{late}'::regclass AND atttypmod > 0"), "0");
+}

@@ -315,3 +315,55 @@ fn bad_requests_lose_nothing() {
     db.expect("SELECT count(*) FROM events", "1440");
     db.check();
 }
+
+#[test]
+fn a_stale_rollup_is_refreshed_before_those_above_lose_its_rows() {
+    let mut db = hourly();
+    stack(&mut db, "stacked", "hourly", "time_bucket('1 day', ts)");
+    db.run(&format!(
+        "ALTER MATERIALIZED VIEW hourly SET (strata.materialized_only); {}",
+        insert_at("2024-01-02", "a", 1)
+    ));
+    db.run(&expire("hourly", "2024-01-04 12:00"));
+    db.expect("SELECT sum(n) FROM stacked", "1441");
+}
+
+#[test]
+fn a_foreign_key_takes_no_rows_out_of_history() {
+    let mut db = ladder();
+    db.run(
+        "ALTER TABLE events ADD PRIMARY KEY (id); CREATE TABLE items (event bigint REFERENCES events ON DELETE CASCADE, ts timestamptz);
+         CREATE INDEX ON items (event); INSERT INTO items SELECT id, ts FROM events",
+    );
+    db.rollup("by_item", "SELECT time_bucket('1 day', ts), count(*) FROM items GROUP BY 1");
+    db.must_equal("by_item", "SELECT time_bucket('1 day', ts), count(*) FROM archive GROUP BY 1");
+    db.expect_error(&expire("events", "2024-01-03"), "23503", "Expire those rows first");
+    db.change(&format!("{}; {}", expire("items", "2024-01-03"), expire("events", "2024-01-03")));
+}
+
+#[test]
+fn a_value_need_not_hold_for_the_expiring_part_of_a_bucket() {
+    let mut db = events();
+    db.run("CREATE MATERIALIZED VIEW r WITH (strata.continuous) AS SELECT time_bucket('1 day', ts), 72 / (count(*) - 72) AS x FROM events GROUP BY 1 WITH NO DATA");
+    db.run(&expire("events", "2024-01-04 12:00"));
+    db.expect("SELECT count(*), min(x), max(x) FROM r", "10|1|1");
+}
+
+#[test]
+fn history_keeps_its_values_and_its_labels() {
+    let mut db = events();
+    db.run("CREATE TYPE mood AS ENUM ('low'); ALTER TABLE events ADD mood mood DEFAULT 'low'; CREATE FUNCTION f(bigint) RETURNS bigint IMMUTABLE RETURN 1");
+    db.rollup(
+        "r",
+        "SELECT time_bucket('1 day', ts), f(count(*)), last(mood, ts) FROM events GROUP BY 1",
+    );
+    db.run(&format!(
+        "{}; CREATE OR REPLACE FUNCTION f(bigint) RETURNS bigint IMMUTABLE RETURN 10",
+        expire("events", "2024-01-04")
+    ));
+    db.expect("SELECT sum(f) FROM r", "73");
+    db.expect("REFRESH MATERIALIZED VIEW r; SELECT sum(f) FROM r", "73");
+    db.expect_error("ALTER TYPE mood RENAME VALUE 'low' TO 'down'", "0A000", "strata.drop_column");
+    db.expect_error("ALTER TYPE mood RENAME TO temper", "0A000", "strata.drop_column");
+    db.run("ALTER TYPE mood ADD VALUE 'high'; ALTER FUNCTION f RENAME TO g; ALTER TABLE events ADD other integer; ALTER TABLE events RENAME TO log");
+}

@@ -64,3 +64,12 @@ fn the_predicate_is_a_condition_on_keys() {
     }
     db.check();
 }
+
+#[test]
+fn what_is_forgotten_from_a_level_leaves_its_base_too() {
+    let mut db = ladder();
+    db.change(&expire("events", "2024-01-04 12:25"));
+    db.run("DELETE FROM archive WHERE k = 'a' AND ts::date = '2024-01-02'");
+    db.expect("SELECT strata.forget('daily', $$k = 'a' AND bucket = '2024-01-02'$$)", "1");
+    db.change("SELECT");
+}

@@ -1,5 +1,6 @@
 //! One binary, so that the tests share a server.
 
+mod aggregating;
 mod buckets;
 mod capture;
 mod columns;
@@ -9,6 +10,7 @@ mod defining;
 mod deltas;
 mod expiry;
 mod families;
+mod feeds;
 mod fixtures;
 mod forget;
 mod golden;
@@ -21,6 +23,7 @@ mod partition_history;
 mod partitions;
 mod races;
 mod random;
+mod random_feeds;
 mod random_history;
 mod reading;
 mod refreshing;

@@ -118,3 +118,43 @@ fn the_retention_of_pg_partman_keeps_history() {
         force(&mut db, "hourly");
     }
 }
+
+#[test]
+fn the_rows_tell_which_is_oldest_where_the_bounds_do_not() {
+    for (key, bounds) in [
+        ("RANGE (ts, id)", "FROM ('2024-01-@', MINVALUE) TO ('2024-01-#', MINVALUE)"),
+        ("LIST (((ts AT TIME ZONE 'UTC')::date))", "IN ('2024-01-@')"),
+    ] {
+        let mut db = database();
+        db.run(&format!("CREATE TABLE events (id serial, ts timestamptz, k text, v integer) PARTITION BY {key}; CREATE INDEX ON events (ts)"));
+        for day in 1..=10 {
+            let bounds = bounds.replace('@', &day.to_string()).replace('#', &(day + 1).to_string());
+            db.run(&format!("CREATE TABLE events_{day} PARTITION OF events FOR VALUES {bounds}"));
+        }
+        db.run(FILL);
+        create_ladder(&mut db);
+        db.change("DELETE FROM archive WHERE ts::date = '2024-01-04'; DROP TABLE events_2, events_4, events_1");
+        db.change(
+            "CREATE SCHEMA old; ALTER TABLE events_3 SET SCHEMA old; DROP SCHEMA old CASCADE",
+        );
+        force(&mut db, "hourly");
+    }
+}
+
+#[test]
+fn a_partition_that_is_still_being_filled_leaves_the_future_open() {
+    let mut db = database();
+    db.run("CREATE TABLE events (id serial, ts timestamptz, k text, v integer) PARTITION BY RANGE (ts); CREATE INDEX ON events (ts)");
+    db.run(&format!("CREATE TABLE long PARTITION OF events FOR VALUES FROM ('2024-01-01') TO ('2500-01-01'); {FILL}"));
+    create_ladder(&mut db);
+    db.change("DROP TABLE long");
+    assert_eq!(db.status("hourly", "horizon"), "2024-01-10 23:50:00.000001+00");
+}
+
+#[test]
+fn the_owner_of_a_rollup_needs_only_its_columns() {
+    let mut db = partitioned_ladder();
+    let role = db.new_role();
+    db.run(&format!("GRANT SELECT (ts, k, v) ON events TO {role}; ALTER MATERIALIZED VIEW hourly OWNER TO {role}"));
+    db.change("BEGIN ISOLATION LEVEL REPEATABLE READ; DROP TABLE events_1; COMMIT");
+}

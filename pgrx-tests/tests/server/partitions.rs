@@ -32,6 +32,7 @@ fn attach_detach_and_drop() {
 #[test]
 fn a_new_empty_partition_invalidates_nothing_and_is_captured() {
     let mut db = partitioned_hourly();
+    db.run("ALTER MATERIALIZED VIEW hourly SET (strata.keep_history = false)");
     db.run("CREATE TABLE early PARTITION OF events FOR VALUES FROM (MINVALUE) TO ('2024-01-01') PARTITION BY HASH (k)");
     db.run("CREATE TABLE early_0 PARTITION OF early FOR VALUES WITH (MODULUS 1, REMAINDER 0)");
     assert_eq!(db.status("hourly", "pending_buckets"), "0");

@@ -193,3 +193,34 @@ fn a_second_refresh_in_an_old_snapshot_does_not_vouch_for_the_first() {
         db.change("SELECT");
     }
 }
+
+#[test]
+fn a_writer_outlives_a_change_to_history_that_waits_for_it() {
+    let mut db = partitioned_ladder();
+    stack(&mut db, "stacked", "hourly", "time_bucket('1 day', ts)");
+    for (change, then) in [
+        ("DROP TABLE events_1".into(), "REFRESH MATERIALIZED VIEW hourly"),
+        (expire("events", "2024-01-03 12:00"), "UPDATE events SET v = 0 WHERE ts = '2024-01-03'"),
+        ("SELECT strata.add_column('hourly', 'least', 'min(v)')".into(), "TABLE stacked"),
+    ] {
+        db.run(&format!("BEGIN; {}", insert_at("2024-01-09", "a", 1)));
+        let changing = db.another().start_blocked(&change);
+        db.run(&format!("{then}; COMMIT"));
+        changing.join().unwrap();
+    }
+    db.expect("SELECT sum(n), (SELECT sum(n) FROM stacked) FROM weekly", "1443|1443");
+}
+
+#[test]
+fn a_reader_above_waits_for_a_change_of_columns_below() {
+    let mut db = hourly();
+    stack(&mut db, "stacked", "hourly", "time_bucket('1 day', ts)");
+    db.run(&format!(
+        "SELECT strata.add_column('hourly', 'least', 'min(v)'); {}",
+        insert_at("2024-01-02", "a", 1)
+    ));
+    db.run("BEGIN; SELECT strata.drop_column('hourly', 'least')");
+    let reading = db.another().start_blocked("TABLE stacked");
+    db.run("COMMIT");
+    reading.join().unwrap().check();
+}

@@ -3,6 +3,7 @@
 mod chart;
 mod columnstore;
 mod contenders;
+mod feeds;
 mod load;
 mod memory;
 mod rollups;
@@ -27,6 +28,10 @@ pub fn rollups() -> Result<()> {
 
 pub fn scale() -> Result<()> {
     scale::run(&start(Toolchain::prepare(Profile::Release)?)?)
+}
+
+pub fn feeds() -> Result<()> {
+    feeds::run(&start(Toolchain::prepare(Profile::Release)?)?)
 }
 
 pub fn load() -> Result<()> {

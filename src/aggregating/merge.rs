@@ -1,0 +1,111 @@
+//! Moving partial rows into the merged ones.
+
+use super::{Aggregating, view};
+use crate::catalog::{Part, SCHEMA};
+use crate::define::ddl;
+use crate::merge::as_role;
+use crate::merge::keyed::{BY_INDEX, Keyed};
+use crate::pg::call::{Call, sql_function};
+use crate::pg::executor::Rows;
+use crate::pg::query::Query;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::sql::sql;
+use crate::pg::{memory, transaction};
+use crate::settings;
+
+sql_function!(strata_merge_now, merge_now);
+
+/// Returns how many partial rows it merged.
+fn merge_now(call: &Call) -> i64 {
+    transaction::require_writable(c"strata.merge_now");
+    let table = Aggregating::argument(call);
+    snapshot::with_next(|snapshot| table.merge_all(snapshot))
+}
+
+impl Aggregating {
+    pub(super) fn keyed(&self, part: Part) -> Keyed {
+        Keyed {
+            table: self.id.qualified(part),
+            owner: self.owner(),
+            columns: self.columns(),
+            bucket: None,
+            keys: self.keys(),
+            hashed: self.keys(),
+            input_filter: "true".into(),
+            scope: "true".into(),
+        }
+    }
+
+    pub(super) fn index_groups(&self) {
+        let (stored, index) =
+            (self.keyed(Part::Storage), format!("{}_groups", self.id.name(Part::Storage)));
+        let indexed = stored.indexed(&|output| stored.columns[output].clone()).join(", ");
+        ddl(&format!(
+            "DROP INDEX IF EXISTS {SCHEMA}.{index}; CREATE INDEX {index} ON {} ({indexed})",
+            stored.table
+        ));
+    }
+
+    /// For merged rows that may share a key.
+    pub(super) fn merge_again(&self) {
+        let (stored, columns) = (self.id.qualified(Part::Storage), self.columns().join(", "));
+        let move_back = format!(
+            "WITH moved AS (DELETE FROM {stored} RETURNING {columns}) INSERT INTO {} ({columns}) TABLE moved",
+            self.id.qualified(Part::Late)
+        );
+        let moved = sql(&move_back).by(self.owner()).run() as i64;
+        snapshot::with_latest(|snapshot| {
+            self.claim(-moved, snapshot);
+            self.merge_all(snapshot);
+        });
+    }
+
+    fn merge_all(&self, snapshot: &Snapshot) -> i64 {
+        let batches = std::iter::repeat_with(|| {
+            snapshot.with_own_writes(|snapshot| self.merge_batch(snapshot))
+        });
+        batches.take_while(|&rows| rows > 0).sum()
+    }
+
+    /// Merges about `strata.batch_rows` partial rows, and returns how many. The table is locked.
+    pub fn merge_batch(&self, snapshot: &Snapshot) -> i64 {
+        let (late, owner) = (self.id.qualified(Part::Late), self.owner());
+        let last =
+            format!("SELECT max(ctid)::text FROM (SELECT ctid FROM {late} LIMIT $1) AS first_rows");
+        let last = || {
+            sql(&last)
+                .by(owner)
+                .at(snapshot)
+                .bind(i64::from(settings::BATCH_ROWS.get()))
+                .value::<String>()
+        };
+        let Some(last) = crate::pg::role::with_settings(&[("synchronize_seqscans", "off")], last)
+        else {
+            return 0;
+        };
+        self.claim(0, snapshot);
+
+        let (columns, stored) =
+            (view::columns_of(self.id.oid(Part::Storage)), self.keyed(Part::Storage));
+        let merging = |partial: &str| view::merging(self.id, &self.rules, &columns, partial);
+        let of_batch = merging(&format!(
+            "{} WHERE ctid <= '{last}'",
+            view::select(self.id, Part::Late, &columns)
+        ));
+        let with_stored = merging(&stored.input_and_stored());
+        memory::scratch(|| {
+            let (partial, merged) = (Rows::like(self.view), Rows::like(self.view));
+            as_role(owner, &[], || partial.append(Query::of(&of_batch, None), None, snapshot));
+            as_role(owner, BY_INDEX, || {
+                merged.append(Query::of(&with_stored, Some(&partial)), Some(&partial), snapshot)
+            });
+            stored.upsert(&merged, snapshot);
+            [partial, merged].into_iter().for_each(Rows::close);
+        });
+        let rows =
+            sql(&format!("DELETE FROM {late} WHERE ctid <= '{last}'")).by(owner).at(snapshot).run()
+                as i64;
+        self.claim(rows, snapshot);
+        rows
+    }
+}

@@ -1,0 +1,106 @@
+//! The queries that merge an aggregating table's rows.
+
+use super::Aggregating;
+use super::rules::Rule;
+use crate::catalog::{self, Part, RollupId};
+use crate::merge::{positional_name, positional_names};
+use crate::pg::call::{Call, sql_function};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation, role, snapshot, text};
+use crate::time::TimeType;
+use pgrx::pg_sys::REGCLASSOID;
+use strata_time::FIRST;
+
+sql_function!(strata_is_kept, is_kept);
+sql_function!(strata_count_rows, count_rows);
+
+pub struct Column {
+    pub name: String,
+    pub type_oid: Oid,
+    /// The type with its modifier, as SQL text.
+    kind: String,
+}
+
+pub fn columns_of(table: Oid) -> Vec<Column> {
+    const COLUMNS: &str =
+        "SELECT attname, atttypid, format_type(atttypid, atttypmod) FROM pg_attribute
+        WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
+    sql(COLUMNS).bind(table).rows(|row| Column {
+        name: row.get(0),
+        type_oid: row.get(1),
+        kind: row.get(2),
+    })
+}
+
+pub fn time_key(rules: &[Rule], columns: &[Column]) -> Option<(usize, TimeType)> {
+    let mut keys = (0..rules.len()).filter(|&output| rules[output] == Rule::Key);
+    keys.find_map(|output| {
+        Some((output, TimeType::of(columns[output].type_oid).filter(|time| !time.is_integer())?))
+    })
+}
+
+pub fn select(id: RollupId, part: Part, columns: &[Column]) -> String {
+    let names: Vec<String> = columns.iter().map(|column| text::quote(&column.name)).collect();
+    format!("SELECT {} FROM {}", names.join(", "), id.qualified(part))
+}
+
+/// One row for each key of those that the query `partial` gives, unless it has expired.
+pub fn merging(id: RollupId, rules: &[Rule], columns: &[Column], partial: &str) -> String {
+    let schema = catalog::extension_schema();
+    let output = |(output, (rule, column)): (usize, (&Rule, &Column))| {
+        format!(
+            "{}::{}",
+            rule.spelling(&positional_name(output), column.type_oid, &schema),
+            column.kind
+        )
+    };
+    let keys = (0..rules.len()).filter(|&output| rules[output] == Rule::Key).map(positional_name);
+    let is_kept = time_key(rules, columns).map(|(output, _)| {
+        format!(
+            "WHERE strata_internal.is_kept('{}'::regclass, {})",
+            id.qualified(Part::Storage),
+            positional_name(output)
+        )
+    });
+    format!(
+        "SELECT {} FROM ({partial}) AS partial ({}) {} GROUP BY {}",
+        rules.iter().zip(columns).enumerate().map(output).collect::<Vec<_>>().join(", "),
+        positional_names(rules.len()),
+        is_kept.unwrap_or_default(),
+        keys.collect::<Vec<_>>().join(", "),
+    )
+}
+
+/// The query of the view. PostgreSQL pushes a condition on the keys down to both tables.
+pub fn query(id: RollupId, rules: &[Rule], columns: &[Column]) -> String {
+    let stored = select(id, Part::Storage, columns);
+    if rules.is_empty() {
+        return stored;
+    }
+    merging(id, rules, columns, &format!("{stored} UNION ALL {}", select(id, Part::Late, columns)))
+}
+
+#[inline]
+fn is_kept(call: &Call) -> Option<bool> {
+    let storage = call.typed(0, REGCLASSOID)?;
+    let cut = call.cached(|| {
+        let id = RollupId::of_part(storage.get(), Part::Storage)?;
+        snapshot::with_active(|snapshot| Aggregating::of(id, Some(snapshot)))?
+            .cut
+            .zip(TimeType::of(call.argument_type(1)))
+    });
+    Some(cut.is_none_or(|(cut, time_type)| {
+        !(FIRST + 1..cut).contains(&time_type.tick_or_null(call.word(1)))
+    }))
+}
+
+fn count_rows(call: &Call) -> Option<i64> {
+    let table = Aggregating::of_view(call.optional(0)?).filter(|table| !table.is_stream())?;
+    let part = if call.optional(1)? { Part::Late } else { Part::Storage };
+    let query = format!("SELECT count(*) FROM {}", table.id.qualified(part));
+    let count = |snapshot: &_| {
+        sql(&query).by(table.owner()).at(snapshot).rows_as_of_snapshot(|row| row.get(0)).pop()
+    };
+    (relation::may_select(table.view) || role::has_rights_of(table.owner()))
+        .then(|| snapshot::with_active(count))?
+}

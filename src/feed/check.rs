@@ -1,0 +1,302 @@
+//! Refusing feeds whose result would depend on how the rows were split into statements.
+
+use super::Feed;
+use crate::aggregating::Aggregating;
+use crate::aggregating::rules::{Rule, state_kind};
+use crate::catalog::SCHEMA;
+use crate::define::views;
+use crate::definition::{MOST_COPIED_COLUMNS, forms, is_row_count};
+use crate::error::Error;
+use crate::pg::edit::Output;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::query::{Clause, Query, Target};
+use crate::pg::relation::{self, Kind};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, role, routine, types};
+
+fn refuse(construct: impl std::fmt::Display, instead: &str) -> ! {
+    Error::unsupported(format!("a feed cannot use {construct}"), instead).raise()
+}
+
+fn mismatch(problem: String, hint: impl Into<String>) -> ! {
+    Error::TypeMismatch { problem, hint: hint.into() }.raise()
+}
+
+/// Returns the query to store, its source, and the names of its outputs.
+pub fn checked(query: Query, target: &Aggregating) -> (Query, Oid, Vec<String>) {
+    clauses(query);
+    let source = source(query);
+    let outputs: Vec<Target> =
+        query.targets().into_iter().filter(|output| output.is_output).collect();
+    let mut names: Vec<String> =
+        outputs.iter().map(|output| output.name.clone().unwrap_or_default()).collect();
+    for (output, name) in outputs.iter().zip(&names) {
+        let column = views::position_of(target.view, name);
+        fits(
+            output.expr,
+            name,
+            relation::column_type(target.view, column as i16 + 1),
+            target.rules.get(column).copied(),
+        );
+    }
+    require_keys(target, &names);
+    if let Some(partial) = Aggregating::of_view(source).filter(|source| !source.is_stream()) {
+        over_partial_rows(query, &partial);
+    }
+    // A view has no unselected keys. These have names that no column of the target has.
+    let all: Vec<Output> = forms::outputs(query);
+    names.extend((names.len()..all.len()).map(|at| format!("strata_unused_{at}")));
+    (
+        role::with_fixed_path(|| query.regrouped(&all, query.where_clause().as_slice(), &[])),
+        source,
+        names,
+    )
+}
+
+fn clauses(query: Query) {
+    const WHEN_READING: &str =
+        "It would see only one statement's rows. Use it in the query that reads the target.";
+    match query.unusual_clause() {
+        Some(Clause::With | Clause::Subquery) => {
+            refuse("a subquery or a CTE", "Write it as a join.")
+        }
+        Some(Clause::SetOperation) => {
+            refuse("UNION, INTERSECT or EXCEPT", "Create a feed for each side.")
+        }
+        Some(Clause::Distinct) => refuse("SELECT DISTINCT", WHEN_READING),
+        Some(Clause::Limit) => refuse("LIMIT or OFFSET", WHEN_READING),
+        Some(Clause::Window) => refuse("a window function", WHEN_READING),
+        Some(Clause::GroupingSets) => {
+            refuse("GROUPING SETS, ROLLUP or CUBE", "Create a feed for each set.")
+        }
+        Some(Clause::RowLocking) => refuse("FOR UPDATE or FOR SHARE", "Remove the locking clause."),
+        Some(Clause::SetFunction) => refuse(
+            "a set-returning function in its select list",
+            "Feed a stream with rows that are already expanded.",
+        ),
+        None => {}
+    }
+    if query.having().is_some() {
+        refuse("HAVING", WHEN_READING);
+    }
+    if query.expressions().into_iter().flat_map(Expr::columns).any(|(_, column)| column <= 0) {
+        refuse("a system column or a whole-row reference", "Name the columns that you need.");
+    }
+}
+
+/// The first table in FROM. The others are only looked up.
+fn source(query: Query) -> Oid {
+    let from = query.from();
+    if from.is_empty()
+        || from.iter().any(|item| item.relation.is_none() || item.is_sampled || item.is_only)
+    {
+        refuse(
+            "anything but whole tables in FROM",
+            "Start FROM with the table to follow, and join others to it.",
+        );
+    }
+    let (source, name) =
+        from[0].relation.map(|source| (source, relation::name(source))).expect("it is a relation");
+    if from[0].is_nullable {
+        refuse(
+            format!("an outer join that has its source \"{name}\" on the nullable side"),
+            "Use JOIN or LEFT JOIN.",
+        );
+    }
+    if from[1..].iter().any(|item| item.relation == Some(source)) {
+        refuse(format!("its source \"{name}\" twice"), "Join other tables only.");
+    }
+    let is_table = matches!(relation::kind(source), Some(Kind::Table | Kind::Partitioned))
+        && !routine::is_builtin(source)
+        && relation::schema_name(relation::schema(source)) != SCHEMA;
+    if !is_table && Aggregating::of_view(source).is_none() {
+        refuse(
+            format!("\"{name}\" as its source"),
+            "Start FROM with a table, a stream or an aggregating table.",
+        );
+    }
+    const OBSTACLE: &str = "SELECT obstacle FROM strata_internal.family($1, NULL) WHERE obstacle <> 'persistence' LIMIT 1";
+    if let Some(obstacle) = sql(OBSTACLE).bind(source).value::<String>() {
+        let what = if obstacle == "foreign" { "a foreign partition" } else { &obstacle };
+        refuse(
+            format!("\"{name}\", which has {what}"),
+            "Follow a plain or partitioned table with no row security.",
+        );
+    }
+    if !relation::may_add_triggers(source) {
+        Error::MissingPrivilege { privilege: "TRIGGER", object: format!("table {name}") }.raise();
+    }
+    source
+}
+
+/// Needs the feed's view.
+pub fn stored(feed: &Feed) {
+    if feed.inputs().0.len() > MOST_COPIED_COLUMNS {
+        refuse(
+            format!("more than {MOST_COPIED_COLUMNS} columns of its source"),
+            "Split it into two feeds.",
+        );
+    }
+    // The rows come through a trigger, so nothing else would check the right to read them.
+    sql(&format!("SELECT FROM {} LIMIT 0", relation::qualified_name(feed.view())))
+        .by(role::current())
+        .run();
+    const TEMPORARY: &str = "SELECT identity FROM strata_internal.objects_used_by($1), pg_identify_object(classid, objid, 0) WHERE starts_with(schema, 'pg_temp')";
+    if let Some(name) = sql(TEMPORARY).bind(feed.view()).value::<String>() {
+        refuse(format!("{name}, which is temporary"), "Create it in a lasting schema.");
+    }
+    let own = typed_states(feed);
+    for other in Feed::filling(feed.target) {
+        if let Some((column, _)) = typed_states(&other)
+            .into_iter()
+            .find(|(column, types)| own.iter().any(|own| own.0 == *column && own.1 != *types))
+        {
+            mismatch(
+                format!(
+                    "feed \"{}\" fills column \"{column}\" with states of other types",
+                    other.name
+                ),
+                "Cast the arguments, so that both feeds agree.",
+            );
+        }
+    }
+}
+
+/// The outputs whose states merge only with those of the same argument types, and those types.
+fn typed_states(feed: &Feed) -> Vec<(String, Vec<Oid>)> {
+    let of = |(output, name): (Target, String)| match output.expr.shape() {
+        Shape::Aggregate { function, arguments, .. }
+            if ["arg_min_state", "arg_max_state", "ohlc_state"]
+                .contains(&&*routine::name(function)) =>
+        {
+            Some((name, arguments.iter().map(|argument| argument.type_oid()).collect()))
+        }
+        _ => None,
+    };
+    feed.query()
+        .targets()
+        .into_iter()
+        .zip(views::column_names(feed.view()))
+        .filter_map(of)
+        .collect()
+}
+
+/// The family of an aggregate that gives a state: `sum` for `count`, `sum` and `sum_merge_state` alike.
+fn plain_rule(aggregate: Expr) -> Option<Rule> {
+    let Shape::Aggregate { function, is_distinct_or_ordered: false, .. } = aggregate.shape() else {
+        return None;
+    };
+    let name = routine::name(function);
+    match name.trim_end_matches("_state").trim_end_matches("_merge") {
+        "count" | "sum" => Some(Rule::Sum),
+        "min" | "bool_and" | "every" => Some(Rule::Min),
+        "max" | "bool_or" => Some(Rule::Max),
+        _ => None,
+    }
+}
+
+/// `rule` is `None` for a stream.
+fn fits(expr: Expr, column: &str, column_type: Oid, rule: Option<Rule>) {
+    let (given, wanted) = (state_kind(expr.type_oid()), state_kind(column_type));
+    if given != wanted && expr.constant().is_none_or(|constant| constant.is_some()) {
+        let problem = format!(
+            "column \"{column}\" is of type {}, but the feed gives {}",
+            types::name(column_type),
+            types::name(expr.type_oid())
+        );
+        match wanted {
+            Some(kind) => mismatch(
+                problem,
+                format!("Use {0}_state on rows, or {0}_merge_state on states.", kind.name()),
+            ),
+            None => mismatch(problem, "Give the column the type of the state."),
+        }
+    }
+    for aggregate in expr.nodes().into_iter().filter(|node| node.is_aggregate()) {
+        let Shape::Aggregate { function, is_distinct_or_ordered, .. } = aggregate.shape() else {
+            continue;
+        };
+        let is_mergeable = match rule {
+            Some(Rule::Key) => false,
+            Some(Rule::State(_)) => !is_distinct_or_ordered,
+            Some(rule @ (Rule::Sum | Rule::Min | Rule::Max)) => plain_rule(aggregate) == Some(rule),
+            Some(Rule::Any) | None => true,
+        };
+        if let Some(rule) = rule.filter(|_| !is_mergeable) {
+            let role = if rule == Rule::Key {
+                "is a key".into()
+            } else {
+                format!("merges by {}", rule.name())
+            };
+            let name = routine::name(function)
+                + if is_distinct_or_ordered { " with DISTINCT or ORDER BY" } else { "" };
+            mismatch(
+                format!(
+                    "column \"{column}\" {role}, so it cannot take {name} of each statement's rows"
+                ),
+                "Use the aggregate that it merges by, or a state column with avg_state, uniq_state or the like.",
+            );
+        }
+    }
+}
+
+fn require_keys(target: &Aggregating, names: &[String]) {
+    const HAS_DEFAULT: &str =
+        "SELECT atthasdef FROM pg_attribute WHERE (attrelid, attnum) = ($1, $2)";
+    for number in target.keys().into_iter().map(|key| key as i16 + 1) {
+        let name = relation::column_name(target.view, number);
+        if !names.contains(&name)
+            && sql(HAS_DEFAULT).bind(target.view).bind(i32::from(number)).value() != Some(true)
+        {
+            Error::invalid(
+                format!("the feed gives no column \"{name}\", which is a key of its target"),
+                "Columns are matched by name, so add it with AS.",
+            )
+            .raise();
+        }
+    }
+}
+
+/// A feed on an aggregating table gets partial rows, and its backfill merged ones. Both must give the same.
+fn over_partial_rows(query: Query, source: &Aggregating) {
+    let index = query.from()[0].index;
+    let rule_of = |(table, number): (usize, i16)| {
+        (table == index)
+            .then(|| source.rules[number as usize - 1])
+            .filter(|rule| ![Rule::Key, Rule::Any].contains(rule))
+    };
+    let require_keys_only = |expr: Expr| {
+        if let Some((_, number)) = expr.columns().find(|&column| rule_of(column).is_some()) {
+            let name = relation::column_name(source.view, number);
+            refuse(
+                format!("\"{name}\" other than by merging it, since it sees partial rows"),
+                "Use sum, min, max or a *_merge_state aggregate, as the column merges.",
+            );
+        }
+    };
+    query.conditions().into_iter().for_each(|condition| require_keys_only(condition.expr));
+    query
+        .targets()
+        .into_iter()
+        .filter(|output| output.is_key)
+        .for_each(|key| require_keys_only(key.expr));
+    for aggregate in query.expressions().into_iter().flat_map(Expr::nodes) {
+        let Shape::Aggregate { function, arguments, filter, .. } = aggregate.shape() else {
+            continue;
+        };
+        let name = routine::name(function);
+        if is_row_count(aggregate) || ["count", "count_state"].contains(&&*name) {
+            refuse(
+                "count on an aggregating table, since it sees partial rows",
+                "Keep a count in the source, and sum that.",
+            );
+        }
+        filter.into_iter().for_each(require_keys_only);
+        let merges = |rule: Rule| {
+            matches!(rule, Rule::State(_)) && name.ends_with("_merge_state")
+                || plain_rule(aggregate) == Some(rule)
+        };
+        let is_merged = |argument: &Expr| argument.columns().filter_map(rule_of).all(merges);
+        arguments.into_iter().filter(|argument| !is_merged(argument)).for_each(require_keys_only);
+    }
+}
