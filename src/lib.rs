@@ -18,6 +18,7 @@ mod merge;
 mod pg;
 mod read;
 mod refresh;
+mod route;
 mod settings;
 mod states;
 mod status;
@@ -48,6 +49,7 @@ extension_sql_file!(
 extension_sql_file!("../sql/rollups.sql", name = "rollups");
 extension_sql_file!("../sql/history.sql", name = "history");
 extension_sql_file!("../sql/aggregating.sql", name = "aggregating", requires = ["rollups"]);
+extension_sql_file!("../sql/routing.sql", name = "routing", requires = ["rollups"]);
 extension_sql_file!("../sql/status.sql", name = "status");
 extension_sql_file!("../sql/ddl.sql", name = "ddl", finalize);
 
@@ -62,6 +64,7 @@ pub extern "C-unwind" fn _PG_init() {
         worker::on_transaction(event);
     });
     pg::utility::install_hook(define::on_utility);
+    pg::planner::install_hook(route::on_plan);
     pg::when::install_hook();
     worker::preload();
 }

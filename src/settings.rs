@@ -7,6 +7,7 @@ pub static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(4);
 static REFRESH_INTERVAL_MS: GucSetting<i32> = GucSetting::<i32>::new(5_000);
 pub static BATCH_ROWS: GucSetting<i32> = GucSetting::<i32>::new(500_000);
 pub static ATTACH_AS_NEW: GucSetting<bool> = GucSetting::<bool>::new(false);
+pub static ROUTE: GucSetting<bool> = GucSetting::<bool>::new(true);
 
 /// In microseconds.
 pub fn refresh_interval() -> i64 {
@@ -14,6 +15,12 @@ pub fn refresh_interval() -> i64 {
 }
 
 pub fn define() {
+    crate::pg::planner::define_switch(
+        c"strata.route",
+        c"Answers queries on a source from its rollups.",
+        c"The answer is the same either way.",
+        &ROUTE,
+    );
     GucRegistry::define_bool_guc(
         c"strata.attach_as_new",
         c"Lets a partition with rows below a rollup's horizon be attached.",

@@ -29,6 +29,8 @@ pub fn start_server(settings: &[&str]) -> Arc<Server> {
         "max_locks_per_transaction = 256",
         "statement_timeout = 120s",
         "strata.refresh_interval = 100ms",
+        // The plain query is the oracle, so it must stay plain.
+        "strata.route = off",
     ];
     server.create(&[&common[..], settings].concat()).unwrap();
     Arc::new(server)

@@ -160,6 +160,23 @@ impl Entry {
     }
 }
 
+/// A base and then its levels, each after its parent, as last committed.
+pub fn members(base: RollupId) -> Vec<RollupId> {
+    members_at(base, None)
+}
+
+fn members_at(base: RollupId, snapshot: Option<&Snapshot>) -> Vec<RollupId> {
+    let mut ids: Vec<RollupId> = table::scan(
+        table("rollup"),
+        table("rollup_base"),
+        Key::Fifth(base.number()),
+        snapshot,
+        |row| row.get(0),
+    );
+    ids.sort_by_key(|id| id.number());
+    ids
+}
+
 #[derive(Clone)]
 pub struct Rollup {
     pub id: RollupId,
@@ -275,15 +292,11 @@ impl Rollup {
 
     /// The levels of a base, each after its parent.
     pub fn levels(&self, snapshot: Option<&Snapshot>) -> Vec<Self> {
-        let mut ids: Vec<RollupId> = table::scan(
-            table("rollup"),
-            table("rollup_base"),
-            Key::Fifth(self.id.number()),
-            snapshot,
-            |row| row.get(0),
-        );
-        ids.sort_by_key(|id| id.number());
-        ids.into_iter().filter(|&id| id != self.id).filter_map(Self::find).collect()
+        members_at(self.id, snapshot)
+            .into_iter()
+            .filter(|&id| id != self.id)
+            .filter_map(Self::find)
+            .collect()
     }
 
     /// A base, and then its levels.

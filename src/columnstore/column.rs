@@ -1,7 +1,7 @@
 //! How a column of any type becomes words for the codec.
 
 use crate::catalog::{Part, Rollup};
-use crate::pg::columnar::{Dictionary, Plain};
+use crate::pg::columnar::{Dictionary, Plain, Vector};
 use crate::pg::datum::Value;
 use crate::pg::edit::as_portable_text;
 use crate::pg::{Oid, memory, relation, types};
@@ -46,15 +46,10 @@ impl Format {
     }
 
     /// The values are in the current memory context. `None` if the bytes are damaged.
-    pub fn decode(
-        self,
-        codes: &[u8],
-        dictionary: Option<Value>,
-        count: usize,
-    ) -> Option<Vec<Option<Value>>> {
-        let words = strata_columns::decode(self.kind, codes, count).ok()?.into_iter();
+    pub fn decode(self, codes: &[u8], dictionary: Option<Value>, count: usize) -> Option<Vector> {
+        let (words, nulls) = strata_columns::decode(self.kind, codes, count).ok()?;
         if let Some(plain) = self.plain {
-            return Some(words.map(|word| word.map(|word| plain.value(word))).collect());
+            return Some(Vector::of_words(plain, words, nulls));
         }
         let mut entries = dictionary
             .filter(|array| array.type_oid() == self.dictionary_type())?
@@ -64,9 +59,7 @@ impl Format {
             let parse = |entry: &mut Value| *entry = Value::parse(&entry.print(), self.type_oid);
             as_portable_text(|| entries.iter_mut().flatten().for_each(parse));
         }
-        words
-            .map(|word| word.map_or(Some(None), |code| entries.get(code as usize).copied()))
-            .collect()
+        Vector::of_codes(self.type_oid, &entries, words, nulls)
     }
 }
 

@@ -57,27 +57,27 @@ pub fn rows_in(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> Opti
         .filter(|segments| !segments.is_empty())?;
     let rows = rollup.no_rows();
     Stream::of(rollup, segments, buckets.clone(), Default::default(), Context::current())
-        .drain_into(&rows, snapshot);
+        .for_each(snapshot, |fields| rows.push(fields));
     Some(rows)
 }
 
-/// How many rows are compressed, and how many source rows they count.
-pub fn counts(rollup: &Rollup, snapshot: &Snapshot) -> (i64, i64) {
+/// How many rows are in at most `most` segments, and how many source rows they count.
+pub fn counts(rollup: &Rollup, most: usize, snapshot: &Snapshot) -> (i64, i64) {
     let (all, counted) = (RangeSet::everything(), rollup.definition.row_count_output);
     let unused: Vec<usize> =
         (0..rollup.definition.output_count()).filter(|&output| output != counted).collect();
     let narrowing = crate::merge::Narrowing { filters: &[], unused_outputs: &unused };
     let mut stream = Stream::of(
         rollup,
-        segments::overlapping(rollup, &all, snapshot),
+        segments::overlapping(rollup, &all, snapshot).into_iter().take(most).collect(),
         all,
         narrowing,
         Context::current(),
     );
     let (mut groups, mut rows) = (0, 0);
-    while stream.advance(snapshot) {
+    stream.for_each(snapshot, |fields| {
         groups += 1;
-        rows += stream.fields().nth(counted).flatten().map_or(0, |count| count.get::<i64>());
-    }
+        rows += fields[counted].map_or(0, |count| count.get::<i64>());
+    });
     (groups, rows)
 }

@@ -4,6 +4,7 @@ use super::column::Format;
 use crate::catalog::{self, Entry, Part, Rollup, log};
 use crate::define::{ddl, hand_over};
 use crate::error::Error;
+use crate::pg::columnar::Vector;
 use crate::pg::datum::{Row, Value};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
@@ -76,14 +77,14 @@ pub(super) fn open<T>(
     segment: &Segment,
     formats: &[Format],
     snapshot: &Snapshot,
-    mut read: impl FnMut(&dyn Fn(usize) -> Vec<Option<Value>>) -> T,
+    mut read: impl FnMut(&dyn Fn(usize) -> Vector) -> T,
 ) -> T {
     let table = rollup.id.oid(Part::Segments);
     let read = |row: &Row| {
         read(&|output| {
             let at = HEADING.len() + 2 * output;
             // The column is younger than the segment.
-            let Some(codes) = row.optional::<Vec<u8>>(at) else { return vec![None; segment.rows] };
+            let Some(codes) = row.optional::<Vec<u8>>(at) else { return Vector::default() };
             formats[output]
                 .decode(&codes, row.value(at + 1), segment.rows)
                 .unwrap_or_else(|| Error::DamagedSegment(table).raise())

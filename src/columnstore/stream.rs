@@ -4,16 +4,13 @@ use super::column::Format;
 use super::segments::{self, Segment};
 use crate::catalog::Rollup;
 use crate::merge::Narrowing;
-use crate::pg::columnar::Test;
+use crate::pg::columnar::{Batch, Test, Vector};
 use crate::pg::datum::Value;
-use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, SavedExpr};
 use crate::pg::memory::Context;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction;
 use strata_time::RangeSet;
-
-type Column = Vec<Option<Value>>;
 
 /// The compressed rows in some buckets. It leaves out some that fail the filters, and not all.
 pub struct Stream {
@@ -26,10 +23,6 @@ pub struct Stream {
     filters: Vec<(usize, SavedExpr)>,
     /// It holds the present segment's values.
     memory: Context,
-    /// Empty where they are not decoded.
-    columns: Vec<Column>,
-    rest: std::vec::IntoIter<usize>,
-    row: usize,
     /// The segments that were decoded.
     pub read: Vec<Segment>,
     pub skipped: usize,
@@ -61,77 +54,58 @@ impl Stream {
                 .collect(),
             filters: narrowing.filters.iter().filter_map(on_key).collect(),
             memory: parent.child(),
-            columns: Vec::new(),
-            rest: Default::default(),
-            row: 0,
             read: Vec::new(),
             skipped: 0,
         }
     }
 
-    /// Moves to the next row of the present segment, if it has one.
-    #[inline]
-    pub fn advance_within(&mut self) -> bool {
-        self.rest.next().map(|row| self.row = row).is_some()
-    }
-
-    /// Moves to the next row, if there is one.
-    pub fn advance(&mut self, snapshot: &Snapshot) -> bool {
-        while !self.advance_within() {
+    /// The rows of the next segment that has any. Its values last until the next call.
+    pub fn next_batch(&mut self, snapshot: &Snapshot) -> Option<Batch> {
+        while let Some(segment) = self.segments.next() {
             transaction::check_for_cancel();
-            self.columns.clear();
-            let Some(segment) = self.segments.next() else {
-                self.memory.refill(|| ());
-                return false;
-            };
-            let decode = |decode: &dyn Fn(usize) -> Column| self.decode(&segment, decode);
-            match self
+            let decode = |decode: &dyn Fn(usize) -> Vector| self.decode(&segment, decode);
+            let batch = self
                 .memory
-                .refill(|| segments::open(&self.rollup, &segment, &self.formats, snapshot, decode))
-            {
-                Some((columns, rows)) => {
-                    (self.columns, self.rest) = (columns, rows.into_iter());
-                    self.read.push(segment);
-                }
-                None => self.skipped += 1,
+                .refill(|| segments::open(&self.rollup, &segment, &self.formats, snapshot, decode));
+            if batch.is_some() {
+                self.read.push(segment);
+                return batch;
             }
+            self.skipped += 1;
         }
-        true
+        self.memory.refill(|| None)
     }
 
-    #[inline]
-    pub fn fields(&self) -> impl Iterator<Item = Option<Value>> {
-        self.columns.iter().map(|column| column.get(self.row).copied().flatten())
-    }
-
-    pub fn drain_into(&mut self, rows: &Rows, snapshot: &Snapshot) {
-        while self.advance(snapshot) {
-            rows.push(&self.fields().collect::<Vec<_>>());
+    pub fn for_each(&mut self, snapshot: &Snapshot, mut visit: impl FnMut(&[Option<Value>])) {
+        while let Some(Batch { columns, rows }) = self.next_batch(snapshot) {
+            rows.for_each(|row| {
+                visit(&columns.iter().map(|column| column.get(row)).collect::<Vec<_>>())
+            });
         }
     }
 
-    /// The columns, and the rows that are in the buckets. `None` if no row can pass.
-    fn decode(
-        &self,
-        segment: &Segment,
-        decode: &dyn Fn(usize) -> Column,
-    ) -> Option<(Vec<Column>, Vec<usize>)> {
+    /// `None` if no row can pass.
+    fn decode(&self, segment: &Segment, decode: &dyn Fn(usize) -> Vector) -> Option<Batch> {
         let (definition, mut columns) =
-            (&self.rollup.definition, vec![Vec::new(); self.formats.len()]);
+            (&self.rollup.definition, vec![Vector::default(); self.formats.len()]);
         for (key, filter) in &self.filters {
-            columns[*key] = decode(*key);
-            let test = Test::new(filter.load());
+            let (column, test) = (decode(*key), Test::new(filter.load()));
             // The rows are sorted by key, and equal entries of a dictionary are one value.
-            let mut runs =
-                columns[*key].chunk_by(|one, next| one.map(Value::word) == next.map(Value::word));
-            runs.any(|run| test.holds(run[0], self.formats[*key].type_oid)).then_some(())?;
+            let word = |row: usize| column.get(row).map(Value::word);
+            let mut starts =
+                (0..segment.rows).filter(|&row| row == 0 || word(row) != word(row - 1));
+            starts
+                .any(|row| test.holds(column.get(row), self.formats[*key].type_oid))
+                .then_some(())?;
+            columns[*key] = column;
         }
         let mut rows: Vec<usize> = (0..segment.rows).collect();
         if !RangeSet::from(segment.span.clone()).without(&self.buckets).is_empty() {
             let buckets = decode(definition.bucket_output);
             rows.retain(|&row| {
-                self.buckets
-                    .contains(definition.bucket_type.tick_or_null(buckets[row].map(Value::word)))
+                self.buckets.contains(
+                    definition.bucket_type.tick_or_null(buckets.get(row).map(Value::word)),
+                )
             });
             columns[definition.bucket_output] = buckets;
             rows.first()?;
@@ -141,6 +115,6 @@ impl Stream {
                 *column = decode(output);
             }
         }
-        Some((columns, rows))
+        Some(Batch { columns, rows: rows.into_iter() })
     }
 }

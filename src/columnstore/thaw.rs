@@ -20,7 +20,7 @@ pub fn thaw(rollup: &Rollup, buckets: &RangeSet, filters: &[Expr], snapshot: &Sn
         let (rows, narrowing) = (rollup.no_rows(), Narrowing { filters, unused_outputs: &[] });
         let mut stream =
             Stream::of(rollup, found, RangeSet::everything(), narrowing, Context::current());
-        stream.drain_into(&rows, snapshot);
+        stream.for_each(snapshot, |fields| rows.push(fields));
         storage::insert(rollup, &rows, snapshot);
         rows.close();
         segments::delete(rollup, &stream.read, snapshot);

@@ -79,6 +79,8 @@ fn add_level(call: &Call) -> Opaque {
     let register = sql(REGISTER).bind(level.id).bind(level.base_id()).bind(view).bind(parent_view);
     register.bind(level.id.oid(Part::Storage)).bind(first_stored.map(|tick| tick as i64)).run();
     refresh::fill_level(&level);
+    // So that cached plans on the source may be routed to it.
+    relation::invalidate(level.definition.source());
     if let Some(cut) = level.entry().cut {
         let (name, cut) = (&target.name, level.definition.bucket_type.display(cut));
         let message = format!(

@@ -86,7 +86,9 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     let mut above = base.all_above();
     above.sort_by_key(|above| above.number());
     above.iter().for_each(|&above| refresh::lock(above).acquire(Mode::Exclusive));
-    let relations = |member: &Rollup| [member.entry().view, member.id.oid(Part::Storage)];
+    let relations = |member: &Rollup| {
+        [member.entry().view, member.id.oid(Part::Live), member.id.oid(Part::Storage)]
+    };
     // From the top, as readers lock them.
     let bases = above.iter().rev().filter_map(|&above| Rollup::find(above)).chain([base.clone()]);
     let read: Vec<Rollup> =

@@ -3,7 +3,7 @@
 use super::ddl;
 use crate::capture::triggers;
 use crate::catalog::{Entry, Part, RollupId};
-use crate::pg::lock::Mode;
+use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
 use crate::refresh;
 
@@ -13,10 +13,13 @@ pub fn remove(id: RollupId) {
         ddl(&format!("DROP {} IF EXISTS {} CASCADE", part.keyword(), id.qualified(part)))
     };
     // What readers may hold goes first, so that writers are not locked out while it is waited for.
-    [Part::Storage, Part::Remains, Part::Segments, Part::Live, Part::Ready]
-        .into_iter()
-        .for_each(drop);
-    triggers::drop_all(id);
+    // A routed query locks its table first, so this has to give way to one.
+    lock::yielding(&[], || {
+        [Part::Live, Part::Storage, Part::Remains, Part::Segments, Part::Ready]
+            .into_iter()
+            .for_each(drop);
+        triggers::drop_all(id);
+    });
     [Part::Definition, Part::Query, Part::Late, Part::Fence].into_iter().for_each(drop);
     for table in ["invalidation", "relinking", "restructuring", "member", "job", "job_run"] {
         sql(&format!("DELETE FROM strata_internal.{table} WHERE rollup_id = $1")).bind(id).run();

@@ -9,7 +9,7 @@ pub mod merging;
 mod recipes;
 mod stability;
 
-pub use recipes::{Merge, Obstacle};
+pub use recipes::{Merge, Obstacle, from_states};
 
 use crate::catalog::{Part, RollupId};
 use crate::error::Error;

@@ -19,13 +19,20 @@ use strata_time::RangeSet;
 pub struct Gathering<'a> {
     pub(super) target: &'a Rollup,
     narrowing: Narrowing<'a>,
+    /// Whether rows from a finer level keep its bucket.
+    keeps_buckets: bool,
     /// They have keys and states. If the target is not mergeable, no two are of one group.
     pub rows: Rows,
 }
 
 impl<'a> Gathering<'a> {
     pub fn new(target: &'a Rollup, narrowing: Narrowing<'a>) -> Self {
-        Self { target, narrowing, rows: Rows::like(target.id.oid(Part::Definition)) }
+        Self { target, narrowing, keeps_buckets: false, rows: target.no_rows() }
+    }
+
+    /// For rows that another query merges, by buckets of its own.
+    pub fn with_own_buckets(self) -> Self {
+        Self { keeps_buckets: true, ..self }
     }
 
     pub fn add_stored(
@@ -158,7 +165,11 @@ impl<'a> Gathering<'a> {
             query.add_condition(filter.with_columns(column));
         }
         query.set_outputs((0..definition.output_count()).map(|output| match &definition.merging {
-            Some(merging) if output == definition.bucket_output && from.id != self.target.id => {
+            Some(merging)
+                if output == definition.bucket_output
+                    && from.id != self.target.id
+                    && !self.keeps_buckets =>
+            {
                 merging.bucket.load().with_columns(|_| column(output))
             }
             Some(merging) if merging.is_needed(output, unused) => column(output),

@@ -17,7 +17,7 @@ use pgrx::PgSqlErrorCode::{
 };
 
 /// A scan checks an OR of ranges one by one for each row, so long lists are read in groups.
-const RANGES_PER_QUERY: usize = 32;
+pub const RANGES_PER_QUERY: usize = 32;
 
 /// What a reader lets us leave out.
 #[derive(Clone, Copy, Default)]

@@ -86,7 +86,7 @@ pub(super) fn definition_over(
     (outer, inner)
 }
 
-fn time_condition(rollup: &Rollup, query: Query, ranges: &RangeSet) -> Expr {
+pub fn time_condition(rollup: &Rollup, query: Query, ranges: &RangeSet) -> Expr {
     let is_column = |node: &Expr| matches!(node.shape(), Shape::Column { .. });
     let bucket = query.targets()[rollup.definition.bucket_output].expr;
     let time = bucket.nodes().into_iter().find(is_column).expect("the bucket has the time column");

@@ -1,4 +1,4 @@
-//! Values as words and dictionaries, and conditions that are tried on many of them.
+//! Values as words and dictionaries, and expressions that are tried on many of them.
 
 use super::datum::{self, Value};
 use super::expr::Expr;
@@ -37,6 +37,57 @@ impl Plain {
     pub fn value(self, word: i64) -> Value {
         Value { datum: word.into(), type_oid: self.0 }
     }
+}
+
+/// Many values of one type. Past its end, and so all through the default one, they are NULL.
+#[derive(Clone, Default)]
+pub struct Vector {
+    pub(super) type_oid: Oid,
+    words: Vec<i64>,
+    /// Empty if none is.
+    nulls: Vec<bool>,
+}
+
+impl Vector {
+    pub fn of_words(plain: Plain, words: Vec<i64>, nulls: Vec<bool>) -> Self {
+        Self { type_oid: plain.0, words, nulls }
+    }
+
+    /// `None` if a code has no entry of the type.
+    pub fn of_codes(
+        type_oid: Oid,
+        entries: &[Option<Value>],
+        mut codes: Vec<i64>,
+        nulls: Vec<bool>,
+    ) -> Option<Self> {
+        let entries: Vec<i64> = entries
+            .iter()
+            .map(|entry| entry.filter(|entry| entry.type_oid == type_oid).map(Value::word))
+            .collect::<Option<_>>()?;
+        for (_, code) in
+            codes.iter_mut().enumerate().filter(|(at, _)| nulls.get(*at) != Some(&true))
+        {
+            *code = *entries.get(*code as usize)?;
+        }
+        Some(Self { type_oid, words: codes, nulls })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, at: usize) -> Option<Value> {
+        let word = self.words.get(at).filter(|_| self.nulls.get(at) != Some(&true))?;
+        Some(Value { datum: (*word).into(), type_oid: self.type_oid })
+    }
+}
+
+/// Some rows of the same vectors.
+#[derive(Default)]
+pub struct Batch {
+    pub columns: Vec<Vector>,
+    pub rows: std::vec::IntoIter<usize>,
 }
 
 /// Numbers the values of one type by their bytes. It holds none of PostgreSQL's memory.
@@ -87,10 +138,11 @@ impl Dictionary {
     }
 }
 
-/// A condition that mentions one column. It lives in the current memory context.
+/// An expression that mentions one column. It lives in the current memory context.
 pub struct Test {
     state: *mut pg_sys::ExprState,
     context: *mut pg_sys::ExprContext,
+    result: Layout,
 }
 
 impl Test {
@@ -103,14 +155,40 @@ impl Test {
             let context = pg_sys::CreateStandaloneExprContext();
             (*context).ecxt_param_list_info = pg_sys::makeParamList(1);
             let planned = pg_sys::expression_planner(condition.as_ptr());
-            Self { state: pg_sys::ExecInitExpr(planned, std::ptr::null_mut()), context }
+            Self {
+                state: pg_sys::ExecInitExpr(planned, std::ptr::null_mut()),
+                context,
+                result: Layout::of(condition.type_oid()),
+            }
         }
     }
 
-    /// The executor refuses a `type_oid` that is not the column's.
+    /// For a condition.
     pub fn holds(&self, value: Option<Value>, type_oid: Oid) -> bool {
+        self.evaluate(value, type_oid, Value::get) == Some(true)
+    }
+
+    /// The result, in a form that is good for telling it from others.
+    pub fn image(&self, value: Value) -> Option<(i64, Vec<u8>)> {
+        let read = |result: Value| {
+            if self.result.by_value {
+                (result.word(), Vec::new())
+            } else {
+                (0, result.bytes(self.result).to_vec())
+            }
+        };
+        self.evaluate(Some(value), value.type_oid, read)
+    }
+
+    /// The executor refuses a `type_oid` that is not the column's.
+    fn evaluate<T>(
+        &self,
+        value: Option<Value>,
+        type_oid: Oid,
+        read: impl FnOnce(Value) -> T,
+    ) -> Option<T> {
         assert!(value.is_none_or(|value| value.type_oid == type_oid));
-        // SAFETY: the list has room for one parameter, and the result is a boolean.
+        // SAFETY: the list has room for one parameter, and the result is read before its memory is freed.
         unsafe {
             *(*(*self.context).ecxt_param_list_info).params.as_mut_ptr() =
                 pg_sys::ParamExternData {
@@ -121,8 +199,10 @@ impl Test {
                 };
             let mut is_null = true;
             let result = pg_sys::ExecEvalExprSwitchContext(self.state, self.context, &mut is_null);
+            let result =
+                (!is_null).then(|| read(Value { datum: result, type_oid: self.result.type_oid }));
             pg_sys::MemoryContextReset((*self.context).ecxt_per_tuple_memory);
-            !is_null && result.value() != 0
+            result
         }
     }
 }

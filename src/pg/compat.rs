@@ -135,3 +135,21 @@ pub unsafe fn set_signal_handler(signal: u32, handler: unsafe extern "C-unwind" 
         pg_sys::pqsignal_be(signal as c_int, Some(handler));
     })
 }
+
+/// Without the entry that stands for the query's groups, which is the last.
+pub fn range_table_without_groups(query: *mut pg_sys::Query) -> Vec<*mut pg_sys::RangeTblEntry> {
+    let entries = unsafe { list::pointers((*query).rtable) };
+    before_18!({ entries } else { entries.into_iter().filter(|&entry| unsafe { (*entry).rtekind != pg_sys::RTEKind::RTE_GROUP }).collect() })
+}
+
+/// The entry needs no rights. No expression may mention the query's groups afterwards.
+pub unsafe fn add_to_range_table(query: *mut pg_sys::Query, entry: *mut pg_sys::RangeTblEntry) {
+    (*query).rtable = list::of(range_table_without_groups(query).into_iter().chain([entry]));
+    before_16!({} else {
+        unsafe extern "C-unwind" {
+            fn addRTEPermissionInfo(all: *mut *mut pg_sys::List, entry: *mut pg_sys::RangeTblEntry) -> *mut c_void;
+        }
+        pg_sys::ffi::pg_guard_ffi_boundary(|| addRTEPermissionInfo(&raw mut (*query).rteperminfos, entry));
+    });
+    before_18!({} else { (*query).hasGroupRTE = false });
+}

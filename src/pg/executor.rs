@@ -126,6 +126,16 @@ impl Rows {
         };
     }
 
+    /// Appends those of another's rows that `keep` picks.
+    pub fn extend(&self, other: &Self, mut keep: impl FnMut(&Row) -> bool) {
+        unsafe { require_same_columns(self.descriptor, other.descriptor) };
+        other.for_each(|row| {
+            if keep(row) {
+                unsafe { pg_sys::tuplestore_puttuple(self.store, row.tuple) };
+            }
+        });
+    }
+
     pub fn for_each(&self, mut visit: impl FnMut(&Row)) {
         unsafe {
             let slot =

@@ -291,6 +291,11 @@ impl Expr {
         }
     }
 
+    /// Whether they are the very same node.
+    pub fn is(self, other: Self) -> bool {
+        self.0 == other.0
+    }
+
     pub fn same_as(self, other: Self) -> bool {
         unsafe { pg_sys::equal(self.as_ptr(), other.as_ptr()) }
     }

@@ -1,12 +1,13 @@
 //! A foreign data wrapper that gives the rows that it computes when they are first wanted, and then a stream.
 
 use super::call::Opaque;
+use super::columnar::{Batch, Vector};
 use super::datum::{self, Value};
 use super::executor::Rows;
-use super::expr::Expr;
+use super::expr::{Expr, Shape};
 use super::memory::{self, Context};
 use super::relation::{self, Bounds};
-use super::{compat, list, text};
+use super::{compat, list, routine, text};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, ForeignScanState, NodeTag, Oid, PlannerInfo, RelOptInfo, TupleTableSlot};
 use std::ptr::null_mut;
@@ -14,9 +15,12 @@ use std::ptr::null_mut;
 // SAFETY, for this file: PostgreSQL calls each callback with the live structures that
 // fdwapi.h states, and `fdw_private` and `fdw_state` hold only what we put there.
 
+/// The function, always true, whose arguments a table that `Query::read_instead` has added gets.
+pub const CARRIER: &str = "routed";
+
 pub trait Scanner: Sized + 'static {
     /// The rows to expect before any filter.
-    fn estimate(table: Oid) -> f64;
+    fn estimate(table: Oid, is_added: bool) -> f64;
 
     fn plan(table: Oid, request: Request) -> Plan;
 
@@ -28,8 +32,8 @@ pub trait Scanner: Sized + 'static {
 
     fn rows(&self) -> Option<&Rows>;
 
-    /// The next of the rows that follow those. Its values last until the next call.
-    fn next(&mut self) -> Option<impl Iterator<Item = Option<Value>>>;
+    /// Some of the rows that follow those, and at least one. Their values last until the next call.
+    fn next(&mut self) -> Option<Batch>;
 
     fn explain(&self) -> Vec<(&'static str, String)>;
 
@@ -37,12 +41,25 @@ pub trait Scanner: Sized + 'static {
 }
 
 pub struct Request {
+    /// The arguments of its `CARRIER`, if it has been added. That condition is not checked.
+    pub carried: Option<Vec<Expr>>,
     /// The conditions that mention no other table.
     pub conditions: Vec<Expr>,
     /// The columns that are used, counted from one, with zero for the whole row.
     pub columns: Vec<i16>,
     /// For each table in the same UNION ALL, the partitions that the planner knows of.
     pub siblings: Vec<(Oid, Vec<Bounds>)>,
+}
+
+impl Request {
+    /// From zero.
+    pub fn unused_outputs(&self, count: usize) -> Vec<usize> {
+        (0..count)
+            .filter(|&output| {
+                self.columns.iter().all(|&column| column != 0 && column != output as i16 + 1)
+            })
+            .collect()
+    }
 }
 
 pub struct Plan {
@@ -86,6 +103,13 @@ pub fn handler<S: Scanner>() -> Opaque {
     Opaque(Some(routine.into()))
 }
 
+unsafe fn is_added(root: *mut PlannerInfo, table: *mut RelOptInfo) -> bool {
+    unsafe {
+        (*table).reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL
+            && !(**(*root).simple_rte_array.add((*table).relid as usize)).inFromCl
+    }
+}
+
 unsafe fn siblings<'a>(
     root: *mut PlannerInfo,
     table: *mut RelOptInfo,
@@ -119,7 +143,7 @@ unsafe extern "C-unwind" fn size<S: Scanner>(
     oid: Oid,
 ) {
     unsafe {
-        (*table).tuples = S::estimate(oid);
+        (*table).tuples = S::estimate(oid, is_added(root, table));
         pg_sys::set_baserel_size_estimates(root, table);
     }
 }
@@ -161,7 +185,15 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
 ) -> *mut pg_sys::ForeignScan {
     unsafe {
         let index = (*table).relid;
-        let checked = pg_sys::extract_actual_clauses(clauses, false);
+        let carries = |condition: &Expr| {
+            is_added(root, table)
+                && matches!(condition.shape(), Shape::Call { function, .. } if routine::name(function) == CARRIER && routine::is_ours(function))
+        };
+        let (carriers, checked): (Vec<Expr>, Vec<Expr>) =
+            Expr::all_of(pg_sys::extract_actual_clauses(clauses, false))
+                .into_iter()
+                .partition(carries);
+        let checked = Expr::list(&checked);
         let used = [Expr::all_of((*(*table).reltarget).exprs), Expr::all_of(checked)].concat();
         let columns =
             used.into_iter().flat_map(Expr::columns).filter(|&(table, _)| table == index as usize);
@@ -170,7 +202,11 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
         let conditions =
             Expr::all_of(pg_sys::extract_actual_clauses((*table).baserestrictinfo, false));
         let request = Request {
-            conditions: conditions.into_iter().filter(own_columns_only).collect(),
+            carried: carriers.first().map(|carrier| carrier.children()),
+            conditions: conditions
+                .into_iter()
+                .filter(|condition| own_columns_only(condition) && !carries(condition))
+                .collect(),
             columns: columns.map(|(_, column)| column).collect(),
             siblings: siblings(root, table)
                 .iter()
@@ -227,6 +263,7 @@ struct Running<S> {
     values: Vec<(*mut pg_sys::ExprState, Oid)>,
     is_open: bool,
     types: Vec<Oid>,
+    batch: Batch,
     /// The store yields minimal tuples, and the scan's own slot takes only heap tuples.
     slot: *mut TupleTableSlot,
 }
@@ -248,6 +285,7 @@ unsafe extern "C-unwind" fn begin<S: Scanner>(node: *mut ForeignScanState, _flag
             scanner: S::begin(table.rd_id, datum::varlena_bytes(private.datum), filters),
             values: Expr::all_of(plan.fdw_exprs).into_iter().map(prepare).collect(),
             is_open: false,
+            batch: Batch::default(),
             types: (1..=(*table.rd_att).natts)
                 .map(|at| pg_sys::SPI_gettypeid(table.rd_att, at))
                 .collect(),
@@ -261,10 +299,39 @@ unsafe extern "C-unwind" fn begin<S: Scanner>(node: *mut ForeignScanState, _flag
     }
 }
 
-#[pg_guard]
+/// As `ExecStoreVirtualTuple`, into a slot that owns no tuple. The batch has the slot's columns.
+#[inline]
+unsafe fn store_next(batch: &mut Batch, slot: *mut TupleTableSlot) -> bool {
+    let Some(row) = batch.rows.next() else { return false };
+    unsafe {
+        for (at, column) in batch.columns.iter().enumerate() {
+            let field = column.get(row);
+            *(*slot).tts_isnull.add(at) = field.is_none();
+            *(*slot).tts_values.add(at) = field.map_or(pg_sys::Datum::null(), |field| field.datum);
+        }
+        (*slot).tts_flags &= !(pg_sys::TTS_FLAG_EMPTY as u16);
+        (*slot).tts_nvalid = batch.columns.len() as i16;
+    }
+    true
+}
+
+/// A row of a batch needs no call of PostgreSQL, and a guard would cost more than the row.
 unsafe extern "C-unwind" fn iterate<S: Scanner>(
     node: *mut ForeignScanState,
 ) -> *mut TupleTableSlot {
+    unsafe {
+        let output = (*node).ss.ss_ScanTupleSlot;
+        let owns_tuple = u32::from((*output).tts_flags) & pg_sys::TTS_FLAG_SHOULDFREE != 0;
+        if !owns_tuple && store_next(&mut running::<S>(node).batch, output) {
+            output
+        } else {
+            fetch::<S>(node)
+        }
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn fetch<S: Scanner>(node: *mut ForeignScanState) -> *mut TupleTableSlot {
     unsafe {
         let (scan, output) = (running::<S>(node), (*node).ss.ss_ScanTupleSlot);
         if !scan.is_open {
@@ -291,16 +358,20 @@ unsafe extern "C-unwind" fn iterate<S: Scanner>(
                 (*output).tts_isnull,
             );
             pg_sys::ExecStoreVirtualTuple(output);
-        } else if let Some(fields) = scan.scanner.next() {
-            let mut fields = fields.fuse();
-            for (at, &type_oid) in scan.types.iter().enumerate() {
-                let field = fields.next().flatten();
-                assert!(field.is_none_or(|field| field.type_oid == type_oid));
-                *(*output).tts_isnull.add(at) = field.is_none();
-                *(*output).tts_values.add(at) =
-                    field.map_or(pg_sys::Datum::null(), |field| field.datum);
+        } else {
+            if scan.batch.rows.as_slice().is_empty() {
+                scan.batch = scan.scanner.next().unwrap_or_default();
+                let fits = |(column, &wanted): (&Vector, &Oid)| {
+                    column.is_empty() || column.type_oid == wanted
+                };
+                let columns = &scan.batch.columns;
+                assert!(
+                    columns.is_empty()
+                        || columns.len() == scan.types.len()
+                            && columns.iter().zip(&scan.types).all(fits)
+                );
             }
-            pg_sys::ExecStoreVirtualTuple(output);
+            store_next(&mut scan.batch, output);
         }
         output
     }
@@ -308,7 +379,8 @@ unsafe extern "C-unwind" fn iterate<S: Scanner>(
 
 #[pg_guard]
 unsafe extern "C-unwind" fn rescan<S: Scanner>(node: *mut ForeignScanState) {
-    unsafe { running::<S>(node) }.is_open = false;
+    let scan = unsafe { running::<S>(node) };
+    (scan.is_open, scan.batch) = (false, Batch::default());
 }
 
 #[pg_guard]

@@ -81,6 +81,11 @@ pub fn relation(relation: Oid, mode: Mode) {
     unsafe { pg_sys::LockRelationOid(relation, mode as LOCKMODE) }
 }
 
+/// For reading, unless that would have to wait.
+pub fn try_relation(relation: Oid) -> bool {
+    unsafe { pg_sys::ConditionalLockRelationOid(relation, Mode::Read as LOCKMODE) }
+}
+
 /// Locks a table and its partitions.
 pub fn tree(table: Oid, mode: Mode) {
     relation(table, mode);

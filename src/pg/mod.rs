@@ -24,6 +24,7 @@ pub mod memory;
 pub mod order;
 pub mod packed;
 pub mod parse;
+pub mod planner;
 pub mod query;
 pub mod relation;
 pub mod role;

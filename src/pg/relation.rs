@@ -83,6 +83,17 @@ pub fn required_columns(table: Oid) -> Vec<bool> {
     })
 }
 
+pub fn trigger_names(table: Oid) -> Vec<String> {
+    // SAFETY: the relation is open, and has as many triggers as it says.
+    with_open(table, |open| unsafe {
+        let triggers = (*open)
+            .trigdesc
+            .as_ref()
+            .map(|all| std::slice::from_raw_parts(all.triggers, all.numtriggers as usize));
+        triggers.into_iter().flatten().filter_map(|trigger| text::read(trigger.tgname)).collect()
+    })
+}
+
 /// Makes every backend read what the catalogs say of a relation again.
 pub fn invalidate(relation: Oid) {
     unsafe {

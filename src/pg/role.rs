@@ -31,7 +31,7 @@ pub fn with_fixed_path<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// As `run_as`, for work that resolves no names.
-pub(super) fn with_identity<R>(role: Oid, work: impl FnOnce() -> R) -> R {
+pub fn with_identity<R>(role: Oid, work: impl FnOnce() -> R) -> R {
     let restricted =
         (pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_RESTRICTED_OPERATION) as i32;
     let (mut outer_role, mut outer_flags) = (Oid::INVALID, 0);

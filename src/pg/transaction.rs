@@ -22,6 +22,10 @@ pub fn is_repeatable() -> bool {
     unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
 }
 
+pub fn is_serializable() -> bool {
+    unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32 }
+}
+
 pub fn is_read_only() -> bool {
     unsafe { pg_sys::XactReadOnly }
 }

@@ -8,7 +8,7 @@ use crate::time::TimeType;
 use strata_time::calendar::{DAY, TIMESTAMPS};
 use strata_time::{FIRST, NULL, RangeSet, Span, Tick, Zone};
 
-fn has_columns(expr: Expr) -> bool {
+pub fn has_columns(expr: Expr) -> bool {
     expr.columns().next().is_some()
 }
 
@@ -47,12 +47,16 @@ fn is_safe(expr: Expr, may_be_skipped: bool) -> bool {
     is_known && expr.children().into_iter().all(|child| is_safe(child, may_be_skipped))
 }
 
-/// The safe conditions, with a parameter for each part that the reader's own executor is to
-/// evaluate, and those parts.
-pub fn templates(conditions: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
+pub fn safe(conditions: &[Expr]) -> Vec<Expr> {
+    conditions.iter().copied().filter(|&condition| is_safe(condition, false)).collect()
+}
+
+/// The expressions with a parameter for each part that the reader's own executor is to evaluate,
+/// and those parts.
+pub fn templates(exprs: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
     let mut values = Vec::new();
-    let mut template = |condition: Expr| {
-        condition.rewrite(|node| match node.shape() {
+    let template = |expr: &Expr| {
+        expr.rewrite(|node| match node.shape() {
             Shape::Column { column, .. } => Some(node.as_column(1, column)),
             Shape::Constant(_) => None,
             _ if node.is_list() || has_columns(node) => None,
@@ -62,15 +66,7 @@ pub fn templates(conditions: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
             }
         })
     };
-    (
-        conditions
-            .iter()
-            .copied()
-            .filter(|&condition| is_safe(condition, false))
-            .map(&mut template)
-            .collect(),
-        values,
-    )
+    (exprs.iter().map(template).collect(), values)
 }
 
 pub fn bind(template: Expr, values: &[Option<Value>]) -> Expr {

@@ -1,10 +1,12 @@
 //! Reading a rollup: the stored buckets that are valid, and the rest computed live.
 
-mod filters;
+pub mod filters;
 mod live;
 mod pending;
+pub mod routed;
 mod scan;
 mod stored;
+mod wrapper;
 
 pub use pending::{MOST_UNINDEXED_RANGES, Pending};
 

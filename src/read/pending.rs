@@ -255,6 +255,15 @@ impl Pending {
         self.invalid.intersection(buckets).union(&tail.unwrap_or_default())
     }
 
+    /// A cover for the source's rows at some times that are not stored yet, or never are.
+    pub(super) fn unstored_within(&self, times: &RangeSet) -> RangeSet {
+        let unstored = times.without(&self.stored.clone().into());
+        if unstored.is_empty() || !self.is_tail_cheap {
+            return unstored;
+        }
+        unstored.intersection(&self.tail_to_read().times.union(&self.closed))
+    }
+
     /// Makes sure that the answer is that of one state of the tables, whatever DDL has run since
     /// the read began. `unsupplied` was read from the source besides what is pending.
     pub fn confirm(&self, wanted: &RangeSet, unsupplied: &RangeSet, snapshot: &Snapshot) {

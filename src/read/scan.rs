@@ -7,19 +7,17 @@ use crate::catalog::log::Invalidations;
 use crate::catalog::{Entry, Part, Rollup};
 use crate::columnstore::{Stream, segments};
 use crate::merge::Narrowing;
-use crate::pg::call::sql_function;
+use crate::pg::columnar::Batch;
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
-use crate::pg::foreign::{self, Plan, QueryMemory, Request, Scanner};
+use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner};
 use crate::pg::memory::Context;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::{Oid, relation};
 use crate::refresh::chunks;
 use serde::{Deserialize, Serialize};
 use strata_time::{RangeSet, Span};
-
-sql_function!(strata_live_handler, |_| foreign::handler::<LiveScan>());
 
 /// After this many runs for a join's outer rows, one run without their filters serves the rest.
 const MOST_RUNS: u32 = 8;
@@ -31,7 +29,7 @@ struct Planned {
     chunks: Option<Vec<Span>>,
 }
 
-struct LiveScan {
+pub struct LiveScan {
     rollup: Rollup,
     planned: Planned,
     templates: Vec<Expr>,
@@ -51,7 +49,7 @@ struct LiveScan {
 
 impl Scanner for LiveScan {
     /// It only has to tell a short tail from a rollup that is mostly computed live.
-    fn estimate(table: Oid) -> f64 {
+    fn estimate(table: Oid, _: bool) -> f64 {
         const GROUPS_PER_BUCKET: f64 = 20.0;
         const MOST: f64 = 20_000.0;
         let rollup = Rollup::of_part(table, Part::Live);
@@ -75,20 +73,15 @@ impl Scanner for LiveScan {
 
     fn plan(table: Oid, request: Request) -> Plan {
         let rollup = Rollup::of_part(table, Part::Live);
-        let is_used = |output: &usize| {
-            request.columns.iter().any(|&column| column == 0 || column == *output as i16 + 1)
-        };
         let stored =
             request.siblings.iter().find(|(sibling, _)| *sibling == rollup.id.oid(Part::Storage));
         let planned = Planned {
-            unused_outputs: (0..rollup.definition.output_count())
-                .filter(|output| !is_used(output))
-                .collect(),
+            unused_outputs: request.unused_outputs(rollup.definition.output_count()),
             chunks: stored.map(|(_, bounds)| {
                 chunks::spans(&rollup, bounds).into_iter().collect::<RangeSet>().iter().collect()
             }),
         };
-        let (filters, values) = filters::templates(&request.conditions);
+        let (filters, values) = filters::templates(&filters::safe(&request.conditions));
         let is_exact = |rollup: &Rollup| {
             !Entry::of(rollup.id, None).is_some_and(|entry| entry.materialized_only)
         };
@@ -157,12 +150,9 @@ impl Scanner for LiveScan {
         self.rows.as_ref().filter(|_| self.has_rows)
     }
 
-    #[inline]
-    fn next(&mut self) -> Option<impl Iterator<Item = Option<Value>>> {
+    fn next(&mut self) -> Option<Batch> {
         let stream = self.compressed.as_mut()?;
-        let has_row =
-            stream.advance_within() || snapshot::with_active(|snapshot| stream.advance(snapshot));
-        has_row.then(|| stream.fields())
+        snapshot::with_active(|snapshot| stream.next_batch(snapshot))
     }
 
     fn explain(&self) -> Vec<(&'static str, String)> {

@@ -120,7 +120,7 @@ fn row_reduction(rollup: &Rollup, snapshot: &Snapshot) -> Option<f64> {
     );
     let sample = sql(&query).by(rollup.owner).at(snapshot).bind(percent);
     let (groups, rows) = sample.first(|row| (row.get::<f64>(0), row.get::<f64>(1)))?;
-    let (compressed_groups, compressed_rows) = columnstore::counts(rollup, snapshot);
+    let (compressed_groups, compressed_rows) = columnstore::counts(rollup, usize::MAX, snapshot);
     let scale = 100.0 / percent;
     Some((rows * scale + compressed_rows as f64) / (groups * scale + compressed_groups as f64))
         .filter(|ratio| ratio.is_finite())

@@ -1,6 +1,7 @@
 //! The types that a time column can have, as ticks and as SQL.
 
 use crate::error::Error;
+use crate::pg::columnar::Plain;
 use crate::pg::datum::{self, Instant, Value};
 use crate::pg::{Oid, transaction, types};
 use pgrx::pg_sys;
@@ -55,7 +56,7 @@ impl TimeType {
 
     /// The finite values.
     #[inline]
-    fn range(self) -> Span {
+    pub fn range(self) -> Span {
         match self {
             SmallInt => i16::MIN.into()..Tick::from(i16::MAX) + 1,
             Integer => i32::MIN.into()..Tick::from(i32::MAX) + 1,
@@ -89,6 +90,14 @@ impl TimeType {
         self.range()
             .contains(&tick)
             .then(|| if self == Date { tick as i64 / DAY as i64 } else { tick as i64 })
+    }
+
+    /// The greatest value that is not above a finite tick, or the nearest that the type has.
+    pub fn value(self, tick: Tick) -> Value {
+        let range = self.range();
+        let tick = tick.clamp(range.start, range.end - 1);
+        let word = if self == Date { tick.div_euclid(DAY) } else { tick } as i64;
+        Plain::of(self.oid()).expect("a time is a word").value(word)
     }
 
     /// The least value that is not below `tick`, as it is written in SQL.

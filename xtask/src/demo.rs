@@ -151,13 +151,19 @@ FROM stats_1d WHERE endpoint = '/api/7' AND bucket = time_bucket('1 day', now() 
         println!(
             "== The dashboard: requests, latency extremes, unique users and p99, by day and endpoint\n"
         );
-        let times =
-            alternate(2, 3, |side| time_query(&mut self.client, [RAW_DASHBOARD, DASHBOARD][side]))?;
-        let (raw, rollup) = (median(&times[0]), median(&times[1]));
-        println!(
-            "  from the table   {raw:>9.1} ms\n  from the rollup  {rollup:>9.1} ms   ({:.0} times faster)",
-            raw / rollup
-        );
+        let sides = [
+            ("from the table", format!("SET LOCAL strata.route = off; {RAW_DASHBOARD}")),
+            ("the same query, routed", RAW_DASHBOARD.into()),
+            ("from the rollup", DASHBOARD.into()),
+        ];
+        let times = alternate(sides.len(), 3, |side| time_query(&mut self.client, &sides[side].1))?;
+        for ((name, _), own) in sides.iter().zip(&times) {
+            println!(
+                "  {name:<24}{:>9.1} ms {:>7.0} times as fast",
+                median(own),
+                median(&times[0]) / median(own)
+            );
+        }
         Ok(())
     }
 }

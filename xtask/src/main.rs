@@ -21,6 +21,7 @@ usage: cargo xtask COMMAND
   bench rollups  measure refreshes, reads, writes and the columnstore, beside TimescaleDB where it is installed
   bench scale    measure ten times the history, many keys, sketches and lookup tables
   bench load     measure eight writers on one key, and ten minutes of writes and reads
+  bench routing  measure dashboard queries on the table with routing and without, and what the hook costs
   bench feeds    measure COPY through a stream, and eight writers on one key of an aggregating table
 
 Each installs what it needs. To use a PostgreSQL other than a private copy of apt's, set
@@ -39,6 +40,7 @@ fn main() -> Result<()> {
         ["bench", "rollups"] => bench::rollups(),
         ["bench", "scale"] => bench::scale(),
         ["bench", "load"] => bench::load(),
+        ["bench", "routing"] => bench::routing(),
         ["bench", "feeds"] => bench::feeds(),
         _ => bail!(USAGE),
     }

@@ -47,31 +47,36 @@ pub fn encode(kind: Kind, words: &[Option<i64>]) -> Vec<u8> {
         .concat()
 }
 
-pub fn decode(kind: Kind, bytes: &[u8], count: usize) -> Result<Vec<Option<i64>>, Damaged> {
+/// The words, with 0 for NULL, and which are NULL. That list is empty if none is.
+pub fn decode(kind: Kind, bytes: &[u8], count: usize) -> Result<(Vec<i64>, Vec<bool>), Damaged> {
     let rest = bytes.strip_prefix(&[VERSION, kind as u8]).ok_or(Damaged)?;
     let (length, rest) = rest.split_first_chunk().ok_or(Damaged)?;
     let (presence, values) =
         rest.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(Damaged)?;
-    let words = |count: usize| -> Result<Vec<Option<i64>>, Damaged> {
+    let words = |count: usize| -> Result<Vec<i64>, Damaged> {
         Ok(match kind {
-            Kind::Integer => decompress(values, count)?.into_iter().map(Some).collect(),
+            Kind::Integer => decompress(values, count)?,
             Kind::Float => decompress(values, count)?
                 .into_iter()
-                .map(|number: f32| Some((number.to_bits() as i32).into()))
+                .map(|number: f32| (number.to_bits() as i32).into())
                 .collect(),
             Kind::Double => decompress(values, count)?
                 .into_iter()
-                .map(|number: f64| Some(number.to_bits() as i64))
+                .map(|number: f64| number.to_bits() as i64)
                 .collect(),
         })
     };
     if presence.is_empty() {
-        return words(count);
+        return Ok((words(count)?, Vec::new()));
     }
-    let presence: Vec<u16> = decompress(presence, count)?;
-    let mut present = words(presence.iter().filter(|&&flag| flag != 0).count())?.into_iter();
-    Ok(presence
-        .into_iter()
-        .map(|flag| if flag == 0 { None } else { present.next().flatten() })
-        .collect())
+    let nulls: Vec<bool> =
+        decompress(presence, count)?.into_iter().map(|flag: u16| flag == 0).collect();
+    let mut present = words(nulls.iter().filter(|&&is_null| !is_null).count())?.into_iter();
+    Ok((
+        nulls
+            .iter()
+            .map(|&is_null| if is_null { 0 } else { present.next().unwrap_or(0) })
+            .collect(),
+        nulls,
+    ))
 }

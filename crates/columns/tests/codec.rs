@@ -28,7 +28,9 @@ fn every_bit_comes_back() {
     let mut rng = Rng::with_seed(1);
     for kind in KINDS.repeat(100) {
         let words = column(&mut rng, kind);
-        assert_eq!(decode(kind, &encode(kind, &words), words.len()).unwrap(), words);
+        let (decoded, nulls) = decode(kind, &encode(kind, &words), words.len()).unwrap();
+        let present = |(at, word): (usize, i64)| (nulls.get(at) != Some(&true)).then_some(word);
+        assert_eq!(decoded.into_iter().enumerate().map(present).collect::<Vec<_>>(), words);
     }
 }
 

@@ -7,6 +7,7 @@ mod past;
 mod ranges;
 pub mod schedule;
 mod step;
+pub mod steps;
 mod zone;
 
 pub use grid::Grid;

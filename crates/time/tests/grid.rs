@@ -179,3 +179,17 @@ fn many_late_rows_leave_few_ranges_and_none_of_them_gone() {
     assert!(past.gone.len() <= 129 && past.gone.intersection(&late).is_empty());
     assert!(past.gone.contains(-1) && past.gone.contains(1_999_999));
 }
+
+#[test]
+fn steps_are_found_by_asking_even_where_a_clock_goes_back() {
+    use strata_time::steps::{follow, is_flat};
+    let local_day = |time: Tick| (time + ODD.span_at(time).offset).div_euclid(DAY);
+    let hour = |start: Tick| start..start + HOUR;
+    assert!(is_flat(&hour(5 * DAY), &[ODD], local_day));
+    // It starts and ends in one day, with a minute of the next in between.
+    let odd = hour(40 * DAY - 90 * MINUTE);
+    assert_eq!(local_day(odd.start), local_day(odd.end - 1));
+    assert!(!is_flat(&odd, &[ODD], local_day));
+    assert!(follow(&steady(fixed(HOUR)), 0..9 * DAY, local_day));
+    assert!(!follow(&steady(fixed(HOUR)), 51 * DAY..59 * DAY, local_day));
+}

@@ -7,6 +7,7 @@ mod feeds;
 mod load;
 mod memory;
 mod rollups;
+mod routing;
 mod scale;
 mod sketches;
 mod writes;
@@ -34,6 +35,26 @@ pub fn feeds() -> Result<()> {
     feeds::run(&start(Toolchain::prepare(Profile::Release)?)?)
 }
 
+pub fn routing() -> Result<()> {
+    let toolchain = Toolchain::prepare(Profile::Release)?;
+    toolchain.install_extension()?;
+    let start_with = |folder: &str, libraries: &str| -> Result<Server> {
+        let mut server = Server::at(&toolchain.pg_config, &work_folder()?.join(folder))?;
+        server.make_temporary()?;
+        server.create(&[
+            &format!("shared_preload_libraries = '{libraries}'"),
+            "shared_buffers = 2GB",
+            "max_wal_size = 8GB",
+            "autovacuum = off",
+            "strata.worker = off",
+        ])?;
+        Ok(server)
+    };
+    let server = start_with("bench", "pg_strata")?;
+    routing::planning([&server, &start_with("bench-plain", "")?])?;
+    routing::run(&server)
+}
+
 pub fn load() -> Result<()> {
     load::run(&start(Toolchain::prepare(Profile::Release)?)?)
 }
@@ -56,6 +77,7 @@ fn start(toolchain: Toolchain) -> Result<Server> {
         "max_wal_size = 8GB",
         "autovacuum = off",
         "strata.worker = off",
+        "strata.route = off",
     ])?;
     println!(
         "\nRelease build on PostgreSQL {}, shared_buffers = 2GB, fsync = off, warm cache.",

@@ -1,0 +1,263 @@
+//! The hook on the planner, and changing what a query reads before it is planned.
+
+use super::expr::Expr;
+use super::query::Query;
+use super::{compat, list, memory, relation, text};
+use pgrx::pg_sys::{self, Node, NodeTag, Oid, PlannedStmt, RTEKind};
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::null_mut;
+
+// SAFETY, for this file: the planner may change the tree that it is given, whose lists hold the node
+// types that parsenodes.h states.
+
+/// The values of a query's parameters, where the plan is made for them.
+#[derive(Clone, Copy)]
+pub struct Parameters(pg_sys::ParamListInfo);
+
+impl Parameters {
+    pub const UNKNOWN: Self = Self(null_mut());
+
+    /// With parameters and stable functions as they are now. It is good for estimates only.
+    pub fn estimate(self, expr: Expr) -> Expr {
+        let glob = memory::boxed(pg_sys::PlannerGlobal {
+            type_: NodeTag::T_PlannerGlobal,
+            boundParams: self.0,
+            ..Default::default()
+        });
+        let parse = memory::boxed(pg_sys::Query { type_: NodeTag::T_Query, ..Default::default() });
+        let root = memory::boxed(pg_sys::PlannerInfo {
+            type_: NodeTag::T_PlannerInfo,
+            glob,
+            parse,
+            ..Default::default()
+        });
+        Expr::of(unsafe { pg_sys::estimate_expression_value(root, expr.as_ptr()) })
+    }
+}
+
+thread_local! {
+    static HANDLER: Cell<fn(Query, Parameters)> = const { Cell::new(|_, _| ()) };
+    static PREVIOUS: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
+}
+
+/// The handler gets the statements that may aggregate, but for those in a restricted operation, as
+/// all our own are, or in a parallel one.
+pub fn install_hook(handler: fn(Query, Parameters)) {
+    HANDLER.set(handler);
+    PREVIOUS.set(unsafe { pg_sys::planner_hook });
+    unsafe { pg_sys::planner_hook = Some(hook) };
+}
+
+/// As in the utility hook, others' errors must cross no guard.
+unsafe extern "C-unwind" fn hook(
+    query: *mut pg_sys::Query,
+    source: *const c_char,
+    options: c_int,
+    parameters: pg_sys::ParamListInfo,
+) -> *mut PlannedStmt {
+    unsafe extern "C-unwind" {
+        fn standard_planner(
+            _: *mut pg_sys::Query,
+            _: *const c_char,
+            _: c_int,
+            _: pg_sys::ParamListInfo,
+        ) -> *mut PlannedStmt;
+    }
+    let handle = || {
+        if unsafe { !pg_sys::InSecurityRestrictedOperation() && !pg_sys::IsInParallelMode() } {
+            HANDLER.get()(Query(query), Parameters(parameters));
+        }
+    };
+    if Query(query).is_aggregating() || Query(query).has_inner_queries() {
+        unsafe { pg_sys::panic::pgrx_extern_c_guard(handle) };
+    }
+    unsafe { PREVIOUS.get().unwrap_or(standard_planner)(query, source, options, parameters) }
+}
+
+/// A setting that any session can change, and that has cached plans made again when it does.
+pub fn define_switch(
+    name: &'static CStr,
+    short: &'static CStr,
+    long: &'static CStr,
+    setting: &'static GucSetting<bool>,
+) {
+    #[pgrx::pg_guard]
+    unsafe extern "C-unwind" fn on_change(_is_on: bool, _extra: *mut c_void) {
+        unsafe { pg_sys::ResetPlanCache() };
+    }
+    unsafe {
+        GucRegistry::define_bool_guc_with_hooks(
+            name,
+            short,
+            long,
+            setting,
+            GucContext::Userset,
+            GucFlags::default(),
+            None,
+            Some(on_change),
+            None,
+        )
+    };
+}
+
+impl Query {
+    pub fn is_aggregating(self) -> bool {
+        self.tree().hasAggs || !self.tree().groupClause.is_null()
+    }
+
+    fn has_inner_queries(self) -> bool {
+        let query = self.tree();
+        let is_subquery = |cell: &pg_sys::ListCell| unsafe {
+            (*cell.ptr_value.cast::<pg_sys::RangeTblEntry>()).rtekind == RTEKind::RTE_SUBQUERY
+        };
+        query.hasSubLinks
+            || !query.cteList.is_null()
+            || unsafe { list::cells(query.rtable) }.iter().any(is_subquery)
+    }
+
+    /// Itself, and its subqueries, CTEs and expanded views at any depth.
+    pub fn and_inner(self) -> Vec<Self> {
+        #[pgrx::pg_guard]
+        unsafe extern "C-unwind" fn collect(node: *mut Node, found: *mut c_void) -> bool {
+            unsafe {
+                match node.as_ref().map(|node| node.type_) {
+                    None => false,
+                    Some(NodeTag::T_Query) => {
+                        (*found.cast::<Vec<Query>>()).push(Query(node.cast()));
+                        Query(node.cast()).has_inner_queries()
+                            && pg_sys::query_tree_walker(node.cast(), Some(collect), found, 0)
+                    }
+                    Some(_) => pg_sys::expression_tree_walker(node, Some(collect), found),
+                }
+            }
+        }
+        let mut found: Vec<Self> = Vec::new();
+        let context = (&raw mut found).cast();
+        unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| collect(self.0.cast(), context)) };
+        found
+    }
+
+    /// The tables that it names itself.
+    pub fn tables(self) -> Vec<Oid> {
+        let entries = unsafe { list::items::<pg_sys::RangeTblEntry>(self.tree().rtable) };
+        entries
+            .into_iter()
+            .filter(|entry| entry.rtekind == RTEKind::RTE_RELATION)
+            .map(|entry| entry.relid)
+            .collect()
+    }
+
+    pub fn has_row_security(self, index: usize) -> bool {
+        !self.range_entry(index).securityQuals.is_null()
+    }
+
+    pub fn has_subqueries_in_expressions(self) -> bool {
+        self.tree().hasSubLinks
+    }
+
+    pub fn has_grouping_sets_or_set_functions(self) -> bool {
+        !self.tree().groupingSets.is_null() || self.tree().hasTargetSRFs
+    }
+
+    /// What expressions will call the table that `read_instead` adds.
+    pub fn next_index(self) -> usize {
+        compat::range_table_without_groups(self.0).len() + 1
+    }
+
+    /// Reads a foreign table in place of all FROM, with no rights on it. The old tables stay in the
+    /// range table, where they are still locked and their rights checked.
+    pub fn read_instead(
+        self,
+        table: Oid,
+        alias: &str,
+        outputs: &[Expr],
+        filter: &[Expr],
+        having: Option<Expr>,
+    ) {
+        let (query, index) = (self.tree(), self.next_index());
+        let name = |number: usize| unsafe {
+            pg_sys::makeString(text::c_string(&relation::column_name(table, number as i16)))
+        };
+        let entry = memory::boxed(pg_sys::RangeTblEntry {
+            type_: NodeTag::T_RangeTblEntry,
+            rtekind: RTEKind::RTE_RELATION,
+            relid: table,
+            relkind: pg_sys::RELKIND_FOREIGN_TABLE as _,
+            rellockmode: pg_sys::AccessShareLock as i32,
+            alias: unsafe { pg_sys::makeAlias(text::c_string(alias), null_mut()) },
+            eref: unsafe {
+                pg_sys::makeAlias(
+                    text::c_string(alias),
+                    list::of((1..=relation::column_count(table)).map(name)),
+                )
+            },
+            ..Default::default()
+        });
+        unsafe { compat::add_to_range_table(self.0, entry) };
+        let reference = memory::boxed(pg_sys::RangeTblRef {
+            type_: NodeTag::T_RangeTblRef,
+            rtindex: index as i32,
+        });
+        query.jointree = unsafe {
+            pg_sys::makeFromExpr(
+                list::of([reference]),
+                Expr::all(filter).map_or(null_mut(), Expr::as_ptr),
+            )
+        };
+        query.havingQual = having.map_or(null_mut(), Expr::as_ptr);
+        self.entries()
+            .into_iter()
+            .zip(outputs)
+            .for_each(|(entry, output)| entry.expr = output.as_ptr());
+    }
+
+    /// Leaves the outputs from `first` on to GROUP BY.
+    pub fn hide_outputs_from(self, first: usize) {
+        self.entries().into_iter().skip(first).for_each(|entry| entry.resjunk = true);
+    }
+}
+
+impl Expr {
+    /// Whether it is a column or an aggregate of an enclosing query.
+    pub fn is_outer(self) -> bool {
+        unsafe {
+            match (*self.as_ptr::<Node>()).type_ {
+                NodeTag::T_Var => (*self.as_ptr::<pg_sys::Var>()).varlevelsup > 0,
+                NodeTag::T_Aggref => (*self.as_ptr::<pg_sys::Aggref>()).agglevelsup > 0,
+                _ => false,
+            }
+        }
+    }
+
+    pub fn is_target_entry(self) -> bool {
+        unsafe { (*self.as_ptr::<Node>()).type_ == NodeTag::T_TargetEntry }
+    }
+
+    /// Whether it is an aggregate with DISTINCT.
+    pub fn is_distinct(self) -> bool {
+        self.is_aggregate() && unsafe { !(*self.as_ptr::<pg_sys::Aggref>()).aggdistinct.is_null() }
+    }
+
+    /// Works out the collations of what `Expr::template` has made.
+    pub fn with_collations(self) -> Self {
+        unsafe { super::sys::assign_list_collations(null_mut(), Self::list(&[self])) };
+        self
+    }
+
+    /// A call of a function that takes anything, and returns a boolean.
+    pub fn test(function: Oid, arguments: &[Self]) -> Self {
+        let form = pg_sys::CoercionForm::COERCE_EXPLICIT_CALL;
+        Self::of(unsafe {
+            pg_sys::makeFuncExpr(
+                function,
+                pg_sys::BOOLOID,
+                Self::list(arguments),
+                Oid::INVALID,
+                Oid::INVALID,
+                form,
+            )
+        })
+    }
+}
