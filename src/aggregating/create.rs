@@ -143,6 +143,17 @@ fn require_plain(table: Oid, readers: &[Oid]) {
     }
 }
 
+impl Aggregating {
+    /// After CREATE INDEX.
+    pub fn check_indexes(&self) {
+        let names = views::column_names(self.view);
+        require_unique_by(
+            self.id.oid(Part::Storage),
+            &self.keys().into_iter().map(|key| names[key].clone()).collect::<Vec<_>>(),
+        );
+    }
+}
+
 /// A unique index may stay if one row for each key is enough to satisfy it.
 fn require_unique_by(table: Oid, key: &[String]) {
     const STRICTER: &str = "SELECT indexrelid FROM pg_index WHERE indrelid = $1 AND indisunique AND (cardinality($2) = 0
@@ -154,7 +165,8 @@ fn require_unique_by(table: Oid, key: &[String]) {
             "the unique index \"{}\" could not be kept, as writers do not see each other's rows",
             relation::name(index)
         );
-        Error::unsupported(construct, "Drop it first.").raise();
+        Error::unsupported(construct, "Only one that has all the columns of the key can be.")
+            .raise();
     }
 }
 

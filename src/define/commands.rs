@@ -71,6 +71,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
         Some(Statement::CreateIndex { relation, tablespace }) if is_aggregating(relation) => {
             let table = Aggregating::owned(relation);
             create_index(command, table.id, table.id, tablespace);
+            table.check_indexes();
             return Outcome::Done;
         }
         Some(Statement::DropTables(tables)) => {

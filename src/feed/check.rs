@@ -5,7 +5,7 @@ use crate::aggregating::Aggregating;
 use crate::aggregating::rules::{Rule, state_kind};
 use crate::catalog::SCHEMA;
 use crate::define::views;
-use crate::definition::{MOST_COPIED_COLUMNS, forms, is_row_count};
+use crate::definition::{MOST_COPIED_COLUMNS, forms};
 use crate::error::Error;
 use crate::pg::edit::Output;
 use crate::pg::expr::{Expr, Shape};
@@ -41,7 +41,7 @@ pub fn checked(query: Query, target: &Aggregating) -> (Query, Oid, Vec<String>) 
     }
     require_keys(target, &names);
     if let Some(partial) = Aggregating::of_view(source).filter(|source| !source.is_stream()) {
-        over_partial_rows(query, &partial);
+        over_partial_rows(query, &partial, target);
     }
     // A view has no unselected keys. These have names that no column of the target has.
     let all: Vec<Output> = forms::outputs(query);
@@ -115,6 +115,15 @@ fn source(query: Query) -> Oid {
             "Start FROM with a table, a stream or an aggregating table.",
         );
     }
+    require_followable(source);
+    if !relation::may_add_triggers(source) {
+        Error::MissingPrivilege { privilege: "TRIGGER", object: format!("table {name}") }.raise();
+    }
+    source
+}
+
+pub fn require_followable(source: Oid) {
+    let name = relation::name(source);
     const OBSTACLE: &str = "SELECT obstacle FROM strata_internal.family($1, NULL) WHERE obstacle <> 'persistence' LIMIT 1";
     if let Some(obstacle) = sql(OBSTACLE).bind(source).value::<String>() {
         let what = if obstacle == "foreign" { "a foreign partition" } else { &obstacle };
@@ -123,10 +132,6 @@ fn source(query: Query) -> Oid {
             "Follow a plain or partitioned table with no row security.",
         );
     }
-    if !relation::may_add_triggers(source) {
-        Error::MissingPrivilege { privilege: "TRIGGER", object: format!("table {name}") }.raise();
-    }
-    source
 }
 
 /// Needs the feed's view.
@@ -212,6 +217,20 @@ fn fits(expr: Expr, column: &str, column_type: Oid, rule: Option<Rule>) {
             None => mismatch(problem, "Give the column the type of the state."),
         }
     }
+    let has_aggregates = expr.nodes().into_iter().any(Expr::is_aggregate);
+    if let Some(rule) = rule.filter(|&rule| {
+        rule != Rule::Any
+            && has_aggregates
+            && !keeps_merging(expr, rule == Rule::Sum, &Expr::is_aggregate)
+    }) {
+        mismatch(
+            format!(
+                "column \"{column}\" merges by {}, so it cannot take an expression of each statement's aggregates",
+                rule.name()
+            ),
+            "Give each aggregate a column, and compute from them when reading.",
+        );
+    }
     for aggregate in expr.nodes().into_iter().filter(|node| node.is_aggregate()) {
         let Shape::Aggregate { function, is_distinct_or_ordered, .. } = aggregate.shape() else {
             continue;
@@ -240,6 +259,44 @@ fn fits(expr: Expr, column: &str, column_type: Oid, rule: Option<Rule>) {
     }
 }
 
+/// Without the casts between numbers that stand above it.
+fn uncast(expr: Expr) -> Expr {
+    match expr.shape() {
+        Shape::Relabel(inner) => uncast(inner),
+        Shape::Call { function, arguments }
+            if routine::is_builtin(function)
+                && ["int2", "int4", "int8", "numeric", "float4", "float8"]
+                    .contains(&&*routine::name(function)) =>
+        {
+            uncast(arguments[0])
+        }
+        _ => expr,
+    }
+}
+
+/// Whether the expression of two sets of parts is the merge of that of each. Only sums can be
+/// added, subtracted and scaled.
+fn keeps_merging(expr: Expr, is_sum: bool, is_part: &dyn Fn(Expr) -> bool) -> bool {
+    let (expr, has_parts) = (uncast(expr), |node: &Expr| node.nodes().into_iter().any(is_part));
+    let keeps = |node: &Expr| keeps_merging(*node, is_sum, is_part);
+    let is_zero =
+        |node: &Expr| uncast(*node).constant().flatten().is_some_and(|value| value.print() == "0");
+    match (expr.shape(), &expr.coalesced()[..]) {
+        _ if is_part(expr) => true,
+        (Shape::Operator { operator, arguments }, _) if is_sum => {
+            match (&*routine::operator_name(operator), &arguments[..]) {
+                ("+" | "-", sides) => sides.iter().all(keeps),
+                ("*", [one, other]) => {
+                    keeps(one) && !has_parts(other) || keeps(other) && !has_parts(one)
+                }
+                _ => false,
+            }
+        }
+        (_, [value, otherwise]) => is_sum && keeps(value) && is_zero(otherwise),
+        _ => false,
+    }
+}
+
 fn require_keys(target: &Aggregating, names: &[String]) {
     const HAS_DEFAULT: &str =
         "SELECT atthasdef FROM pg_attribute WHERE (attrelid, attnum) = ($1, $2)";
@@ -258,7 +315,7 @@ fn require_keys(target: &Aggregating, names: &[String]) {
 }
 
 /// A feed on an aggregating table gets partial rows, and its backfill merged ones. Both must give the same.
-fn over_partial_rows(query: Query, source: &Aggregating) {
+fn over_partial_rows(query: Query, source: &Aggregating, target: &Aggregating) {
     let index = query.from()[0].index;
     let rule_of = |(table, number): (usize, i16)| {
         (table == index)
@@ -280,23 +337,52 @@ fn over_partial_rows(query: Query, source: &Aggregating) {
         .into_iter()
         .filter(|output| output.is_key)
         .for_each(|key| require_keys_only(key.expr));
+    // Each partial row would count once.
+    let refuse_counting = || -> ! {
+        refuse(
+            "a count of the rows of an aggregating table, since it sees partial rows",
+            "Keep a count in the source, and sum that.",
+        )
+    };
+    let is_merged_by = |expr: Expr, rule: Rule| {
+        keeps_merging(expr, rule == Rule::Sum, &|node| {
+            node.column().and_then(rule_of) == Some(rule)
+        })
+    };
     for aggregate in query.expressions().into_iter().flat_map(Expr::nodes) {
         let Shape::Aggregate { function, arguments, filter, .. } = aggregate.shape() else {
             continue;
         };
         let name = routine::name(function);
-        if is_row_count(aggregate) || ["count", "count_state"].contains(&&*name) {
-            refuse(
-                "count on an aggregating table, since it sees partial rows",
-                "Keep a count in the source, and sum that.",
-            );
-        }
+        let state = arguments
+            .first()
+            .and_then(|state| state_kind(state.type_oid()))
+            .filter(|_| name.ends_with("_merge_state"));
+        let is_count = ["count", "count_state"].contains(&&*name);
+        let rule = state.map(Rule::State).or(plain_rule(aggregate)).filter(|_| !is_count);
         filter.into_iter().for_each(require_keys_only);
-        let merges = |rule: Rule| {
-            matches!(rule, Rule::State(_)) && name.ends_with("_merge_state")
-                || plain_rule(aggregate) == Some(rule)
-        };
-        let is_merged = |argument: &Expr| argument.columns().filter_map(rule_of).all(merges);
-        arguments.into_iter().filter(|argument| !is_merged(argument)).for_each(require_keys_only);
+        if !rule.is_some_and(|rule| is_merged_by(arguments[0], rule)) {
+            arguments.into_iter().for_each(require_keys_only);
+            if !["min", "max", "any", "bool_", "uniq", "arg_"]
+                .iter()
+                .any(|blind| name.starts_with(blind))
+            {
+                refuse_counting();
+            }
+        }
+    }
+    for output in
+        query.targets().into_iter().filter(|output| output.is_output && !query.is_aggregating())
+    {
+        let rule = target
+            .rules
+            .get(views::position_of(target.view, &output.name.unwrap_or_default()))
+            .copied();
+        if !rule.is_some_and(|rule| is_merged_by(output.expr, rule)) {
+            require_keys_only(output.expr);
+            if rule == Some(Rule::Sum) {
+                refuse_counting();
+            }
+        }
     }
 }

@@ -63,6 +63,18 @@ impl Intake {
         }))
     }
 
+    /// For a WHEN clause. It holds until the executor's next row, since a BEFORE trigger may drop this one.
+    pub(super) fn expect_moved_row(shared: &Rc<Shared>) {
+        struct UntilNextRow(Rc<Shared>);
+        impl Drop for UntilNextRow {
+            fn drop(&mut self) {
+                self.0.expects_moved_row.set(false);
+            }
+        }
+        shared.expects_moved_row.set(true);
+        Context::current().drop_at_reset(UntilNextRow(Rc::clone(shared)));
+    }
+
     /// `field` gives a column by its number and by its place among the inputs. Returns whether this
     /// is the first row since the feed last ran.
     #[inline]

@@ -53,6 +53,18 @@ impl Feed {
         triggers::create(self.source, &change, "UPDATE OR DELETE", &action);
     }
 
+    /// After DDL on its source. A trigger that is enabled again must fire for a subscription too.
+    pub fn follow_source(&self) {
+        super::check::require_followable(self.source);
+        const NOT_ALWAYS: &str = "SELECT tgrelid, tgname FROM pg_trigger JOIN strata_internal.family($1, NULL) ON tgrelid = relation
+            WHERE tgname = ANY ($2::name[]) AND tgenabled IN ('O', 'R')";
+        let found =
+            sql(NOT_ALWAYS).bind(self.source).bind(Vec::from(self.trigger_names().map(Some)));
+        for (table, name) in found.rows(|row| (row.get(0), row.get::<String>(1))) {
+            triggers::enable_always(table, &name);
+        }
+    }
+
     pub fn has_triggers(&self) -> bool {
         const COUNT: &str =
             "SELECT count(*) FROM pg_trigger WHERE tgrelid = $1 AND tgname = ANY ($2::name[])";
@@ -114,7 +126,7 @@ fn miss_feed(call: &Call) -> Option<bool> {
     let intake = &intake(call, false)?.0;
     let table: Oid = call.optional(1)?;
     if table != intake.feed.source && heap::has_moved(table, call.typed(2, TIDOID)?) {
-        intake.expects_moved_row.set(true);
+        Intake::expect_moved_row(intake);
     }
     let is_known = intake.has_warned.replace(true) || notes::is_expiring();
     if !(is_known || background::is_background() && HAS_WORKER_WARNED.replace(true)) {

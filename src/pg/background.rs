@@ -53,7 +53,7 @@ pub fn connect(database: Option<Oid>) {
 
 pub fn is_background() -> bool {
     // SAFETY: it is set when the process starts.
-    unsafe { pg_sys::IsBackgroundWorker }
+    unsafe { !pg_sys::MyBgworkerEntry.is_null() }
 }
 
 pub fn this_database() -> Oid {

@@ -138,7 +138,7 @@ pub unsafe fn set_signal_handler(signal: u32, handler: unsafe extern "C-unwind" 
 
 /// Without the entry that stands for the query's groups, which is the last.
 pub fn range_table_without_groups(query: *mut pg_sys::Query) -> Vec<*mut pg_sys::RangeTblEntry> {
-    let entries = unsafe { list::pointers((*query).rtable) };
+    let entries = unsafe { list::pointers::<pg_sys::RangeTblEntry>((*query).rtable) };
     before_18!({ entries } else { entries.into_iter().filter(|&entry| unsafe { (*entry).rtekind != pg_sys::RTEKind::RTE_GROUP }).collect() })
 }
 

@@ -171,6 +171,16 @@ impl Expr {
         unsafe { self.0.as_ref().type_ == NodeTag::T_List }
     }
 
+    /// Its arguments if it is COALESCE, and otherwise none.
+    pub fn coalesced(self) -> Vec<Self> {
+        match unsafe { self.0.as_ref().type_ } {
+            NodeTag::T_CoalesceExpr => unsafe {
+                Self::all_of((*self.as_ptr::<pg_sys::CoalesceExpr>()).args)
+            },
+            _ => Vec::new(),
+        }
+    }
+
     pub fn is_named_argument(self) -> bool {
         unsafe { self.0.as_ref().type_ == NodeTag::T_NamedArgExpr }
     }

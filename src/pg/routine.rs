@@ -12,6 +12,10 @@ pub fn name(function: Oid) -> String {
     unsafe { text::read(pg_sys::get_func_name(function)) }.unwrap_or_default()
 }
 
+pub fn operator_name(operator: Oid) -> String {
+    unsafe { text::read(pg_sys::get_opname(operator)) }.unwrap_or_default()
+}
+
 /// The name of the function's schema, as SQL text.
 pub fn quoted_schema(function: Oid) -> String {
     text::quote(&super::relation::schema_name(unsafe { pg_sys::get_func_namespace(function) }))

@@ -32,6 +32,8 @@ pub struct Pending {
     pub stored: Span,
     /// Stored buckets that have changed since, here or in a rollup below.
     pub changed: RangeSet,
+    /// The same in times of the source, and with what has changed below the cut.
+    pub(super) changed_times: RangeSet,
     /// Those, and the buckets that the rollup below has stored and this one has not.
     stale: RangeSet,
     /// The base's buckets that have to be read from the source whole.
@@ -105,6 +107,7 @@ impl Pending {
             base: rollup.base(),
             stored: Entry::stored(entry, &rollup.definition.grid),
             changed: RangeSet::default(),
+            changed_times: RangeSet::default(),
             stale: RangeSet::default(),
             invalid: RangeSet::default(),
             late: RangeSet::default(),
@@ -157,6 +160,7 @@ impl Pending {
         }
         pending.invalid = pending.invalid.without(&pending.closed);
         pending.changed = grid.cover_all(&changed.within(stored).without(&pending.closed));
+        pending.changed_times = changed;
         pending.stale = pending.changed.union(&grid.cover_all(&pending.invalid));
         pending
     }

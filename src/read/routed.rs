@@ -40,7 +40,8 @@ pub struct RoutedScan {
     rollup: Rollup,
     planned: Planned,
     templates: Vec<Expr>,
-    /// A routed query mentions no outer one, so a rescan has the same rows.
+    /// What `rows` were gathered with. The planner may have passed an outer query's condition down.
+    bound: Vec<Expr>,
     rows: Option<Rows>,
     /// For EXPLAIN ANALYZE: each level that gave rows, and how many. `None` is the source.
     supplied: Vec<(Option<Rollup>, i64)>,
@@ -82,6 +83,7 @@ impl Scanner for RoutedScan {
             rollup: Rollup::of_part(table, Part::Live),
             planned,
             templates,
+            bound: Vec::new(),
             rows: None,
             supplied: Vec::new(),
         }
@@ -90,6 +92,12 @@ impl Scanner for RoutedScan {
     fn open(&mut self, values: &[Option<Value>], query: QueryMemory) -> Option<&Rows> {
         let bound: Vec<Expr> =
             self.templates.iter().map(|&template| filters::bind(template, values)).collect();
+        if !bound.iter().zip(&self.bound).all(|(now, then)| now.same_as(*then)) {
+            self.end();
+        }
+        if self.rows.is_none() {
+            self.bound = bound.iter().map(|&expr| query.keep(expr)).collect();
+        }
         let (steps, filters) = bound.split_at(self.planned.step_count);
         while self.rows.is_none() {
             let rows = query.rows_like(self.rollup.id.oid(Part::Definition));
@@ -153,7 +161,7 @@ impl RoutedScan {
 
         let unseen = || Unseen::by(base.id, snapshot);
         let (before, pending) = (unseen(), Pending::in_full(&base, snapshot));
-        let mut stale = pending.changed.union(&before.expired);
+        let mut stale = pending.changed_times.union(&before.expired);
         // Only a read of the table itself takes the predicate locks that writers look for.
         if transaction::is_serializable() {
             stale = RangeSet::everything();

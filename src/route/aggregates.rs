@@ -65,6 +65,7 @@ impl Terms {
             .iter()
             .position(|output| output.same_as(aggregate))
             .filter(|_| self.has_same_groups)?;
+        self.needs_same_groups.set(true);
         Some(template(&Merge::of_family("any", "", "$1"), &[self.column(output)]).with_collations())
     }
 

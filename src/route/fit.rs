@@ -7,10 +7,10 @@ use crate::definition::{bucket, marker};
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::foreign::CARRIER;
 use crate::pg::query::Query;
-use crate::pg::routine::{self, Comparison};
+use crate::pg::routine;
 use crate::pg::{relation, types};
 use pgrx::pg_sys;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 /// All its expressions of the source have that as table 1, so that they can be compared.
 pub struct Terms {
@@ -23,6 +23,8 @@ pub struct Terms {
     pub steps: RefCell<Vec<(Expr, Step)>>,
     /// Whether the query's groups are exactly the rollup's.
     pub has_same_groups: bool,
+    /// Whether an aggregate has relied on that.
+    pub needs_same_groups: Cell<bool>,
 }
 
 pub struct Fit {
@@ -83,6 +85,7 @@ impl Fit {
             outputs: own_targets.iter().map(|target| on_table_1(target.expr)).collect(),
             steps: RefCell::default(),
             has_same_groups: false,
+            needs_same_groups: Cell::new(false),
             rollup,
         };
         let mut filter = conditions
@@ -104,6 +107,26 @@ impl Fit {
         let new_targets =
             targets.iter().map(|target| of_groups(target.expr)).collect::<Result<Vec<_>, _>>()?;
         let having = query.having().map(of_groups).transpose()?;
+
+        // An aggregate's FILTER may have added a step, which splits buckets.
+        if terms.needs_same_groups.get() && !terms.are_own_groups(&keys, &conditions) {
+            return Err("a FILTER on time splits its groups, which cannot be merged".into());
+        }
+        let is_plain = |node: Expr| {
+            matches!(node.shape(), Shape::Call { .. } | Shape::Operator { .. } | Shape::Relabel(_))
+        };
+        let always: Vec<Expr> = conditions
+            .iter()
+            .chain(&keys)
+            .flat_map(|expr| expr.nodes_down_to(|node| !is_plain(node)))
+            .collect();
+        if !terms.steps.borrow().iter().all(|&(step, _)| {
+            always.iter().any(|node| node.same_as(step)) || steps::has_safe_arguments(step)
+        }) {
+            return Err(
+                "a bound on the time could fail where the query would not evaluate it".into()
+            );
+        }
 
         let (bucket, steps) =
             (terms.column(terms.rollup.definition.bucket_output), terms.steps.take());
@@ -201,8 +224,10 @@ impl Terms {
                 node.with_columns(|_| self.column(self.rollup.definition.bucket_output))
             ));
         }
-        let compares =
-            |operator| routine::is_builtin(operator) && Comparison::of(operator).is_some();
+        let compares = |operator| {
+            routine::is_builtin(operator)
+                && ["=", "<>", "<", "<=", ">", ">="].contains(&&*routine::operator_name(operator))
+        };
         match node.shape() {
             Shape::Column { .. } if node.same_as(self.time) => {
                 Some(Err("the query uses the time other than in a bucket or a range".into()))
@@ -249,6 +274,7 @@ impl Terms {
                 .count();
             step.same_as(bucket)
                 || kind == Step::Comparison
+                    && uses > 0
                     && uses == conditions.iter().filter(|condition| condition.same_as(step)).count()
         };
         !self.rollup.is_level()

@@ -97,6 +97,26 @@ pub fn kind(node: Expr, time: Expr) -> Option<Step> {
     is_bucket.then_some(Step::Bucket)
 }
 
+/// Whether its arguments can be evaluated up front: they are given, or are arithmetic on times.
+pub fn has_safe_arguments(step: Expr) -> bool {
+    let is_temporal = |node: &Expr| {
+        [DATEOID, INTERVALOID, TIMESTAMPOID, TIMESTAMPTZOID].contains(&node.type_oid())
+    };
+    let is_safe = |node: Expr| match node.shape() {
+        Shape::Constant(_) | Shape::Parameter(_) | Shape::Relabel(_) | Shape::SessionValue => true,
+        Shape::Call { arguments, .. } | Shape::Operator { arguments, .. } => {
+            node.functions().into_iter().all(routine::is_builtin)
+                && arguments.iter().chain([&node]).all(is_temporal)
+        }
+        _ => node.is_named_argument(),
+    };
+    let arguments = step
+        .nodes_down_to(|node| !has_columns(node))
+        .into_iter()
+        .filter(|&node| !has_columns(node));
+    arguments.flat_map(|argument| argument.simplified().nodes()).all(is_safe)
+}
+
 /// The time zones that steps with constant arguments may follow.
 pub fn zones(steps: &[Expr]) -> Vec<TimeZone> {
     let named = |node: Expr| {

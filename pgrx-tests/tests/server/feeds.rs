@@ -265,6 +265,11 @@ fn a_feed_that_could_not_be_merged_is_refused() {
         (with("count(DISTINCT v) AS n"), "42804", "DISTINCT"),
         (with("sum(v) AS top"), "42804", "merges by max"),
         (with("max(k) AS top"), "42804", "top"),
+        (with("sum(v) / count(*) AS n"), "42804", "an expression"),
+        (with("-max(v) AS top"), "42804", "an expression"),
+        (on_hours("sum(1) AS n", ""), "0A000", "partial rows"),
+        (on_hours("sum(n * n) AS n", ""), "0A000", "partial rows"),
+        ("SELECT bucket, k, top AS n FROM hours".into(), "0A000", "partial rows"),
         (with("count(*)"), "42703", "\"count\""),
         (with("count(*) AS n") + " HAVING count(*) > 1", "0A000", "HAVING"),
         (with("count(*) AS n") + " LIMIT 1", "0A000", "LIMIT"),
@@ -277,6 +282,8 @@ fn a_feed_that_could_not_be_merged_is_refused() {
     ] {
         db.expect_error(&feed("bad", "days", &query), code, words);
     }
+    db.run(&feed("scaled", "days", &with("2 * coalesce(sum(v), 0) - count(*) AS n")));
+    db.run(&feed("copied", "days", "SELECT bucket, k, n, top, kinds FROM hours"));
     db.expect_error(&feed("by_hour", "days", BY_HOUR), "42710", "already exists");
     db.expect_error(&feed("bad", "events", BY_HOUR), "42809", "not an aggregating table");
     db.run(&format!(
@@ -300,4 +307,24 @@ fn the_example_runs() {
         "SELECT platform, sum(requests) FROM traffic.stats_1d GROUP BY 1 ORDER BY 1",
         "mobile|20000\nweb|30001",
     );
+}
+
+#[test]
+fn a_moved_row_that_is_dropped_hides_no_insert() {
+    let mut db = fed(true);
+    db.run(
+        "CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+         CREATE TRIGGER skip BEFORE INSERT ON events_9 FOR EACH ROW EXECUTE FUNCTION skip();
+         WITH moved AS (UPDATE events SET ts = '2024-01-09' WHERE id = 1 RETURNING id) INSERT INTO events (ts) SELECT '2024-01-02' FROM moved HAVING count(*) = 0",
+    );
+    db.expect("SELECT sum(n) FROM hours", "1441");
+}
+
+#[test]
+fn later_ddl_lets_no_row_past_a_feed() {
+    let mut db = fed(false);
+    db.expect_error("CREATE TABLE child () INHERITS (events)", "0A000", "inheritance");
+    db.expect_error("CREATE UNIQUE INDEX ON hours (n, bucket)", "0A000", "unique");
+    db.run(&format!("ALTER TABLE events DISABLE TRIGGER USER; ALTER TABLE events ENABLE TRIGGER USER; SET session_replication_role = replica; {FILL}"));
+    db.check();
 }

@@ -143,6 +143,7 @@ impl Generator {
             "INSERT INTO events (ts, v) VALUES (NULL, 1), ('infinity', 2), ('-infinity', 3)",
             "SELECT strata.expire('events', least(EARLY_, '2024-10-27 20:00'))",
             "SELECT strata.expire('hours', EARLY_)",
+            "SELECT strata.expire('quarters', EARLY_)",
             "SELECT strata.compress('quarters', now())",
             "SET timezone = 'UTC+0:07'",
         ];

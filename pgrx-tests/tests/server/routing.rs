@@ -223,6 +223,8 @@ fn history_and_staleness_never_show() {
         &expire("events", "2024-10-27 12:07"),
         &insert_at("2024-10-26", "a", 1),
         "REFRESH MATERIALIZED VIEW days",
+        &expire("quarters", "2024-10-31 05:00"),
+        "DELETE FROM events WHERE ts::date = '2024-10-29' AND v = 3",
         &expire("hours", "2024-10-30 05:00"),
         &expire("days", "2024-10-29"),
         "SELECT strata.compress(rollup, now()) FROM strata.rollups",
@@ -323,4 +325,33 @@ fn integer_date_and_local_time_are_routed() {
         db.run("SET enable_indexscan = off; SET enable_bitmapscan = off");
         routes(&mut db, &format!("SELECT {bucket}, count(*) FROM t WHERE {range} GROUP BY 1"), "r");
     }
+}
+
+#[test]
+fn conditions_that_come_from_outside_or_may_be_skipped_are_right() {
+    let mut db = busy();
+    db.run("CREATE VIEW by_key AS SELECT k, count(*) AS n FROM events GROUP BY k");
+    routes(
+        &mut db,
+        "SELECT wanted, (SELECT n FROM by_key WHERE k = wanted) FROM unnest('{none, a, a, b}'::text[]) AS wanted",
+        "days",
+    );
+    routes(
+        &mut db,
+        "SELECT count(*) FROM events WHERE CASE WHEN current_user = '' THEN ts > current_user::text::timestamptz ELSE true END",
+        "",
+    );
+
+    db.run(
+        "DROP VIEW days, hours, quarters; CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+         ALTER TABLE events ADD word text COLLATE any_case; UPDATE events SET word = (ARRAY['a', 'A'])[id % 2 + 1];
+         CREATE MATERIALIZED VIEW kinds WITH (strata.continuous) AS SELECT time_bucket('1 day', ts), word, count(DISTINCT v) FROM events GROUP BY 1, 2",
+    );
+    routes(&mut db, "SELECT count(*) FROM events WHERE word = 'A'", "kinds");
+    routes(&mut db, "SELECT count(*) FROM events WHERE word ~<~ 'a'", "");
+    routes(
+        &mut db,
+        "SELECT count(DISTINCT v), count(*) FILTER (WHERE ts > '2024-10-26 00:03') FROM events GROUP BY time_bucket('1 day', ts), word",
+        "",
+    );
 }

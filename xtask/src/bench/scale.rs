@@ -9,12 +9,11 @@ use std::time::Duration;
 use strata_devserver::Server;
 
 pub fn run(server: &Server) -> Result<()> {
+    history(server)?;
     let mut client = strata_database(server, "scale")?;
     System::Strata.load(&mut client)?;
     wide_states(&mut client)?;
-    tenants(&mut client)?;
-    client.batch_execute("DROP TABLE access_log CASCADE")?;
-    history(server)
+    tenants(&mut client)
 }
 
 fn number(client: &mut Client, query: &str) -> Result<f64> {
