@@ -4,6 +4,9 @@
 //! last as long as the memory context that they were made in, and none is kept across a commit.
 //! A PostgreSQL error unwinds through Rust as a panic. Nothing here calls PostgreSQL from a
 //! destructor while that happens; the aborting transaction releases what was held.
+//!
+//! Each call of PostgreSQL inlines kilobytes of guard, so the much-used wrappers that take a closure
+//! make their calls in functions that are not generic.
 
 pub mod activity;
 pub mod aggregate;

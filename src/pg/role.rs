@@ -32,20 +32,38 @@ pub fn with_fixed_path<R>(work: impl FnOnce() -> R) -> R {
 
 /// As `run_as`, for work that resolves no names.
 pub fn with_identity<R>(role: Oid, work: impl FnOnce() -> R) -> R {
-    let restricted =
-        (pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_RESTRICTED_OPERATION) as i32;
-    let (mut outer_role, mut outer_flags) = (Oid::INVALID, 0);
-    unsafe {
-        pg_sys::GetUserIdAndSecContext(&mut outer_role, &mut outer_flags);
-        pg_sys::SetUserIdAndSecContext(role, outer_flags | restricted);
-    }
+    let outer = become_role(role);
     let result = work();
-    unsafe { pg_sys::SetUserIdAndSecContext(outer_role, outer_flags) };
+    restore_role(outer);
     result
+}
+
+const RESTRICTED: u32 =
+    pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_RESTRICTED_OPERATION;
+
+#[inline(never)]
+fn become_role(role: Oid) -> (Oid, i32) {
+    let (mut outer_role, mut outer_flags) = (Oid::INVALID, 0);
+    unsafe { pg_sys::GetUserIdAndSecContext(&mut outer_role, &mut outer_flags) };
+    restore_role((role, outer_flags | RESTRICTED as i32));
+    (outer_role, outer_flags)
+}
+
+#[inline(never)]
+fn restore_role((role, flags): (Oid, i32)) {
+    unsafe { pg_sys::SetUserIdAndSecContext(role, flags) };
 }
 
 /// Runs `work` with the given settings, and undoes any that it changes.
 pub fn with_settings<R>(settings: &[(&str, &str)], work: impl FnOnce() -> R) -> R {
+    let level = set(settings);
+    let result = work();
+    unset(level);
+    result
+}
+
+#[inline(never)]
+fn set(settings: &[(&str, &str)]) -> i32 {
     let level = unsafe { pg_sys::NewGUCNestLevel() };
     for (name, value) in settings {
         unsafe {
@@ -61,7 +79,10 @@ pub fn with_settings<R>(settings: &[(&str, &str)], work: impl FnOnce() -> R) -> 
             )
         };
     }
-    let result = work();
+    level
+}
+
+#[inline(never)]
+fn unset(level: i32) {
     unsafe { pg_sys::AtEOXact_GUC(false, level) };
-    result
 }

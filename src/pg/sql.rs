@@ -83,9 +83,15 @@ impl<'a> Sql<'a> {
         self.first(|row| row.optional(0)).flatten()
     }
 
-    fn execute<T>(mut self, read_only: bool, read: impl FnMut(&Row) -> T) -> (u64, Vec<T>) {
+    fn execute<T>(self, read_only: bool, mut read: impl FnMut(&Row) -> T) -> (u64, Vec<T>) {
+        let mut rows = Vec::new();
+        (self.visit_all(read_only, &mut |row| rows.push(read(row))), rows)
+    }
+
+    #[inline(never)]
+    fn visit_all(mut self, read_only: bool, read: &mut dyn FnMut(&Row)) -> u64 {
         let given = self.snapshot;
-        let run = move |snapshot: &Snapshot| {
+        let mut run = move |snapshot: &Snapshot| {
             connected(self.role, || {
                 for (name, rows) in &self.named_rows {
                     // SAFETY: we are connected, and the rows outlive the statement.
@@ -122,13 +128,13 @@ fn prepare(text: &str, types: &mut [Oid]) -> pg_sys::SPIPlanPtr {
     unsafe { pg_sys::SPI_prepare(text::c_string(text), types.len() as i32, types.as_mut_ptr()) }
 }
 
-fn execute<T>(
+fn execute(
     plan: pg_sys::SPIPlanPtr,
     parameters: &[Option<Datum>],
     snapshot: &Snapshot,
     read_only: bool,
-    mut read: impl FnMut(&Row) -> T,
-) -> (u64, Vec<T>) {
+    read: &mut dyn FnMut(&Row),
+) -> u64 {
     let mut datums: Vec<Datum> =
         parameters.iter().map(|datum| datum.unwrap_or(Datum::null())).collect();
     let nulls: Vec<c_char> = parameters
@@ -150,11 +156,12 @@ fn execute<T>(
         );
         assert!(status > 0, "SPI refused a statement with status {status}");
         let (processed, table) = (pg_sys::SPI_processed, pg_sys::SPI_tuptable);
-        let rows = table.as_ref().map_or_else(Vec::new, |table| {
-            let row = |at| Row { tuple: *table.vals.add(at), descriptor: table.tupdesc };
-            (0..table.numvals as usize).map(|at| read(&row(at))).collect()
-        });
-        (processed, rows)
+        if let Some(table) = table.as_ref() {
+            (0..table.numvals as usize).for_each(|at| {
+                read(&Row { tuple: *table.vals.add(at), descriptor: table.tupdesc })
+            });
+        }
+        processed
     }
 }
 
@@ -168,7 +175,7 @@ impl KeptQuery {
         text: String,
         role: Oid,
         snapshot: &Snapshot,
-        read: impl FnMut(&Row) -> T,
+        mut read: impl FnMut(&Row) -> T,
     ) -> Vec<T> {
         connected(role, || {
             // SAFETY: a kept plan is valid until it is freed, and the cell holds the only pointer.
@@ -184,7 +191,9 @@ impl KeptQuery {
                 }
             };
             self.0.set(Some((text, plan)));
-            execute(plan, &[], snapshot, true, read).1
+            let mut rows = Vec::new();
+            execute(plan, &[], snapshot, true, &mut |row| rows.push(read(row)));
+            rows
         })
     }
 }

@@ -20,6 +20,18 @@ pub fn scan<T>(
     mut read: impl FnMut(&Row) -> T,
 ) -> Vec<T> {
     let mut found = Vec::new();
+    visit_all(table, index, key, snapshot, &mut |row| found.push(read(row)));
+    found
+}
+
+#[inline(never)]
+fn visit_all(
+    table: Oid,
+    index: Oid,
+    key: Key,
+    snapshot: Option<&Snapshot>,
+    visit: &mut dyn FnMut(&Row),
+) {
     // SAFETY: the key's comparison matches its type, and each tuple is read before the next is
     // fetched. After an error, the resource owner closes the scan and the table.
     unsafe {
@@ -39,12 +51,11 @@ pub fn scan<T>(
         let snapshot = snapshot.map_or(std::ptr::null_mut(), |snapshot| snapshot.0);
         let scan = pg_sys::systable_beginscan(relation, index, true, snapshot, 1, &mut scan_key);
         while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut() {
-            found.push(read(&Row { tuple, descriptor: (*relation).rd_att }));
+            visit(&Row { tuple, descriptor: (*relation).rd_att });
         }
         pg_sys::systable_endscan(scan);
         pg_sys::table_close(relation, pg_sys::AccessShareLock as LOCKMODE);
     }
-    found
 }
 
 pub(super) fn count_partitions(table: Oid) -> usize {
