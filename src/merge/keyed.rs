@@ -103,7 +103,7 @@ impl Keyed {
         snapshot: &Snapshot,
     ) -> i64 {
         let run = || sql(statement).by(self.owner).at(snapshot).with_rows("input", rows).run();
-        let hint = "If a group key is too long for its index, drop that index.";
+        let hint = "If a group key is too long for its index, drop that index. A rollup with strata.create_group_indexes = false has none.";
         let is_too_long = |failure: &transaction::Failure| {
             failure.code() == pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED
         };

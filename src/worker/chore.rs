@@ -1,6 +1,6 @@
 //! Running a policy for retention or for the columnstore, and merging an aggregating table.
 
-use super::job::{Turn, politely};
+use super::job::{Turn, met_ddl, politely};
 use crate::aggregating::Aggregating;
 use crate::capture::members;
 use crate::columnstore;
@@ -67,7 +67,7 @@ impl Chore {
     pub fn take_turn(&mut self) -> Turn {
         match politely(&mut || self.step()) {
             Ok(turn) => turn,
-            Err(failure) if failure.is_lock_timeout() => Turn::Over,
+            Err(failure) if met_ddl(&failure) => Turn::Over,
             Err(failure) => politely(&mut || self.fail(&failure)).unwrap_or(Turn::Over),
         }
     }

@@ -27,6 +27,11 @@ pub fn politely(work: &mut dyn FnMut() -> Turn) -> Result<Turn, Failure> {
     transaction::run(|| transaction::attempt(|| role::with_settings(&[LOCK_TIMEOUT], work)))
 }
 
+/// A user's DDL held a lock, or moved rows under the turn's snapshot. The work stays due, and has not failed.
+pub fn met_ddl(failure: &Failure) -> bool {
+    failure.is_lock_timeout() || failure.is_conflict()
+}
+
 pub struct Job {
     pub id: RollupId,
     pub below: Option<RollupId>,
@@ -71,7 +76,7 @@ impl Job {
     pub fn take_turn(&mut self) -> Turn {
         match politely(&mut || self.step()) {
             Ok(turn) => turn,
-            Err(failure) if failure.is_lock_timeout() => Turn::Over,
+            Err(failure) if met_ddl(&failure) => Turn::Over,
             Err(failure) => politely(&mut || self.fail(&failure)).unwrap_or(Turn::Over),
         }
     }

@@ -97,6 +97,10 @@ impl Toolchain {
         let include = format!("-I{}", self.folder.join("include").display());
         command.env("CFLAGS", &include).env("BINDGEN_EXTRA_CLANG_ARGS", &include);
         command.env("STRATA_PG_CONFIG", &self.pg_config);
+        // Its linker flag would have every dependency built a second time, and x86 does not need it.
+        if self.profile == Profile::Debug && cfg!(target_arch = "x86_64") {
+            command.env("CARGO_PGRX_DISABLE_GC_SECTIONS_WORKAROUND", "1");
+        }
         command
     }
 
@@ -154,6 +158,7 @@ fn install_cargo_pgrx() -> Result<PathBuf> {
         let mut install = Command::new("cargo");
         // A debug build is ready in a third of the time, and runs fast enough.
         install.args(["install", "cargo-pgrx", "--version", PGRX_VERSION, "--locked", "--debug"]);
+        install.env("CARGO_PROFILE_DEV_DEBUG", "false");
         run(install.args(
             is_private
                 .then_some(["--root".as_ref(), private_root.as_os_str()])

@@ -20,7 +20,7 @@ fn attach_detach_and_drop() {
     db.change("UPDATE events_2 SET v = 1000; ALTER TABLE events ATTACH PARTITION events_2 FOR VALUES FROM ('2024-01-02') TO ('2024-01-03')");
     db.change("TRUNCATE events_2");
     db.change("DROP TABLE events_3");
-    db.change("CREATE SCHEMA old; ALTER TABLE events_1 SET SCHEMA old; DROP SCHEMA old CASCADE");
+    db.change("CREATE SCHEMA old; ALTER TABLE events_4 SET SCHEMA old; DROP SCHEMA old CASCADE");
 
     db.run("CREATE TABLE other_order (v integer, note text, k text, ts timestamptz, id bigint NOT NULL)");
     db.change("ALTER TABLE events ATTACH PARTITION other_order FOR VALUES FROM ('2024-01-03') TO ('2024-01-04')");
