@@ -1,6 +1,6 @@
 //! Running a policy for retention or for the columnstore, and merging an aggregating table.
 
-use super::job::{Turn, met_ddl, politely};
+use super::job::{Turn, run_turn};
 use crate::aggregating::Aggregating;
 use crate::capture::members;
 use crate::columnstore;
@@ -65,11 +65,7 @@ impl Chore {
 
     /// One batch, in a transaction of its own.
     pub fn take_turn(&mut self) -> Turn {
-        match politely(&mut || self.step()) {
-            Ok(turn) => turn,
-            Err(failure) if met_ddl(&failure) => Turn::Over,
-            Err(failure) => politely(&mut || self.fail(&failure)).unwrap_or(Turn::Over),
-        }
+        run_turn(self, Self::step, Self::fail)
     }
 
     fn step(&mut self) -> Turn {
@@ -127,7 +123,7 @@ impl Chore {
     }
 
     fn pause(&self, target: &Expirable, cut: Tick) -> i64 {
-        let Length::Interval(_) = Length::parse(&self.age, target.time_type()) else {
+        let age @ Length::Interval(_) = Length::parse(&self.age, target.time_type()) else {
             return chore_pause(None, None);
         };
         let partitions = match target {
@@ -138,10 +134,10 @@ impl Chore {
             .iter()
             .filter(|partition| partition.span.contains(&cut))
             .map(|partition| partition.span.end - cut);
-        chore_pause(Some(Length::parse(&self.age, target.time_type()).ticks()), ends.min())
+        chore_pause(Some(age.ticks()), ends.min())
     }
 
-    fn fail(&self, failure: &Failure) -> Turn {
+    fn fail(&mut self, failure: &Failure) -> Turn {
         const FAIL: &str = "UPDATE strata_internal.chore SET failures = failures + 1, last_error = $2, next_run = $3 WHERE id = $1";
         let retry = Instant(transaction::clock() + backoff(self.failures as u32 + 1) as i64);
         if sql(FAIL).bind(self.id).bind(failure.message()).bind(retry).run() > 0 {

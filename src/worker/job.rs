@@ -22,14 +22,21 @@ pub enum Turn {
     Over,
 }
 
-/// Runs a turn in a transaction of its own.
-pub fn politely(work: &mut dyn FnMut() -> Turn) -> Result<Turn, Failure> {
-    transaction::run(|| transaction::attempt(|| role::with_settings(&[LOCK_TIMEOUT], work)))
-}
-
-/// A user's DDL held a lock, or moved rows under the turn's snapshot. The work stays due, and has not failed.
-pub fn met_ddl(failure: &Failure) -> bool {
-    failure.is_lock_timeout() || failure.is_conflict()
+/// Runs `step` in a transaction of its own, and records its failure in another.
+pub fn run_turn<T>(
+    task: &mut T,
+    step: fn(&mut T) -> Turn,
+    fail: fn(&mut T, &Failure) -> Turn,
+) -> Turn {
+    let politely = |work: &mut dyn FnMut() -> Turn| {
+        transaction::run(|| transaction::attempt(|| role::with_settings(&[LOCK_TIMEOUT], work)))
+    };
+    match politely(&mut || step(task)) {
+        Ok(turn) => turn,
+        // A user's DDL held a lock, or moved rows under the turn's snapshot. The work stays due.
+        Err(failure) if failure.is_lock_timeout() || failure.is_conflict() => Turn::Over,
+        Err(failure) => politely(&mut || fail(task, &failure)).unwrap_or(Turn::Over),
+    }
 }
 
 pub struct Job {
@@ -74,11 +81,7 @@ impl Job {
 
     /// One batch, in a transaction of its own.
     pub fn take_turn(&mut self) -> Turn {
-        match politely(&mut || self.step()) {
-            Ok(turn) => turn,
-            Err(failure) if met_ddl(&failure) => Turn::Over,
-            Err(failure) => politely(&mut || self.fail(&failure)).unwrap_or(Turn::Over),
-        }
+        run_turn(self, Self::step, Self::fail)
     }
 
     fn step(&mut self) -> Turn {

@@ -1,8 +1,7 @@
 //! Aggregating tables and streams.
 
-use strata_server_tests::{
-    Session, database, database_on, empty_database_on, output, start_server,
-};
+use crate::fixtures::restored_copy;
+use strata_server_tests::{Session, database, database_on, start_server};
 
 const TOTALS: &str =
     "SELECT day, k, sum(n)::bigint, min(least), max(most), uniq(who) FROM sent GROUP BY 1, 2";
@@ -243,20 +242,7 @@ fn it_is_restored_with_its_feeds_and_pending_rows() {
          SELECT strata.create_stream('clicks'); INSERT INTO hits VALUES ('2024-01-01', '1'); SELECT strata.drop_column('stats', 'least')",
     );
     let all = "SELECT day, k, n, most, uniq_value(users) FROM stats ORDER BY 1, 2";
-    let (file, name) =
-        (db.server.folder().join(&db.database), empty_database_on(&db.server, "").database);
-    output(
-        db.server.client("pg_dump", &db.database).args(["--format=custom", "--file"]).arg(&file),
-    )
-    .unwrap();
-    output(
-        db.server
-            .client("pg_restore", &name)
-            .args(["--exit-on-error", "--jobs=2", "--dbname", &name])
-            .arg(&file),
-    )
-    .unwrap();
-    let mut copy = db.copy_in(&name);
+    let mut copy = restored_copy(&db);
     for session in [&mut db, &mut copy] {
         session.run("SET session_replication_role = replica; INSERT INTO clicks VALUES ('2024-01-02', '1'); INSERT INTO hits VALUES ('2024-01-03', '1')");
         session.expect("SELECT strata.merge_now('stats')", "3");

@@ -1,6 +1,6 @@
 //! Tables and rollups that many tests start from.
 
-use strata_server_tests::{Session, database};
+use strata_server_tests::{Session, database, empty_database_on, output};
 
 pub const HOURLY: &str = "SELECT time_bucket('1 hour', ts) AS bucket, k, count(*) AS n, sum(v) AS total, max(v) AS top FROM events GROUP BY 1, 2";
 
@@ -145,4 +145,22 @@ pub fn insert_at(time: &str, key: &str, value: i32) -> String {
 pub fn force(db: &mut Session, rollup: &str) {
     db.run(&format!("CALL refresh_continuous_aggregate('{rollup}', NULL, NULL, force => true)"));
     db.check();
+}
+
+/// A session on a new database, into which a dump of `db` was restored in parallel.
+pub fn restored_copy(db: &Session) -> Session {
+    let (file, name) =
+        (db.server.folder().join(&db.database), empty_database_on(&db.server, "").database);
+    output(
+        db.server.client("pg_dump", &db.database).args(["--format=custom", "--file"]).arg(&file),
+    )
+    .unwrap();
+    output(
+        db.server
+            .client("pg_restore", &name)
+            .args(["--exit-on-error", "--jobs=2", "--dbname", &name])
+            .arg(&file),
+    )
+    .unwrap();
+    db.copy_in(&name)
 }

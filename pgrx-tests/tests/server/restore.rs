@@ -105,21 +105,7 @@ fn history_changed_columns_and_segments_are_restored() {
         "SELECT strata.compress('hourly', now()); {}",
         insert_at("2024-01-03", "a", 1)
     ));
-    let (file, name) =
-        (db.server.folder().join(&db.database), empty_database_on(&db.server, "").database);
-    output(
-        db.server.client("pg_dump", &db.database).args(["--format=custom", "--file"]).arg(&file),
-    )
-    .unwrap();
-    output(
-        db.server
-            .client("pg_restore", &name)
-            .args(["--exit-on-error", "--jobs=2", "--dbname", &name])
-            .arg(&file),
-    )
-    .unwrap();
-
-    let mut copy = db.copy_in(&name);
+    let mut copy = restored_copy(&db);
     let state = "SELECT rollup, horizon, cut, compressed_rows, last_error, (SELECT count(*) FROM strata.jobs) FROM strata.rollups ORDER BY rollup::text";
     copy.expect(state, &db.value(state));
     copy.change("UPDATE events SET v = 0 WHERE ts < '2024-01-05'");
