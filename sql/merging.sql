@@ -9,14 +9,15 @@ CREATE AGGREGATE strata_internal.merge_min(anyelement) (SFUNC = strata_internal.
 CREATE AGGREGATE strata_internal.merge_max(anyelement) (SFUNC = strata_internal.greater, STYPE = anyelement);
 CREATE AGGREGATE strata_internal.merge_any(anyelement) (SFUNC = strata_internal.first_seen, STYPE = anyelement);
 
--- These give the digits that core's avg, variance and stddev do.
+-- These give the digits that core's avg, variance and stddev do. A bucket that waits to be computed again
+-- can have a total and no count, since a new column shares the states that are there.
 CREATE FUNCTION strata_internal.mean(total numeric, count bigint) RETURNS numeric
-    IMMUTABLE STRICT PARALLEL SAFE RETURN total / count;
+    IMMUTABLE STRICT PARALLEL SAFE RETURN total / nullif(count, 0);
 CREATE FUNCTION strata_internal.mean(total interval, count bigint) RETURNS interval
-    IMMUTABLE STRICT PARALLEL SAFE RETURN total / count;
+    IMMUTABLE STRICT PARALLEL SAFE RETURN total / nullif(count, 0);
 -- Core's sum starts from zero here, and so is never minus zero.
 CREATE FUNCTION strata_internal.mean(total float8, count bigint) RETURNS float8
-    IMMUTABLE STRICT PARALLEL SAFE RETURN (total + 0) / count;
+    IMMUTABLE STRICT PARALLEL SAFE RETURN (total + 0) / nullif(count, 0);
 
 CREATE FUNCTION strata_internal.exact_variance(count numeric, total numeric, squares numeric, correction integer)
     RETURNS numeric IMMUTABLE PARALLEL SAFE
@@ -33,8 +34,8 @@ CREATE FUNCTION strata_internal.stats_state_of(count bigint, mean float8, rest_o
     RETURNS strata.stats_partial LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_stats_of';
 CREATE FUNCTION strata_internal.stats_state_of(count bigint, total numeric, squares numeric) RETURNS strata.stats_partial
     IMMUTABLE STRICT PARALLEL SAFE
-    RETURN strata_internal.stats_state_of(count, round(total / count)::float8,
-        (total / count - round(total / count))::float8,
+    RETURN strata_internal.stats_state_of(count, round(strata_internal.mean(total, count))::float8,
+        (strata_internal.mean(total, count) - round(strata_internal.mean(total, count)))::float8,
         strata_internal.exact_variance(count, total, squares, 0)::float8);
 
 GRANT EXECUTE ON FUNCTION strata_internal.needs, strata_internal.merge_count, strata_internal.merge_min,

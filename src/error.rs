@@ -26,6 +26,7 @@ pub enum Error {
     },
     NullArgument(&'static str),
     NotInstalled,
+    NotPreloaded,
     NotARollup(Oid),
     NotMergeable(Oid, Obstacle),
     NotOwner(Oid),
@@ -154,6 +155,11 @@ impl Error {
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                 "extension \"pg_strata\" is not installed in this database".into(),
                 "Run CREATE EXTENSION pg_strata.",
+            ),
+            Self::NotPreloaded => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "statements are not measured, because pg_strata is not preloaded".into(),
+                "Add pg_strata to shared_preload_libraries, and restart the server.",
             ),
             Self::NotARollup(oid) => say(
                 ERRCODE_WRONG_OBJECT_TYPE,

@@ -13,6 +13,7 @@ mod definition;
 mod error;
 mod feed;
 mod history;
+mod limits;
 mod merge;
 #[allow(unsafe_code)]
 mod pg;
@@ -51,6 +52,7 @@ extension_sql_file!("../sql/history.sql", name = "history");
 extension_sql_file!("../sql/aggregating.sql", name = "aggregating", requires = ["rollups"]);
 extension_sql_file!("../sql/routing.sql", name = "routing", requires = ["rollups"]);
 extension_sql_file!("../sql/status.sql", name = "status");
+extension_sql_file!("../sql/limits.sql", name = "limits");
 extension_sql_file!("../sql/ddl.sql", name = "ddl", finalize);
 
 #[pg_guard]
@@ -67,6 +69,7 @@ pub extern "C-unwind" fn _PG_init() {
     pg::planner::install_hook(route::on_plan);
     pg::when::install_hook();
     worker::preload();
+    limits::install();
 }
 
 /// The server settings for `cargo pgrx test`, which looks for this module.

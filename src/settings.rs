@@ -15,7 +15,7 @@ pub fn refresh_interval() -> i64 {
 }
 
 pub fn define() {
-    crate::pg::planner::define_switch(
+    crate::pg::setting::define_switch(
         c"strata.route",
         c"Answers queries on a source from its rollups.",
         c"The answer is the same either way.",
@@ -60,7 +60,7 @@ pub fn define() {
     GucRegistry::define_int_guc(
         c"strata.batch_rows",
         c"Source rows in one batch of a refresh.",
-        c"A batch always holds whole buckets, so it may be larger.",
+        c"A batch holds whole buckets while they fit in memory, so it may be larger.",
         &BATCH_ROWS,
         1,
         i32::MAX,

@@ -85,6 +85,14 @@ pub struct Session {
 
 impl Session {
     pub fn open(server: &Arc<Server>, database: &str) -> Self {
+        Self::open_as(server, database, strata_devserver::SUPERUSER)
+    }
+
+    pub fn log_in_as(&self, role: &str) -> Self {
+        Self { oracles: self.oracles.clone(), ..Self::open_as(&self.server, &self.database, role) }
+    }
+
+    fn open_as(server: &Arc<Server>, database: &str, role: &str) -> Self {
         let notices = Arc::<Mutex<Vec<String>>>::default();
         let inbox = Arc::clone(&notices);
         let note = move |notice: DbError| {
@@ -94,7 +102,8 @@ impl Session {
                 notice.hint().unwrap_or_default()
             ))
         };
-        let client = server.config(database).notice_callback(note).connect(NoTls).unwrap();
+        let client =
+            server.config(database).user(role).notice_callback(note).connect(NoTls).unwrap();
         Self {
             client,
             server: Arc::clone(server),

@@ -153,3 +153,49 @@ pub unsafe fn add_to_range_table(query: *mut pg_sys::Query, entry: *mut pg_sys::
     });
     before_18!({} else { (*query).hasGroupRTE = false });
 }
+
+/// The first of the timeouts that extensions may register.
+pub const USER_TIMEOUT: c_int = if cfg!(any(feature = "pg15", feature = "pg16")) { 12 } else { 13 };
+
+pub unsafe extern "C-unwind" fn run_hook<W: super::statement::Watcher>(
+    query: *mut pg_sys::QueryDesc,
+    direction: pg_sys::ScanDirection::Type,
+    count: u64,
+    #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))] is_once: bool,
+) {
+    before_18!({
+        unsafe extern "C-unwind" {
+            fn standard_ExecutorRun(_: *mut pg_sys::QueryDesc, _: pg_sys::ScanDirection::Type, _: u64, _: bool);
+        }
+        super::statement::run::<W>(query, |next| next.unwrap_or(standard_ExecutorRun)(query, direction, count, is_once));
+    } else {
+        unsafe extern "C-unwind" {
+            fn standard_ExecutorRun(_: *mut pg_sys::QueryDesc, _: pg_sys::ScanDirection::Type, _: u64);
+        }
+        super::statement::run::<W>(query, |next| next.unwrap_or(standard_ExecutorRun)(query, direction, count));
+    })
+}
+
+pub fn hash_table_contexts(node: &pg_sys::AggState) -> [pg_sys::MemoryContext; 2] {
+    [node.hash_metacxt, before_18!({ null_mut() } else { node.hash_tablecxt })]
+}
+
+/// The size of the segments of a dynamic shared area.
+pub unsafe fn area_bytes(area: *mut pg_sys::dsa_area) -> u64 {
+    before_17!({
+        /// The start of `dsa_area_control`, which these versions give no function to read.
+        #[repr(C)]
+        struct Control {
+            header: [usize; 7],
+            handles: [u32; 1 + 1_024],
+            bins: [usize; 16],
+            pools: [Pool; 38],
+            total_segment_size: usize,
+        }
+        #[repr(C)]
+        struct Pool(pg_sys::LWLock, [u64; 4]);
+        (&raw const (**area.cast::<*const Control>()).total_segment_size).read_volatile() as u64
+    } else {
+        pg_sys::dsa_get_total_size(area) as u64
+    })
+}

@@ -4,9 +4,8 @@ use super::expr::Expr;
 use super::query::Query;
 use super::{compat, list, memory, relation, text};
 use pgrx::pg_sys::{self, Node, NodeTag, Oid, PlannedStmt, RTEKind};
-use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 
 // SAFETY, for this file: the planner may change the tree that it is given, whose lists hold the node
@@ -74,32 +73,6 @@ unsafe extern "C-unwind" fn hook(
         unsafe { pg_sys::panic::pgrx_extern_c_guard(handle) };
     }
     unsafe { PREVIOUS.get().unwrap_or(standard_planner)(query, source, options, parameters) }
-}
-
-/// A setting that any session can change, and that has cached plans made again when it does.
-pub fn define_switch(
-    name: &'static CStr,
-    short: &'static CStr,
-    long: &'static CStr,
-    setting: &'static GucSetting<bool>,
-) {
-    #[pgrx::pg_guard]
-    unsafe extern "C-unwind" fn on_change(_is_on: bool, _extra: *mut c_void) {
-        unsafe { pg_sys::ResetPlanCache() };
-    }
-    unsafe {
-        GucRegistry::define_bool_guc_with_hooks(
-            name,
-            short,
-            long,
-            setting,
-            GucContext::Userset,
-            GucFlags::default(),
-            None,
-            Some(on_change),
-            None,
-        )
-    };
 }
 
 impl Query {

@@ -16,6 +16,22 @@ pub fn has_rights_of(role: Oid) -> bool {
     unsafe { pg_sys::has_privs_of_role(current(), role) }
 }
 
+/// The role that the session has logged in as or has set, whatever function it is in.
+pub fn of_session() -> Oid {
+    unsafe { pg_sys::GetOuterUserId() }
+}
+
+/// The role that has logged in, or the one that it has set if it is a superuser.
+pub fn accountable() -> Oid {
+    let (login, set) = unsafe { (pg_sys::GetSessionUserId(), of_session()) };
+    if login == set || unsafe { pg_sys::superuser_arg(login) } { set } else { login }
+}
+
+/// `None` once it has been dropped.
+pub fn name(role: Oid) -> Option<String> {
+    unsafe { text::read(pg_sys::GetUserNameFromId(role, true)) }
+}
+
 /// The role's name as SQL text.
 pub fn quoted_name(role: Oid) -> String {
     text::quote(&unsafe { text::read(pg_sys::GetUserNameFromId(role, false)) }.unwrap_or_default())
@@ -63,7 +79,7 @@ pub fn with_settings<R>(settings: &[(&str, &str)], work: impl FnOnce() -> R) -> 
 }
 
 #[inline(never)]
-fn set(settings: &[(&str, &str)]) -> i32 {
+pub(super) fn set(settings: &[(&str, &str)]) -> i32 {
     let level = unsafe { pg_sys::NewGUCNestLevel() };
     for (name, value) in settings {
         unsafe {

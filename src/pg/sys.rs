@@ -42,6 +42,7 @@ guarded! {
     pub fn find_all_inheritors(parent: Oid, mode: LOCKMODE, parents: *mut *mut List) -> *mut List;
     pub fn get_partition_ancestors(partition: Oid) -> *mut List;
     pub fn datum_image_eq(one: Datum, other: Datum, by_value: bool, length: c_int) -> bool;
+    pub fn ExecHashAccumInstrumentation(figures: *mut pgrx::pg_sys::HashInstrumentation, table: pgrx::pg_sys::HashJoinTable);
     pub fn datumCopy(value: Datum, by_value: bool, length: c_int) -> Datum;
 }
 

@@ -6,10 +6,14 @@ use std::ffi::{CStr, c_char, c_int};
 
 const UTF8: c_int = pg_sys::pg_enc::PG_UTF8 as c_int;
 
+pub fn database_encoding() -> c_int {
+    // SAFETY: reads a global.
+    unsafe { pg_sys::GetDatabaseEncoding() }
+}
+
 /// Whether the database's text can be used as it is.
 pub fn database_is_utf8() -> bool {
-    // SAFETY: reads a global.
-    let encoding = unsafe { pg_sys::GetDatabaseEncoding() };
+    let encoding = database_encoding();
     encoding == UTF8 || encoding == pg_sys::pg_enc::PG_SQL_ASCII as c_int
 }
 
@@ -45,6 +49,12 @@ pub(super) fn c_string(string: &str) -> *mut c_char {
         }
         pg_sys::pg_any_to_server(copy, string.len() as c_int, UTF8)
     }
+}
+
+/// In the database's encoding.
+pub fn encode(string: &str) -> Vec<u8> {
+    // SAFETY: the copy is terminated.
+    unsafe { CStr::from_ptr(c_string(string)) }.to_bytes().to_vec()
 }
 
 /// A name as SQL text.

@@ -30,6 +30,10 @@ pub fn is_read_only() -> bool {
     unsafe { pg_sys::XactReadOnly }
 }
 
+pub fn is_parallel() -> bool {
+    unsafe { pg_sys::IsInParallelMode() }
+}
+
 /// Whether the user said BEGIN.
 pub fn is_block() -> bool {
     unsafe { pg_sys::IsTransactionBlock() }
@@ -130,6 +134,10 @@ impl Failure {
 
     pub fn is_conflict(&self) -> bool {
         self.code() == PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE
+    }
+
+    pub fn is_out_of_memory(&self) -> bool {
+        self.code() == PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY
     }
 
     pub fn is_cancel(&self) -> bool {

@@ -13,6 +13,7 @@ use crate::pg::sql::sql;
 use crate::pg::{relation, transaction};
 use crate::read::Pending;
 use crate::{columnstore, history};
+use strata_limits::budget::Thrift;
 use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
 
 /// Readers pay for each late row, so a window leaves no more than this many behind.
@@ -29,6 +30,11 @@ pub struct Request {
     pub is_final: bool,
     /// The time from the first row of the last batch to its end.
     pub last_length: Option<Tick>,
+    pub thrift: Thrift,
+    /// Whether a batch may end inside a bucket, to save memory.
+    pub may_split: bool,
+    /// Whether the target has been taken back to the start of its bucket.
+    pub has_retreated: bool,
 }
 
 #[derive(Default)]
@@ -38,6 +44,27 @@ pub struct Outcome {
     /// Where the next batch starts, and where the last will end.
     pub rest: Option<Span>,
     pub length: Option<Tick>,
+}
+
+impl Request {
+    pub fn new(window: Span, target: Option<Tick>, force: bool) -> Self {
+        Self {
+            window,
+            target,
+            force,
+            is_final: false,
+            last_length: None,
+            thrift: Thrift::default(),
+            may_split: !force,
+            has_retreated: false,
+        }
+    }
+
+    /// A window always starts on a cut, also where the last batch ended inside a bucket.
+    pub fn go_on_from(&mut self, rollup: &Rollup, rest: &Span, length: Option<Tick>) {
+        self.window.start = rollup.definition.grid.cut_below(rest.start);
+        self.last_length = length;
+    }
 }
 
 /// Everything is read under the one snapshot, so a log row is consumed only with its change.
@@ -77,7 +104,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     if !invalid.is_empty() || target > old {
         fence::settle(rollup.id);
     }
-    let (batch, length) = portion::first(rollup, &work, request.last_length, snapshot);
+    let (batch, length) = portion::first(rollup, &work, request, old, snapshot);
     let batch = batch.without(&sealed);
     let rest = work.without(&batch).hull();
     let new = match rest {
@@ -126,7 +153,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
         replaced,
         relinked,
         is_forced: request.force,
-        is_large: length.or(request.last_length).is_some(),
+        is_large: length.or(request.last_length).is_some() && !request.thrift.is_on(),
         old,
         watermark: new,
     };

@@ -111,8 +111,10 @@ impl Change {
         deltas.add_source(base, &self.added.within(FIRST..next_bucket), Groups::All, snapshot);
         deltas.add_late(base, &self.late, Groups::All, snapshot);
         for level in levels {
-            let (coarser, buckets) =
-                (Gathering::new(level, Narrowing::default()), storable(level, snapshot));
+            let coarser = Gathering::new(level, Narrowing::default());
+            // Those that are made anew have stale states, on which a value may fail.
+            let buckets =
+                storable(level, snapshot).without(&level.definition.grid.cover_all(&self.replaced));
             tally.rows_written += in_level(level, || {
                 [&new, &deltas.rows]
                     .into_iter()

@@ -1,5 +1,6 @@
 //! How much of its work a refresh takes into one batch.
 
+use super::batch::Request;
 use crate::catalog::Rollup;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
@@ -17,19 +18,26 @@ const UNINDEXED_BATCHES: i64 = 8;
 pub fn first(
     rollup: &Rollup,
     work: &RangeSet,
-    last_length: Option<Tick>,
+    request: &Request,
+    watermark: Tick,
     snapshot: &Snapshot,
 ) -> (RangeSet, Option<Tick>) {
     let grid = &rollup.definition.grid;
     let mut batch = work.groups(MOST_RANGES).next().unwrap_or_default();
     let is_one_bucket = |hull: Span| grid.cut_above(hull.start + 1) >= hull.end;
-    if work.hull().is_none_or(is_one_bucket) {
+    let may_split = request.thrift.is_on() && request.may_split && rollup.definition.takes_deltas;
+    if work.hull().is_none_or(|hull| is_one_bucket(hull) && !may_split) {
         return (batch, None);
     }
-    let (source, mut rows) = (rollup.source_rows(), i64::from(settings::BATCH_ROWS.get()));
+    let (source, mut rows) =
+        (rollup.source_rows(), request.thrift.batch_rows(settings::BATCH_ROWS.get().into()));
+    let last_length = request.last_length.filter(|_| !request.thrift.is_on());
     if !source.is_searchable() {
         const ESTIMATE: &str = "SELECT reltuples::bigint FROM pg_class WHERE oid = $1";
-        rows = rows.max(sql(ESTIMATE).bind(source.table).value().unwrap_or(0) / UNINDEXED_BATCHES);
+        rows =
+            rows.max(request.thrift.batch_rows(
+                sql(ESTIMATE).bind(source.table).value().unwrap_or(0) / UNINDEXED_BATCHES,
+            ));
         batch = work.clone();
         batch.coarsen(MOST_UNINDEXED_RANGES);
     }
@@ -41,7 +49,8 @@ pub fn first(
         }
     }
     let Some(last) = source.nth(&batch, rows - 1, snapshot) else { return (batch, None) };
-    let end = grid.cut_above(last + 1);
+    // Only rows past the watermark are merged in. What is computed again goes by whole buckets.
+    let end = if may_split && last >= watermark { last + 1 } else { grid.cut_above(last + 1) };
     let first =
         source.is_searchable().then(|| source.first(&batch.hull()?.into(), snapshot)).flatten();
     (batch.within(FIRST..end), first.map(|first| end - grid.cut_below(first)))

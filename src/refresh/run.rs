@@ -2,14 +2,13 @@
 
 use super::batch::{self, Outcome, Request};
 use super::change::Change;
-use super::{Window, target};
+use super::{Window, fitting, target};
 use crate::capture::{fence, notes};
 use crate::catalog::late::LateRows;
 use crate::catalog::{Entry, Rollup, RollupId, log};
-use crate::definition::merging::Merging;
+use crate::pg::memory;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
-use crate::pg::{memory, transaction};
 use crate::status::history::{self, Record};
 use strata_time::{RangeSet, Span, Tick};
 
@@ -74,7 +73,7 @@ impl Run {
         }
         snapshot::with_next(|snapshot| {
             let Outcome { did_work, tally, rest, length } =
-                run_batch(rollup, &mut request, snapshot);
+                fitting::run(rollup, &mut request, snapshot);
             self.did_work |= did_work;
             self.record.rows_read += tally.rows_read;
             self.record.rows_written += tally.rows_written;
@@ -84,7 +83,7 @@ impl Run {
                 .bind(self.id)
                 .bind(share)
                 .run();
-            (request.window.start, request.last_length) = (rest.start, length);
+            request.go_on_from(rollup, &rest, length);
             self.request = Some(request);
             Progress::Partial(share)
         })
@@ -94,13 +93,7 @@ impl Run {
         let entry = rollup.entry_at(snapshot);
         let from = Entry::stored(Some(entry), &rollup.definition.grid).end;
         let target = target::find(rollup, entry.materialized_only, self.window, from, snapshot);
-        Request {
-            window: self.window.buckets(rollup),
-            target,
-            force: self.force,
-            is_final: false,
-            last_length: None,
-        }
+        Request::new(self.window.buckets(rollup), target, self.force)
     }
 
     /// Takes back a watermark that an outlier, since deleted, has carried past the newest row.
@@ -154,23 +147,4 @@ impl Run {
         }
         Progress::Done
     }
-}
-
-/// A value such as `1 / sum(x)` can fail on the stored part of a bucket, and not on the whole. The
-/// watermark then stops before that bucket, on every level.
-fn run_batch(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) -> Outcome {
-    let entry = rollup.entry_at(snapshot);
-    let has_values = rollup.definition.merging.as_ref().is_some_and(Merging::has_values);
-    if let Some(target) = request.target.filter(|_| has_values) {
-        let members = rollup.and_levels(Some(snapshot));
-        let before = members.iter().map(|member| member.definition.grid.cut_below(target)).min();
-        if before < Some(target) {
-            match transaction::attempt(|| batch::run(rollup, entry, request, snapshot)) {
-                Ok(outcome) => return outcome,
-                Err(failure) if failure.is_about_data() => request.target = before,
-                Err(failure) => failure.raise(),
-            }
-        }
-    }
-    batch::run(rollup, entry, request, snapshot)
 }

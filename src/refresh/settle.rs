@@ -1,7 +1,7 @@
 //! A refresh that leaves nothing pending in its caller's snapshot, for rows that are about to leave.
 
 use super::batch::{self, Request};
-use super::{Window, target::find};
+use super::{Window, fitting, target::find};
 use crate::capture::{fence, notes};
 use crate::catalog::Rollup;
 use crate::definition::merging::Merging;
@@ -25,22 +25,16 @@ pub fn with_settled<R>(
     }
     snapshot::with_next(|snapshot| {
         for (base, &target) in bases.iter().zip(&targets) {
-            let mut request = Request {
-                window: target.map_or(EVERYTHING, |end| base.definition.grid.cover(FIRST..end)),
-                target,
-                // What is pending in a rollup below is in no log of this one.
-                force: base.below().is_some(),
-                is_final: true,
-                last_length: None,
-            };
+            let window = target.map_or(EVERYTHING, |end| base.definition.grid.cover(FIRST..end));
+            // What is pending in a rollup below is in no log of this one.
+            let force = base.below().is_some();
+            let mut request = Request { is_final: true, ..Request::new(window, target, force) };
             batch::claim(base, snapshot);
             loop {
-                let run = |snapshot: &Snapshot| {
-                    batch::run(base, base.entry_at(snapshot), &request, snapshot)
-                };
+                let run = |snapshot: &Snapshot| fitting::run(base, &mut request, snapshot);
                 let outcome = memory::scratch(|| snapshot.with_own_writes(run));
                 let Some(rest) = outcome.rest else { break };
-                (request.window.start, request.last_length) = (rest.start, outcome.length);
+                request.go_on_from(base, &rest, outcome.length);
             }
         }
         snapshot.with_own_writes(work)

@@ -19,6 +19,7 @@ pub fn pack(errand: Errand) -> i32 {
 fn main(database: Oid, packed: i32) {
     let errand = Errand { is_early: packed & 1 == 1, idle_pause: (packed >> 1).into() };
     background::connect(Some(database));
+    crate::limits::exempt_this_process();
     let has_work = || catalog::is_installed() && !transaction::is_read_only();
     let mut next_visit = None;
     if transaction::run(has_work) {

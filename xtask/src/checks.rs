@@ -31,6 +31,8 @@ pub fn test(filters: &[&str]) -> Result<()> {
             "strata-states",
             "--package",
             "strata-columns",
+            "--package",
+            "strata-limits",
         ]))?;
         test_inside_server(&toolchain)?;
     }

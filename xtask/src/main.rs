@@ -22,6 +22,7 @@ usage: cargo xtask COMMAND
   bench scale    measure ten times the history, many keys, sketches and lookup tables
   bench load     measure eight writers on one key, and ten minutes of writes and reads
   bench routing  measure dashboard queries on the table with routing and without, and what the hook costs
+  bench limits   measure what the limits cost, twenty greedy clients, and a build of ten million groups
   bench feeds    measure COPY through a stream, and eight writers on one key of an aggregating table
 
 Each installs what it needs. To use a PostgreSQL other than a private copy of apt's, set
@@ -42,6 +43,7 @@ fn main() -> Result<()> {
         ["bench", "load"] => bench::load(),
         ["bench", "routing"] => bench::routing(),
         ["bench", "feeds"] => bench::feeds(),
+        ["bench", "limits"] => bench::limits(),
         _ => bail!(USAGE),
     }
 }

@@ -251,3 +251,28 @@ fn a_rollup_above_follows_one_that_starts_over() {
     db.run(&add("kinds", "count(DISTINCT v)"));
     db.change("DELETE FROM events WHERE ts > '2024-01-05'");
 }
+
+#[test]
+fn a_new_average_survives_a_row_with_no_value_before_its_bucket_is_computed() {
+    let mut db = hourly();
+    db.run("SELECT strata.add_level('monthly', 'hourly', '1 month'); SELECT strata.add_column('hourly', 'mean', 'avg(v)')");
+    db.run("INSERT INTO events (ts, k) VALUES ('2024-01-20', 'a')");
+    db.run("CALL refresh_continuous_aggregate('hourly', '2024-01-15', NULL)");
+    db.expect(
+        "SELECT watermark FROM strata.rollups WHERE rollup = 'monthly'::regclass",
+        "2024-01-20 00:00:00.000001+00",
+    );
+    db.expect("SELECT count(*) FROM strata.verify('monthly')", "0");
+}
+
+#[test]
+fn a_value_is_not_computed_from_states_that_are_about_to_be_replaced() {
+    let mut db = strata_server_tests::database();
+    db.run(
+        "CREATE TABLE t (at integer, v integer); INSERT INTO t VALUES (1, 5), (11, 1), (500, 1)",
+    );
+    let query = "SELECT time_bucket(10, at) AS bucket, 100 / sum(v) AS share FROM t GROUP BY 1";
+    db.rollup("tens", query);
+    level(&mut db, "hundreds", "tens", "100", &query.replace("(10,", "(100,"));
+    db.change("UPDATE t SET v = 50 WHERE at = 1; INSERT INTO t VALUES (21, -6)");
+}

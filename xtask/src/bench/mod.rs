@@ -4,6 +4,7 @@ mod chart;
 mod columnstore;
 mod contenders;
 mod feeds;
+mod limits;
 mod load;
 mod memory;
 mod rollups;
@@ -36,6 +37,20 @@ pub fn feeds() -> Result<()> {
 }
 
 pub fn routing() -> Result<()> {
+    let [server, plain] = start_with_and_without()?;
+    routing::planning([&server, &plain])?;
+    routing::run(&server)
+}
+
+pub fn limits() -> Result<()> {
+    let [server, plain] = start_with_and_without()?;
+    limits::cost(&server, &plain)?;
+    limits::greed(&server)?;
+    limits::build(&server)
+}
+
+/// A server that loads the library, and one that does not.
+fn start_with_and_without() -> Result<[Server; 2]> {
     let toolchain = Toolchain::prepare(Profile::Release)?;
     toolchain.install_extension()?;
     let start_with = |folder: &str, libraries: &str| -> Result<Server> {
@@ -50,9 +65,7 @@ pub fn routing() -> Result<()> {
         ])?;
         Ok(server)
     };
-    let server = start_with("bench", "pg_strata")?;
-    routing::planning([&server, &start_with("bench-plain", "")?])?;
-    routing::run(&server)
+    Ok([start_with("bench", "pg_strata")?, start_with("bench-plain", "")?])
 }
 
 pub fn load() -> Result<()> {

@@ -1,0 +1,57 @@
+//! Finding what holds a statement's memory, and saying so.
+
+use super::meter;
+use crate::pg::plan::Running;
+use crate::pg::statement::{self, Rewording};
+use crate::pg::{Oid, role, shared};
+use pgrx::PgSqlErrorCode::{ERRCODE_OUT_OF_MEMORY, ERRCODE_PROGRAM_LIMIT_EXCEEDED};
+use strata_limits::advice::{Case, Holder};
+use strata_limits::verdict::{Breach, Limit};
+
+/// Among the running queries' nodes, and what is in none of them.
+pub fn largest() -> Holder {
+    let (queries, slot) = (statement::running(), meter::own_slot());
+    let nodes = queries.iter().filter_map(|&query| Some((query, query.largest()?)));
+    // A query that a function runs has its memory outside the caller's.
+    let in_queries: u64 = queries.iter().filter_map(|query| Some(query.context()?.bytes())).sum();
+    let outside = Holder::outside_plan(slot.private_bytes.get().saturating_sub(in_queries));
+    let Some((query, (node, bytes))) = nodes.max_by_key(|&(_, (_, bytes))| bytes) else {
+        return outside;
+    };
+    if shared::leader_index().is_some() && Some(&query) == queries.last() {
+        meter::statement().offer_largest(node, bytes);
+    }
+    query.describe(node, bytes).filter(|holder| holder.bytes >= outside.bytes).unwrap_or(outside)
+}
+
+/// The workers know the nodes of `query` by the same numbers.
+pub fn largest_of_workers(query: Running) -> Option<Holder> {
+    let (node, bytes) = meter::statement().take_largest()?;
+    query.describe(node, bytes)
+}
+
+pub fn explain(breach: Breach, largest: Holder) -> Rewording {
+    let usage = meter::measure(false);
+    let case = Case {
+        breach,
+        role: role::name(Oid::from_u32(meter::own_slot().account.get() as u32)).unwrap_or_default(),
+        statement_bytes: if breach.limit == Limit::Query {
+            breach.used.bytes
+        } else {
+            usage.statement
+        },
+        processes: usage.processes,
+        largest,
+        has_budget: meter::statement().ceilings().room(0).is_some(),
+    };
+    Rewording {
+        code: if breach.limit == Limit::Rows {
+            ERRCODE_PROGRAM_LIMIT_EXCEEDED
+        } else {
+            ERRCODE_OUT_OF_MEMORY
+        },
+        message: case.message(),
+        detail: case.detail(),
+        hint: case.hint(),
+    }
+}

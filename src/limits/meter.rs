@@ -1,0 +1,217 @@
+//! Measuring the running statement. The alarm's signal handler shares all this, so it is kept in gauges.
+
+use crate::pg::alarm::{self, Activity};
+use crate::pg::{background, role, scans, shared, usage};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
+use strata_limits::MB;
+use strata_limits::ledger::{self, Gauge, Slot, Statement};
+use strata_limits::verdict::{self, Breach, Ceilings, Limit, SPARED_BYTES, Share, Usage};
+
+static IS_ON: Gauge = Gauge::zero();
+static HAS_JOINED: Gauge = Gauge::zero();
+static IS_SHARING: Gauge = Gauge::zero();
+static IS_PARALLEL: Gauge = Gauge::zero();
+/// What was allocated when the statement began, and is not its own.
+static BASELINE: Gauge = Gauge::zero();
+static LAST_BYTES: Gauge = Gauge::zero();
+static LAST_PAUSE: Gauge = Gauge::zero();
+static IS_DOZING: Gauge = Gauge::zero();
+/// The limit, its ceiling and the use, from the cancel until its error.
+static BREACH: [Gauge; 4] = [const { Gauge::zero() }; 4];
+
+/// Below this, it is not worth asking the system how much of it has been touched.
+const SMALL: u64 = 4 * MB;
+
+pub fn is_on() -> bool {
+    IS_ON.is_set()
+}
+
+pub fn own_slot() -> &'static Slot {
+    &shared::slots()[shared::own_index()]
+}
+
+fn leader() -> usize {
+    shared::leader_index().unwrap_or_else(shared::own_index)
+}
+
+pub fn statement() -> &'static Statement {
+    &shared::slots()[leader()].statement
+}
+
+/// As last measured.
+pub fn held_bytes() -> u64 {
+    LAST_BYTES.get()
+}
+
+/// `own_bytes` of what is allocated now belong to the statement already.
+pub fn start(own_bytes: u64) {
+    let slot = own_slot();
+    if !HAS_JOINED.is_set() {
+        alarm::register(ring);
+        shared::at_exit(leave);
+        slot.pid.set(shared::own_pid() as u64);
+        slot.database.set(background::this_database().to_u32().into());
+        HAS_JOINED.set(1);
+    }
+    slot.role.set(role::of_session().to_u32().into());
+    let account = shared::leader_index().map(|leader| shared::slots()[leader].account.get());
+    slot.account.set(account.unwrap_or_else(|| role::accountable().to_u32().into()));
+    slot.leader.set(leader() as u64);
+    slot.private_bytes.set(own_bytes);
+    slot.is_running.set(1);
+    IS_PARALLEL.set(account.is_some().into());
+    BASELINE.set(usage::allocated_bytes().saturating_sub(own_bytes));
+    LAST_BYTES.set(own_bytes);
+    scans::take_rows();
+    compiler_fence(SeqCst);
+    IS_ON.set(1);
+}
+
+pub fn stop() {
+    IS_ON.set(0);
+    compiler_fence(SeqCst);
+    own_slot().stop();
+    forget_breach();
+}
+
+fn leave() {
+    stop();
+    own_slot().parked_bytes.set(0);
+    set_sharing(false);
+}
+
+/// While any session has a ceiling for its role or the server, all sessions are measured.
+pub fn set_sharing(is_sharing: bool) {
+    match (IS_SHARING.is_set(), is_sharing) {
+        (false, true) => _ = shared::sharing_sessions().add(1),
+        (true, false) => shared::sharing_sessions().subtract(1),
+        _ => {}
+    }
+    IS_SHARING.set(is_sharing.into());
+}
+
+pub fn expect_workers() {
+    IS_PARALLEL.set(1);
+}
+
+pub fn set_ceilings(ceilings: Ceilings) {
+    if statement().ceilings() != ceilings {
+        statement().set_ceilings(ceilings);
+        IS_DOZING.set(1);
+    }
+}
+
+/// The alarm is left running between statements, as setting it costs a system call.
+pub fn keep_alarm() {
+    if IS_DOZING.take() != 0 || !alarm::is_set() {
+        let statement = LAST_BYTES.get();
+        set_alarm(statement_ceilings().pause(&Usage { statement, ..Usage::default() }) / 4);
+    }
+}
+
+fn statement_ceilings() -> Ceilings {
+    statement().ceilings()
+}
+
+fn set_alarm(pause: u64) {
+    LAST_PAUSE.set(pause);
+    alarm::set(pause);
+}
+
+extern "C" fn ring() {
+    if !is_on() {
+        return;
+    }
+    let (ceilings, activity) = (statement_ceilings(), alarm::activity());
+    let usage = measure(ceilings.is_any_shared());
+    if activity != Activity::WaitingForProcess {
+        judge(&ceilings, &usage);
+    }
+    let is_waiting = activity != Activity::Working;
+    IS_DOZING.set(is_waiting.into());
+    set_alarm(if is_waiting {
+        verdict::pause_while_waiting(LAST_PAUSE.get())
+    } else {
+        ceilings.pause(&usage)
+    });
+    scans::call_after(0);
+}
+
+/// Without `with_others`, only the statement's own figures are sure to be filled in.
+pub fn measure(with_others: bool) -> Usage {
+    let slot = own_slot();
+    let mut bytes = usage::allocated_bytes().saturating_sub(BASELINE.get());
+    if bytes > SMALL {
+        // A buffer that has just doubled is half untouched, and that half costs the server nothing.
+        bytes = bytes.min(usage::touched_bytes().unwrap_or(bytes));
+    }
+    slot.private_bytes.set(bytes);
+    let usage = match with_others || IS_PARALLEL.is_set() {
+        true => ledger::survey(shared::slots(), leader()),
+        false => Usage { statement: bytes, processes: 1, ..Usage::default() },
+    };
+    statement().peak_bytes.raise_to(usage.statement);
+    usage
+}
+
+/// Measures now, and cancels the statement if it must stop.
+pub fn check() {
+    let (ceilings, mut usage) = (statement_ceilings(), measure(false));
+    if ceilings.is_any_shared() && usage.statement >= SPARED_BYTES {
+        usage = ledger::survey(shared::slots(), leader());
+    }
+    judge(&ceilings, &usage);
+}
+
+fn judge(ceilings: &Ceilings, usage: &Usage) {
+    let has_grown = usage.statement > LAST_BYTES.get();
+    LAST_BYTES.set(usage.statement);
+    ceilings.judge(usage, has_grown).into_iter().for_each(cancel);
+}
+
+/// Adds this process's latest rows to the statement's, and cancels it if they are too many.
+pub fn count_rows() {
+    const ROWS_AT_ONCE: u64 = 1_024;
+    let (ceilings, total) = (statement_ceilings(), statement().rows_read.add(scans::take_rows()));
+    let left =
+        if ceilings.rows == 0 { u64::MAX } else { (ceilings.rows + 1).saturating_sub(total) };
+    scans::call_after(left.min(ROWS_AT_ONCE));
+    ceilings.judge_rows(total).into_iter().for_each(cancel);
+}
+
+fn cancel(Breach { limit, ceiling, used }: Breach) {
+    if !BREACH[0].is_set() {
+        let values = [limit as u64, ceiling, used.bytes, used.statements];
+        BREACH.iter().zip(values).for_each(|(gauge, value)| gauge.set(value));
+    }
+    alarm::cancel();
+}
+
+pub fn has_breach() -> bool {
+    BREACH[0].is_set()
+}
+
+/// Runs `explain` on the breach that is the cause of a cancel, if one is. The memory is still held
+/// until the error has been handled, and must not bring a second cancel meanwhile.
+pub fn explain_breach<R>(explain: impl FnOnce(Breach) -> R) -> Option<R> {
+    const GRACE: u64 = 20_000;
+    let [limit, ceiling, bytes, statements] = BREACH.each_ref().map(Gauge::get);
+    let limit = Limit::ALL.into_iter().find(|&known| known as u64 == limit)?;
+    let was_on = IS_ON.take();
+    compiler_fence(SeqCst);
+    forget_breach();
+    let explanation = explain(Breach { limit, ceiling, used: Share { bytes, statements } });
+    set_alarm(GRACE);
+    IS_DOZING.set(1);
+    scans::call_after(0);
+    compiler_fence(SeqCst);
+    IS_ON.set(was_on);
+    Some(explanation)
+}
+
+pub fn forget_breach() {
+    if BREACH[0].take() != 0 {
+        alarm::withdraw_cancel();
+    }
+}

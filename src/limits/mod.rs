@@ -1,0 +1,25 @@
+//! Ceilings on the memory and the rows of any statement, and the log of those that came near.
+//!
+//! A timer measures the statement, and cancels it when it must stop. The cancel is given its cause
+//! and its SQLSTATE just before it is thrown.
+
+mod blame;
+mod log;
+mod meter;
+mod settings;
+mod watch;
+
+pub use settings::exempt_this_process;
+pub use watch::within_refresh_memory;
+
+use crate::pg::{background, scans, shared, statement};
+
+/// After the other hooks.
+pub fn install() {
+    settings::define();
+    if background::is_preloaded() {
+        shared::preload();
+        scans::listen(watch::between_rows);
+        statement::install_hooks::<watch::Watch>();
+    }
+}

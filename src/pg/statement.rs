@@ -1,0 +1,375 @@
+//! The hooks around planning and running a statement, for whoever watches it.
+//!
+//! As in the utility hook, others' errors must cross no guard. They jump over the frames here, which
+//! have nothing to drop.
+
+use super::memory::Context;
+use super::plan::Running;
+use super::{compat, list, role, text};
+use pgrx::PgSqlErrorCode;
+use pgrx::pg_sys::panic::pgrx_extern_c_guard as guard;
+use pgrx::pg_sys::{self, ErrorContextCallback, NodeTag, PlannedStmt, QueryDesc};
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::null_mut;
+
+// SAFETY, for this file: a hook passes on the arguments that it was given, which are live for the call.
+
+/// The text of a statement, among the others of its query string.
+#[derive(Clone, Copy)]
+pub struct Source {
+    all: *const c_char,
+    start: c_int,
+    length: c_int,
+}
+
+impl Source {
+    /// In the database's encoding.
+    pub fn bytes(&self) -> &[u8] {
+        let all =
+            if self.all.is_null() { c"" } else { unsafe { CStr::from_ptr(self.all) } }.to_bytes();
+        let rest = all.get(self.start.max(0) as usize..).unwrap_or(all);
+        rest.get(..self.length as usize).filter(|own| !own.is_empty()).unwrap_or(rest).trim_ascii()
+    }
+
+    unsafe fn of(all: *const c_char, planned: *const PlannedStmt) -> Self {
+        unsafe { Self { all, start: (*planned).stmt_location, length: (*planned).stmt_len } }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Step {
+    Plan {
+        may_hash: bool,
+    },
+    Start(Running),
+    /// Also its AFTER triggers.
+    Run(Running),
+    Utility {
+        is_maintenance: bool,
+    },
+}
+
+/// Bytes that a step may use for each sort and the like.
+#[derive(Clone, Copy, Default)]
+pub struct Caps {
+    pub work_mem: Option<u64>,
+    pub maintenance_work_mem: Option<u64>,
+}
+
+pub struct Rewording {
+    pub code: PgSqlErrorCode,
+    pub message: String,
+    pub detail: String,
+    pub hint: String,
+}
+
+pub trait Watcher {
+    /// These two are asked outside a guard, and must not fail.
+    fn is_watching() -> bool;
+    fn is_wanted() -> bool;
+    /// An outermost step begins. `end` follows, whatever happens.
+    fn begin(step: Step);
+    /// `error` is in the database's encoding.
+    fn end(step: Step, source: Source, error: Option<&[u8]>);
+    /// Around a step at any depth.
+    fn before(step: Step) -> Caps;
+    fn after(step: Step);
+    /// A query that has run is about to be freed.
+    fn close(query: Running, source: Source);
+    /// The statement is being cancelled, and its plans are still whole.
+    fn reword_cancel() -> Option<Rewording>;
+    /// An error that may be a limit's is passing, and the plans are still whole.
+    fn on_error_of_worker();
+}
+
+thread_local! {
+    static PLAN: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
+    static START: Cell<pg_sys::ExecutorStart_hook_type> = const { Cell::new(None) };
+    static RUN: Cell<pg_sys::ExecutorRun_hook_type> = const { Cell::new(None) };
+    static FINISH: Cell<pg_sys::ExecutorFinish_hook_type> = const { Cell::new(None) };
+    static END: Cell<pg_sys::ExecutorEnd_hook_type> = const { Cell::new(None) };
+    static UTILITY: Cell<pg_sys::ProcessUtility_hook_type> = const { Cell::new(None) };
+    static REWORD: Cell<fn() -> Option<Rewording>> = const { Cell::new(|| None) };
+    static ON_ERROR_OF_WORKER: Cell<fn()> = const { Cell::new(|| ()) };
+}
+
+/// After our other hooks, so that their work is watched too.
+pub fn install_hooks<W: Watcher>() {
+    REWORD.set(W::reword_cancel);
+    ON_ERROR_OF_WORKER.set(W::on_error_of_worker);
+    unsafe {
+        PLAN.set((&raw mut pg_sys::planner_hook).replace(Some(plan::<W>)));
+        START.set((&raw mut pg_sys::ExecutorStart_hook).replace(Some(start::<W>)));
+        RUN.set((&raw mut pg_sys::ExecutorRun_hook).replace(Some(compat::run_hook::<W>)));
+        FINISH.set((&raw mut pg_sys::ExecutorFinish_hook).replace(Some(finish::<W>)));
+        END.set((&raw mut pg_sys::ExecutorEnd_hook).replace(Some(end::<W>)));
+        UTILITY.set((&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility::<W>)));
+    }
+}
+
+unsafe extern "C-unwind" {
+    fn standard_ExecutorFinish(query: *mut QueryDesc);
+    fn standard_ExecutorEnd(query: *mut QueryDesc);
+    fn pg_re_throw() -> !;
+    fn geterrcode() -> c_int;
+    fn errcode(code: c_int) -> c_int;
+    fn errmsg_internal(format: *const c_char, ...) -> c_int;
+    fn errdetail_internal(format: *const c_char, ...) -> c_int;
+    fn errhint(format: *const c_char, ...) -> c_int;
+}
+
+const OURS: &str = "our other hooks are installed first";
+
+unsafe extern "C-unwind" fn plan<W: Watcher>(
+    query: *mut pg_sys::Query,
+    source: *const c_char,
+    options: c_int,
+    parameters: pg_sys::ParamListInfo,
+) -> *mut PlannedStmt {
+    let mut planned = null_mut();
+    let mut next =
+        || planned = unsafe { PLAN.get().expect(OURS)(query, source, options, parameters) };
+    if !W::is_wanted() {
+        next();
+        return planned;
+    }
+    unsafe {
+        let tree = &*query;
+        let is_lookup = list::cells(tree.rtable).len() == 1
+            && list::pointers::<pg_sys::RangeTblEntry>(tree.rtable)
+                .iter()
+                .all(|&entry| (*entry).rtekind == pg_sys::RTEKind::RTE_RELATION)
+            && !tree.hasSubLinks
+            && tree.groupClause.is_null()
+            && tree.groupingSets.is_null()
+            && tree.distinctClause.is_null();
+        let source = Source { all: source, start: tree.stmt_location, length: tree.stmt_len };
+        watched::<W>(Step::Plan { may_hash: !is_lookup }, source, &mut next);
+    }
+    planned
+}
+
+unsafe extern "C-unwind" fn start<W: Watcher>(query: *mut QueryDesc, flags: c_int) {
+    unsafe { executing::<W>(Step::Start, query, &mut || START.get().expect(OURS)(query, flags)) }
+}
+
+/// The hook's arguments differ between versions, so `next` is given the previous one to call.
+pub(super) unsafe fn run<W: Watcher>(
+    query: *mut QueryDesc,
+    next: impl Fn(pg_sys::ExecutorRun_hook_type),
+) {
+    unsafe { executing::<W>(Step::Run, query, &mut || next(RUN.get())) }
+}
+
+unsafe extern "C-unwind" fn finish<W: Watcher>(query: *mut QueryDesc) {
+    unsafe {
+        let mut next = || FINISH.get().unwrap_or(standard_ExecutorFinish)(query);
+        if (*query).operation == pg_sys::CmdType::CMD_SELECT
+            && !(*(*query).plannedstmt).hasModifyingCTE
+        {
+            return next();
+        }
+        executing::<W>(Step::Run, query, &mut next);
+    }
+}
+
+unsafe extern "C-unwind" fn end<W: Watcher>(query: *mut QueryDesc) {
+    unsafe {
+        if W::is_wanted() {
+            guard(|| {
+                W::close(Running(query), Source::of((*query).sourceText, (*query).plannedstmt))
+            });
+        }
+        END.get().unwrap_or(standard_ExecutorEnd)(query);
+    }
+}
+
+#[inline]
+unsafe fn executing<W: Watcher>(
+    step: fn(Running) -> Step,
+    query: *mut QueryDesc,
+    next: &mut dyn FnMut(),
+) {
+    if !W::is_wanted() {
+        return next();
+    }
+    unsafe {
+        watched::<W>(
+            step(Running(query)),
+            Source::of((*query).sourceText, (*query).plannedstmt),
+            next,
+        )
+    }
+}
+
+#[allow(clippy::too_many_arguments)]
+unsafe extern "C-unwind" fn utility<W: Watcher>(
+    planned: *mut PlannedStmt,
+    source: *const c_char,
+    is_read_only: bool,
+    context: pg_sys::ProcessUtilityContext::Type,
+    parameters: pg_sys::ParamListInfo,
+    environment: *mut pg_sys::QueryEnvironment,
+    receiver: *mut pg_sys::DestReceiver,
+    completion: *mut pg_sys::QueryCompletion,
+) {
+    use NodeTag::*;
+    let previous = UTILITY.get().expect(OURS);
+    let mut next = || unsafe {
+        previous(
+            planned,
+            source,
+            is_read_only,
+            context,
+            parameters,
+            environment,
+            receiver,
+            completion,
+        )
+    };
+    let tag = unsafe { (*(*planned).utilityStmt).type_ };
+    // These hold nothing themselves, and the query of a cursor is one statement however it is fetched.
+    let is_passed = matches!(
+        tag,
+        T_TransactionStmt
+            | T_VariableSetStmt
+            | T_VariableShowStmt
+            | T_DeclareCursorStmt
+            | T_FetchStmt
+            | T_ClosePortalStmt
+            | T_ExecuteStmt
+    );
+    if is_passed || !W::is_wanted() {
+        return next();
+    }
+    let is_maintenance = matches!(
+        tag,
+        T_IndexStmt
+            | T_ReindexStmt
+            | T_ClusterStmt
+            | T_VacuumStmt
+            | T_AlterTableStmt
+            | T_RefreshMatViewStmt
+    );
+    unsafe {
+        watched::<W>(Step::Utility { is_maintenance }, Source::of(source, planned), &mut next)
+    }
+}
+
+unsafe fn watched<W: Watcher>(step: Step, source: Source, next: &mut dyn FnMut()) {
+    unsafe {
+        let is_outermost = !W::is_watching();
+        let (handler, outer_frame, context) =
+            (pg_sys::PG_exception_stack, pg_sys::error_context_stack, Context::current());
+        let maintenance_work_mem = pg_sys::maintenance_work_mem;
+        let mut frame = frame_for(if let Step::Run(query) = step { query.0 } else { null_mut() });
+        let has_failed = cee_scape::call_with_sigsetjmp(false, |buffer| {
+            pg_sys::PG_exception_stack = std::ptr::from_ref(buffer).cast_mut().cast();
+            pg_sys::error_context_stack = &raw mut frame;
+            let level = guard(|| {
+                is_outermost.then(|| W::begin(step));
+                apply(W::before(step))
+            });
+            next();
+            guard(|| {
+                // As at the end of a function with a SET clause.
+                level.inspect(|&level| pg_sys::AtEOXact_GUC(true, level));
+                W::after(step);
+            });
+            0
+        }) != 0;
+        (pg_sys::PG_exception_stack, pg_sys::error_context_stack) = (handler, outer_frame);
+        if let Step::Utility { is_maintenance: true } = step {
+            pg_sys::maintenance_work_mem = maintenance_work_mem;
+        }
+        if is_outermost {
+            guard(|| match has_failed {
+                true => context.enter(|| {
+                    let message = (*pg_sys::CopyErrorData()).message;
+                    W::end(
+                        step,
+                        source,
+                        Some(Source { all: message, start: 0, length: 0 }.bytes()),
+                    );
+                }),
+                false => W::end(step, source, None),
+            });
+        }
+        if has_failed {
+            pg_re_throw();
+        }
+    }
+}
+
+/// Returns the level of settings to leave afterwards. Maintenance may commit, which no level
+/// survives, so its variable is changed directly.
+fn apply(caps: Caps) -> Option<i32> {
+    let lower = |cap: Option<u64>, current: c_int| {
+        cap.map(|bytes| bytes >> 10).filter(|&cap| cap < current as u64)
+    };
+    unsafe {
+        if let Some(kilobytes) = lower(caps.maintenance_work_mem, pg_sys::maintenance_work_mem) {
+            pg_sys::maintenance_work_mem = (kilobytes as c_int).max(1_024);
+        }
+        lower(caps.work_mem, pg_sys::work_mem)
+            .map(|kilobytes| role::set(&[("work_mem", &kilobytes.to_string())]))
+    }
+}
+
+fn frame_for(query: *mut QueryDesc) -> ErrorContextCallback {
+    ErrorContextCallback {
+        previous: unsafe { pg_sys::error_context_stack },
+        callback: Some(on_report),
+        arg: query.cast(),
+    }
+}
+
+/// Runs before an error is thrown, so that even a handler inside the statement sees the new wording.
+unsafe extern "C-unwind" fn on_report(_query: *mut c_void) {
+    unsafe {
+        if geterrcode() == PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY as c_int {
+            guard(ON_ERROR_OF_WORKER.get());
+        }
+        if geterrcode() != PgSqlErrorCode::ERRCODE_QUERY_CANCELED as c_int {
+            return;
+        }
+        let reword = || {
+            let new = REWORD.get()()?;
+            Some((new.code, [new.message, new.detail, new.hint].map(|part| text::c_string(&part))))
+        };
+        if let Some((code, [message, detail, hint])) = guard(reword) {
+            errcode(code as c_int);
+            errmsg_internal(c"%s".as_ptr(), message);
+            errdetail_internal(c"%s".as_ptr(), detail);
+            errhint(c"%s".as_ptr(), hint);
+        }
+    }
+}
+
+/// Has a cancel reworded during `work`, which is no step and must not fail.
+pub fn with_rewording<R>(work: impl FnOnce() -> R) -> R {
+    let mut frame = frame_for(null_mut());
+    unsafe { pg_sys::error_context_stack = &raw mut frame };
+    let result = work();
+    unsafe { pg_sys::error_context_stack = frame.previous };
+    result
+}
+
+/// The queries that are running, innermost first. Their frames come and go with PostgreSQL's own.
+pub fn running() -> Vec<Running> {
+    let ours = on_report as unsafe extern "C-unwind" fn(*mut c_void);
+    std::iter::successors(unsafe { pg_sys::error_context_stack.as_ref() }, |frame| unsafe {
+        frame.previous.as_ref()
+    })
+    .filter(|frame| {
+        frame.callback.is_some_and(|callback| std::ptr::fn_addr_eq(callback, ours))
+            && !frame.arg.is_null()
+    })
+    .map(|frame| Running(frame.arg.cast()))
+    .collect()
+}
+
+pub fn started_at() -> i64 {
+    unsafe { pg_sys::GetCurrentStatementStartTimestamp() }
+}
