@@ -23,9 +23,6 @@ mod route;
 mod settings;
 mod states;
 mod status;
-#[cfg(any(test, feature = "pg_test"))]
-#[allow(unsafe_code)]
-mod tests;
 mod time;
 mod worker;
 
@@ -70,15 +67,4 @@ pub extern "C-unwind" fn _PG_init() {
     pg::when::install_hook();
     worker::preload();
     limits::install();
-}
-
-/// The server settings for `cargo pgrx test`, which looks for this module.
-#[cfg(test)]
-pub mod pg_test {
-    pub fn setup(_options: Vec<&str>) {}
-
-    /// With no `shared_preload_libraries`, these tests also show what works without it.
-    pub fn postgresql_conf_options() -> Vec<&'static str> {
-        Vec::new()
-    }
 }

@@ -1,15 +1,15 @@
 //! `test` and `lint`.
 
-use crate::packages;
-use crate::toolchain::{Profile, Toolchain, run, work_folder};
-use anyhow::Result;
-use strata_devserver::{Account, fresh_private_folder};
+use crate::toolchain::{Profile, Toolchain, run};
+use crate::{packages, script};
+use anyhow::{Context, Result};
 
 pub fn lint() -> Result<()> {
+    script::check()?;
     let toolchain = Toolchain::prepare(Profile::Debug)?;
-    run(toolchain.cargo("fmt").args(["--all", "--check"]))?;
-    let features = format!("pg_strata/pg{},pg_strata/pg_test", toolchain.version);
-    run(toolchain.cargo("clippy").args([
+    run(toolchain.cargo("fmt")?.args(["--all", "--check"]))?;
+    let features = format!("pg_strata/pg{}", toolchain.version);
+    run(toolchain.cargo("clippy")?.args([
         "--workspace",
         "--all-targets",
         "--no-default-features",
@@ -21,29 +21,34 @@ pub fn lint() -> Result<()> {
     ]))
 }
 
-pub fn test(filters: &[&str]) -> Result<()> {
-    let toolchain = Toolchain::prepare_with(Profile::Debug, packages::install_partman)?;
-    if filters.is_empty() {
-        run(toolchain.cargo("test").args([
-            "--package",
-            "strata-time",
-            "--package",
-            "strata-states",
-            "--package",
-            "strata-columns",
-            "--package",
-            "strata-limits",
-        ]))?;
-        test_inside_server(&toolchain)?;
+/// `versions` is a list such as `15,18`. `pg_upgrade` is tested from the first to each of the others.
+pub fn test(versions: Option<&str>, filters: &[&str]) -> Result<()> {
+    let parse = |version: &str| {
+        version
+            .parse()
+            .ok()
+            .filter(|version| packages::VERSIONS.contains(version))
+            .context("--pg takes versions from 15 to 18, as in 15,18")
+    };
+    let versions: Vec<Option<u32>> = match versions {
+        Some(list) => {
+            list.split(',').map(|version| parse(version).map(Some)).collect::<Result<_>>()?
+        }
+        None => vec![None],
+    };
+    let mut oldest = None;
+    for version in versions {
+        let toolchain =
+            Toolchain::prepare_with(Profile::Debug, version, packages::install_for_tests)?;
+        toolchain.install_extension()?;
+        let mut test = toolchain.cargo("test")?;
+        test.args(["--workspace", "--exclude", "pg_strata"]);
+        if oldest.is_some() || !filters.is_empty() {
+            test.args(["--test", "server"]);
+        }
+        test.envs(oldest.iter().map(|older| ("STRATA_OLDER_PG_CONFIG", older)));
+        run(test.arg("--").args(filters))?;
+        oldest.get_or_insert(toolchain.pg_config);
     }
-    toolchain.install_extension()?;
-    run(toolchain.cargo("test").args(["--package", "strata-server-tests", "--"]).args(filters))
-}
-
-fn test_inside_server(toolchain: &Toolchain) -> Result<()> {
-    let data = work_folder()?.join("pgrx-test");
-    fresh_private_folder(&data)?;
-    let mut test = toolchain.pgrx("test");
-    test.arg(format!("pg{}", toolchain.version)).arg("--pgdata").arg(&data);
-    run(test.args(Account::for_servers()?.iter().flat_map(|account| ["--runas", account.name])))
+    Ok(())
 }

@@ -3,7 +3,9 @@
 mod bench;
 mod checks;
 mod demo;
+mod package;
 mod packages;
+mod script;
 mod toolchain;
 mod workload;
 
@@ -16,7 +18,11 @@ usage: cargo xtask COMMAND
   psql [ARG…]    open psql on the demo's server
   stop           stop the demo's server
   test [FILTER]  run all tests, or the server tests whose names contain FILTER
-  lint           run rustfmt and clippy
+  test --pg 15,18 [FILTER]
+                 the same on each of these versions, from apt or else from conda-forge
+  lint           run rustfmt and clippy, and check that the SQL has not changed without an upgrade script
+  package [PG_CONFIG]
+                 build a .deb and a tarball into dist/, and try them
   bench          measure the sketches beside their peers, and their memory
   bench rollups  measure refreshes, reads, writes and the columnstore, beside TimescaleDB where it is installed
   bench scale    measure ten times the history, many keys, sketches and lookup tables
@@ -35,7 +41,10 @@ fn main() -> Result<()> {
         ["demo"] => demo::run(),
         ["psql", ref arguments @ ..] => demo::psql(arguments),
         ["stop"] => demo::stop(),
-        ["test", ref filters @ ..] => checks::test(filters),
+        ["test", "--pg", versions, ref filters @ ..] => checks::test(Some(versions), filters),
+        ["test", ref filters @ ..] => checks::test(None, filters),
+        ["package"] => package::build(None),
+        ["package", pg_config] => package::build(Some(pg_config)),
         ["lint"] => checks::lint(),
         ["bench"] => bench::sketches(),
         ["bench", "rollups"] => bench::rollups(),

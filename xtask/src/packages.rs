@@ -1,17 +1,15 @@
-//! Installing PostgreSQL and the build's system libraries with apt.
+//! Installing PostgreSQL and the build's system libraries with apt, and other versions from conda-forge.
 
 use crate::toolchain::run;
 use anyhow::{Context, Result};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use strata_devserver::{output, user_id};
 
 pub const VERSIONS: std::ops::RangeInclusive<u32> = 15..=18;
 
-/// pgrx generates its bindings with libclang, cargo-pgrx links OpenSSL, and as root
-/// `cargo pgrx test` starts its server through sudo.
-const BUILD_PACKAGES: [&str; 6] =
-    ["build-essential", "clang", "libclang-dev", "libssl-dev", "pkg-config", "sudo"];
+/// pgrx generates its bindings with libclang.
+const BUILD_PACKAGES: [&str; 3] = ["build-essential", "clang", "libclang-dev"];
 
 fn is_installed(package: &str) -> bool {
     output(Command::new("dpkg-query").args(["--show", "--showformat=${db:Status-Status}", package]))
@@ -61,22 +59,54 @@ pub fn install_peers(version: u32) -> Result<()> {
     install(&peers.iter().map(String::as_str).filter(|peer| is_available(peer)).collect::<Vec<_>>())
 }
 
-/// pg_partman, which the tests of history run with, where apt has it.
-pub fn install_partman(version: u32) -> Result<()> {
-    let package = format!("postgresql-{version}-partman");
-    if is_installed(&package) || is_available(&package) { install(&[&package]) } else { Ok(()) }
+/// pg_partman and PgBouncer, where apt has them.
+pub fn install_for_tests(version: u32) -> Result<()> {
+    let partman = format!("postgresql-{version}-partman");
+    let wanted = [&*partman, "pgbouncer"]
+        .into_iter()
+        .filter(|package| is_installed(package) || is_available(package));
+    install(&wanted.collect::<Vec<_>>())
 }
 
 pub fn install_build_packages() -> Result<()> {
     install(&BUILD_PACKAGES)
 }
 
-/// Installs a supported server and its headers, and returns its `pg_config`.
-pub fn install_postgres() -> Result<PathBuf> {
+pub fn apt_has_postgres(version: u32) -> bool {
+    let package = format!("postgresql-{version}");
+    is_installed(&package) || is_available(&package) || {
+        update_lists();
+        is_available(&package)
+    }
+}
+
+/// Returns its `pg_config`.
+pub fn install_conda_postgres(version: u32, folder: &Path) -> Result<PathBuf> {
+    let pg_config = folder.join("bin/pg_config");
+    if !pg_config.exists() {
+        let mut create = Command::new("micromamba");
+        create.args([
+            "create",
+            "--yes",
+            "--quiet",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ]);
+        run(create.arg(folder).arg(format!("postgresql={version}"))).with_context(|| {
+            format!("apt has no PostgreSQL {version}, so it needs micromamba, or STRATA_PG_CONFIG")
+        })?;
+    }
+    Ok(pg_config)
+}
+
+/// Installs a supported server and its headers, and returns its version and its `pg_config`.
+pub fn install_postgres(wanted: Option<u32>) -> Result<(u32, PathBuf)> {
     let find = |test: fn(&str) -> bool| {
         VERSIONS.into_iter().find(|version| test(&format!("postgresql-{version}")))
     };
-    let mut version = find(is_installed).or_else(|| {
+    let mut version = wanted.or_else(|| find(is_installed)).or_else(|| {
         update_lists();
         find(is_available)
     });
@@ -91,5 +121,5 @@ pub fn install_postgres() -> Result<PathBuf> {
     let version =
         version.context("apt has no PostgreSQL 15 to 18; install one and set STRATA_PG_CONFIG")?;
     install(&[&format!("postgresql-{version}"), &format!("postgresql-server-dev-{version}")])?;
-    Ok(format!("/usr/lib/postgresql/{version}/bin/pg_config").into())
+    Ok((version, format!("/usr/lib/postgresql/{version}/bin/pg_config").into()))
 }

@@ -19,6 +19,11 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(printed.trim_end().to_owned())
 }
 
+/// The SQL examples of a Markdown page.
+pub fn sql_blocks(page: &str) -> Vec<&str> {
+    page.split("```sql\n").skip(1).filter_map(|rest| rest.split("```").next()).collect()
+}
+
 pub fn user_id() -> Result<u32> {
     Ok(output(Command::new("id").arg("-u"))?.parse()?)
 }
@@ -167,6 +172,18 @@ impl Server {
 
     pub fn connect(&self, database: &str) -> Result<postgres::Client> {
         Ok(self.config(database).connect(postgres::NoTls)?)
+    }
+
+    /// With psql, up to the first error.
+    pub fn run_script(&self, database: &str, script: &str) -> Result<()> {
+        let file = self.folder.join(format!("{database}.sql"));
+        std::fs::write(&file, script)?;
+        output(
+            self.client("psql", database)
+                .args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file"])
+                .arg(file),
+        )
+        .map(drop)
     }
 
     /// `psql`, `pg_dump` or another client, pointed at a database of this server.

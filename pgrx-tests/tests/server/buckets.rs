@@ -206,3 +206,19 @@ fn rollups_work_on_every_time_type_to_its_limits() {
         db.change("DELETE FROM s");
     }
 }
+
+#[test]
+fn clock_changes_follow_the_contract() {
+    let mut db = database();
+    for (arguments, start) in [
+        ("'1 hour', '2024-11-03 05:30Z'::timestamptz, 'America/New_York'", "2024-11-03 05:00"),
+        ("'1 hour', '2024-11-03 06:30Z'::timestamptz, 'America/New_York'", "2024-11-03 06:00"),
+        ("'1 day', '2024-11-04 04:59Z'::timestamptz, 'America/New_York'", "2024-11-03 04:00"),
+        (
+            "'1 day', '2024-03-31 12:00Z'::timestamptz, 'Europe/Berlin', \"offset\" => '6 hours'",
+            "2024-03-31 05:00",
+        ),
+    ] {
+        db.expect(&format!("SELECT time_bucket({arguments})"), &format!("{start}:00+00"));
+    }
+}

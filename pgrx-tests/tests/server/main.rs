@@ -20,6 +20,7 @@ mod limits;
 mod lookups;
 mod manual;
 mod mergeable;
+mod not_preloaded;
 mod partition_history;
 mod partitions;
 mod races;

@@ -32,7 +32,8 @@ pub fn cost(server: &Server, plain: &Server) -> Result<()> {
             "--transactions=10000",
         ]))?;
         let rate = report.lines().find_map(|line| line.strip_prefix("tps = ")?.split(' ').next());
-        Ok(1e6 / rate.context("pgbench gave no rate")?.parse::<f64>()?)
+        // For a thousand, so that the milliseconds are the microseconds of one.
+        Ok(Duration::from_secs_f64(1e3 / rate.context("pgbench gave no rate")?.parse::<f64>()?))
     })?;
     let connect = |(server, options): (&Server, &str)| -> Result<Client> {
         let options =
@@ -139,7 +140,7 @@ pub fn build(server: &Server) -> Result<()> {
     print_header(&["groups", "seconds", "peak, MB", "target"]);
     print_row(&[
         stored.to_string(),
-        figure(taken.remove(0)? / 1e3),
+        figure(taken.remove(0)?.as_secs_f64()),
         figure(peak),
         verdict("256".into(), peak <= 256.0),
     ]);

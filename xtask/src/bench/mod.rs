@@ -21,7 +21,11 @@ use std::process::Command;
 use strata_devserver::{Server, output};
 
 pub fn sketches() -> Result<()> {
-    sketches::run(&start(Toolchain::prepare_with(Profile::Release, packages::install_peers)?)?)
+    sketches::run(&start(Toolchain::prepare_with(
+        Profile::Release,
+        None,
+        packages::install_peers,
+    )?)?)
 }
 
 pub fn rollups() -> Result<()> {
