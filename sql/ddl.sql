@@ -6,6 +6,7 @@ CREATE FUNCTION strata_internal.touched_relations() RETURNS SETOF oid
             WHEN 'pg_class'::regclass THEN objid
             WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = objid)
             WHEN 'pg_rewrite'::regclass THEN (SELECT ev_class FROM pg_rewrite WHERE oid = objid)
+            WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = objid)
         END
         FROM pg_event_trigger_ddl_commands()
         UNION

@@ -52,14 +52,22 @@ CREATE FUNCTION strata_internal.is_current(definition regclass, bucket anyelemen
     LANGUAGE c STABLE PARALLEL RESTRICTED SUPPORT strata_internal.is_current_support
     AS 'MODULE_PATHNAME', 'strata_is_current';
 
+-- The planner replaces it with the policies of the source, on the given keys.
+CREATE FUNCTION strata_internal.is_visible_support(internal) RETURNS internal
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'strata_is_visible_support';
+CREATE FUNCTION strata_internal.is_visible(definition regclass, VARIADIC keys "any") RETURNS boolean
+    LANGUAGE c STABLE PARALLEL RESTRICTED SUPPORT strata_internal.is_visible_support
+    AS 'MODULE_PATHNAME', 'strata_is_visible';
+
 -- Capture. Writers run these, and so does whoever adds a partition.
 
-CREATE FUNCTION strata_internal.note_row(definition regclass, "time" anyelement) RETURNS boolean
+CREATE FUNCTION strata_internal.note_row(definition regclass, relation oid, "time" anyelement) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_row';
 CREATE FUNCTION strata_internal.note_insert(definition regclass, relation oid, VARIADIC columns "any") RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_insert';
-CREATE FUNCTION strata_internal.note_lookup(definition regclass, "position" integer, joined "any", witness "any", rematches boolean)
-    RETURNS boolean
+CREATE FUNCTION strata_internal.note_lookup(
+    definition regclass, relation oid, "position" integer, joined "any", witness "any", rematches boolean
+) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_lookup';
 CREATE FUNCTION strata_internal.differ(old anyelement, new anyelement) RETURNS boolean
     LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_differ';
@@ -70,8 +78,8 @@ CREATE FUNCTION strata_internal.note_truncate() RETURNS trigger
 REVOKE ALL ON FUNCTION strata_internal.note_truncate FROM PUBLIC;
 
 -- Default privileges may have withheld these, and readers and writers must need no new rights.
-GRANT EXECUTE ON FUNCTION strata_internal.is_current, strata_internal.note_row, strata_internal.note_lookup,
-    strata_internal.note_insert, strata_internal.differ, strata_internal.never_fires TO PUBLIC;
+GRANT EXECUTE ON FUNCTION strata_internal.is_current, strata_internal.is_visible, strata_internal.note_row,
+    strata_internal.note_lookup, strata_internal.note_insert, strata_internal.differ, strata_internal.never_fires TO PUBLIC;
 
 -- A table and its descendants, without locking them. bounded_by lists the partitions on the way
 -- down that are ranges of time_column alone. obstacle says why a member cannot be captured.
@@ -96,8 +104,8 @@ CREATE FUNCTION strata_internal.family(root oid, time_column text)
     SELECT relation, relkind <> 'p', bounded_by, CASE
         WHEN relkind = 'f' THEN 'foreign'
         WHEN relpersistence <> 'p' THEN 'persistence'
-        WHEN relation = root AND relrowsecurity THEN 'row security'
         WHEN relkind = 'r' AND relhassubclass AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = relation) THEN 'inheritance'
+        WHEN relation = root AND relrowsecurity THEN 'row security'
     END
     FROM tree JOIN pg_class ON pg_class.oid = relation
 $$;

@@ -27,6 +27,10 @@ pub enum Error {
     NullArgument(&'static str),
     NotInstalled,
     NotPreloaded,
+    /// An internal function.
+    NotByHand(&'static str),
+    InternalPart(Oid),
+    RestoreOverHistory(Oid),
     NotARollup(Oid),
     NotMergeable(Oid, Obstacle),
     NotOwner(Oid),
@@ -160,6 +164,21 @@ impl Error {
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                 "statements are not measured, because pg_strata is not preloaded".into(),
                 "Add pg_strata to shared_preload_libraries, and restart the server.",
+            ),
+            Self::NotByHand(function) => say(
+                ERRCODE_INSUFFICIENT_PRIVILEGE,
+                format!("strata_internal.{function} can be used only where pg_strata has put it"),
+                "Read the rollup's view, and write to its source.",
+            ),
+            Self::InternalPart(oid) => say(
+                ERRCODE_INSUFFICIENT_PRIVILEGE,
+                format!("\"{}\" is internal to pg_strata, and only a superuser can change it directly", name(oid)),
+                "Change the rollup or the aggregating table that it belongs to.",
+            ),
+            Self::RestoreOverHistory(oid) => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("cannot restore stored rows into a database in which rollup \"{}\" has history of its own", name(oid)),
+                "Restore with --clean, or leave them out with --exclude-schema=strata_internal.",
             ),
             Self::NotARollup(oid) => say(
                 ERRCODE_WRONG_OBJECT_TYPE,

@@ -19,6 +19,7 @@ mod merge;
 mod pg;
 mod read;
 mod refresh;
+mod restore;
 mod route;
 mod settings;
 mod states;
@@ -50,7 +51,9 @@ extension_sql_file!("../sql/aggregating.sql", name = "aggregating", requires = [
 extension_sql_file!("../sql/routing.sql", name = "routing", requires = ["rollups"]);
 extension_sql_file!("../sql/status.sql", name = "status");
 extension_sql_file!("../sql/limits.sql", name = "limits");
-extension_sql_file!("../sql/ddl.sql", name = "ddl", finalize);
+extension_sql_file!("../sql/restore.sql", name = "restore");
+extension_sql_file!("../sql/ddl.sql", name = "ddl", requires = ["restore"]);
+extension_sql_file!("../sql/comments.sql", name = "comments", finalize);
 
 #[pg_guard]
 #[allow(unsafe_code)]

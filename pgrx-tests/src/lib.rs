@@ -16,14 +16,24 @@ pub fn unique(prefix: &str) -> String {
     format!("{prefix}_{}_{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
-/// A server of the test's own, with the worker on unless `settings` say otherwise.
-pub fn start_server(settings: &[&str]) -> Arc<Server> {
-    let pg_config =
-        std::env::var_os("STRATA_PG_CONFIG").expect("run these tests with `cargo xtask test`");
+/// A place for a server of the PostgreSQL that the variable names, which goes when it is dropped.
+pub fn place_for_server(variable: &str) -> Server {
+    let pg_config = std::env::var_os(variable).expect("run these tests with `cargo xtask test`");
     let mut server =
         Server::at(pg_config.as_ref(), &std::path::Path::new("/tmp").join(unique("pg_strata")))
             .unwrap();
     server.make_temporary().unwrap();
+    server
+}
+
+/// A server of the test's own, with the worker on unless `settings` say otherwise.
+pub fn start_server(settings: &[&str]) -> Arc<Server> {
+    let server = place_for_server("STRATA_PG_CONFIG");
+    server.create(&with_common(settings)).unwrap();
+    Arc::new(server)
+}
+
+pub fn with_common<'a>(settings: &[&'a str]) -> Vec<&'a str> {
     let common = [
         "max_prepared_transactions = 8",
         "max_locks_per_transaction = 256",
@@ -32,8 +42,7 @@ pub fn start_server(settings: &[&str]) -> Arc<Server> {
         // The plain query is the oracle, so it must stay plain.
         "strata.route = off",
     ];
-    server.create(&[&common[..], settings].concat()).unwrap();
-    Arc::new(server)
+    [&common[..], settings].concat()
 }
 
 /// Says so past the harness, which shows nothing that a passing test prints.
@@ -56,9 +65,13 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// A session in a new database that has the extension, on a shared server whose worker is off.
 pub fn database() -> Session {
-    static SHARED: LazyLock<Arc<Server>> =
-        LazyLock::new(|| start_server(&["strata.worker = off", "wal_level = logical"]));
-    database_on(&SHARED)
+    static SHARED: LazyLock<(Arc<Server>, String)> = LazyLock::new(|| {
+        let template = database_on(&start_server(&["strata.worker = off", "wal_level = logical"]));
+        (template.server, template.database)
+    });
+    let ((server, template), name) = (&*SHARED, unique("test"));
+    Session::open(server, "postgres").run(&format!("CREATE DATABASE {name} TEMPLATE {template}"));
+    Session::open(server, &name)
 }
 
 pub fn database_on(server: &Arc<Server>) -> Session {
@@ -121,6 +134,11 @@ impl Session {
     /// A connection to a database that is a copy of this one.
     pub fn copy_in(&self, database: &str) -> Self {
         Self { oracles: self.oracles.clone(), ..Self::open(&self.server, database) }
+    }
+
+    /// The same for a database on another server.
+    pub fn copy_on(&self, server: &Arc<Server>, database: &str) -> Self {
+        Self { oracles: self.oracles.clone(), ..Self::open(server, database) }
     }
 
     /// Each row of the last result as its values joined by `|`, with nothing for NULL.

@@ -43,6 +43,7 @@ impl Aggregating {
             .bind(self.id)
             .bind(rules)
             .run();
+        crate::restore::recipe::save(self.id);
         replaced
     }
 }

@@ -11,6 +11,7 @@ use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, snapshot, text, transaction, types};
+use crate::restore::recipe;
 use crate::worker;
 
 sql_function!(strata_create_aggregating_table, create_aggregating_table);
@@ -48,6 +49,7 @@ fn create_aggregating_table(call: &Call) -> Opaque {
         .bind(new.view)
         .run();
     worker::wake_at_commit();
+    recipe::save(new.id);
     Opaque::of(new.view)
 }
 
@@ -256,6 +258,7 @@ fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], readers: &[Oid]) ->
         .bind(spelled)
         .run();
     triggers::create(view);
+    recipe::save(id);
     Aggregating { id, view, rules, cut: None }
 }
 

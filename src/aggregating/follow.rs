@@ -57,6 +57,7 @@ pub fn dropped(relations: &[Oid], ours: &[(bool, String)]) {
     const GONE: &str = "DELETE FROM strata_internal.aggregating WHERE view = ANY ($1) RETURNING id";
     for id in sql(GONE).bind(relations.to_vec()).column::<RollupId>() {
         tables(id).for_each(|name| ddl(&format!("DROP TABLE {name} CASCADE")));
+        crate::restore::recipe::remove(id);
     }
     for feed in Feed::all().into_iter().filter(|feed| {
         relations.contains(&feed.target)

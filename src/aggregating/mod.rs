@@ -68,7 +68,8 @@ impl Aggregating {
 
     /// An aggregating table, and no stream, that the current role owns.
     pub fn owned(view: Oid) -> Self {
-        let table = Self::of_view(view).filter(|table| !table.is_stream());
+        let table =
+            crate::restore::or_adopted(|| Self::of_view(view)).filter(|table| !table.is_stream());
         let table = table.unwrap_or_else(|| Error::NotAggregating(view).raise());
         if !role::has_rights_of(table.owner()) {
             Error::NotOwner(table.view).raise();

@@ -32,7 +32,10 @@ fn members(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Member> {
         definition.tables.iter().enumerate().filter(|(_, root)| real_tables.contains(&root.oid));
     let family = |(position, root): (usize, &crate::definition::Table)| {
         let read = |row: &Row| {
-            if let Some(obstacle) = row.optional::<String>(3) {
+            if let Some(obstacle) = row
+                .optional::<String>(3)
+                .filter(|obstacle| !root.is_source || obstacle != "row security")
+            {
                 refuse(&obstacle, row.get(0));
             }
             Member { table: row.get(0), position, is_leaf: row.get(1), bounded_by: row.get(2) }
@@ -50,8 +53,8 @@ fn refuse(obstacle: &str, table: Oid) -> ! {
             ("is a foreign table", "Changes to it cannot be seen. Keep the rows in a local table.")
         }
         "row security" => (
-            "has row-level security",
-            "Turn row security off, and grant rights on the rollup instead.",
+            "is a lookup table with row-level security",
+            "Only the source's policies can be applied. Join this table when reading.",
         ),
         _ => ("is unlogged or temporary", "Its rows can vanish unseen. Use a logged table."),
     };
@@ -239,8 +242,18 @@ pub fn reconcile(rollup: &Rollup) -> bool {
     })
 }
 
-/// Turns on again the triggers that were turned off. Returns whether none is missing.
-fn restore_triggers(id: RollupId, members: &[Member], snapshot: &Snapshot) -> bool {
+pub fn has_triggers(rollup: &Rollup) -> bool {
+    snapshot::with_latest(|snapshot| not_always(rollup.id, &members(rollup, snapshot), snapshot))
+        .iter()
+        .all(|(_, _, state)| state.is_some())
+}
+
+/// The triggers that do not always fire, each with its state, or `None` if it is missing.
+fn not_always(
+    id: RollupId,
+    members: &[Member],
+    snapshot: &Snapshot,
+) -> Vec<(Oid, String, Option<String>)> {
     const NOT_ALWAYS: &str = "SELECT wanted.relation, wanted.name, tgenabled::text
         FROM unnest($1, $2) AS wanted (relation, name)
         LEFT JOIN LATERAL (SELECT tgenabled FROM pg_trigger WHERE (tgrelid, tgname) = (relation, name::name) OFFSET 0) AS found ON true
@@ -254,7 +267,12 @@ fn restore_triggers(id: RollupId, members: &[Member], snapshot: &Snapshot) -> bo
     });
     let (tables, names): (Vec<Oid>, Vec<Option<String>>) = wanted.unzip();
     let read = |row: &Row| (row.get::<Oid>(0), row.get::<String>(1), row.optional::<String>(2));
-    let wrong = sql(NOT_ALWAYS).bind(tables).bind(names).at(snapshot).rows(read);
+    sql(NOT_ALWAYS).bind(tables).bind(names).at(snapshot).rows(read)
+}
+
+/// Turns on again the triggers that were turned off. Returns whether none is missing.
+fn restore_triggers(id: RollupId, members: &[Member], snapshot: &Snapshot) -> bool {
+    let wrong = not_always(id, members, snapshot);
     if wrong.iter().any(|(_, _, state)| state.is_none()) {
         return false;
     }

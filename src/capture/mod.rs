@@ -45,7 +45,7 @@ pub fn reconcile(rollup: &Rollup) {
     }
 }
 
-fn set_ready(id: RollupId, is_ready: bool) {
+pub fn set_ready(id: RollupId, is_ready: bool) {
     ddl(&format!(
         "REFRESH MATERIALIZED VIEW {} WITH {} DATA",
         id.qualified(Part::Ready),

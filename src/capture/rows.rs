@@ -6,9 +6,11 @@
 use super::{members, notes};
 use crate::catalog::relinking::Version;
 use crate::catalog::{Part, Rollup, RollupId};
+use crate::error::Error;
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::types::Layout;
-use pgrx::pg_sys::REGCLASSOID;
+use crate::pg::{Oid, relation};
+use pgrx::pg_sys::{OIDOID, REGCLASSOID};
 use strata_time::{EVERYTHING, FIRST, LAST};
 
 sql_function!(strata_note_row, note_row);
@@ -18,16 +20,29 @@ sql_function!(strata_differ, differ);
 sql_function!(strata_never_fires, |_| Opaque::no_row());
 sql_function!(strata_note_truncate, note_truncate);
 
+/// The first two arguments are the definition and the row's table. Anyone can call these functions,
+/// or put them into a trigger of their own, so that is checked once for each place that they are called from.
 #[inline]
 fn rollup(call: &Call) -> Option<&Rollup> {
-    let definition = call.typed(0, REGCLASSOID)?;
-    Some(call.cached(|| Rollup::of_part(definition.get(), Part::Definition).base()))
+    let (definition, table) = (call.typed(0, REGCLASSOID)?, call.typed(1, OIDOID)?);
+    Some(call.cached(|| genuine(call, definition.get(), table.get())))
+}
+
+fn genuine(call: &Call, definition: Oid, table: Oid) -> Rollup {
+    let rollup = Rollup::of_part(definition, Part::Definition).base();
+    let is_read =
+        || rollup.definition.tables.iter().any(|root| relation::is_or_was_in_tree(table, root.oid));
+    // A row that moves between partitions comes once more, for their parent, and has no table then.
+    if !call.is_table_of_trigger(1) || table != Oid::INVALID && !is_read() {
+        Error::NotByHand("note_*").raise();
+    }
+    rollup
 }
 
 #[inline]
 fn note_row(call: &Call) -> Option<bool> {
     let rollup = rollup(call)?;
-    notes::changed_row(rollup, rollup.definition.time_type.tick_or_null(call.word(1)));
+    notes::changed_row(rollup, rollup.definition.time_type.tick_or_null(call.word(2)));
     Some(false)
 }
 
@@ -35,10 +50,9 @@ fn note_row(call: &Call) -> Option<bool> {
 #[inline]
 fn note_insert(call: &Call) -> Option<bool> {
     const FIRST_COLUMN: usize = 2;
-    let definition = call.typed(0, REGCLASSOID)?;
-    // A row that is copied gets counted, so one that a caller has made up must only invalidate.
-    let (rollup, is_genuine) = call.cached(|| {
-        let rollup = Rollup::of_part(definition.get(), Part::Definition).base();
+    let (definition, table) = (call.typed(0, REGCLASSOID)?, call.typed(1, OIDOID)?);
+    let (rollup, can_copy) = call.cached(|| {
+        let rollup = genuine(call, definition.get(), table.get());
         let wanted = rollup
             .definition
             .source_table()
@@ -46,13 +60,12 @@ fn note_insert(call: &Call) -> Option<bool> {
             .iter()
             .map(|(_, layout)| layout.type_oid());
         let given = (FIRST_COLUMN..call.argument_count()).map(|index| call.argument_type(index));
-        let is_genuine =
-            rollup.definition.copies_late_rows() && call.is_table_of_trigger(1) && wanted.eq(given);
-        (rollup, is_genuine)
+        let can_copy = rollup.definition.copies_late_rows() && wanted.eq(given);
+        (rollup, can_copy)
     });
     let definition = &rollup.definition;
     let tick = definition.time_type.tick_or_null(call.word(FIRST_COLUMN));
-    if *is_genuine && (FIRST + 1..LAST).contains(&tick) {
+    if *can_copy && (FIRST + 1..LAST).contains(&tick) {
         let columns = definition.source_table().used_columns.iter().zip(FIRST_COLUMN..);
         let row =
             columns.map(|(&(_, layout), index)| (call.typed(index, layout.type_oid()), layout));
@@ -63,15 +76,15 @@ fn note_insert(call: &Call) -> Option<bool> {
     Some(false)
 }
 
-/// The arguments are the definition, and then the fields of a `Version`.
+/// The arguments are the definition, the row's table, and then the fields of a `Version`.
 fn note_lookup(call: &Call) -> Option<bool> {
     /// So that a row of the log needs no toasting.
     const LONGEST: usize = 400;
     let rollup = rollup(call)?;
     let version = || {
-        let position = usize::try_from(call.optional::<i32>(1)?).ok()?;
+        let position = usize::try_from(call.optional::<i32>(2)?).ok()?;
         let columns = rollup.definition.tables.get(position)?.link.columns();
-        let text = |at: usize| match (columns[at], call.value(2 + at)) {
+        let text = |at: usize| match (columns[at], call.value(3 + at)) {
             (Some(column), Some(value)) => (value.type_oid() == column.type_oid)
                 .then(|| value.print())
                 .filter(|text| text.len() < LONGEST)
@@ -83,7 +96,7 @@ fn note_lookup(call: &Call) -> Option<bool> {
             position,
             joined: text(0)?,
             witness: text(1)?,
-            rematches: call.optional(4)?,
+            rematches: call.optional(5)?,
         })
     };
     match version() {

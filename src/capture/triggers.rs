@@ -50,7 +50,7 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
     };
     let note = |row: &str, rematches: &str| match table.is_source {
         true => format!(
-            "strata_internal.note_row({definition}, {})",
+            "strata_internal.note_row({definition}, {row}.tableoid, {})",
             field(row, rollup.definition.time_column)
         ),
         false => {
@@ -59,7 +59,7 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
                 .columns()
                 .map(|column| column.map_or("false".into(), |column| field(row, column.number)));
             format!(
-                "strata_internal.note_lookup({definition}, {position}, {joined}, {witness}, {rematches})"
+                "strata_internal.note_lookup({definition}, {row}.tableoid, {position}, {joined}, {witness}, {rematches})"
             )
         }
     };

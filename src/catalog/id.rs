@@ -31,6 +31,8 @@ pub enum Part {
     Ready,
     /// The query of a feed.
     Feed,
+    /// What a restore with no data needs to register it again. The system role owns it.
+    Recipe,
 }
 
 impl Part {
@@ -46,6 +48,8 @@ impl Part {
         Self::Ready,
     ];
 
+    pub const WITH_ROWS: [Self; 4] = [Self::Storage, Self::Late, Self::Remains, Self::Segments];
+
     fn prefix(self) -> &'static str {
         match self {
             Self::Definition => "definition",
@@ -58,13 +62,14 @@ impl Part {
             Self::Fence => "fence",
             Self::Ready => "ready",
             Self::Feed => "feed",
+            Self::Recipe => "recipe",
         }
     }
 
     /// What DROP and ALTER call it.
     pub fn keyword(self) -> &'static str {
         match self {
-            Self::Definition | Self::Query | Self::Feed => "VIEW",
+            Self::Definition | Self::Query | Self::Feed | Self::Recipe => "VIEW",
             Self::Storage | Self::Late | Self::Remains | Self::Segments => "TABLE",
             Self::Live => "FOREIGN TABLE",
             Self::Fence => "SEQUENCE",

@@ -19,6 +19,7 @@ use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::table::{self, Key, RowAddress};
 use crate::pg::{Oid, relation, role, routine, text, transaction};
+use crate::restore;
 use crate::time::Grid;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -198,6 +199,20 @@ impl Rollup {
         Self::find(Entry::of_view(view)?.id)
     }
 
+    /// From the view's query, and not from the catalog.
+    pub fn shown_by(view: Oid) -> Option<Self> {
+        const READ: &str = "SELECT DISTINCT refobjid FROM pg_rewrite JOIN pg_depend ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
+            WHERE ev_class = $1 AND refclassid = 'pg_class'::regclass";
+        let read: Vec<Oid> = (relation::kind(view)? == relation::Kind::View)
+            .then(|| sql(READ).bind(view).column())?;
+        Self::find(read.into_iter().find_map(|part| RollupId::of_part(part, Part::Live))?)
+    }
+
+    pub fn view_name(&self) -> String {
+        Entry::of(self.id, None)
+            .map_or_else(|| self.id.to_string(), |entry| relation::name(entry.view))
+    }
+
     /// The rollup that one of its parts belongs to.
     pub fn of_part(relation: Oid, part: Part) -> Self {
         Self::get(
@@ -209,7 +224,8 @@ impl Rollup {
     /// The rollup of a view that the current role owns.
     pub fn owned(view: Oid) -> Self {
         let view = successor(view).unwrap_or_else(|| Error::RollupDropped.raise());
-        let rollup = Self::of_view(view).unwrap_or_else(|| Error::NotARollup(view).raise());
+        let rollup = restore::or_adopted(|| Self::of_view(view))
+            .unwrap_or_else(|| Error::NotARollup(view).raise());
         if !role::has_rights_of(rollup.owner) {
             Error::NotOwner(view).raise();
         }

@@ -1,6 +1,7 @@
 //! The commands that take a rollup for a materialized view, and an aggregating table for a table.
 
 use super::create::{Request, create};
+use super::internals;
 use super::options::Options;
 use crate::aggregating::{self, Aggregating};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId};
@@ -8,8 +9,9 @@ use crate::error::Error;
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
 use crate::pg::utility::{Command, CreateMaterializedView, Outcome, Setting, Statement};
-use crate::pg::{Oid, relation, role, routine, transaction};
+use crate::pg::{Oid, relation, role, routine, setting, transaction};
 use crate::refresh::{self, Window};
+use crate::restore;
 
 fn is_rollup(relation: Oid) -> bool {
     catalog::is_installed() && Entry::of_view(relation).is_some()
@@ -26,7 +28,19 @@ fn positions_of_aggregating(relations: &[Option<Oid>]) -> Vec<usize> {
 }
 
 pub fn on_utility(command: &mut Command) -> Outcome {
-    match command.statement().filter(|_| !super::is_own_ddl()) {
+    if super::is_own_ddl() {
+        return Outcome::Proceed;
+    }
+    if setting::is_replaying_dump()
+        && let Outcome::Done = restore::on_utility(command)
+    {
+        return Outcome::Done;
+    }
+    let statement = command.statement();
+    if statement.is_some() && catalog::is_installed() {
+        restore::adopt_for_ddl();
+    }
+    match statement {
         Some(Statement::Create(creation)) => return on_create(command, creation),
         Some(Statement::Refresh { view, with_data }) if is_rollup(view) => {
             if !with_data {
@@ -81,6 +95,12 @@ pub fn on_utility(command: &mut Command) -> Outcome {
             }
         }
         Some(Statement::Truncate(tables)) => {
+            tables
+                .iter()
+                .flatten()
+                .copied()
+                .filter(|&table| internals::is_internal(table))
+                .for_each(internals::require_superuser);
             let ours = positions_of_aggregating(&tables);
             ours.iter().filter_map(|&at| tables[at]).for_each(aggregating::truncate);
             if ours.len() == tables.len() {

@@ -15,7 +15,7 @@ use crate::pg::utility::NewView;
 use crate::pg::{Oid, background, relation, role, snapshot};
 use crate::refresh::command::{refresh, run_levels};
 use crate::refresh::{self, Window};
-use crate::{capture, read, worker};
+use crate::{capture, read, restore, worker};
 
 sql_function!(strata_create_rollup, create_rollup);
 
@@ -59,6 +59,7 @@ fn create_rollup(call: &Call) -> Opaque {
 /// Returns the view, unless the name was taken.
 pub fn create(request: Request) -> Option<Oid> {
     transaction::require_writable(c"CREATE MATERIALIZED VIEW");
+    restore::adopt();
     let (name, schema) = (&request.target.name, lasting_schema(&request.target));
     if request.if_not_exists && relation::find(schema, name).is_some() {
         error::notice(format!("relation \"{name}\" already exists, skipping"));
@@ -90,10 +91,13 @@ pub fn create(request: Request) -> Option<Oid> {
     request.options.store(&rollup);
     worker::policy::add_default(rollup.id);
 
+    read::security::require_owner_sees_all(&rollup);
     let with_data = request.options.with_data != Some(false);
     let may_build_here =
         with_data && !request.may_commit && (transaction::is_block() || is_quick_to_build(&rollup));
     capture::start(&rollup);
+    read::security::follow(&rollup);
+    restore::recipe::save(rollup.id);
     warn_if_unindexed(&rollup);
     obstacle.into_iter().for_each(|obstacle| say_why_not_mergeable(name, obstacle));
     if with_data && request.may_commit {

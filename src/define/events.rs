@@ -1,6 +1,6 @@
 //! Event triggers. Unlike the hook, they also fire without `shared_preload_libraries`.
 
-use super::{dependencies, is_own_ddl, parts, remove};
+use super::{dependencies, internals, is_own_ddl, parts, remove};
 use crate::aggregating;
 use crate::capture::{self, fence, members};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId};
@@ -11,7 +11,7 @@ use crate::pg::call::{Call, sql_function};
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
 use crate::time::clock;
-use crate::worker;
+use crate::{read, restore, worker};
 
 sql_function!(strata_on_ddl_start, |call| handle(call, on_start));
 sql_function!(strata_on_ddl_end, |call| handle(call, on_end));
@@ -25,6 +25,7 @@ fn handle(call: &Call, handler: fn(&Ddl)) {
 }
 
 fn on_start(ddl: &Ddl) {
+    restore::adopt_for_ddl();
     if !catalog::has_had_rollups() {
         return;
     }
@@ -66,6 +67,7 @@ fn on_end(ddl: &Ddl) {
     if ddl.changes_meaning() {
         dependencies::follow_change();
     }
+    internals::guard(ddl);
     aggregating::follow::altered(ddl);
     if !catalog::has_had_rollups() {
         return;
@@ -83,6 +85,7 @@ fn on_end(ddl: &Ddl) {
         if let Some(entry) =
             RollupId::of_part(relation, Part::Ready).and_then(|id| Entry::of(id, None))
         {
+            restore::require_own_view(entry);
             affected.push(entry.id);
             // pg_dump reads a sequence after its snapshot, by when the fence may have been lowered.
             entry.watermark.into_iter().for_each(|watermark| fence::raise(entry.id, watermark));
@@ -99,7 +102,19 @@ fn on_end(ddl: &Ddl) {
             parts::follow_view(&rollup, relation);
         }
     }
-    ready(affected).for_each(|rollup| capture::reconcile(&rollup));
+    for rollup in ready(affected) {
+        capture::reconcile(&rollup);
+    }
+    follow_security(touched);
+}
+
+/// Also for a rollup whose capture is incomplete, as it can still be read.
+fn follow_security(touched: Vec<Oid>) {
+    const READERS: &str = "SELECT id FROM strata_internal.rollup WHERE tables && $1::regclass[] OR EXISTS (
+        SELECT FROM pg_rewrite JOIN pg_depend ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
+        WHERE ev_class = ANY ($1) AND refobjid = storage)";
+    let readers = sql(READERS).bind(touched).column().into_iter().filter_map(Rollup::find);
+    readers.for_each(|rollup| read::security::follow(&rollup));
 }
 
 fn on_drop(_: &Ddl) {

@@ -14,7 +14,7 @@ use crate::pg::sql::sql;
 use crate::pg::utility::NewView;
 use crate::pg::{Oid, relation, role, transaction};
 use crate::time::Length;
-use crate::{read, refresh};
+use crate::{read, refresh, restore};
 use strata_time::Tick;
 use strata_time::calendar::month_start;
 
@@ -78,6 +78,8 @@ fn add_level(call: &Call) -> Opaque {
         SELECT $1, id, $3, $4, $5, '{}', $6, last_refresh FROM strata_internal.rollup WHERE id = $2";
     let register = sql(REGISTER).bind(level.id).bind(level.base_id()).bind(view).bind(parent_view);
     register.bind(level.id.oid(Part::Storage)).bind(first_stored.map(|tick| tick as i64)).run();
+    read::security::follow(&level);
+    restore::recipe::save(level.id);
     refresh::fill_level(&level);
     // So that cached plans on the source may be routed to it.
     relation::invalidate(level.definition.source());

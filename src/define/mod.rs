@@ -5,6 +5,7 @@ mod commands;
 mod create;
 mod dependencies;
 mod events;
+pub mod internals;
 mod level;
 pub mod options;
 pub mod parts;
@@ -17,7 +18,7 @@ pub mod views;
 pub use commands::on_utility;
 
 use crate::pg::sql::sql;
-use crate::pg::{Oid, role};
+use crate::pg::{Oid, role, routine};
 use std::cell::Cell;
 
 thread_local! {
@@ -25,8 +26,8 @@ thread_local! {
 }
 
 /// Our event triggers and our hook ignore our own statements.
-fn is_own_ddl() -> bool {
-    OWN_DDL_DEPTH.get() > 0
+pub fn is_own_ddl() -> bool {
+    OWN_DDL_DEPTH.get() > 0 || routine::is_running_our_script()
 }
 
 /// Runs DDL as the system role.

@@ -103,6 +103,7 @@ impl Options {
         crate::pg::transaction::require_writable(c"ALTER MATERIALIZED VIEW");
         refresh::lock(rollup.base_id()).acquire(Mode::Exclusive);
         self.store(rollup);
+        crate::restore::recipe::save(rollup.id);
     }
 
     pub fn store(&self, rollup: &Rollup) {

@@ -1,6 +1,6 @@
 //! Building a rollup's relations, and keeping them in step with its view.
 
-use super::{ddl, ddl_by, hand_over};
+use super::{ddl, ddl_by, hand_over, views};
 use crate::catalog::{Part, Rollup, RollupId, late};
 use crate::error::Error;
 use crate::merge::positional_name;
@@ -174,14 +174,19 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
             .raise();
         }
         refresh::lock(rollup.id).acquire(Mode::Exclusive);
-        hand_over_parts(rollup, owner);
-        for level in rollup.levels(None) {
-            ddl(&format!(
-                "ALTER VIEW {} OWNER TO {}",
-                relation::qualified_name(level.entry().view),
-                role::quoted_name(owner)
-            ));
-            hand_over_parts(&level, owner);
+        for member in rollup.and_levels(None) {
+            // Its own view and its state views.
+            for reader in views::readers(member.id.oid(Part::Live))
+                .into_iter()
+                .filter(|&reader| relation::owner(reader) == Some(rollup.owner))
+            {
+                ddl(&format!(
+                    "ALTER VIEW {} OWNER TO {}",
+                    relation::qualified_name(reader),
+                    role::quoted_name(owner)
+                ));
+            }
+            hand_over_parts(&member, owner);
         }
     }
     for output in 0..relation::column_count(view) {

@@ -166,6 +166,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     }
     recapture(base, &new, starts_over || matches!(revision, Revision::Add { .. }));
     drop_all(&in_triggers);
+    read::security::follow(&new);
     new.and_levels(None).iter().for_each(|member| parts::hand_over_parts(member, member.owner));
 }
 

@@ -21,6 +21,7 @@ pub fn remove(id: RollupId) {
         triggers::drop_all(id);
     });
     [Part::Definition, Part::Query, Part::Late, Part::Fence].into_iter().for_each(drop);
+    crate::restore::recipe::remove(id);
     for table in ["invalidation", "relinking", "restructuring", "member", "job", "job_run"] {
         sql(&format!("DELETE FROM strata_internal.{table} WHERE rollup_id = $1")).bind(id).run();
     }

@@ -25,13 +25,10 @@ fn add_state_view(call: &Call) -> Opaque {
 
     let columns = columns(&rollup, view);
     let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
-    Opaque::of(parts::build_view(
-        &rollup,
-        schema,
-        &target.name,
-        &names,
-        &query(&rollup, view, &columns),
-    ))
+    let new =
+        parts::build_view(&rollup, schema, &target.name, &names, &query(&rollup, view, &columns));
+    read::security::follow(&rollup);
+    Opaque::of(new)
 }
 
 pub(super) struct StateColumn {

@@ -1,13 +1,15 @@
 //! Giving a user's view another query, and other columns.
 
-use super::{ddl, hand_over};
+use super::{ddl, ddl_by, hand_over};
 use crate::catalog::{self, Rollup, RollupId, SCHEMA};
 use crate::error::Error;
 use crate::feed::Feed;
 use crate::pg::call::Call;
 use crate::pg::edit::as_portable_text;
+use crate::pg::lock::{self, Mode};
+use crate::pg::query::Query;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, text};
+use crate::pg::{Oid, relation, role, text};
 
 pub fn column_names(view: Oid) -> Vec<String> {
     (1..=relation::column_count(view) as i16)
@@ -134,7 +136,10 @@ fn repoint(reader: Oid, query: &str, old: Oid, new: Oid) {
     if !before.iter().all(|name| kept.contains(name)) {
         refuse();
     }
-    define(&relation::qualified_name(reader), reader, &column_names(reader), query);
+    // Parsing a constant can run the checks of a domain, so it is done with the rights of the view's owner.
+    lock::relation(reader, Mode::Exclusive);
+    let owner = relation::owner(reader).expect("the view is locked");
+    role::run_as(owner, || Query::of(query, None)).store_in(reader);
     // A list of aliases names columns by their positions, which have shifted.
     if used(new) != before {
         refuse();
@@ -173,5 +178,5 @@ fn copy_attachments(old: Oid, new: Oid) {
         .bind(new)
         .column::<String>()
         .iter()
-        .for_each(|statement| ddl(statement));
+        .for_each(|statement| ddl_by(relation::owner(new).expect("the view is new"), statement));
 }

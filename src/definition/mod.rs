@@ -58,6 +58,8 @@ pub struct Key {
     pub output: usize,
     pub is_sortable: bool,
     pub is_hashable: bool,
+    /// If it is a column of the source, as it is.
+    pub source_column: Option<i16>,
 }
 
 pub struct Table {
@@ -151,6 +153,11 @@ impl Definition {
                     output,
                     is_sortable: key.is_sortable_key,
                     is_hashable: key.is_hashable_key,
+                    source_column: key
+                        .expr
+                        .column()
+                        .filter(|&(table, _)| table == bucket.table)
+                        .map(|(_, column)| column),
                 })
                 .collect(),
             names: targets.iter().map(|target| target.name.clone().unwrap_or_default()).collect(),

@@ -11,6 +11,7 @@ use crate::pg::lock::{self, Lock, Mode};
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, snapshot, transaction};
+use crate::restore;
 
 sql_function!(strata_create_feed, create_feed);
 sql_function!(strata_drop_feed, drop_feed);
@@ -21,6 +22,7 @@ fn named(name: &str) -> Option<Feed> {
 
 fn create_feed(call: &Call) {
     transaction::require_writable(c"strata.create_feed");
+    restore::adopt();
     let (name, target): (String, Oid) =
         (call.required(0, "the name"), call.required(1, "the target"));
     if name.is_empty() || name.len() > 63 {
@@ -66,6 +68,7 @@ fn create_feed(call: &Call) {
         _ => backfill::run(&feed),
     }
     feed.create_triggers();
+    restore::recipe::save(feed.id);
 }
 
 fn require_no_cycle(source: Oid, target: Oid) {
@@ -80,6 +83,7 @@ fn require_no_cycle(source: Oid, target: Oid) {
 /// The owner of its source or its target may drop it too.
 fn drop_feed(call: &Call) {
     transaction::require_writable(c"strata.drop_feed");
+    restore::adopt();
     let name: String = call.required(0, "the name");
     let feed = named(&name).unwrap_or_else(|| Error::NoFeed(name).raise());
     if ![feed.view(), feed.source, feed.target]

@@ -142,6 +142,7 @@ impl Feed {
     pub fn remove(&self) {
         self.drop_triggers();
         ddl(&format!("DROP VIEW IF EXISTS {} CASCADE", self.id.qualified(Part::Feed)));
+        crate::restore::recipe::remove(self.id);
         sql("DELETE FROM strata_internal.feed WHERE id = $1").bind(self.id).run();
     }
 }

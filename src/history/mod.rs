@@ -57,6 +57,7 @@ impl Expirable {
 
     /// The one that a function's first argument names, if the current role owns it.
     pub fn argument(call: &Call) -> Self {
+        crate::restore::adopt();
         let target = Self::of(call.required(0, "the relation"));
         if !relation::owner(target.relation()).is_some_and(role::has_rights_of) {
             Error::NotOwner(target.relation()).raise();

@@ -38,6 +38,7 @@ pub fn positional_names(count: usize) -> String {
 
 /// Runs queries that may evaluate the rollup's expressions, and frees what they allocate.
 pub fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce()) {
+    crate::read::security::require_owner_sees_all(rollup);
     as_role(rollup.owner, settings, run);
 }
 

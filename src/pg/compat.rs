@@ -199,3 +199,18 @@ pub unsafe fn area_bytes(area: *mut pg_sys::dsa_area) -> u64 {
         pg_sys::dsa_get_total_size(area) as u64
     })
 }
+
+/// Replaces the columns of table 1 with the targets of the same numbers, also in subqueries.
+pub unsafe fn replace_columns(
+    node: *mut Node,
+    table: *mut pg_sys::RangeTblEntry,
+    targets: *mut pg_sys::List,
+) -> *mut Node {
+    let (missing, mut has_subqueries) =
+        (pg_sys::ReplaceVarsNoMatchOption::REPLACEVARS_REPORT_ERROR, false);
+    before_18!({
+        pg_sys::ReplaceVarsFromTargetList(node, 1, 0, table, targets, missing, 0, &mut has_subqueries)
+    } else {
+        pg_sys::ReplaceVarsFromTargetList(node, 1, 0, table, targets, 0, missing, 0, &mut has_subqueries)
+    })
+}

@@ -99,6 +99,10 @@ impl Ddl {
         [NodeTag::T_RenameStmt, NodeTag::T_AlterObjectSchemaStmt].contains(&self.tag())
     }
 
+    pub fn changes_subscription(&self) -> bool {
+        [NodeTag::T_CreateSubscriptionStmt, NodeTag::T_AlterSubscriptionStmt].contains(&self.tag())
+    }
+
     /// CREATE OR REPLACE VIEW, or CREATE RULE.
     pub fn redefines_view(&self) -> bool {
         match self.tag() {

@@ -1,4 +1,4 @@
-//! Heavyweight locks. All are held until the transaction ends.
+//! Heavyweight locks. They are held until the transaction ends, unless they say otherwise.
 
 use super::background::this_database;
 use super::{list, role, sys, transaction};
@@ -62,6 +62,11 @@ impl Lock {
 
     pub fn acquire(self, mode: Mode) {
         self.request(mode, false);
+    }
+
+    /// In shared mode, until the session ends.
+    pub fn hold_for_session(self) {
+        unsafe { pg_sys::LockAcquire(&self.0, Mode::Read as LOCKMODE, true, false) };
     }
 
     pub fn try_acquire(self, mode: Mode) -> bool {

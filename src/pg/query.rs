@@ -256,6 +256,14 @@ impl Query {
         })
     }
 
+    /// Makes it the query of a view that is locked. PostgreSQL checks that the columns are the same.
+    pub fn store_in(self, view: Oid) {
+        role::with_identity(role::SYSTEM, || unsafe {
+            sys::StoreViewQuery(view, self.0, true);
+            pg_sys::CommandCounterIncrement();
+        });
+    }
+
     /// The query with its views expanded.
     pub fn expanded(self) -> Self {
         Self(unsafe { list::pointers(pg_sys::QueryRewrite(self.0)) }[0])

@@ -117,6 +117,10 @@ pub fn owner(relation: Oid) -> Option<Oid> {
     class_column(relation, pg_sys::Anum_pg_class_relowner, pg_sys::OIDOID)
 }
 
+pub fn has_row_security(table: Oid) -> bool {
+    class_column(table, pg_sys::Anum_pg_class_relrowsecurity, pg_sys::BOOLOID) == Some(true)
+}
+
 pub fn is_populated(relation: Oid) -> bool {
     class_column(relation, pg_sys::Anum_pg_class_relispopulated, pg_sys::BOOLOID) == Some(true)
 }
@@ -138,6 +142,14 @@ pub fn ancestors(table: Oid) -> Vec<Oid> {
 /// Whether `table` is `root`, or a partition somewhere under it.
 pub fn is_in_tree(table: Oid, root: Oid) -> bool {
     table == root || ancestors(table).contains(&root)
+}
+
+/// As `is_in_tree`, also while it is being detached.
+pub fn is_or_was_in_tree(table: Oid, root: Oid) -> bool {
+    let parent = |&table: &Oid| unsafe {
+        pg_sys::get_rel_relispartition(table).then(|| sys::get_partition_parent(table, true))
+    };
+    std::iter::successors(Some(table), parent).any(|above| above == root)
 }
 
 fn has_privilege(relation: Oid, privilege: u32) -> bool {

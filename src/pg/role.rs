@@ -12,6 +12,10 @@ pub fn current() -> Oid {
     unsafe { pg_sys::GetUserId() }
 }
 
+pub fn is_superuser() -> bool {
+    unsafe { pg_sys::superuser() }
+}
+
 pub fn has_rights_of(role: Oid) -> bool {
     unsafe { pg_sys::has_privs_of_role(current(), role) }
 }
@@ -54,8 +58,10 @@ pub fn with_identity<R>(role: Oid, work: impl FnOnce() -> R) -> R {
     result
 }
 
-const RESTRICTED: u32 =
-    pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_RESTRICTED_OPERATION;
+/// As in the check of a foreign key, a table's owner sees all its rows even where row security is forced.
+const RESTRICTED: u32 = pg_sys::SECURITY_LOCAL_USERID_CHANGE
+    | pg_sys::SECURITY_RESTRICTED_OPERATION
+    | pg_sys::SECURITY_NOFORCE_RLS;
 
 #[inline(never)]
 fn become_role(role: Oid) -> (Oid, i32) {

@@ -41,6 +41,13 @@ pub fn is_ours(function: Oid) -> bool {
             == Some(unsafe { pg_sys::getExtensionOfObject(pg_sys::ProcedureRelationId, function) })
 }
 
+/// During CREATE or ALTER EXTENSION pg_strata, when the catalog is not whole.
+pub fn is_running_our_script() -> bool {
+    unsafe {
+        pg_sys::creating_extension && extension("pg_strata") == Some(pg_sys::CurrentExtensionObject)
+    }
+}
+
 pub fn extension(name: &str) -> Option<Oid> {
     Some(unsafe { pg_sys::get_extension_oid(text::c_string(name), true) })
         .filter(|&oid| oid != Oid::INVALID)

@@ -64,3 +64,13 @@ pub fn define_count(
         Some(show),
     );
 }
+
+/// Every dump starts by setting these three, and nothing else does.
+pub fn is_replaying_dump() -> bool {
+    // SAFETY: reads settings, of which the path is a terminated string.
+    unsafe {
+        !pg_sys::check_function_bodies
+            && !super::sys::row_security
+            && *pg_sys::namespace_search_path == 0
+    }
+}

@@ -10,6 +10,10 @@ pub const PG_REWRITE_EV_ACTION: u32 = 8;
 pub const PG_AGGREGATE_AGGTRANSFN: u32 = 4;
 pub const PG_AGGREGATE_AGGFINALFN: u32 = 5;
 
+unsafe extern "C" {
+    pub static mut row_security: bool;
+}
+
 /// Declares each function behind the guard that turns its errors into panics.
 macro_rules! guarded {
     ($(pub fn $name:ident($($argument:ident: $kind:ty),* $(,)?) $(-> $result:ty)?;)*) => {$(
@@ -43,6 +47,8 @@ guarded! {
     pub fn get_partition_ancestors(partition: Oid) -> *mut List;
     pub fn datum_image_eq(one: Datum, other: Datum, by_value: bool, length: c_int) -> bool;
     pub fn ExecHashAccumInstrumentation(figures: *mut pgrx::pg_sys::HashInstrumentation, table: pgrx::pg_sys::HashJoinTable);
+    pub fn check_enable_rls(table: Oid, role: Oid, is_quiet: bool) -> c_int;
+    pub fn get_partition_parent(partition: Oid, even_if_detached: bool) -> Oid;
     pub fn datumCopy(value: Datum, by_value: bool, length: c_int) -> Datum;
 }
 

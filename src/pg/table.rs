@@ -83,6 +83,13 @@ pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
         let types: Vec<Oid> =
             (1..=(*descriptor).natts).map(|at| pg_sys::SPI_gettypeid(descriptor, at)).collect();
         let indexes = pg_sys::CatalogOpenIndexes(relation);
+        for index in (0..(*indexes).ri_NumIndices as usize)
+            .map(|at| &**(*indexes).ri_IndexRelationInfo.add(at))
+        {
+            if !index.ii_Expressions.is_null() || !index.ii_Predicate.is_null() {
+                crate::error::Error::InternalsAltered.raise();
+            }
+        }
         for mut row in rows {
             for (dropped, _) in
                 types.iter().enumerate().filter(|&(_, &type_oid)| type_oid == Oid::INVALID)
@@ -164,17 +171,19 @@ impl std::fmt::Display for RowAddress {
     }
 }
 
-/// The value of a sequence that has been set.
+/// The least value for a sequence that has not been set, as after a restore with no data.
 pub fn sequence_value(sequence: Oid) -> i64 {
-    // SAFETY: the argument is an OID, and a NULL result raises an error.
-    let read = || unsafe {
-        pg_sys::DirectFunctionCall1Coll(
-            builtin!(pg_sequence_last_value),
-            Oid::INVALID,
-            sequence.into(),
-        )
-    };
-    role::with_identity(role::SYSTEM, read).value() as i64
+    #[repr(C)]
+    struct Call(pg_sys::FunctionCallInfoBaseData, pg_sys::NullableDatum);
+    let header = pg_sys::FunctionCallInfoBaseData { nargs: 1, ..Default::default() };
+    let mut call = Call(header, pg_sys::NullableDatum { value: sequence.into(), isnull: false });
+    let (function, place): (pg_sys::PGFunction, _) =
+        (builtin!(pg_sequence_last_value), (&raw mut call).cast());
+    // SAFETY: the function takes an OID, which follows the header as it does in C.
+    let read =
+        || unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| function.unwrap_unchecked()(place)) };
+    let value = role::with_identity(role::SYSTEM, read);
+    if call.0.isnull { i64::MIN } else { value.value() as i64 }
 }
 
 /// Sets a sequence. No rollback undoes that.

@@ -149,11 +149,11 @@ impl NewView {
 }
 
 impl Command {
-    fn node<'a, T>(&self) -> &'a mut T {
+    pub(super) fn node<'a, T>(&self) -> &'a mut T {
         unsafe { &mut *(*self.planned).utilityStmt.cast() }
     }
 
-    fn tag(&self) -> NodeTag {
+    pub(super) fn tag(&self) -> NodeTag {
         self.node::<Node>().type_
     }
 
@@ -399,6 +399,7 @@ unsafe extern "C-unwind" fn hook(
     let is_top_level = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
     let mut command = Command { planned, followers: std::ptr::null_mut(), source, is_top_level };
     if command.object_type().is_some()
+        || super::setting::is_replaying_dump() && command.tag() != NodeTag::T_TransactionStmt
         || matches!(
             command.tag(),
             NodeTag::T_RefreshMatViewStmt | NodeTag::T_IndexStmt | NodeTag::T_TruncateStmt

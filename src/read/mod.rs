@@ -5,6 +5,7 @@ mod live;
 mod pending;
 pub mod routed;
 mod scan;
+pub mod security;
 mod stored;
 mod wrapper;
 
@@ -22,13 +23,14 @@ pub fn view_query(rollup: &Rollup, outputs: &str) -> String {
     let shown = definition.merging.as_ref().and_then(|merging| merging.shown_output());
     format!(
         "SELECT {outputs} FROM (SELECT {}, true FROM {} UNION ALL SELECT *, false FROM {}) AS buckets ({}, from_storage)
-         WHERE (NOT from_storage OR strata_internal.is_current('{}'::regclass, {})){}",
+         WHERE (NOT from_storage OR strata_internal.is_current('{}'::regclass, {})) AND {}{}",
 rollup.stored_columns().join(", "),
         rollup.id.qualified(Part::Storage),
         rollup.id.qualified(Part::Live),
         positional_names(definition.output_count()),
         rollup.id.qualified(Part::Definition),
         positional_name(definition.bucket_output),
-        shown.map(|output| format!(" AND {}", positional_name(output))).unwrap_or_default(),
+        security::condition(rollup),
+shown.map(|output| format!(" AND {}", positional_name(output))).unwrap_or_default(),
     )
 }

@@ -126,6 +126,7 @@ impl Pending {
 
     fn read(rollup: &Rollup, entry: Option<Entry>, snapshot: &Snapshot) -> Self {
         rollup.tables().into_iter().for_each(|table| lock::relation(table, Mode::Read));
+        super::security::require_owner_sees_all(rollup);
         let mut pending = Self::nothing(rollup, entry);
         let (grid, stored) = (rollup.definition.grid, pending.stored.clone());
         let base_grid = pending.base.definition.grid;

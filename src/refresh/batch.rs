@@ -72,6 +72,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     let (grid, window) = (&rollup.definition.grid, RangeSet::from(request.window.clone()));
     let stored = Entry::stored(Some(entry), grid);
     let (old, target) = (stored.end, request.target.unwrap_or(stored.end).max(stored.end));
+    crate::read::security::require_owner_sees_all(rollup);
     relation::learn_partitions(rollup.source_rows().table);
     let (log, relinkings) =
         (Invalidations::read(rollup.id, Some(snapshot)), Relinkings::read(rollup.id, snapshot));

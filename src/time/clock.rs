@@ -82,6 +82,7 @@ fn set_integer_now_func(call: &Call) {
         .bind(source)
         .bind(view)
         .run();
+    crate::restore::recipe::save_for(source);
 }
 
 /// Removes the clocks that are among `relations`, or whose source is.

@@ -9,6 +9,7 @@ use crate::history::Expirable;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, transaction};
+use crate::restore::{self, recipe};
 use crate::time::{Length, clock};
 
 sql_function!(strata_add_retention_policy, |call| add(call, Kind::Retention));
@@ -17,6 +18,7 @@ sql_function!(strata_add_columnstore_policy, |call| {
     let rollup = Rollup::argument(call);
     add(call, Kind::Columnstore);
     columnstore::enable(&rollup);
+    recipe::save(rollup.id);
 });
 sql_function!(strata_remove_columnstore_policy, |call| remove(call, Kind::Columnstore));
 
@@ -40,6 +42,7 @@ fn add(call: &Call, kind: Kind) -> Option<i32> {
     let add = sql(ADD).bind(relation).bind(kind.name()).bind(age.spelling());
     if let Some(job) = add.bind(call.optional(3).map(checked_period)).value() {
         warn_if_no_worker();
+        recipe::save_for(relation);
         super::wake_at_commit();
         return Some(job);
     }
@@ -62,7 +65,10 @@ fn remove(call: &Call, kind: Kind) {
         Error::NotOwner(relation).raise();
     }
     const REMOVE: &str = "DELETE FROM strata_internal.chore WHERE (relation, kind) = ($1, $2)";
-    if sql(REMOVE).bind(relation).bind(kind.name()).run() == 0 {
+    restore::adopt();
+    if sql(REMOVE).bind(relation).bind(kind.name()).run() > 0 {
+        recipe::save_for(relation);
+    } else {
         if call.optional(1) != Some(true) {
             Error::NoPolicy(relation, kind.name()).raise();
         }

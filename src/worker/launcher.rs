@@ -8,6 +8,7 @@ use crate::pg::background::{self, Child, process_main};
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::{Oid, activity, transaction};
 use crate::settings;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::time::Duration;
 use strata_time::schedule::{LONGEST_PAUSE, Pace};
@@ -19,6 +20,10 @@ const IDLE_POLL: Duration = Duration::from_millis(500);
 /// How often running workers are checked for standing in the way.
 const BUSY_POLL: Duration = Duration::from_millis(100);
 const RETRY_WITHOUT_SLOT: i64 = 1_000_000;
+
+thread_local! {
+    static LAST_COMPLAINT: Cell<i64> = const { Cell::new(0) };
+}
 
 struct Database {
     /// `None` from the start of a visit until a letter says when the next is due.
@@ -108,6 +113,13 @@ fn start_workers(databases: &mut HashMap<Oid, Database>, now: i64) {
         database.worker =
             Child::start("pg_strata worker", "strata_worker_main", oid, visit::pack(errand));
         database.due = database.worker.is_none().then_some(now + RETRY_WITHOUT_SLOT);
+        if database.worker.is_none() && now >= LAST_COMPLAINT.get() + LONGEST_PAUSE {
+            LAST_COMPLAINT.set(now);
+            crate::error::warning(
+                "no worker slot is free for pg_strata, so rollups stay exact and get slower to read".into(),
+                "Raise max_worker_processes.".into(),
+            );
+        }
     }
 }
 

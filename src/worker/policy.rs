@@ -7,6 +7,7 @@ use crate::pg::datum::{Instant, Interval};
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::sql::sql;
 use crate::pg::{background, relation};
+use crate::restore::recipe;
 use crate::time::{Length, clock};
 use strata_time::calendar::{MEAN_MONTH, SECOND, TIMESTAMPS};
 
@@ -96,7 +97,9 @@ fn add(call: &Call) -> Option<i32> {
         VALUES ($1, $2, $3, $4, coalesce($5, now()), coalesce($5, now())) RETURNING id";
     let offsets =
         sql(ADD).bind(rollup.id).bind(start.map(Length::spelling)).bind(end.map(Length::spelling));
-    offsets.bind(every).bind(first_run.map(Instant)).value()
+    let job = offsets.bind(every).bind(first_run.map(Instant)).value();
+    recipe::save(rollup.id);
+    job
 }
 
 /// It removes the default schedule too, which leaves the rollup to be refreshed by hand.
@@ -104,7 +107,7 @@ fn remove(call: &Call) {
     let rollup = rollup_to_change(call);
     let view = rollup.entry().view;
     match delete(rollup.id) {
-        true => {}
+        true => recipe::save(rollup.id),
         false if call.optional(1) == Some(true) => error::notice(format!(
             "rollup \"{}\" has no refresh policy, skipping",
             relation::name(view)

@@ -23,12 +23,33 @@ fn main(database: Oid, packed: i32) {
     let has_work = || catalog::is_installed() && !transaction::is_read_only();
     let mut next_visit = None;
     if transaction::run(has_work) {
+        let is_restored = finish_restore();
         run_due_jobs(errand.is_early);
         transaction::run(|| has_work().then(vacuum_logs));
         next_visit =
             transaction::run(|| has_work().then(|| Job::next_due(errand.idle_pause))).flatten();
+        if !is_restored {
+            next_visit = Some(transaction::clock() + WHILE_RESTORING);
+        }
     }
     background::post(next_visit.unwrap_or(i64::MAX).min(transaction::clock() + LONGEST_PAUSE));
+}
+
+const WHILE_RESTORING: i64 = 500_000;
+
+/// A failure must not keep the other rollups from being refreshed.
+fn finish_restore() -> bool {
+    let attempt = || {
+        transaction::attempt(crate::restore::finish).unwrap_or_else(|failure| {
+            let message = format!(
+                "could not start the rollups that a restore has brought: {}",
+                failure.message()
+            );
+            crate::error::warning(message, "They stay exact, and it will be tried again.".into());
+            true
+        })
+    };
+    transaction::run(attempt)
 }
 
 /// Every read scans them, and their rows live for seconds. Autovacuum comes by once a minute at best.

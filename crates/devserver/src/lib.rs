@@ -80,10 +80,47 @@ impl Server {
 
     /// Replaces what is in the folder with a new cluster, and starts it.
     pub fn create(&self, settings: &[&str]) -> Result<()> {
+        self.initialize(settings)?;
+        self.start()
+    }
+
+    /// As `create`, but it follows another server.
+    pub fn create_standby_of(&self, primary: &Self) -> Result<()> {
+        fresh_private_folder(&self.folder)?;
+        let mut copy = self.as_server("pg_basebackup")?;
+        copy.args([
+            "--write-recovery-conf",
+            "--checkpoint=fast",
+            "--no-sync",
+            "--username",
+            SUPERUSER,
+            "--host",
+        ]);
+        output(copy.arg(&primary.folder).arg("--pgdata").arg(self.data()))?;
+        let configuration = self.data().join("postgresql.conf");
+        let settings = std::fs::read_to_string(&configuration)?;
+        std::fs::write(
+            configuration,
+            settings.replace(&*primary.folder.to_string_lossy(), &self.folder.to_string_lossy()),
+        )?;
+        self.start()
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.folder.join("data")
+    }
+
+    pub fn programs(&self) -> &Path {
+        &self.programs
+    }
+
+    /// As `create`, without starting it.
+    pub fn initialize(&self, settings: &[&str]) -> Result<()> {
         self.stop("immediate")?;
         fresh_private_folder(&self.folder)?;
         output(self.as_server("initdb")?.args([
             "--no-sync",
+            "--data-checksums",
             "--auth=trust",
             "--encoding=UTF8",
             "--locale=C",
@@ -98,11 +135,10 @@ impl Server {
             "fsync = off",
             "shared_preload_libraries = 'pg_strata'",
         ];
-        std::fs::write(
-            self.folder.join("data/postgresql.conf"),
+        Ok(std::fs::write(
+            self.data().join("postgresql.conf"),
             [&own[..], settings, &[""]].concat().join("\n"),
-        )?;
-        self.start()
+        )?)
     }
 
     /// Has the server and its folder removed when this value is dropped or the process ends.
@@ -125,12 +161,13 @@ impl Server {
         command
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
-            .env("PGDATA", self.folder.join("data"))
+            .env("PGDATA", self.data())
             .current_dir("/");
         Ok(command)
     }
 
-    fn as_server(&self, program: &str) -> Result<Command> {
+    /// One of PostgreSQL's programs, or any other by its full path, as the server's account.
+    pub fn as_server(&self, program: &str) -> Result<Command> {
         self.with_account(Command::new(self.programs.join(program)))
     }
 
@@ -180,7 +217,7 @@ impl Server {
         std::fs::write(&file, script)?;
         output(
             self.client("psql", database)
-                .args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file"])
+                .args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", "--file"])
                 .arg(file),
         )
         .map(drop)

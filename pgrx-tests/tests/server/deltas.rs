@@ -208,16 +208,18 @@ fn nobody_can_make_up_a_late_row() {
             "strata_internal.note_insert('strata_internal.definition_1'::regclass, {row}.tableoid, {row}.ts, {row}.k, {row}.v)"
         )
     };
-    db.run(&format!("SELECT {} FROM events WHERE id < 10", note("events")));
-    db.run(&format!(
-        "SELECT {} FROM (SELECT tableoid, * FROM events WHERE id < 10 ORDER BY v) AS sorted",
-        note("sorted")
-    ));
-    db.run(&format!(
-        "CREATE TABLE own (LIKE events); CREATE TRIGGER forge AFTER INSERT ON own FOR EACH ROW WHEN ({}) EXECUTE FUNCTION strata_internal.never_fires();
-         INSERT INTO own SELECT * FROM events WHERE id < 10; RESET ROLE",
-        note("NEW")
-    ));
+    for forgery in [
+        format!("SELECT {} FROM events WHERE id < 10", note("events")),
+        format!("SELECT {} FROM (SELECT tableoid, * FROM events WHERE id < 10 ORDER BY v) AS sorted", note("sorted")),
+        format!(
+            "CREATE TABLE own (LIKE events); CREATE TRIGGER forge AFTER INSERT ON own FOR EACH ROW WHEN ({}) EXECUTE FUNCTION strata_internal.never_fires();
+             INSERT INTO own SELECT * FROM events WHERE id < 10",
+            note("NEW")
+        ),
+    ] {
+        db.expect_error(&forgery, "42501", "only where pg_strata has put it");
+    }
+    db.run("RESET ROLE");
     db.expect(LATE_ROWS, "0");
     db.change("");
 }

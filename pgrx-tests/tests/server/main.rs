@@ -1,14 +1,18 @@
 //! One binary, so that the tests share a server.
 
+mod administration;
 mod aggregating;
 mod buckets;
 mod capture;
 mod columns;
 mod columnstore;
 mod crashes;
+mod crowds;
 mod defining;
 mod deltas;
+mod estate;
 mod expiry;
+mod failures;
 mod families;
 mod feeds;
 mod fixtures;
@@ -32,11 +36,14 @@ mod reading;
 mod refresh_memory;
 mod refreshing;
 mod refusals;
+mod replicas;
 mod restore;
 mod retention;
 mod rights;
 mod routing;
+mod row_security;
 mod sketches;
 mod stacking;
 mod status;
+mod upgrades;
 mod worker;

@@ -87,7 +87,6 @@ fn tables_whose_changes_cannot_be_seen() {
         ),
         ("CREATE TABLE child () INHERITS (names)".to_owned(), "inheritance"),
         ("ALTER TABLE spare INHERIT names".to_owned(), "inheritance"),
-        ("ALTER TABLE events ENABLE ROW LEVEL SECURITY".to_owned(), "row-level security"),
         ("ALTER TABLE names ENABLE ROW LEVEL SECURITY".to_owned(), "row-level security"),
     ] {
         db.expect_error(&format!("{create}; {ddl}"), "0A000", words);

@@ -1,93 +1,147 @@
-//! `pg_dump`, and restoring what it wrote.
+//! `pg_dump`, restoring what it wrote, and copying a database, all with the worker running.
 
+use crate::estate;
 use crate::fixtures::*;
-use strata_server_tests::{Session, database_on, empty_database_on, output, start_server};
+use std::path::PathBuf;
+use std::sync::{LazyLock, Mutex};
+use strata_server_tests::{Session, database_on, empty_database_on, output, start_server, unique};
 
-fn with_changes_pending(db: &mut Session) {
-    create_partitioned_events(db);
-    db.run("CREATE TABLE names (k text PRIMARY KEY, name text); INSERT INTO names VALUES ('a', 'Alpha')");
-    db.rollup("hourly", HOURLY);
-    stack(db, "daily", "hourly", "time_bucket('1 day', ts, 'Europe/Berlin')");
-    db.rollup("named", "SELECT date_trunc('day', ts, 'UTC'), name, uniq_state(v), quantile_state(v) FROM events JOIN names USING (k) GROUP BY 1, names.k");
-    level(
-        db,
-        "totals",
-        "hourly",
-        "'1 week', '{}'",
-        &HOURLY.replace("1 hour", "1 week").replace(" k,", "").replace("1, 2", "1"),
-    );
-    db.run("SELECT strata.add_state_view('states', 'totals')");
-    db.must_equal("states", "TABLE totals");
-    db.run("UPDATE names SET name = 'A'; INSERT INTO events (ts, k, v) VALUES ('2024-01-03 10:30', 'a', 7)");
-    db.run("CREATE INDEX ON hourly (total); SELECT add_continuous_aggregate_policy('daily', NULL, '1 hour', '100 ms')");
-    db.run("UPDATE events SET v = 0 WHERE id % 100 = 0; INSERT INTO events (ts, k) VALUES ('2024-01-12', 'a')");
+/// A dump of a database whose changes were pending, and what it had registered.
+struct Original {
+    db: Session,
+    registered: String,
+    archive: PathBuf,
+}
+
+static ORIGINAL: LazyLock<Mutex<Original>> = LazyLock::new(|| {
+    let mut db = database_on(&start_server(&["strata.worker = off"]));
+    estate::create(&mut db);
+    db.expect("SELECT sum(pending_buckets) > 0 FROM strata.rollups", "t");
+    let archive = dump(&db, &["--format=custom"]);
+    db.run("ALTER SYSTEM SET strata.worker = on");
+    db.run("SELECT pg_reload_conf()");
+    Mutex::new(Original { registered: estate::registered(&mut db), db, archive })
+});
+
+/// A session on a new, empty database of the same server.
+fn target() -> (Session, String, PathBuf) {
+    let original = ORIGINAL.lock().unwrap();
+    let name = empty_database_on(&original.db.server, "").database;
+    (original.db.copy_in(&name), original.registered.clone(), original.archive.clone())
+}
+
+fn dump(db: &Session, options: &[&str]) -> PathBuf {
+    let file = db.server.folder().join(unique("dump"));
+    output(db.server.client("pg_dump", &db.database).args(options).arg("--file").arg(&file))
+        .unwrap();
+    file
+}
+
+fn restore(db: &Session, archive: &PathBuf, options: &[&str]) {
+    output(
+        db.server
+            .client("pg_restore", &db.database)
+            .args(["--exit-on-error", "--dbname", &db.database])
+            .args(options)
+            .arg(archive),
+    )
+    .unwrap();
+}
+
+fn replay(db: &Session, options: &[&str]) {
+    let script = dump(&ORIGINAL.lock().unwrap().db, options);
+    db.server.run_script(&db.database, &std::fs::read_to_string(script).unwrap()).unwrap();
+}
+
+fn assert_all_goes(db: &mut Session) {
+    db.rollup("newer", HOURLY);
+    db.run("DROP TABLE events, ticks, hours CASCADE");
+    db.expect("SELECT relname FROM pg_class WHERE relnamespace = 'strata_internal'::regnamespace AND relname ~ '_\\d'", "");
 }
 
 #[test]
-fn a_restored_rollup_is_exact_and_keeps_refreshing() {
-    let server = start_server(&["strata.worker = off"]);
-    let mut original = database_on(&server);
-    with_changes_pending(&mut original);
-    let state = "SELECT rollup, watermark, pending_buckets, last_error FROM strata.rollups ORDER BY rollup::text";
-    let expected_state = original.value(state);
-    let [script, archive] = ["plain", "custom"].map(|format| {
-        let file = server.folder().join(format);
-        output(
-            server
-                .client("pg_dump", &original.database)
-                .args(["--format", format, "--file"])
-                .arg(&file),
-        )
-        .unwrap();
-        file
-    });
-    let from_script = |name: &str| {
-        output(
-            server
-                .client("psql", name)
-                .args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file"])
-                .arg(&script),
-        )
-    };
-    let from_archive = |name: &str| {
-        output(
-            server
-                .client("pg_restore", name)
-                .args(["--exit-on-error", "--jobs=4", "--dbname", name])
-                .arg(&archive),
-        )
-    };
-    let restore = |run: &dyn Fn(&str) -> _| {
-        let name = empty_database_on(&server, "").database;
-        Result::<String, _>::unwrap(run(&name));
-        original.copy_in(&name)
-    };
-
-    let mut quiet_copy = restore(&from_script);
-    quiet_copy.expect(state, &expected_state);
-    quiet_copy.check();
-    quiet_copy.run("ALTER SYSTEM SET strata.worker = on");
-    quiet_copy.run("SELECT pg_reload_conf()");
-    for mut copy in [quiet_copy, restore(&from_script), restore(&from_archive)] {
-        for change in [
-            "",
-            "DELETE FROM events WHERE id < 9",
-            "DROP TABLE events_3",
-            "TRUNCATE events_4",
-            "UPDATE names SET name = 'First'",
-        ] {
-            copy.run(change);
-            copy.check();
-            copy.wait_for(
-                "SELECT sum(pending_buckets), max(lag) FROM strata.rollups",
-                "0|00:00:00",
-            );
-            copy.check();
-        }
-        copy.rollup("newer", HOURLY);
-        copy.run("DROP TABLE events CASCADE");
-        copy.expect("SELECT count(*) FROM pg_class WHERE relnamespace = 'strata_internal'::regnamespace AND relname ~ '_\\d'", "0");
+fn from_a_script_and_again_over_itself() {
+    let (mut db, registered, _) = target();
+    for options in [&[][..], &["--clean"]] {
+        replay(&db, options);
+        estate::assert_alive(&mut db, &registered);
     }
+    assert_all_goes(&mut db);
+}
+
+#[test]
+fn from_an_archive_in_parallel_and_again_over_itself() {
+    let (mut db, registered, archive) = target();
+    for options in
+        [&["--jobs=4", "--clean", "--if-exists"][..], &["--clean", "--single-transaction"]]
+    {
+        restore(&db, &archive, options);
+        estate::assert_alive(&mut db, &registered);
+        // These parts are not in the dump.
+        db.run("SELECT strata.compress('hourly', now()); DROP TABLE events_3");
+        db.check();
+        db.run("CREATE TABLE events_3 PARTITION OF events FOR VALUES FROM ('2024-01-03') TO ('2024-01-04')");
+    }
+}
+
+#[test]
+fn a_schema_with_no_data_starts_empty_and_works() {
+    let (mut by_script, registered, archive) = target();
+    replay(&by_script, &["--schema-only"]);
+    let mut from_archive = target().0;
+    restore(&from_archive, &archive, &["--schema-only", "--jobs=2"]);
+    for db in [&mut by_script, &mut from_archive] {
+        db.run(&format!("{FILL}; INSERT INTO names VALUES ('b', 'Beta')"));
+        estate::assert_alive(db, &registered);
+        db.run("SELECT strata.add_level('monthly', 'daily', '1 month'), set_integer_now_func('ticks', 'present', true)");
+        assert_all_goes(db);
+    }
+}
+
+#[test]
+fn a_schema_with_no_data_needs_no_worker() {
+    let (original, registered, archive) = target();
+    let server = start_server(&["strata.worker = off"]);
+    let mut db = original.copy_on(&server, "postgres");
+    restore(&db, &archive, &["--schema-only"]);
+    estate::write(&mut db);
+    db.check();
+    db.run("REFRESH MATERIALIZED VIEW fortnights");
+    assert_eq!(estate::registered(&mut db), registered);
+    db.check();
+}
+
+#[test]
+fn the_data_can_come_after_the_schema() {
+    let (mut db, registered, archive) = target();
+    restore(&db, &archive, &["--schema-only"]);
+    db.wait_for("SELECT count(last_refresh) FROM strata.rollups", "5");
+    restore(&db, &archive, &["--data-only", "--disable-triggers"]);
+    estate::assert_alive(&mut db, &registered);
+
+    let (mut db, ..) = target();
+    for section in ["pre-data", "data", "post-data"] {
+        restore(&db, &archive, &["--section", section]);
+    }
+    estate::assert_alive(&mut db, &registered);
+    let again = output(
+        db.server
+            .client("pg_restore", &db.database)
+            .args(["-e", "-a", "-n", "strata_internal", "-d", &db.database])
+            .arg(&archive),
+    );
+    assert!(again.unwrap_err().to_string().contains("has history of its own"));
+    db.check();
+}
+
+#[test]
+fn a_database_can_be_a_template() {
+    let (mut db, registered, archive) = target();
+    restore(&db, &archive, &[]);
+    let (mut admin, template, name) = (db.copy_in("postgres"), db.database.clone(), unique("copy"));
+    db = admin.another();
+    admin.run(&format!("CREATE DATABASE {name} TEMPLATE {template}"));
+    estate::assert_alive(&mut db.copy_in(&name), &registered);
 }
 
 #[test]

@@ -1,0 +1,85 @@
+//! The statements that `pg_dump` writes to remove an object, or to fill a table.
+
+use super::utility::{Command, resolve, resolve_path};
+use super::{list, text};
+use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
+
+// SAFETY, for this file: as for `Command`.
+
+pub enum Replayed {
+    /// Of a relation, or of its constraint or default.
+    Removal(Oid),
+    TriggerRemoval(String),
+    Load(Oid),
+}
+
+const RELATIONS: [ObjectType::Type; 6] = [
+    ObjectType::OBJECT_TABLE,
+    ObjectType::OBJECT_VIEW,
+    ObjectType::OBJECT_MATVIEW,
+    ObjectType::OBJECT_FOREIGN_TABLE,
+    ObjectType::OBJECT_SEQUENCE,
+    ObjectType::OBJECT_INDEX,
+];
+
+impl Command {
+    /// The one object that a DROP names, and the parts of its name.
+    fn dropped<'a>(&self) -> Option<(&'a mut pg_sys::DropStmt, *mut pg_sys::List, Vec<String>)> {
+        let drop = (self.tag() == NodeTag::T_DropStmt).then(|| self.node::<pg_sys::DropStmt>())?;
+        let has_path =
+            RELATIONS.contains(&drop.removeType) || drop.removeType == ObjectType::OBJECT_TRIGGER;
+        let &[path] = &unsafe { list::pointers::<pg_sys::List>(drop.objects) }[..] else {
+            return None;
+        };
+        let parts = has_path.then(|| unsafe { list::items::<pg_sys::String>(path) })?;
+        Some((
+            drop,
+            path,
+            parts.into_iter().filter_map(|part| unsafe { text::read(part.sval) }).collect(),
+        ))
+    }
+
+    fn removing_step<'a>(&self) -> Option<&'a mut pg_sys::AlterTableStmt> {
+        let alter = (self.tag() == NodeTag::T_AlterTableStmt)
+            .then(|| self.node::<pg_sys::AlterTableStmt>())?;
+        let [step] = &unsafe { list::items::<pg_sys::AlterTableCmd>(alter.cmds) }[..] else {
+            return None;
+        };
+        let removes = match step.subtype {
+            pg_sys::AlterTableType::AT_ColumnDefault => step.def.is_null(),
+            other => other == pg_sys::AlterTableType::AT_DropConstraint,
+        };
+        removes.then_some(alter)
+    }
+
+    pub fn replayed(&self) -> Option<Replayed> {
+        if self.tag() == NodeTag::T_CopyStmt {
+            let copy = self.node::<pg_sys::CopyStmt>();
+            return (copy.is_from && !copy.relation.is_null())
+                .then(|| unsafe { resolve(copy.relation) })?
+                .map(Replayed::Load);
+        }
+        if let Some(alter) = self.removing_step() {
+            return unsafe { resolve(alter.relation) }.map(Replayed::Removal);
+        }
+        let (drop, path, mut parts) = self.dropped()?;
+        Some(match drop.removeType {
+            ObjectType::OBJECT_TRIGGER => Replayed::TriggerRemoval(parts.pop()?),
+            _ => Replayed::Removal(unsafe { resolve_path(path) }?),
+        })
+    }
+
+    /// Adds IF EXISTS to the removal of what a rollup's view may have taken with it.
+    pub fn tolerate_missing_internals(&mut self) {
+        const SCHEMA: &str = "strata_internal";
+        if let Some(alter) = self.removing_step() {
+            alter.missing_ok |=
+                unsafe { text::read((*alter.relation).schemaname) }.as_deref() == Some(SCHEMA);
+        } else if let Some((drop, _, parts)) = self.dropped() {
+            let is_our_trigger = drop.removeType == ObjectType::OBJECT_TRIGGER
+                && parts.last().is_some_and(|name| name.starts_with("strata_"));
+            drop.missing_ok |=
+                is_our_trigger || parts.first().is_some_and(|schema| schema == SCHEMA);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Row security on a source. A rollup stores every row's group, and its view applies the reader's
+//! policies to the group keys.
+
+use crate::catalog::{Part, Rollup};
+use crate::define::{ddl, views};
+use crate::error::Error;
+use crate::merge::positional_name;
+use crate::pg::call::{Call, Opaque, sql_function};
+use crate::pg::lock::{self, Mode};
+use crate::pg::query::Query;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, policy, relation, role};
+
+sql_function!(strata_is_visible_support, |call| simplify(call).unwrap_or_else(Opaque::no_row));
+sql_function!(strata_is_visible, |_| -> bool { Error::NotByHand("is_visible").raise() });
+
+/// A function takes at most 100 arguments.
+const MOST_KEYS: usize = 96;
+
+/// For the view's WHERE clause. The planner replaces it with the policies, or with nothing.
+pub fn condition(rollup: &Rollup) -> String {
+    let outputs: Vec<String> =
+        rollup.definition.grouping().take(1 + MOST_KEYS).map(positional_name).collect();
+    format!(
+        "strata_internal.is_visible('{}'::regclass, {})",
+        rollup.id.qualified(Part::Definition),
+        outputs.join(", ")
+    )
+}
+
+/// For each key, the column of the raw table that it is, through any rollups between.
+fn raw_columns(rollup: &Rollup) -> Vec<Option<i16>> {
+    let own = rollup.definition.keys.iter().take(MOST_KEYS).map(|key| key.source_column);
+    let Some(below) = below(rollup) else { return own.collect() };
+    let columns = raw_columns(&below);
+    let through = |column: i16| {
+        *columns
+            .get(below.definition.keys.iter().position(|key| key.output + 1 == column as usize)?)?
+    };
+    own.map(|column| through(column?)).collect()
+}
+
+/// Also where a restore has not registered it yet.
+fn below(rollup: &Rollup) -> Option<Rollup> {
+    rollup.below().or_else(|| Rollup::shown_by(rollup.definition.source()))
+}
+
+fn raw_table(rollup: &Rollup) -> Oid {
+    std::iter::successors(Some(rollup.clone()), below)
+        .last()
+        .map_or(Oid::INVALID, |bottom| bottom.definition.source())
+}
+
+fn simplify(call: &Call) -> Option<Opaque> {
+    let mut request = call.simplification()?;
+    let rollup = Rollup::of_part(request.arguments().first()?.constant()??.get(), Part::Definition);
+    let table = raw_table(&rollup);
+    request.depend_on(table);
+    if !relation::has_row_security(table) {
+        return Some(request.always_true());
+    }
+    // The reader need not be able to name the table.
+    let query = role::run_as(role::SYSTEM, || {
+        Query::of(&format!("SELECT FROM {}", relation::qualified_name(table)), None)
+    });
+    let (keys, columns) = (request.arguments().get(2..)?.to_vec(), raw_columns(&rollup));
+    Some(request.policies_of(query, |column| {
+        let key =
+            columns.iter().position(|&known| known == Some(column)).and_then(|at| keys.get(at));
+        *key.filter(|key| key.type_oid() == relation::column_type(table, column))
+            .unwrap_or_else(|| refuse_column(&rollup, table, None, column))
+    }))
+}
+
+fn refuse_column(rollup: &Rollup, table: Oid, policy: Option<&str>, column: i16) -> ! {
+    let policy = policy.map_or("a policy".into(), |name| format!("policy \"{name}\""));
+    let used = if column > 0 {
+        format!("column \"{}\"", relation::column_name(table, column))
+    } else {
+        "the whole row or a system column".into()
+    };
+    let view = rollup.view_name();
+    Error::unsupported(
+        format!("row-level security {policy} on \"{}\" uses {used}, which is not a group key of rollup \"{view}\"", relation::name(table)),
+        "A rollup can apply only policies on columns that it and all its levels group by, such as a tenant id.",
+    )
+    .raise()
+}
+
+/// What is stored must not depend on a policy.
+pub fn require_owner_sees_all(rollup: &Rollup) {
+    require_sight(rollup, rollup.definition.source());
+}
+
+fn require_sight(rollup: &Rollup, table: Oid) {
+    if relation::has_row_security(table)
+        && role::with_identity(rollup.owner, || policy::applies(table))
+    {
+        Error::unsupported(
+            format!("\"{}\" has row-level security, which applies to the owner of rollup \"{}\"", relation::name(table), rollup.view_name()),
+            "A rollup stores all rows' groups. Give it to the table's owner, or to a role with BYPASSRLS.",
+        )
+        .raise();
+    }
+}
+
+/// Refuses policies that a rollup, its levels or those above could not apply, and makes their views barriers.
+pub fn follow(rollup: &Rollup) {
+    let table = raw_table(rollup);
+    lock::relation(table, Mode::Read);
+    if !relation::has_row_security(table) {
+        return;
+    }
+    const POLICIES: &str = "SELECT polname::text, polqual::text FROM pg_policy WHERE polrelid = $1 AND polcmd IN ('r', '*') AND polqual IS NOT NULL ORDER BY 1";
+    let policies = sql(POLICIES)
+        .bind(table)
+        .rows(|row| (row.get::<String>(0), policy::columns_in(&row.get::<String>(1))));
+    let bases =
+        rollup.base().all_above().into_iter().filter_map(Rollup::find).chain([rollup.base()]);
+    for member in bases.flat_map(|base| base.and_levels(None)) {
+        require_sight(&member, table);
+        let keys = raw_columns(&member);
+        for (name, columns) in &policies {
+            if let Some(&column) = columns.iter().find(|&&column| !keys.contains(&Some(column))) {
+                refuse_column(&member, table, Some(name), column);
+            }
+        }
+        // Or a reader's own function would be shown rows before the policies have dropped them.
+        const OPEN: &str = "SELECT oid FROM pg_class WHERE oid = ANY ($1) AND NOT EXISTS (
+            SELECT FROM pg_options_to_table(reloptions) WHERE CASE option_name WHEN 'security_barrier' THEN option_value::boolean END)";
+        for view in sql(OPEN).bind(views::readers(member.id.oid(Part::Live))).column() {
+            ddl(&format!("ALTER VIEW {} SET (security_barrier)", relation::qualified_name(view)));
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! What a restore needs beyond PostgreSQL's own work.
+//!
+//! A whole one needs nothing: the catalog comes as data, and each rollup's `ready` view is populated
+//! last. Here are `--clean`, a schema with no data, and data that comes later.
+
+mod adoption;
+pub mod recipe;
+mod statements;
+
+pub use adoption::{adopt, adopt_for_ddl, adopt_for_writer, finish, or_adopted, require_own_view};
+pub use statements::on_utility;
+
+use crate::pg::lock::Lock;
+
+/// Held in shared mode, until it ends, by each session that replays a dump.
+fn restoring() -> Lock {
+    Lock::private(6, 0)
+}
