@@ -64,6 +64,7 @@ pub extern "C-unwind" fn _PG_init() {
         capture::on_transaction(event);
         feed::on_transaction(event);
         worker::on_transaction(event);
+        limits::on_transaction(event);
     });
     pg::utility::install_hook(define::on_utility);
     pg::planner::install_hook(route::on_plan);

@@ -8,7 +8,9 @@ use super::{Part, Rollup, RollupId};
 use crate::error::Error;
 use crate::pg::datum::Value;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::table::{self, Key, RowAddress};
+use crate::pg::table::{self, Key};
+use crate::pg::{role, sql::sql};
+use crate::time::TimeType;
 use strata_time::{LAST, RangeSet, Tick};
 
 pub fn index_name(id: RollupId) -> String {
@@ -28,7 +30,8 @@ pub fn append(
     table::append(id.oid(Part::Late), rows);
 }
 
-pub struct LateRows(Vec<(RowAddress, Tick)>);
+/// Only their ticks, since a backlog can be long.
+pub struct LateRows(Vec<i64>);
 
 impl LateRows {
     /// In the order of time.
@@ -43,17 +46,21 @@ impl LateRows {
             index,
             Key::FirstBelow(before.min(LAST) as i64),
             snapshot,
-            |row| (row.address(), row.get::<i64>(0).into()),
+            |row| row.get(0),
         ))
     }
 
+    fn ticks(&self) -> impl Iterator<Item = Tick> {
+        self.0.iter().map(|&tick| tick.into())
+    }
+
     pub fn count_in(&self, ranges: &RangeSet) -> usize {
-        self.0.iter().filter(|&&(_, tick)| ranges.contains(tick)).count()
+        self.ticks().filter(|&tick| ranges.contains(tick)).count()
     }
 
     pub fn buckets(&self, rollup: &Rollup) -> RangeSet {
         let mut buckets = RangeSet::default();
-        for &(_, tick) in &self.0 {
+        for tick in self.ticks() {
             if !buckets.contains(tick) {
                 buckets.insert(rollup.definition.grid.cover(tick..tick + 1));
             }
@@ -69,16 +76,20 @@ impl LateRows {
         );
     }
 
-    /// Deletes the rows that were read, but for those in `kept`.
+    /// Deletes the rows that were read under `snapshot`, but for those in `kept`.
     pub fn consume(self, rollup: &Rollup, kept: &RangeSet, snapshot: &Snapshot) {
-        let rows: Vec<RowAddress> = self
-            .0
-            .into_iter()
-            .filter(|&(_, tick)| !kept.contains(tick))
-            .map(|(row, _)| row)
-            .collect();
-        if !rows.is_empty() {
-            super::delete(rollup.id.oid(Part::Late), rows, snapshot);
+        let mut consumed = self.ticks().filter(|&tick| !kept.contains(tick));
+        let Some(first) = consumed.next() else { return };
+        let hull = RangeSet::from(first..consumed.last().unwrap_or(first) + 1);
+        for times in hull.without(kept).groups(crate::merge::RANGES_PER_QUERY) {
+            let delete = format!(
+                "DELETE FROM {} WHERE {}",
+                rollup.id.qualified(Part::Late),
+                TimeType::BigInt.condition("tick", &times)
+            );
+            role::with_settings(&[("enable_seqscan", "off"), ("jit", "off")], || {
+                sql(&delete).by(rollup.owner).at(snapshot).run()
+            });
         }
     }
 }

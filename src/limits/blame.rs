@@ -4,7 +4,9 @@ use super::meter;
 use crate::pg::plan::Running;
 use crate::pg::statement::{self, Rewording};
 use crate::pg::{Oid, role, shared};
-use pgrx::PgSqlErrorCode::{ERRCODE_OUT_OF_MEMORY, ERRCODE_PROGRAM_LIMIT_EXCEEDED};
+use pgrx::PgSqlErrorCode::{
+    ERRCODE_OUT_OF_MEMORY, ERRCODE_PROGRAM_LIMIT_EXCEEDED, ERRCODE_QUERY_CANCELED,
+};
 use strata_limits::advice::{Case, Holder};
 use strata_limits::verdict::{Breach, Limit};
 
@@ -30,7 +32,8 @@ pub fn largest_of_workers(query: Running) -> Option<Holder> {
     query.describe(node, bytes)
 }
 
-pub fn explain(breach: Breach, largest: Holder) -> Rewording {
+/// An error that `is_ignored` stays a cancel, which `WHEN OTHERS` does not catch.
+pub fn explain(breach: Breach, is_ignored: bool, largest: Holder) -> Rewording {
     let usage = meter::measure(false);
     let case = Case {
         breach,
@@ -45,10 +48,10 @@ pub fn explain(breach: Breach, largest: Holder) -> Rewording {
         has_budget: meter::statement().ceilings().room(0).is_some(),
     };
     Rewording {
-        code: if breach.limit == Limit::Rows {
-            ERRCODE_PROGRAM_LIMIT_EXCEEDED
-        } else {
-            ERRCODE_OUT_OF_MEMORY
+        code: match breach.limit {
+            _ if is_ignored => ERRCODE_QUERY_CANCELED,
+            Limit::Rows => ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            _ => ERRCODE_OUT_OF_MEMORY,
         },
         message: case.message(),
         detail: case.detail(),

@@ -20,11 +20,21 @@ static IS_DOZING: Gauge = Gauge::zero();
 /// The limit, its ceiling and the use, from the cancel until its error.
 static BREACH: [Gauge; 4] = [const { Gauge::zero() }; 4];
 
+/// What the statement held when it was last stopped, until it has let go of some of it.
+static STOPPED_AT: Gauge = Gauge::zero();
+/// How often it has gone on past a limit after catching the error.
+static DEFIANCES: Gauge = Gauge::zero();
+
 /// Below this, it is not worth asking the system how much of it has been touched.
 const SMALL: u64 = 4 * MB;
+const MOST_DEFIANCES: u64 = 3;
 
 pub fn is_on() -> bool {
     IS_ON.is_set()
+}
+
+pub fn has_joined() -> bool {
+    HAS_JOINED.is_set()
 }
 
 pub fn own_slot() -> &'static Slot {
@@ -73,12 +83,14 @@ pub fn stop() {
     compiler_fence(SeqCst);
     own_slot().stop();
     forget_breach();
+    forget_stops();
 }
 
 fn leave() {
     stop();
     own_slot().parked_bytes.set(0);
     set_sharing(false);
+    HAS_JOINED.set(0);
 }
 
 /// While any session has a ceiling for its role or the server, all sessions are measured.
@@ -106,12 +118,8 @@ pub fn set_ceilings(ceilings: Ceilings) {
 pub fn keep_alarm() {
     if IS_DOZING.take() != 0 || !alarm::is_set() {
         let statement = LAST_BYTES.get();
-        set_alarm(statement_ceilings().pause(&Usage { statement, ..Usage::default() }) / 4);
+        set_alarm(self::statement().ceilings().pause(&Usage { statement, ..Usage::default() }) / 4);
     }
-}
-
-fn statement_ceilings() -> Ceilings {
-    statement().ceilings()
 }
 
 fn set_alarm(pause: u64) {
@@ -123,7 +131,7 @@ extern "C" fn ring() {
     if !is_on() {
         return;
     }
-    let (ceilings, activity) = (statement_ceilings(), alarm::activity());
+    let (ceilings, activity) = (statement().ceilings(), alarm::activity());
     let usage = measure(ceilings.is_any_shared());
     if activity != Activity::WaitingForProcess {
         judge(&ceilings, &usage);
@@ -157,7 +165,7 @@ pub fn measure(with_others: bool) -> Usage {
 
 /// Measures now, and cancels the statement if it must stop.
 pub fn check() {
-    let (ceilings, mut usage) = (statement_ceilings(), measure(false));
+    let (ceilings, mut usage) = (statement().ceilings(), measure(false));
     if ceilings.is_any_shared() && usage.statement >= SPARED_BYTES {
         usage = ledger::survey(shared::slots(), leader());
     }
@@ -167,17 +175,33 @@ pub fn check() {
 fn judge(ceilings: &Ceilings, usage: &Usage) {
     let has_grown = usage.statement > LAST_BYTES.get();
     LAST_BYTES.set(usage.statement);
-    ceilings.judge(usage, has_grown).into_iter().for_each(cancel);
+    // The memory is still held while the error is being handled, and must not bring a second one.
+    let stopped_at = STOPPED_AT.get();
+    if usage.statement < stopped_at - stopped_at / 16 {
+        STOPPED_AT.set(0);
+    } else if usage.statement <= stopped_at + stopped_at / 16 {
+        return;
+    }
+    if let Some(breach) = ceilings.judge(usage, has_grown) {
+        DEFIANCES.raise_to(if STOPPED_AT.is_set() { MOST_DEFIANCES } else { 0 });
+        cancel(breach);
+    }
 }
 
 /// Adds this process's latest rows to the statement's, and cancels it if they are too many.
-pub fn count_rows() {
+pub fn count_rows(has_had_workers: bool) {
     const ROWS_AT_ONCE: u64 = 1_024;
-    let (ceilings, total) = (statement_ceilings(), statement().rows_read.add(scans::take_rows()));
+    let (ceilings, new) = (statement().ceilings(), scans::take_rows());
+    let total = statement().rows_read.add(new);
     let left =
         if ceilings.rows == 0 { u64::MAX } else { (ceilings.rows + 1).saturating_sub(total) };
     scans::call_after(left.min(ROWS_AT_ONCE));
-    ceilings.judge_rows(total).into_iter().for_each(cancel);
+    if let Some(breach) =
+        ceilings.judge_rows(total).filter(|_| new > 0 || has_had_workers && !DEFIANCES.is_set())
+    {
+        DEFIANCES.add(1);
+        cancel(breach);
+    }
 }
 
 fn cancel(Breach { limit, ceiling, used }: Breach) {
@@ -192,22 +216,31 @@ pub fn has_breach() -> bool {
     BREACH[0].is_set()
 }
 
-/// Runs `explain` on the breach that is the cause of a cancel, if one is. The memory is still held
-/// until the error has been handled, and must not bring a second cancel meanwhile.
-pub fn explain_breach<R>(explain: impl FnOnce(Breach) -> R) -> Option<R> {
-    const GRACE: u64 = 20_000;
+/// Runs `explain` on the breach that is the cause of a cancel, if one is. It is also told whether the
+/// statement catches such errors and goes on.
+pub fn explain_breach<R>(explain: impl FnOnce(Breach, bool) -> R) -> Option<R> {
     let [limit, ceiling, bytes, statements] = BREACH.each_ref().map(Gauge::get);
     let limit = Limit::ALL.into_iter().find(|&known| known as u64 == limit)?;
     let was_on = IS_ON.take();
     compiler_fence(SeqCst);
     forget_breach();
-    let explanation = explain(Breach { limit, ceiling, used: Share { bytes, statements } });
-    set_alarm(GRACE);
-    IS_DOZING.set(1);
+    let explanation = explain(
+        Breach { limit, ceiling, used: Share { bytes, statements } },
+        DEFIANCES.get() >= MOST_DEFIANCES,
+    );
+    if limit != Limit::Rows {
+        STOPPED_AT.set(measure(false).statement.max(LAST_BYTES.get()));
+    }
     scans::call_after(0);
     compiler_fence(SeqCst);
     IS_ON.set(was_on);
+    keep_alarm();
     Some(explanation)
+}
+
+pub fn forget_stops() {
+    STOPPED_AT.set(0);
+    DEFIANCES.set(0);
 }
 
 pub fn forget_breach() {

@@ -10,7 +10,7 @@ mod settings;
 mod watch;
 
 pub use settings::exempt_this_process;
-pub use watch::within_refresh_memory;
+pub use watch::{on_transaction, within_refresh_memory};
 
 use crate::pg::{background, scans, shared, statement};
 

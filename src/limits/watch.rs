@@ -5,7 +5,7 @@ use super::{blame, meter, settings};
 use crate::pg::memory::Context;
 use crate::pg::plan::{self, Running};
 use crate::pg::statement::{self, Caps, Rewording, Source, Step, Watcher};
-use crate::pg::transaction::{self, Failure};
+use crate::pg::transaction::{self, Event, Failure};
 use crate::pg::{background, role, scans, shared, text, usage};
 use std::cell::{Cell, RefCell};
 use strata_limits::advice::Holder;
@@ -24,6 +24,7 @@ thread_local! {
     static PARKED: RefCell<Vec<Parked>> = RefCell::default();
     /// What planning used, for the query that the same command starts next.
     static PLANNED: Cell<Option<(i64, Tally)>> = const { Cell::new(None) };
+    static IN_HELD_CURSORS: Cell<u64> = const { Cell::new(0) };
     static SPILLED_BEFORE: Cell<u64> = const { Cell::new(0) };
     /// The use at which the largest node was last looked for.
     static BLAMED_AT: Cell<u64> = const { Cell::new(0) };
@@ -41,7 +42,9 @@ impl Drop for Unpark {
 fn with_parked<R>(change: impl FnOnce(&mut Vec<Parked>) -> R) -> R {
     PARKED.with_borrow_mut(|parked| {
         let result = change(parked);
-        meter::own_slot().parked_bytes.set(parked.iter().map(|query| query.bytes).sum());
+        meter::own_slot()
+            .parked_bytes
+            .set(parked.iter().map(|query| query.bytes).sum::<u64>() + IN_HELD_CURSORS.get());
         result
     })
 }
@@ -110,7 +113,7 @@ pub fn between_rows() {
     if !meter::is_on() {
         return scans::call_after(u64::MAX);
     }
-    meter::count_rows();
+    meter::count_rows(false);
     meter::keep_alarm();
     if transaction::is_parallel() {
         let bytes = statement::running().iter().map(|query| query.shared_bytes()).max();
@@ -118,6 +121,18 @@ pub fn between_rows() {
     }
     transaction::check_for_cancel();
     note_largest_if_logged();
+}
+
+/// A cursor WITH HOLD keeps its rows past the end of its query.
+pub fn on_transaction(event: Event) {
+    if let Event::Ended { .. } = event
+        && meter::has_joined()
+    {
+        let bytes = usage::held_cursor_bytes();
+        if IN_HELD_CURSORS.replace(bytes) != bytes {
+            with_parked(|_| ());
+        }
+    }
 }
 
 pub struct Watch;
@@ -202,12 +217,11 @@ impl Watcher for Watch {
         let demand = match step {
             Step::Plan { may_hash } => f64::from(may_hash) * 2.0 * plan::hash_mem_multiplier(),
             Step::Start(query) | Step::Run(query) => query.demand(),
-            Step::Utility { is_maintenance } => {
-                return Caps {
-                    maintenance_work_mem: is_maintenance.then_some(room / 2),
-                    work_mem: None,
-                };
+            Step::Utility { is_maintenance: true, .. } => {
+                return Caps { maintenance_work_mem: Some(room / 2), work_mem: None };
             }
+            // For transition tables.
+            Step::Utility { is_copy, .. } => is_copy.into(),
         };
         Caps {
             work_mem: (demand > 0.0).then(|| budget::work_mem(room, demand)),
@@ -219,7 +233,7 @@ impl Watcher for Watch {
         match step {
             Step::Start(query) => query.count_rows(),
             Step::Run(query) => {
-                meter::count_rows();
+                meter::count_rows(query.may_be_parallel());
                 meter::check();
                 if meter::has_breach() {
                     transaction::check_for_cancel();
@@ -242,7 +256,7 @@ impl Watcher for Watch {
     }
 
     fn reword_cancel() -> Option<Rewording> {
-        meter::explain_breach(|breach| {
+        meter::explain_breach(|breach, is_ignored| {
             meter::statement().has_hit_limit.set(1);
             let of_workers = statement::running()
                 .first()
@@ -251,7 +265,7 @@ impl Watcher for Watch {
             let largest =
                 of_workers.into_iter().chain([blame::largest()]).max_by_key(|holder| holder.bytes);
             let largest = largest.expect("there is one of its own");
-            let rewording = blame::explain(breach, largest.clone());
+            let rewording = blame::explain(breach, is_ignored, largest.clone());
             note_largest(largest);
             CURRENT.with_borrow_mut(|tally| tally.error = Some(text::encode(&rewording.message)));
             rewording
@@ -301,6 +315,7 @@ pub fn within_refresh_memory<R>(
     let outcome = statement::with_rewording(|| transaction::attempt(work));
     meter::set_ceilings(outer);
     meter::forget_breach();
+    meter::forget_stops();
     // A batch that did not fit is tried again, so it is the caller's to fail the statement.
     meter::statement().has_hit_limit.set(error_before.is_some().into());
     CURRENT.with_borrow_mut(|tally| tally.error = error_before);

@@ -1,8 +1,10 @@
 //! A query in the executor: what its plan may ask for, and which of its nodes holds what.
 
+use super::expr::Expr;
 use super::memory::Context;
 use super::{compat, list, routine, sys, text};
 use pgrx::pg_sys::{self, NodeTag::*, Plan, PlanState};
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use strata_limits::advice::{Cause, Holder};
 
@@ -49,15 +51,19 @@ impl Running {
         }
     }
 
+    /// Once each, though the partitions of a table share its subqueries.
     pub(super) fn for_each_node(self, mut visit: impl FnMut(*mut PlanState)) {
         #[pgrx::pg_guard]
         unsafe extern "C-unwind" fn descend(node: *mut PlanState, visit: *mut c_void) -> bool {
             unsafe {
-                (*visit.cast::<&mut dyn FnMut(*mut PlanState)>())(node);
-                pg_sys::planstate_tree_walker(node, Some(descend), visit)
+                (*visit.cast::<&mut dyn FnMut(*mut PlanState) -> bool>())(node)
+                    && pg_sys::planstate_tree_walker(node, Some(descend), visit)
             }
         }
-        let mut visit: &mut dyn FnMut(*mut PlanState) = &mut visit;
+        let (has_subqueries, mut seen) =
+            (unsafe { !(*(*self.0).plannedstmt).subplans.is_null() }, BTreeSet::new());
+        let mut visit: &mut dyn FnMut(*mut PlanState) -> bool =
+            &mut |node| (!has_subqueries || seen.insert(node)).then(|| visit(node)).is_some();
         let visit = (&raw mut visit).cast();
         unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| descend((*self.0).planstate, visit)) };
     }
@@ -115,15 +121,29 @@ unsafe fn demand(plan: *const Plan) -> f64 {
             {
                 below + hash_mem_multiplier()
             }
+            T_Agg => below + sorting_aggregates(node).max(1) as f64,
             T_Hash | T_Memoize | T_SetOp | T_RecursiveUnion => below + hash_mem_multiplier(),
-            // An aggregate may sort its input, and a rollup's live part keeps rows in buffers.
-            T_Agg | T_ForeignScan | T_Sort | T_IncrementalSort | T_Material | T_WindowAgg
-            | T_CteScan | T_FunctionScan | T_TableFuncScan | T_ProjectSet => below + 1.0,
+            // A rollup's live part keeps rows in buffers.
+            T_ForeignScan | T_Sort | T_IncrementalSort | T_Material | T_WindowAgg | T_CteScan
+            | T_FunctionScan | T_TableFuncScan | T_ProjectSet => below + 1.0,
             // Most bitmaps are small, and there may be one for each of a thousand partitions.
             T_BitmapHeapScan => 0.1,
             _ => below,
         }
     }
+}
+
+unsafe fn sorting_aggregates(node: &Plan) -> usize {
+    let sorts = |expr: &Expr| {
+        let call = expr.is_aggregate().then(|| unsafe { &*expr.as_ptr::<pg_sys::Aggref>() });
+        call.is_some_and(|call| !call.aggorder.is_null() || !call.aggdistinct.is_null())
+    };
+    [node.targetlist, node.qual]
+        .into_iter()
+        .filter_map(Expr::new)
+        .flat_map(Expr::nodes)
+        .filter(sorts)
+        .count()
 }
 
 unsafe fn bytes_in(context: pg_sys::MemoryContext) -> u64 {
@@ -247,6 +267,10 @@ unsafe fn describe(node: *mut PlanState) -> (String, Cause) {
             T_MaterialState => ("Materialize", Cause::Spillable),
             T_MemoizeState => ("Memoize", Cause::Spillable),
             T_CteScanState => ("CTE Scan", Cause::Spillable),
+            T_WindowAggState if private_bytes(node) > (pg_sys::work_mem as u64) << 10 => (
+                "WindowAgg",
+                Cause::Grouping { is_hashed: false, counts_distinct: false, collector: None },
+            ),
             T_WindowAggState => ("WindowAgg", Cause::Spillable),
             T_SetOpState => ("HashSetOp", Cause::Table),
             T_RecursiveUnionState => ("Recursive Union", Cause::Table),

@@ -47,6 +47,7 @@ pub enum Step {
     Run(Running),
     Utility {
         is_maintenance: bool,
+        is_copy: bool,
     },
 }
 
@@ -238,7 +239,6 @@ unsafe extern "C-unwind" fn utility<W: Watcher>(
             | T_DeclareCursorStmt
             | T_FetchStmt
             | T_ClosePortalStmt
-            | T_ExecuteStmt
     );
     if is_passed || !W::is_wanted() {
         return next();
@@ -253,7 +253,11 @@ unsafe extern "C-unwind" fn utility<W: Watcher>(
             | T_RefreshMatViewStmt
     );
     unsafe {
-        watched::<W>(Step::Utility { is_maintenance }, Source::of(source, planned), &mut next)
+        watched::<W>(
+            Step::Utility { is_maintenance, is_copy: tag == T_CopyStmt },
+            Source::of(source, planned),
+            &mut next,
+        )
     }
 }
 
@@ -280,7 +284,7 @@ unsafe fn watched<W: Watcher>(step: Step, source: Source, next: &mut dyn FnMut()
             0
         }) != 0;
         (pg_sys::PG_exception_stack, pg_sys::error_context_stack) = (handler, outer_frame);
-        if let Step::Utility { is_maintenance: true } = step {
+        if let Step::Utility { is_maintenance: true, .. } = step {
             pg_sys::maintenance_work_mem = maintenance_work_mem;
         }
         if is_outermost {

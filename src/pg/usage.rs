@@ -1,4 +1,4 @@
-//! How much memory and temporary disk this process uses. All of it may be asked in a signal handler.
+//! How much memory and temporary disk this process uses. It may be asked in a signal handler.
 
 use super::memory::Context;
 use pgrx::pg_sys::{self, MemoryContext};
@@ -80,19 +80,35 @@ pub fn allocated_bytes() -> u64 {
     total
 }
 
+/// Not for a signal handler.
+pub fn held_cursor_bytes() -> u64 {
+    // SAFETY: the portals' context lasts as long as the process.
+    unsafe {
+        let first = (PORTALS.get() as *const pg_sys::MemoryContextData)
+            .as_ref()
+            .and_then(|portals| portals.firstchild.as_mut());
+        let children = std::iter::successors(first, |child| child.nextchild.as_mut());
+        children
+            .filter(|child| std::ffi::CStr::from_ptr(child.name) == c"PortalHoldContext")
+            .map(|child| Context(child).bytes())
+            .sum()
+    }
+}
+
+static PORTALS: Gauge = Gauge::zero();
+
 /// PostgreSQL keeps this context's variable to itself.
 ///
 /// # Safety
 /// `context` must be live.
 unsafe fn is_of_portals(context: MemoryContext) -> bool {
-    static FOUND: Gauge = Gauge::zero();
     // SAFETY: a context's name is a terminated constant.
-    if !FOUND.is_set()
+    if !PORTALS.is_set()
         && unsafe { std::ffi::CStr::from_ptr((*context).name) } == c"TopPortalContext"
     {
-        FOUND.set(context.addr() as u64);
+        PORTALS.set(context as u64);
     }
-    FOUND.get() == context.addr() as u64
+    PORTALS.get() == context as u64
 }
 
 /// The private memory that the process has touched, where the system tells it.

@@ -37,19 +37,17 @@ impl Holder {
     fn fixes(&self, has_budget: bool) -> Vec<String> {
         let spill = (!has_budget)
             .then_some("lower work_mem or set strata.max_query_memory, so that it spills to disk");
+        let fewer = match &self.cause {
+            Cause::Grouping { collector: Some(name), .. } => format!(
+                "give {name} fewer or smaller values, since it keeps them all and cannot spill"
+            ),
+            _ => "aggregate fewer or smaller values in each group".into(),
+        };
         let fixes: Vec<Option<&str>> = match &self.cause {
-            Cause::Grouping { collector: Some(name), counts_distinct: false, is_hashed } => {
-                let fewer = format!(
-                    "give {name} fewer or smaller values, since it keeps them all and cannot spill"
-                );
-                let index = is_hashed.then(|| IN_ORDER.to_owned());
-                return [fewer].into_iter().chain(index).collect();
-            }
-            Cause::Grouping { is_hashed, counts_distinct, .. } => vec![
+            Cause::Grouping { is_hashed, counts_distinct, collector } => vec![
+                (collector.is_some() || !is_hashed && !counts_distinct).then_some(&fewer),
                 counts_distinct.then_some("use uniq in place of an exact distinct count"),
-                is_hashed.then_some("group by a coarser key"),
-                (!is_hashed && !counts_distinct)
-                    .then_some("aggregate fewer or smaller values in each group"),
+                (*is_hashed && collector.is_none()).then_some("group by a coarser key"),
                 spill.filter(|_| *is_hashed),
                 is_hashed.then_some(IN_ORDER),
             ],
@@ -68,7 +66,12 @@ impl Holder {
                 vec![Some("write it as a join, a GROUP BY or NOT EXISTS, which can spill to disk")]
             }
             Cause::Expressions => {
-                vec![Some("build smaller values, or do the work in several statements")]
+                vec![
+                    Some("build smaller values, or do the work in several statements"),
+                    Some(
+                        "lower work_mem, if the result is kept before it is sent (RETURNING, EXECUTE, FETCH, WITH HOLD)",
+                    ),
+                ]
             }
         };
         fixes.into_iter().flatten().map(String::from).collect()
@@ -138,7 +141,10 @@ impl Case {
             ],
             _ => self.largest.fixes(self.has_budget),
         };
-        if limit != Limit::Rows && self.processes > 1 {
+        if limit != Limit::Rows
+            && self.processes > 1
+            && self.largest.bytes < self.statement_bytes / 4 * 3
+        {
             fixes.push("use fewer parallel workers, with max_parallel_workers_per_gather".into());
         }
         if used.statements > 1 {

@@ -2,7 +2,7 @@
 //!
 //! No total is kept: each is summed when it is needed, so nothing has to be given back after an error.
 
-use crate::verdict::{Ceilings, Share, Usage};
+use crate::verdict::{Ceilings, SPARED_BYTES, Share, Usage};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -134,7 +134,8 @@ pub fn survey(slots: &[Slot], leader: usize) -> Usage {
         }
         let count = |share: &mut Share| {
             share.bytes += bytes;
-            share.statements += u64::from(is_leader);
+            share.statements += u64::from(is_leader)
+                + u64::from(slot.is_running.is_set() && slot.parked_bytes.get() >= SPARED_BYTES);
         };
         count(&mut usage.server);
         if slot.account.get() == account {

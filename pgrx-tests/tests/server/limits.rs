@@ -66,6 +66,10 @@ fn whatever_grows_is_stopped_and_named() {
         (&format!("CREATE TABLE copied AS {GREEDY}"), "array_agg"),
         (&format!("PREPARE greedy AS {GREEDY}; EXECUTE greedy"), "array_agg"),
         (&format!("EXPLAIN ANALYZE {GREEDY}"), "array_agg"),
+        (
+            "PREPARE given (text) AS SELECT length($1); EXECUTE given (repeat('x', 500000000))",
+            "functions and expressions",
+        ),
     ] {
         let error = failure(&mut db, query);
         assert!(
@@ -91,6 +95,24 @@ fn a_handler_inside_the_statement_sees_the_sqlstate() {
     ));
     assert_eq!(db.notices().matches("caught").count(), 3);
     assert_eq!(last_logged(&mut db, "error ~ 'max_query_memory'"), "t");
+
+    // One that catches it and goes on is cancelled.
+    let ignoring = |work: &str| {
+        format!(
+            "DO $$ DECLARE kept text[]; BEGIN FOR turn IN 1..5000 LOOP BEGIN {work}; EXCEPTION WHEN OTHERS THEN END; END LOOP; END $$"
+        )
+    };
+    let error = db
+        .try_rows(&ignoring("kept[turn] := repeat('x', 99999); PERFORM FROM big LIMIT 100"))
+        .unwrap_err();
+    // The first error can fall outside the handler.
+    assert!(
+        ["57014", "53200"].contains(&error.code().code())
+            && error.message().contains("max_query_memory"),
+        "{error}"
+    );
+    db.run("SET strata.max_rows_to_read = 100");
+    db.expect_error(&ignoring("PERFORM FROM big LIMIT 10"), "57014", "max_rows_to_read");
 }
 
 #[test]
@@ -124,7 +146,10 @@ fn plans_spill_under_a_ceiling_whatever_work_mem_is() {
             "hashagg",
             "SELECT count(*) FROM (SELECT * FROM big ORDER BY pad DESC OFFSET 0) AS sorted",
         ),
-        ("hashagg", "SELECT count(DISTINCT pad) FROM big"),
+        (
+            "hashagg",
+            "SELECT least(count(DISTINCT pad), count(DISTINCT n), count(DISTINCT pad || 1), count(DISTINCT pad || 2), count(DISTINCT pad || 3)) FROM big",
+        ),
         ("hashagg", "WITH kept AS MATERIALIZED (TABLE big) SELECT count(pad) FROM kept"),
     ] {
         db.expect(&format!("SET LOCAL enable_{off} = off; {query}"), "200000");
@@ -168,6 +193,8 @@ fn parallel_workers_count_toward_their_statement() {
     db.expect_error("SELECT count(*) FROM big WHERE n < 0", "54000", "max_rows_to_read (150000)");
     db.run("SET strata.max_rows_to_read = 200000; SET strata.log_min_memory = 0; SELECT count(*) FROM big");
     assert_eq!(last_logged(&mut db, "rows_read"), "200000");
+    db.run("SET work_mem = '4MB'; SELECT count(*) FROM (SELECT * FROM big ORDER BY pad OFFSET 0) AS sorted");
+    assert_eq!(last_logged(&mut db, "largest_node, spilled_bytes > 1e7"), "Sort|t");
 }
 
 #[test]
@@ -185,10 +212,13 @@ fn rows_count_as_they_are_scanned() {
     ] {
         db.expect_error(query, "54000", "read 1001 rows");
     }
-    db.expect(
-        "ROLLBACK; SET strata.max_rows_to_read = 1e10; SHOW strata.max_rows_to_read",
-        "10000000000",
+    db.run(
+        "ROLLBACK; CREATE TABLE parts (n integer) PARTITION BY LIST (n); CREATE TABLE one PARTITION OF parts FOR VALUES IN (1);
+         CREATE TABLE others PARTITION OF parts DEFAULT; INSERT INTO parts VALUES (1), (2); SET strata.log_min_memory = 0;
+         SELECT FROM parts WHERE n NOT IN (SELECT n FROM big LIMIT 100)",
     );
+    assert_eq!(last_logged(&mut db, "rows_read"), "202");
+    db.expect("SET strata.max_rows_to_read = 1e10; SHOW strata.max_rows_to_read", "10000000000");
 }
 
 #[test]
@@ -247,6 +277,11 @@ fn shared_ceilings_say_how_many_share_and_outlive_any_end() {
     db.expect(total, "f");
     first.expect_error("SELECT 1 / 0", "22012", "");
     first.run("ROLLBACK");
+    db.expect(total, "t");
+
+    first.run("SET work_mem = '1GB'; DECLARE kept CURSOR WITH HOLD FOR TABLE big");
+    db.expect(total, "f");
+    first.run("CLOSE kept");
     db.expect(total, "t");
 
     for ending in ["cancel", "terminate"] {

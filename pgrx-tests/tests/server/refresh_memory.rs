@@ -53,11 +53,8 @@ fn a_mergeable_bucket_is_taken_in_parts() {
 
 #[test]
 fn a_group_that_cannot_fit_fails_the_refresh_and_not_the_rollup() {
-    let mut db = database_on(&start_server(&[
-        "strata.refresh_memory = 16MB",
-        "strata.max_rows_to_read = 1000",
-    ]));
-    db.run("SET strata.max_rows_to_read = 0");
+    let mut db = database_on(&start_server(&["strata.refresh_memory = 16MB"]));
+    db.run(&format!("ALTER DATABASE {} SET strata.max_rows_to_read = 1000", db.database));
     one_huge_bucket(&mut db);
     for (name, query) in [
         ("whole", query("length(string_agg(visitor, ''))").replace(" k,", " 1 AS k,")),
@@ -76,4 +73,13 @@ fn a_group_that_cannot_fit_fails_the_refresh_and_not_the_rollup() {
     db.expect("SELECT DISTINCT largest_node FROM strata.query_log WHERE query = 'REFRESH MATERIALIZED VIEW public.whole'", "GroupAggregate (count, string_agg)");
     db.expect_error("REFRESH MATERIALIZED VIEW whole", "53200", "raise strata.refresh_memory");
     db.check();
+}
+
+#[test]
+fn a_long_backlog_of_late_rows_fits() {
+    let mut db = crate::fixtures::hourly();
+    for _ in 0..8 {
+        db.run("INSERT INTO events (ts, v) SELECT timestamptz '2024-01-01' + n * interval '1 minute', 1 FROM generate_series(1, 9000) AS n");
+    }
+    db.change("SET strata.refresh_memory = '4MB'");
 }

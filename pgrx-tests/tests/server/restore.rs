@@ -117,6 +117,7 @@ fn the_data_can_come_after_the_schema() {
     restore(&db, &archive, &["--schema-only"]);
     db.wait_for("SELECT count(last_refresh) FROM strata.rollups", "5");
     restore(&db, &archive, &["--data-only", "--disable-triggers"]);
+    db.wait_for("SELECT count(last_error) FROM strata.rollups", "0");
     estate::assert_alive(&mut db, &registered);
 
     let (mut db, ..) = target();
