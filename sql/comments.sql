@@ -49,6 +49,7 @@ BEGIN
             ('jobs', 'each schedule and policy, with its next run'),
             ('job_history', 'the last 100 refreshes of each rollup'),
             ('aggregating_tables', 'each aggregating table that you may read, with its stored and pending rows'),
+            ('shards', 'each shard of a rollup on a distributed table, as its node reports it'),
             ('feeds', 'each feed, with its source, target and query'),
             ('query_log', 'the last statements that hit a limit or used more than strata.log_min_memory'),
             ('query_memory', 'percentiles of the peak memory of each query in strata.query_log'),
@@ -65,6 +66,7 @@ BEGIN
             ('aggregating', 'a row for each aggregating table and stream'),
             ('feed', 'a row for each feed'),
             ('integer_clock', 'the view that gives the present, for each source with integer time'),
+            ('distributed', 'a row for each rollup and aggregating table that Citus distributes'),
             ('serial', 'numbers rollups, feeds, jobs and clocks'),
             ('visible_rollup', 'the rollups that the current role may read')
         ), families (family, subject) AS (VALUES
@@ -86,6 +88,7 @@ BEGIN
             ('^(is_(current|visible|kept)|live_handler$|routed$)', 'what the views of rollups and aggregating tables are read with'),
             ('^(on_|touched_|rollups_using_|objects_used_by$|family$)', 'follows DDL, and what depends on what'),
             ('^(recipe$|orphans$|adopt_)', 'registers rollups again after a restore with no data'),
+            ('shard|^run_errand$', 'reads, refreshes, expires or merges the shards of what Citus distributes'),
             ('^nudge', 'gives strata.verify the error of a quantile'),
             ('^next_on_schedule$', 'the next run of a schedule'),
             ('^(bucket_width|watermark|(integer_)?lag|pending_buckets|is_mergeable|total_bytes|row_reduction|horizon|cut|ignored_rows|count_rows|query_log|memory_usage)$',

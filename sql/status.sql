@@ -56,7 +56,18 @@ SELECT view AS rollup,
        columnstore,
        compressed_rows
 FROM strata_internal.visible_rollup AS rollup
-LEFT JOIN strata_internal.job ON rollup_id = base_id;
+LEFT JOIN strata_internal.job ON rollup_id = base_id
+UNION ALL
+SELECT view, source, storage, strata_internal.bucket_width(view), shards.*, strata_internal.horizon(view), strata_internal.cut(view),
+       0, keep_history, false, 0
+FROM strata_internal.distributed JOIN pg_catalog.pg_class ON pg_class.oid = view, LATERAL (
+    SELECT (array_agg(watermark ORDER BY coalesce(extract(epoch FROM lag), integer_lag) DESC NULLS LAST, length(watermark), watermark)
+               FILTER (WHERE watermark IS NOT NULL))[1],
+           max(lag), max(integer_lag), sum(pending_buckets)::bigint, NULL::float8, false, strata_internal.is_mergeable(view),
+           sum(total_bytes)::bigint, avg(row_reduction), min(last_refresh), min(node || ': ' || last_error)
+    FROM strata.shards WHERE rollup = view
+) AS shards
+WHERE states IS NOT NULL AND (pg_has_role(relowner, 'USAGE') OR has_table_privilege(view, 'SELECT'));
 
 CREATE VIEW strata.jobs AS
 SELECT job.id AS job_id,

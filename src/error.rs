@@ -30,7 +30,9 @@ pub enum Error {
     /// An internal function.
     NotByHand(&'static str),
     InternalPart(Oid),
+    NotForDistributed(Oid),
     RestoreOverHistory(Oid),
+    RestoreClashes,
     NotARollup(Oid),
     NotMergeable(Oid, Obstacle),
     NotOwner(Oid),
@@ -170,10 +172,20 @@ impl Error {
                 format!("strata_internal.{function} can be used only where pg_strata has put it"),
                 "Read the rollup's view, and write to its source.",
             ),
+            Self::NotForDistributed(oid) => say(
+                ERRCODE_FEATURE_NOT_SUPPORTED,
+                format!("this is not supported for \"{}\", which Citus distributes", name(oid)),
+                "A distributed rollup has levels, state views, refreshes and retention, and a distributed aggregating table has inserts, feeds and merges.",
+            ),
             Self::InternalPart(oid) => say(
                 ERRCODE_INSUFFICIENT_PRIVILEGE,
                 format!("\"{}\" is internal to pg_strata, and only a superuser can change it directly", name(oid)),
                 "Change the rollup or the aggregating table that it belongs to.",
+            ),
+            Self::RestoreClashes => say(
+                ERRCODE_DUPLICATE_TABLE,
+                "the rollups of this dump cannot be restored, because their parts have the names of some that are here".into(),
+                "Restore into a new database, or drop what kept --clean from removing the old ones.",
             ),
             Self::RestoreOverHistory(oid) => say(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,

@@ -7,6 +7,7 @@
 mod aggregating;
 mod capture;
 mod catalog;
+mod cluster;
 mod columnstore;
 mod define;
 mod definition;
@@ -49,7 +50,8 @@ extension_sql_file!("../sql/rollups.sql", name = "rollups");
 extension_sql_file!("../sql/history.sql", name = "history");
 extension_sql_file!("../sql/aggregating.sql", name = "aggregating", requires = ["rollups"]);
 extension_sql_file!("../sql/routing.sql", name = "routing", requires = ["rollups"]);
-extension_sql_file!("../sql/status.sql", name = "status");
+extension_sql_file!("../sql/cluster.sql", name = "cluster");
+extension_sql_file!("../sql/status.sql", name = "status", requires = ["cluster"]);
 extension_sql_file!("../sql/limits.sql", name = "limits");
 extension_sql_file!("../sql/restore.sql", name = "restore");
 extension_sql_file!("../sql/ddl.sql", name = "ddl", requires = ["restore"]);
@@ -67,7 +69,7 @@ pub extern "C-unwind" fn _PG_init() {
         limits::on_transaction(event);
     });
     pg::utility::install_hook(define::on_utility);
-    pg::planner::install_hook(route::on_plan);
+    pg::planner::install_hook(route::on_plan, cluster::on_plan, restore::on_insert);
     pg::when::install_hook();
     worker::preload();
     limits::install();

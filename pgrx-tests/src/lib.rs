@@ -238,6 +238,14 @@ impl Session {
         self.oracles.push((name.to_owned(), query.to_owned()));
     }
 
+    pub fn oracles(&self) -> &[(String, String)] {
+        &self.oracles
+    }
+
+    pub fn change_oracles(&mut self, change: impl Fn(&str) -> String) {
+        self.oracles.iter_mut().for_each(|(_, query)| *query = change(query));
+    }
+
     pub fn forget_oracle(&mut self, name: &str) {
         self.oracles.retain(|(known, _)| known != name);
     }

@@ -4,6 +4,7 @@ use super::rules::Rule;
 use super::view::{self, Column};
 use super::{Aggregating, triggers};
 use crate::catalog::{self, Part, RollupId, SCHEMA};
+use crate::cluster::{self, Spread};
 use crate::define::{ddl, hand_over, parts, views};
 use crate::error::Error;
 use crate::feed::Feed;
@@ -24,10 +25,28 @@ fn create_aggregating_table(call: &Call) -> Opaque {
     let key = key(call, table, &columns);
     require_unique_by(table, &key);
     let rules = rules(call, table, &columns, &key);
-    let new = replace(table, rules, &columns, &[]);
+    let new = match cluster::spread_of(table) {
+        Some(Spread::Hashed) => cluster::aggregating::replace(table, rules, &columns, &key),
+        _ => replace_and_merge(table, rules, &columns, &key),
+    };
+    sql("INSERT INTO strata_internal.chore (kind, relation, age) VALUES ('merge', $1, '')")
+        .bind(new.view)
+        .run();
+    worker::wake_at_commit();
+    recipe::save(new.id);
+    Opaque::of(new.view)
+}
+
+fn replace_and_merge(
+    table: Oid,
+    rules: Vec<Rule>,
+    columns: &[Column],
+    key: &[String],
+) -> Aggregating {
+    let new = replace(table, rules, columns, &[]);
 
     let storage = new.id.qualified(Part::Storage);
-    let count = format!("SELECT count(*), count(DISTINCT ROW({})) FROM {storage}", quoted(&key));
+    let count = format!("SELECT count(*), count(DISTINCT ROW({})) FROM {storage}", quoted(key));
     let (rows, keys) = sql(&count)
         .by(new.owner())
         .first(|row| (row.get::<i64>(0), row.get::<i64>(1)))
@@ -38,19 +57,14 @@ fn create_aggregating_table(call: &Call) -> Opaque {
         ddl(&format!(
             "CREATE INDEX {}_key ON {storage} ({})",
             new.id.name(Part::Storage),
-            quoted(&key)
+            quoted(key)
         ));
     }
     snapshot::with_latest(|snapshot| new.claim(rows, snapshot));
     if rows > keys {
         new.merge_again();
     }
-    sql("INSERT INTO strata_internal.chore (kind, relation, age) VALUES ('merge', $1, '')")
-        .bind(new.view)
-        .run();
-    worker::wake_at_commit();
-    recipe::save(new.id);
-    Opaque::of(new.view)
+    new
 }
 
 fn create_stream(call: &Call) -> Opaque {
@@ -127,7 +141,7 @@ fn require_plain(table: Oid, readers: &[Oid]) {
             WHEN relrowsecurity OR EXISTS (SELECT FROM pg_policy WHERE polrelid = $1) THEN 'has row security'
             WHEN reloftype <> 0 OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = $1) THEN 'is a partition, a child or a typed table'
             WHEN EXISTS (SELECT FROM pg_constraint WHERE conrelid = $1 AND contype IN ('c', 'f', 'x')) THEN 'has a check, foreign key or exclusion constraint'
-            WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1) OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = $1) THEN 'has a trigger or a rule'
+            WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND NOT tgisinternal) OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = $1) THEN 'has a trigger or a rule'
             WHEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = $1 AND NOT attisdropped AND (attidentity <> '' OR attgenerated <> ''))
                 THEN 'has an identity or generated column'
             WHEN EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = $1) THEN 'is in a subscription'
@@ -234,6 +248,10 @@ fn rules(call: &Call, table: Oid, columns: &[Column], key: &[String]) -> Vec<Rul
 
 /// The table itself becomes the storage, with its rows and its indexes.
 fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], readers: &[Oid]) -> Aggregating {
+    cluster::require_local(
+        table,
+        "a stream, or an aggregating table that is not hash-distributed,",
+    );
     let (id, owner) = (parts::fresh_id(), relation::owner(table).expect("the table is locked"));
     let (storage, late) = (id.qualified(Part::Storage), id.qualified(Part::Late));
     let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
@@ -250,16 +268,10 @@ fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], readers: &[Oid]) ->
         }
     });
     hand_over(&storage, owner);
-    let spelled: Vec<Option<String>> =
-        rules.iter().map(|rule| Some(rule.name().to_owned())).collect();
-    sql("INSERT INTO strata_internal.aggregating VALUES ($1, $2, $3)")
-        .bind(id)
-        .bind(view)
-        .bind(spelled)
-        .run();
+    let new = Aggregating::register(id, view, rules);
     triggers::create(view);
     recipe::save(id);
-    Aggregating { id, view, rules, cut: None }
+    new
 }
 
 /// Its indexes and sequences go with it, and so need names that are free there.

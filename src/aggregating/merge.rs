@@ -18,7 +18,10 @@ sql_function!(strata_merge_now, merge_now);
 /// Returns how many partial rows it merged.
 fn merge_now(call: &Call) -> i64 {
     transaction::require_writable(c"strata.merge_now");
-    let table = Aggregating::argument(call);
+    let table = Aggregating::owned_anywhere(call.required(0, "the relation")).locked();
+    if table.id.is_distributed_table() {
+        return crate::cluster::aggregating::merge(&table);
+    }
     snapshot::with_next(|snapshot| table.merge_all(snapshot))
 }
 
@@ -69,6 +72,9 @@ impl Aggregating {
 
     /// Merges about `strata.batch_rows` partial rows, and returns how many. The table is locked.
     pub fn merge_batch(&self, snapshot: &Snapshot) -> i64 {
+        if self.id.is_distributed_table() {
+            return crate::cluster::aggregating::merge(self);
+        }
         let (late, owner) = (self.id.qualified(Part::Late), self.owner());
         let last =
             format!("SELECT max(ctid)::text FROM (SELECT ctid FROM {late} LIMIT $1) AS first_rows");

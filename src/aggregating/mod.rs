@@ -10,7 +10,7 @@ mod merge;
 mod remove;
 pub mod rules;
 pub mod triggers;
-mod view;
+pub mod view;
 
 pub use columns::drop_column;
 pub use remove::truncate;
@@ -68,6 +68,29 @@ impl Aggregating {
 
     /// An aggregating table, and no stream, that the current role owns.
     pub fn owned(view: Oid) -> Self {
+        Self::owned_anywhere(view).local()
+    }
+
+    /// Refuses one that is distributed.
+    pub fn local(self) -> Self {
+        if self.id.is_distributed_table() {
+            Error::NotForDistributed(self.view).raise();
+        }
+        self
+    }
+
+    pub fn register(id: RollupId, view: Oid, rules: Vec<Rule>) -> Self {
+        let spelled: Vec<Option<String>> =
+            rules.iter().map(|rule| Some(rule.name().to_owned())).collect();
+        sql("INSERT INTO strata_internal.aggregating VALUES ($1, $2, $3)")
+            .bind(id)
+            .bind(view)
+            .bind(spelled)
+            .run();
+        Self { id, view, rules, cut: None }
+    }
+
+    fn owned_anywhere(view: Oid) -> Self {
         let table =
             crate::restore::or_adopted(|| Self::of_view(view)).filter(|table| !table.is_stream());
         let table = table.unwrap_or_else(|| Error::NotAggregating(view).raise());

@@ -29,8 +29,9 @@ pub fn truncate(view: Oid) {
         }
         .raise();
     }
-    let Some(table) =
-        Aggregating::of_view(view).filter(|table| !table.is_stream()).map(|table| table.locked())
+    let Some(table) = Aggregating::of_view(view)
+        .filter(|table| !table.is_stream())
+        .map(|table| table.local().locked())
     else {
         return;
     };

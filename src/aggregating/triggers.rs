@@ -2,6 +2,7 @@
 
 use super::Aggregating;
 use crate::catalog::Part;
+use crate::cluster::aggregating::Outbox;
 use crate::define::ddl;
 use crate::error::Error;
 use crate::feed::{Feed, Intake};
@@ -10,6 +11,7 @@ use crate::pg::datum::Value;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, table};
 use crate::worker;
+use std::rc::Rc;
 
 sql_function!(strata_append_partial, append_partial);
 
@@ -52,12 +54,13 @@ struct Destination {
     partial_rows: Option<Oid>,
     is_required: Vec<bool>,
     feeds: Vec<Intake>,
+    outbox: Option<Rc<Outbox>>,
 }
 
 fn append_partial(call: &Call) -> Opaque {
     let (view, row, result) =
         call.row_for_view().unwrap_or_else(|| Error::InternalsAltered.raise());
-    let Destination { partial_rows, is_required, feeds } = call.cached(|| {
+    let Destination { partial_rows, is_required, feeds, outbox } = call.cached(|| {
         let table = Aggregating::of_view(view).or_else(|| {
             crate::restore::adopt_for_writer();
             Aggregating::of_view(view)
@@ -66,6 +69,9 @@ fn append_partial(call: &Call) -> Opaque {
         let partial_rows = (!table.is_stream()).then(|| table.id.oid(Part::Late));
         Destination {
             partial_rows,
+            outbox: partial_rows
+                .filter(|_| table.id.is_distributed_table())
+                .map(|partial| Outbox::open(view, partial, call.query_context())),
             is_required: relation::required_columns(
                 partial_rows.unwrap_or_else(|| table.id.oid(Part::Storage)),
             ),
@@ -86,7 +92,10 @@ fn append_partial(call: &Call) -> Opaque {
     for feed in feeds {
         feed.take(|number, _| fields[number as usize - 1]);
     }
-    if let &Some(partial_rows) = partial_rows {
+    if let Some(outbox) = outbox {
+        outbox.push(&fields);
+        worker::stir(1);
+    } else if let &Some(partial_rows) = partial_rows {
         table::append(partial_rows, [fields]);
         worker::stir(1);
     }

@@ -55,13 +55,14 @@ pub fn merging(id: RollupId, rules: &[Rule], columns: &[Column], partial: &str) 
         )
     };
     let keys = (0..rules.len()).filter(|&output| rules[output] == Rule::Key).map(positional_name);
-    let is_kept = time_key(rules, columns).map(|(output, _)| {
-        format!(
-            "WHERE strata_internal.is_kept('{}'::regclass, {})",
-            id.qualified(Part::Storage),
-            positional_name(output)
-        )
-    });
+    let is_kept =
+        time_key(rules, columns).filter(|_| !id.is_distributed_table()).map(|(output, _)| {
+            format!(
+                "WHERE strata_internal.is_kept('{}'::regclass, {})",
+                id.qualified(Part::Storage),
+                positional_name(output)
+            )
+        });
     format!(
         "SELECT {} FROM ({partial}) AS partial ({}) {} GROUP BY {}",
         rules.iter().zip(columns).enumerate().map(output).collect::<Vec<_>>().join(", "),

@@ -84,17 +84,16 @@ impl Copies {
     }
 
     /// Stores the rows below the fence whose buckets are not `invalid` anyway. Returns the times of
-    /// those that are left to the source: from a table that is no longer part of it, or during a restore,
-    /// which may bring them stored already.
+    /// those that are left to the source: from a table that is no longer part of it, of an owner who may no
+    /// longer see them, or during a restore, which may bring them stored already.
     pub fn store(self, rollup: &Rollup, fence: Tick, invalid: &RangeSet) -> RangeSet {
         let late =
             || self.copies.iter().filter(|copy| copy.tick < fence && !invalid.contains(copy.tick));
         let mut tables: Vec<Oid> = late().map(|copy| copy.table).collect();
         tables.sort_by_key(|table| table.to_u32());
         tables.dedup();
-        tables.retain(|&table| {
-            rollup.id.is_ready() && relation::is_in_tree(table, rollup.definition.source())
-        });
+        let may_copy = rollup.id.is_ready() && rollup.may_read_source();
+        tables.retain(|&table| may_copy && relation::is_in_tree(table, rollup.definition.source()));
         let (ours, foreign): (Vec<&Copy>, Vec<&Copy>) =
             late().partition(|copy| tables.contains(&copy.table));
         if !ours.is_empty() {

@@ -78,6 +78,8 @@ impl Part {
     }
 }
 
+const DISTRIBUTED: i32 = 1 << 30;
+
 impl RollupId {
     pub fn new(number: i32) -> Self {
         Self(number)
@@ -91,11 +93,26 @@ impl RollupId {
         format!("{}_{}", part.prefix(), self.0)
     }
 
+    /// The parts of such a table lie beside its view, under other names.
+    pub fn for_distributed_table(self) -> Self {
+        Self(self.0 | DISTRIBUTED)
+    }
+
+    pub fn is_distributed_table(self) -> bool {
+        self.0 & DISTRIBUTED != 0
+    }
+
     pub fn qualified(self, part: Part) -> String {
+        if self.is_distributed_table() {
+            return relation::qualified_name(self.oid(part));
+        }
         format!("{SCHEMA}.{}", self.name(part))
     }
 
     pub fn find(self, part: Part) -> Option<Oid> {
+        if self.is_distributed_table() {
+            return crate::cluster::aggregating::part(self, part);
+        }
         super::find(&self.name(part))
     }
 

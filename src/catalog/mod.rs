@@ -224,8 +224,12 @@ impl Rollup {
     /// The rollup of a view that the current role owns.
     pub fn owned(view: Oid) -> Self {
         let view = successor(view).unwrap_or_else(|| Error::RollupDropped.raise());
-        let rollup = restore::or_adopted(|| Self::of_view(view))
-            .unwrap_or_else(|| Error::NotARollup(view).raise());
+        let rollup = restore::or_adopted(|| Self::of_view(view)).unwrap_or_else(|| {
+            match crate::cluster::Distributed::rollup_of_view(view) {
+                Some(_) => Error::NotForDistributed(view).raise(),
+                None => Error::NotARollup(view).raise(),
+            }
+        });
         if !role::has_rights_of(rollup.owner) {
             Error::NotOwner(view).raise();
         }
@@ -282,6 +286,21 @@ impl Rollup {
     /// An empty buffer for rows of its definition.
     pub fn no_rows(&self) -> Rows {
         Rows::like(self.id.oid(Part::Definition))
+    }
+
+    /// Whether its owner still may.
+    pub fn may_read_source(&self) -> bool {
+        let source = self.definition.source_table();
+        let may_read_columns = || {
+            source
+                .used_columns
+                .iter()
+                .all(|&(column, _)| relation::may_select_column(source.oid, column))
+        };
+        role::with_identity(self.owner, || {
+            relation::may_use_schema_of(source.oid)
+                && (relation::may_select(source.oid) || may_read_columns())
+        })
     }
 
     pub fn has_lookups(&self) -> bool {

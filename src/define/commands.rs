@@ -5,6 +5,7 @@ use super::internals;
 use super::options::Options;
 use crate::aggregating::{self, Aggregating};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId};
+use crate::cluster::Distributed;
 use crate::error::Error;
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
@@ -14,7 +15,16 @@ use crate::refresh::{self, Window};
 use crate::restore;
 
 fn is_rollup(relation: Oid) -> bool {
-    catalog::is_installed() && Entry::of_view(relation).is_some()
+    catalog::is_installed() && number_of(relation).is_some()
+}
+
+fn number_of(view: Oid) -> Option<i32> {
+    Some(
+        Entry::of_view(view)
+            .map(|entry| entry.id)
+            .or_else(|| Some(Distributed::rollup_of_view(view)?.id))?
+            .number(),
+    )
 }
 
 fn is_aggregating(relation: Oid) -> bool {
@@ -50,9 +60,9 @@ pub fn on_utility(command: &mut Command) -> Outcome {
                 )
                 .raise();
             }
-            refresh::command::refresh(
-                &Rollup::owned(view),
-                Window::default(),
+            refresh::command::refresh_view(
+                view,
+                |_| Window::default(),
                 false,
                 command.may_commit(),
             );
@@ -68,7 +78,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
         }
         Some(Statement::Mention(relation)) if is_rollup(relation) => command.treat_as_view(),
         Some(Statement::DropViews(views)) if catalog::is_installed() => {
-            let number = |position: usize| Some(Entry::of_view(views[position]?)?.id.number());
+            let number = |position: usize| number_of(views[position]?);
             let mut rollups: Vec<usize> =
                 (0..views.len()).filter(|&at| number(at).is_some()).collect();
             // The youngest first: its definition, which is not named, depends on the one below.

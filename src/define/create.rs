@@ -15,7 +15,7 @@ use crate::pg::utility::NewView;
 use crate::pg::{Oid, background, relation, role, snapshot};
 use crate::refresh::command::{refresh, run_levels};
 use crate::refresh::{self, Window};
-use crate::{capture, read, restore, worker};
+use crate::{capture, cluster, read, restore, worker};
 
 sql_function!(strata_create_rollup, create_rollup);
 
@@ -65,12 +65,21 @@ pub fn create(request: Request) -> Option<Oid> {
         error::notice(format!("relation \"{name}\" already exists, skipping"));
         return None;
     }
-    require_free(schema, name);
+    Some(create_in(schema, request))
+}
 
+/// The caller has checked the right to create in `schema`.
+pub fn create_in(schema: Oid, request: Request) -> Oid {
+    let name = &request.target.name;
+    require_free(schema, name);
     let Defined { rollup, columns, dependent, obstacle } =
         role::with_fixed_path(|| define(request.query, &request.column_names));
     capture::members::check(&rollup);
     dependencies::claim(&rollup);
+    if cluster::spread_of(rollup.definition.source()) == Some(cluster::Spread::Hashed) {
+        return cluster::define::create(&rollup, &request, schema, &columns, obstacle);
+    }
+    rollup.tables().into_iter().for_each(|table| cluster::require_local(table, "this rollup"));
     // A refresh below hands its changes to the rollups that it sees, and cannot see this one yet.
     for below in rollup.and_below().skip(1).collect::<Vec<_>>().iter().rev() {
         refresh::lock(below.base_id()).acquire(Mode::Exclusive);
@@ -114,7 +123,7 @@ pub fn create(request: Request) -> Option<Oid> {
             "rollup \"{name}\" can be read now, and is left for {who} to store, so that writers need not wait"
         ));
     }
-    Some(view)
+    view
 }
 
 pub(super) fn say_why_not_mergeable(name: &str, Obstacle { what, instead }: Obstacle) {

@@ -6,12 +6,12 @@ use crate::capture::{self, fence, members};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId};
 use crate::error::Error;
 use crate::history::partitions::{self, Leaving};
-use crate::pg::Oid;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
+use crate::pg::{Oid, setting};
 use crate::time::clock;
-use crate::{read, restore, worker};
+use crate::{cluster, read, restore, worker};
 
 sql_function!(strata_on_ddl_start, |call| handle(call, on_start));
 sql_function!(strata_on_ddl_end, |call| handle(call, on_end));
@@ -25,7 +25,14 @@ fn handle(call: &Call, handler: fn(&Ddl)) {
 }
 
 fn on_start(ddl: &Ddl) {
+    // What --clean drops comes back, and so has not expired.
+    if setting::is_replaying_dump() && ddl.detached().is_none() {
+        return;
+    }
     restore::adopt_for_ddl();
+    cluster::follow::before_leaving(
+        &ddl.detached().map_or_else(|| ddl.dropped_tables(), |partition| vec![partition]),
+    );
     if !catalog::has_had_rollups() {
         return;
     }
@@ -68,6 +75,7 @@ fn on_end(ddl: &Ddl) {
         dependencies::follow_change();
     }
     internals::guard(ddl);
+    cluster::follow::altered(ddl);
     aggregating::follow::altered(ddl);
     if !catalog::has_had_rollups() {
         return;
@@ -85,7 +93,7 @@ fn on_end(ddl: &Ddl) {
         if let Some(entry) =
             RollupId::of_part(relation, Part::Ready).and_then(|id| Entry::of(id, None))
         {
-            restore::require_own_view(entry);
+            restore::on_ready(entry);
             affected.push(entry.id);
             // pg_dump reads a sequence after its snapshot, by when the fence may have been lowered.
             entry.watermark.into_iter().for_each(|watermark| fence::raise(entry.id, watermark));
@@ -127,6 +135,9 @@ fn on_drop(_: &Ddl) {
            OR schema_name = 'strata_internal' AND object_type IN ('table', 'sequence', 'materialized view')";
     let ours: Vec<(bool, String)> = sql(OURS).rows(|row| (row.get(0), row.get(1)));
 
+    const TABLES: &str =
+        "SELECT object_name FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table'";
+    cluster::follow::dropped(&dropped, &sql(TABLES).column());
     clock::forget(&dropped);
     aggregating::follow::dropped(&dropped, &ours);
     sql("DELETE FROM strata_internal.chore WHERE relation = ANY ($1)").bind(dropped.clone()).run();

@@ -2,12 +2,14 @@
 
 use super::create::{lasting_schema, require_free};
 use super::parts;
-use crate::catalog::{self, Part, Rollup, RollupId, SCHEMA};
+use crate::catalog::{self, Entry, Part, Rollup, RollupId, SCHEMA};
+use crate::cluster::{self, Distributed};
 use crate::definition::forms::{self, Coarsening};
 use crate::definition::{Definition, Obstacle, bucket, check};
 use crate::error::{self, Error};
 use crate::merge::positional_names;
 use crate::pg::call::{Call, Opaque, sql_function};
+use crate::pg::expr::Expr;
 use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
@@ -23,9 +25,13 @@ sql_function!(strata_add_level, add_level);
 /// The mergeable rollup that the second argument names, locked against being dropped or altered.
 pub(super) fn mergeable_argument(call: &Call) -> (Rollup, Oid) {
     let view: Oid = call.required(1, "the rollup");
-    Rollup::owned(view);
+    let owned = || {
+        Distributed::owned(view)
+            .map_or_else(|| Rollup::owned(view), |distributed| distributed.rollup())
+    };
+    owned();
     lock::relation(view, Mode::Read);
-    let rollup = Rollup::owned(view);
+    let rollup = owned();
     if rollup.definition.merging.is_none() {
         let query = Query::of_view(rollup.id.oid(Part::Definition))
             .unwrap_or_else(|| Error::RollupDropped.raise());
@@ -52,12 +58,33 @@ fn add_level(call: &Call) -> Opaque {
 
     refresh::lock(parent.base_id()).acquire(Mode::Exclusive);
     let zone: Option<String> = call.optional(4);
+    let resized = || {
+        bucket::find(&query_of(&parent, Part::Query).targets()).resized(
+            width,
+            zone.as_deref(),
+            &catalog::extension_schema(),
+        )
+    };
+    Opaque::of(add(
+        &parent,
+        parent_view,
+        (schema, &target.name),
+        role::run_as(parent.owner, resized),
+        &keys,
+    ))
+}
+
+/// `bucket` is over the tables of the parent's query. Returns the level's view.
+pub fn add(
+    parent: &Rollup,
+    parent_view: Oid,
+    (schema, name): (Oid, &str),
+    bucket: Expr,
+    keys: &[usize],
+) -> Oid {
+    refresh::lock(parent.base_id()).acquire(Mode::Exclusive);
     let (level, kept, first_stored) =
-        role::run_as(parent.owner, || define(&parent, parent_view, width, &keys, zone.as_deref()));
-    let storage = parent.id.oid(Part::Storage);
-    parts::build(&level, |output| {
-        relation::has_index_on(storage, parent.stored_number(kept[output]))
-    });
+        role::run_as(parent.owner, || define(parent, parent_view, bucket, keys));
     let shown = kept.iter().filter(|&&output| output < relation::column_count(parent_view));
     let columns: Vec<String> =
         shown.map(|&output| relation::column_name(parent_view, output as i16 + 1)).collect();
@@ -65,10 +92,23 @@ fn add_level(call: &Call) -> Opaque {
         Error::invalid("the level would have no columns", "Keep a key that its parent selects.")
             .raise();
     }
+    if let Some(distributed) = Distributed::rollup_of_view(parent_view) {
+        return cluster::define::add_level(
+            &distributed,
+            &level,
+            (schema, name),
+            &columns,
+            first_stored,
+        );
+    }
+    let storage = parent.id.oid(Part::Storage);
+    parts::build(&level, |output| {
+        relation::has_index_on(storage, parent.stored_number(kept[output]))
+    });
     let view = parts::build_view(
         &level,
         schema,
-        &target.name,
+        name,
         &columns,
         &read::view_query(&level, &positional_names(columns.len())),
     );
@@ -84,7 +124,7 @@ fn add_level(call: &Call) -> Opaque {
     // So that cached plans on the source may be routed to it.
     relation::invalidate(level.definition.source());
     if let Some(cut) = level.entry().cut {
-        let (name, cut) = (&target.name, level.definition.bucket_type.display(cut));
+        let cut = level.definition.bucket_type.display(cut);
         let message = format!(
             "\"{name}\" shows nothing before {cut}, because its parent has lost a part of each earlier bucket"
         );
@@ -94,12 +134,12 @@ fn add_level(call: &Call) -> Opaque {
         );
     }
     if let Some(first) = first_stored.filter(|&first| first > month_start(-30 * 12)) {
-        let (name, first) = (&target.name, level.definition.bucket_type.display(first));
+        let first = level.definition.bucket_type.display(first);
         error::notice(format!(
             "before {first}, the buckets of \"{name}\" are not made of its parent's, and are read from the source"
         ));
     }
-    Opaque::of(view)
+    view
 }
 
 /// The parent's outputs that stay keys.
@@ -120,28 +160,23 @@ fn keys(parent: &Rollup, view: Oid, names: Option<Vec<Option<String>>>) -> Vec<u
 fn define(
     parent: &Rollup,
     parent_view: Oid,
-    width: Length,
+    bucket: Expr,
     keys: &[usize],
-    zone: Option<&str>,
 ) -> (Rollup, Vec<usize>, Option<Tick>) {
     let (finer, id) = (&parent.definition, parts::fresh_id());
-    let bucket = bucket::find(&query_of(parent, Part::Query).targets()).resized(
-        width,
-        zone,
-        &catalog::extension_schema(),
-    );
     let coarsening = Coarsening { bucket_output: finer.bucket_output, bucket, keys };
     let coarser = Definition::of(coarsen(parent, Part::Query, &coarsening).0);
     let since = coarser.grid.nests_since(&finer.grid);
     check::nesting(&coarser, finer, &relation::name(parent_view), since.is_some());
 
     let kept = store(id, parent, parent_view, &coarsening);
-    let first_stored =
-        since.max(parent.entry().first_stored).filter(|&first| first > coarser.grid.finite().start);
+    let first_stored = since
+        .max(Entry::of(parent.id, None).and_then(|entry| entry.first_stored))
+        .filter(|&first| first > coarser.grid.finite().start);
     (Rollup::get(id), kept, first_stored.map(|first| coarser.grid.cut_above(first)))
 }
 
-pub(super) fn query_of(rollup: &Rollup, part: Part) -> Query {
+pub fn query_of(rollup: &Rollup, part: Part) -> Query {
     Query::of_view(rollup.id.oid(part)).unwrap_or_else(|| Error::RollupDropped.raise())
 }
 

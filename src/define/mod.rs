@@ -2,11 +2,11 @@
 
 mod columns;
 mod commands;
-mod create;
+pub mod create;
 mod dependencies;
 mod events;
 pub mod internals;
-mod level;
+pub mod level;
 pub mod options;
 pub mod parts;
 mod redefine;
@@ -18,7 +18,7 @@ pub mod views;
 pub use commands::on_utility;
 
 use crate::pg::sql::sql;
-use crate::pg::{Oid, role, routine};
+use crate::pg::{Oid, role, routine, setting};
 use std::cell::Cell;
 
 thread_local! {
@@ -36,6 +36,18 @@ pub fn ddl(statement: &str) {
 }
 
 pub fn ddl_by(role: Oid, statement: &str) {
+    let is_spreading = crate::cluster::is_spreading();
+    let role = if is_spreading { role::current() } else { role };
+    let settings = [
+        ("client_min_messages", "warning"),
+        ("default_tablespace", ""),
+        ("citus.enable_ddl_propagation", "off"),
+    ];
+    let settings = &settings[..2 + usize::from(setting::has_citus() && !is_spreading)];
+    as_own_ddl(|| role::with_settings(settings, || sql(statement).by(role).run()));
+}
+
+pub fn as_own_ddl<R>(work: impl FnOnce() -> R) -> R {
     struct Leave;
     impl Drop for Leave {
         fn drop(&mut self) {
@@ -44,8 +56,7 @@ pub fn ddl_by(role: Oid, statement: &str) {
     }
     OWN_DDL_DEPTH.set(OWN_DDL_DEPTH.get() + 1);
     let _leave = Leave;
-    let settings = [("client_min_messages", "warning"), ("default_tablespace", "")];
-    role::with_settings(&settings, || sql(statement).by(role).run());
+    work()
 }
 
 /// Gives an internal relation to `owner`, and takes away what default privileges gave to others.

@@ -83,6 +83,24 @@ impl Options {
         Self::parse(sql(ENTRIES).bind(json).rows(|row| (row.get(0), row.optional(1))))
     }
 
+    /// Refuses what a distributed rollup cannot have, and returns `keep_history`.
+    pub fn for_shards(&self) -> bool {
+        let asked = [
+            ("materialized_only", self.materialized_only == Some(true)),
+            ("columnstore", self.columnstore == Some(true)),
+            ("chunk_interval", self.chunk_interval.is_some()),
+            ("create_group_indexes", self.create_group_indexes == Some(false)),
+        ];
+        if let Some((option, _)) = asked.into_iter().find(|&(_, is_asked)| is_asked) {
+            Error::unsupported(
+                format!("a rollup on a distributed table cannot have the option {option}"),
+                "Remove it.",
+            )
+            .raise();
+        }
+        self.keep_history != Some(false)
+    }
+
     pub fn alter(&self, rollup: &Rollup) {
         if self.continuous == Some(false) {
             Error::unsupported(

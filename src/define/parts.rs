@@ -11,7 +11,7 @@ use crate::pg::{Oid, relation, role, table, text, types};
 use crate::refresh;
 
 /// The declaration of each of a relation's columns, as `declare` makes it from its position and type.
-fn declarations(
+pub fn declarations(
     relation: Oid,
     columns: &[i16],
     declare: impl Fn(usize, Oid, String) -> String,
@@ -151,14 +151,15 @@ pub fn build_view(
 ) -> Oid {
     let quoted: Vec<String> = columns.iter().map(|column| text::quote(column)).collect();
     let qualifier = text::quote(&relation::schema_name(schema));
+    let (view, is_internal) =
+        (format!("{qualifier}.{}", text::quote(name)), qualifier == crate::catalog::SCHEMA);
     ddl_by(
-        rollup.owner,
-        &format!(
-            "CREATE VIEW {qualifier}.{} ({}) AS {query}",
-            text::quote(name),
-            quoted.join(", ")
-        ),
+        if is_internal { role::SYSTEM } else { rollup.owner },
+        &format!("CREATE VIEW {view} ({}) AS {query}", quoted.join(", ")),
     );
+    if is_internal {
+        hand_over(&view, rollup.owner);
+    }
     relation::find(schema, name).expect("the view was just created")
 }
 

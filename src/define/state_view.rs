@@ -4,6 +4,7 @@ use super::create::{lasting_schema, require_free};
 use super::level::mergeable_argument;
 use super::parts;
 use crate::catalog::Rollup;
+use crate::cluster::{self, Distributed};
 use crate::definition::marker;
 use crate::definition::merging::Column;
 use crate::merge::positional_name;
@@ -25,6 +26,14 @@ fn add_state_view(call: &Call) -> Opaque {
 
     let columns = columns(&rollup, view);
     let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+    if let Some(distributed) = Distributed::rollup_of_view(view) {
+        return Opaque::of(cluster::define::add_state_view(
+            &distributed,
+            (schema, &target.name),
+            &names,
+            &outputs(&columns),
+        ));
+    }
     let new =
         parts::build_view(&rollup, schema, &target.name, &names, &query(&rollup, view, &columns));
     read::security::follow(&rollup);
@@ -62,11 +71,14 @@ pub(super) fn columns(rollup: &Rollup, view: Oid) -> Vec<StateColumn> {
     columns
 }
 
+fn outputs(columns: &[StateColumn]) -> String {
+    columns.iter().map(|column| &*column.sql).collect::<Vec<_>>().join(", ")
+}
+
 pub(super) fn query(rollup: &Rollup, view: Oid, columns: &[StateColumn]) -> String {
-    let outputs: Vec<&str> = columns.iter().map(|column| &*column.sql).collect();
     format!(
         "{} AND {}",
-        read::view_query(rollup, &outputs.join(", ")),
+        read::view_query(rollup, &outputs(columns)),
         role::with_fixed_path(|| marker::spelling(view))
     )
 }

@@ -17,6 +17,12 @@ pub fn column_names(view: Oid) -> Vec<String> {
         .collect()
 }
 
+/// With their numbers, for a table that may have lost some.
+pub fn live_column_names(table: Oid) -> Vec<(i16, String)> {
+    const COLUMNS: &str = "SELECT attnum::integer, attname::text FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY 1";
+    sql(COLUMNS).bind(table).rows(|row| (row.get::<i32>(0) as i16, row.get(1)))
+}
+
 /// The name that a function's second argument gives, cut to the length of a name.
 pub fn column_argument(call: &Call) -> String {
     sql("SELECT $1::name::text")

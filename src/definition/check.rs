@@ -117,6 +117,12 @@ pub fn tables(query: Query, definition: &Definition) {
 }
 
 fn plain_table(table: Oid, name: &str) {
+    if crate::cluster::Distributed::rollup_of_view(table).is_some() {
+        refuse(
+            format!("the distributed rollup \"{name}\""),
+            "Add a level with strata.add_level, or read the table.",
+        );
+    }
     if !matches!(relation::kind(table), Some(Kind::Table | Kind::Partitioned)) {
         refuse(
             format!("\"{name}\", which is a view, a materialized view or a foreign table"),

@@ -123,6 +123,7 @@ fn source(query: Query) -> Oid {
 }
 
 pub fn require_followable(source: Oid) {
+    crate::cluster::require_local(source, "a feed");
     let name = relation::name(source);
     const OBSTACLE: &str = "SELECT obstacle FROM strata_internal.family($1, NULL) WHERE obstacle <> 'persistence' LIMIT 1";
     if let Some(obstacle) = sql(OBSTACLE).bind(source).value::<String>() {

@@ -145,6 +145,7 @@ fn miss_feed(call: &Call) -> Option<bool> {
 /// The trigger's argument is a feed's number, or on a view `all`.
 fn run_feeds(call: &Call) -> Opaque {
     let (relation, which) = call.trigger().unwrap_or_else(|| Error::InternalsAltered.raise());
+    crate::cluster::aggregating::Outbox::send_all(relation);
     let only = which.parse().ok().map(RollupId::new);
     intake::run(|feed, source| only.map_or(source == relation, |only| only == feed));
     Opaque::no_row()

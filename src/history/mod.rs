@@ -16,6 +16,7 @@ pub use revive::{occupied, revive};
 
 use crate::aggregating::Aggregating;
 use crate::catalog::{self, Entry, Rollup};
+use crate::cluster;
 use crate::error::Error;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::snapshot;
@@ -38,13 +39,18 @@ pub enum Expirable {
     },
     Rollup(Rollup),
     Aggregating(Aggregating),
+    /// A source or a rollup, with a rollup whose time it has.
+    Distributed(Oid, Rollup),
 }
 
 impl Expirable {
     pub fn of(relation: Oid) -> Self {
         let relation = catalog::successor(relation).unwrap_or(relation);
         if let Some(table) = Aggregating::of_view(relation).filter(|table| !table.is_stream()) {
-            return Self::Aggregating(table);
+            return Self::Aggregating(table.local());
+        }
+        if let Some(rollup) = cluster::expiry::timekeeper(relation) {
+            return Self::Distributed(relation, rollup);
         }
         Rollup::of_view(relation).map(Self::Rollup).unwrap_or_else(|| {
             let reader = source::readers(relation)
@@ -67,7 +73,7 @@ impl Expirable {
 
     pub fn relation(&self) -> Oid {
         match self {
-            Self::Source { table, .. } => *table,
+            Self::Source { table, .. } | Self::Distributed(table, _) => *table,
             Self::Rollup(rollup) => rollup.entry().view,
             Self::Aggregating(table) => table.view,
         }
@@ -76,7 +82,9 @@ impl Expirable {
     /// The rollup whose clock it goes by.
     pub fn rollup(&self) -> Option<&Rollup> {
         match self {
-            Self::Source { reader: rollup, .. } | Self::Rollup(rollup) => Some(rollup),
+            Self::Source { reader: rollup, .. }
+            | Self::Rollup(rollup)
+            | Self::Distributed(_, rollup) => Some(rollup),
             Self::Aggregating(_) => None,
         }
     }
@@ -84,7 +92,10 @@ impl Expirable {
     pub fn time_type(&self) -> TimeType {
         match self {
             Self::Source { reader, .. } => reader.definition.time_type,
-            Self::Rollup(rollup) => rollup.definition.bucket_type,
+            Self::Distributed(table, reader) if *table == reader.definition.source() => {
+                reader.definition.time_type
+            }
+            Self::Rollup(rollup) | Self::Distributed(_, rollup) => rollup.definition.bucket_type,
             Self::Aggregating(table) => table.required_time_key().1,
         }
     }
@@ -114,6 +125,7 @@ impl Expirable {
         };
         let end = match self {
             Self::Source { reader, .. } => after_rows(reader),
+            Self::Distributed(..) => cut,
             Self::Rollup(rollup) => rollup.definition.grid.cut_above(after_rows(rollup)),
             Self::Aggregating(table) => {
                 table.newest().map(|newest| newest + 1).max(now).unwrap_or(cut)
@@ -127,6 +139,10 @@ impl Expirable {
         match self {
             Self::Source { table, may_drop, .. } => source::step(*table, cut, may_drop),
             Self::Aggregating(table) => table.locked().expire(cut),
+            Self::Distributed(relation, _) => {
+                cluster::expiry::expire(*relation, cut);
+                false
+            }
             Self::Rollup(rollup) => {
                 cut::expire(rollup.id, cut);
                 false

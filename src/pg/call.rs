@@ -292,6 +292,19 @@ impl Call {
         }
     }
 
+    /// Returns a set of records, whose columns the caller has declared.
+    pub fn return_buffer(&self, rows: super::executor::Rows) -> Opaque {
+        // SAFETY: the first call checks that a set may be returned, and prepares its store.
+        unsafe {
+            pg_sys::InitMaterializedSRF(self.0, pg_sys::MAT_SRF_USE_EXPECTED_DESC);
+            let set = &*(*self.0).resultinfo.cast::<pg_sys::ReturnSetInfo>();
+            rows.require_columns(set.setDesc);
+            rows.for_each(|row| pg_sys::tuplestore_puttuple(set.setResult, row.tuple));
+        }
+        rows.close();
+        Opaque::no_row()
+    }
+
     /// Returns a set of rows whose columns are all text, or can be read from text.
     pub fn return_rows(&self, rows: impl IntoIterator<Item = Vec<Option<String>>>) -> Opaque {
         // SAFETY: the first call checks that a set may be returned, and prepares its store.

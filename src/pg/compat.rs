@@ -214,3 +214,11 @@ pub unsafe fn replace_columns(
         pg_sys::ReplaceVarsFromTargetList(node, 1, 0, table, targets, 0, missing, 0, &mut has_subqueries)
     })
 }
+
+pub unsafe fn waive_rights(query: *mut pg_sys::Query) {
+    before_16!({
+        list::items::<pg_sys::RangeTblEntry>((*query).rtable).into_iter().for_each(|entry| entry.requiredPerms = 0);
+    } else {
+        list::items::<pg_sys::RTEPermissionInfo>((*query).rteperminfos).into_iter().for_each(|entry| entry.requiredPerms = 0);
+    })
+}

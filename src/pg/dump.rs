@@ -1,4 +1,4 @@
-//! The statements that `pg_dump` writes to remove an object, or to fill a table.
+//! The statements that `pg_dump` writes to remove or create an object, or to fill a table.
 
 use super::utility::{Command, resolve, resolve_path};
 use super::{list, text};
@@ -11,6 +11,8 @@ pub enum Replayed {
     Removal(Oid),
     TriggerRemoval(String),
     Load(Oid),
+    /// Of a relation that is there already.
+    Creation(Oid),
 }
 
 const RELATIONS: [ObjectType::Type; 6] = [
@@ -52,12 +54,35 @@ impl Command {
         removes.then_some(alter)
     }
 
+    fn created(&self) -> Option<*mut pg_sys::RangeVar> {
+        match self.tag() {
+            NodeTag::T_CreateStmt | NodeTag::T_CreateForeignTableStmt => {
+                Some(self.node::<pg_sys::CreateStmt>().relation)
+            }
+            NodeTag::T_CreateSeqStmt => Some(self.node::<pg_sys::CreateSeqStmt>().sequence),
+            NodeTag::T_CreateTableAsStmt => {
+                Some(unsafe { (*self.node::<pg_sys::CreateTableAsStmt>().into).rel })
+            }
+            NodeTag::T_ViewStmt => Some(self.node::<pg_sys::ViewStmt>())
+                .filter(|view| !view.replace)
+                .map(|view| view.view),
+            _ => None,
+        }
+    }
+
+    pub fn mentions(&self, words: &str) -> bool {
+        unsafe { text::read(self.source) }.is_some_and(|source| source.contains(words))
+    }
+
     pub fn replayed(&self) -> Option<Replayed> {
         if self.tag() == NodeTag::T_CopyStmt {
             let copy = self.node::<pg_sys::CopyStmt>();
             return (copy.is_from && !copy.relation.is_null())
                 .then(|| unsafe { resolve(copy.relation) })?
                 .map(Replayed::Load);
+        }
+        if let Some(name) = self.created() {
+            return unsafe { resolve(name) }.map(Replayed::Creation);
         }
         if let Some(alter) = self.removing_step() {
             return unsafe { resolve(alter.relation) }.map(Replayed::Removal);

@@ -77,8 +77,27 @@ impl Query {
         as_portable_text(|| Self::of(&copy.text(), None))
     }
 
-    pub(super) fn text(self) -> String {
+    pub fn text(self) -> String {
         unsafe { text::read(pg_sys::pg_get_querydef(self.0, false)) }.unwrap_or_default()
+    }
+
+    pub fn set_where(self, conditions: &[Expr]) {
+        unsafe {
+            (*self.tree().jointree).quals =
+                Expr::all(conditions).map_or(std::ptr::null_mut(), Expr::as_ptr)
+        };
+    }
+
+    /// The relations that it names itself need no rights.
+    pub fn waive_rights(self) {
+        unsafe { super::compat::waive_rights(self.0) }
+    }
+
+    /// The subquery or expanded view at a position, if a condition on its outputs may be copied into it.
+    pub fn plain_subquery(self, index: usize) -> Option<Self> {
+        let entry = self.range_entry(index);
+        let is_plain = entry.rtekind == pg_sys::RTEKind::RTE_SUBQUERY && !entry.security_barrier;
+        is_plain.then_some(Self(entry.subquery)).filter(|inner| inner.unusual_clause().is_none())
     }
 
     /// Adds to WHERE a boolean over the query's own tables.

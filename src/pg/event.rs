@@ -99,6 +99,14 @@ impl Ddl {
         [NodeTag::T_RenameStmt, NodeTag::T_AlterObjectSchemaStmt].contains(&self.tag())
     }
 
+    pub fn grants(&self) -> bool {
+        self.tag() == NodeTag::T_GrantStmt
+    }
+
+    pub fn renames_column(&self) -> bool {
+        self.tag() == NodeTag::T_RenameStmt && self.changes_meaning()
+    }
+
     pub fn changes_subscription(&self) -> bool {
         [NodeTag::T_CreateSubscriptionStmt, NodeTag::T_AlterSubscriptionStmt].contains(&self.tag())
     }

@@ -151,6 +151,12 @@ impl Rows {
     }
 
     /// # Safety
+    /// `descriptor` must be live.
+    pub(super) unsafe fn require_columns(&self, descriptor: pg_sys::TupleDesc) {
+        unsafe { require_same_columns(descriptor, self.descriptor) }
+    }
+
+    /// # Safety
     /// `slot` must be live.
     pub(super) unsafe fn rewind_for(&self, slot: *mut pg_sys::TupleTableSlot) {
         unsafe {

@@ -10,6 +10,7 @@ use pgrx::pg_sys::{self, LOCKMODE, LOCKTAG, LockTagType, Oid};
 pub enum Mode {
     Read = pg_sys::AccessShareLock as isize,
     Write = pg_sys::RowExclusiveLock as isize,
+    Maintenance = pg_sys::ShareUpdateExclusiveLock as isize,
     NoWrites = pg_sys::ShareRowExclusiveLock as isize,
     Exclusive = pg_sys::AccessExclusiveLock as isize,
 }

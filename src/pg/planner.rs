@@ -38,12 +38,17 @@ impl Parameters {
 
 thread_local! {
     static HANDLER: Cell<fn(Query, Parameters)> = const { Cell::new(|_, _| ()) };
-    static PREVIOUS: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
+    static ON_CITUS: Cell<fn(Query)> = const { Cell::new(|_| ()) };
+static ON_LOAD: Cell<fn(Oid)> = const { Cell::new(|_| ()) };
+static PREVIOUS: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
 }
 
 /// The handler gets the statements that may aggregate, but for those in a restricted operation, as
 /// all our own are, or in a parallel one.
-pub fn install_hook(handler: fn(Query, Parameters)) {
+/// `on_citus` gets every statement on a server that has Citus, and `on_load` each table that a dump inserts into.
+pub fn install_hook(handler: fn(Query, Parameters), on_citus: fn(Query), on_load: fn(Oid)) {
+    ON_LOAD.set(on_load);
+    ON_CITUS.set(on_citus);
     HANDLER.set(handler);
     PREVIOUS.set(unsafe { pg_sys::planner_hook });
     unsafe { pg_sys::planner_hook = Some(hook) };
@@ -69,6 +74,19 @@ unsafe extern "C-unwind" fn hook(
             HANDLER.get()(Query(query), Parameters(parameters));
         }
     };
+    if super::setting::is_replaying_dump()
+        && unsafe { (*query).commandType } == pg_sys::CmdType::CMD_INSERT
+    {
+        let load = || {
+            ON_LOAD.get()(
+                Query(query).range_entry(Query(query).tree().resultRelation as usize).relid,
+            )
+        };
+        unsafe { pg_sys::panic::pgrx_extern_c_guard(load) };
+    }
+    if super::setting::has_citus() {
+        unsafe { pg_sys::panic::pgrx_extern_c_guard(|| ON_CITUS.get()(Query(query))) };
+    }
     if Query(query).is_aggregating() || Query(query).has_inner_queries() {
         unsafe { pg_sys::panic::pgrx_extern_c_guard(handle) };
     }

@@ -56,6 +56,18 @@ impl Simplification<'_> {
         }
     }
 
+    /// The table that an expression is a column of.
+    pub fn table_of(&self, column: Expr) -> Option<Oid> {
+        let entries = unsafe { list::items::<pg_sys::RangeTblEntry>((*self.0.parse).rtable) };
+        let entry =
+            entries.get(column.column().filter(|_| !column.is_outer())?.0.checked_sub(1)?)?;
+        (entry.rtekind == pg_sys::RTEKind::RTE_RELATION).then_some(entry.relid)
+    }
+
+    pub fn replace_with(self, simplified: Expr) -> Opaque {
+        Opaque(Some(simplified.as_ptr::<pg_sys::Node>().into()))
+    }
+
     pub fn always_true(self) -> Opaque {
         Opaque(Some(unsafe { pg_sys::makeBoolConst(true, false) }.into()))
     }

@@ -65,7 +65,41 @@ impl Query {
         Self::analyze(source, &[], input).expect("the text is one SELECT")
     }
 
+    /// As `of`, with each table in FROM replaced by another, which keeps its name as an alias.
+    pub fn on_other_tables(source: &str, other: impl Fn(Oid) -> Oid) -> Self {
+        unsafe fn replace(item: *mut Node, other: &dyn Fn(Oid) -> Oid) {
+            unsafe {
+                pg_sys::check_stack_depth();
+                if (*item).type_ == NodeTag::T_JoinExpr {
+                    let join = &*item.cast::<pg_sys::JoinExpr>();
+                    [join.larg, join.rarg].into_iter().for_each(|side| replace(side, other));
+                } else if (*item).type_ == NodeTag::T_RangeVar
+                    && let Some(table) = super::utility::resolve(item.cast())
+                {
+                    let name = &mut *item.cast::<pg_sys::RangeVar>();
+                    if name.alias.is_null() {
+                        name.alias = pg_sys::makeAlias(name.relname, std::ptr::null_mut());
+                    }
+                    name.relname = pg_sys::get_rel_name(other(table));
+                }
+            }
+        }
+        let adjust = |select: &pg_sys::SelectStmt| unsafe {
+            list::pointers(select.fromClause).into_iter().for_each(|item| replace(item, &other))
+        };
+        Self::adjusted(source, &[], None, &adjust).expect("the text is one SELECT")
+    }
+
     pub(super) fn analyze(source: &str, parameters: &[Oid], input: Option<&Rows>) -> Option<Self> {
+        Self::adjusted(source, parameters, input, &|_| ())
+    }
+
+    fn adjusted(
+        source: &str,
+        parameters: &[Oid],
+        input: Option<&Rows>,
+        adjust: &dyn Fn(&pg_sys::SelectStmt),
+    ) -> Option<Self> {
         let source = text::c_string(source);
         unsafe {
             let statements = pg_sys::raw_parser(source, pg_sys::RawParseMode::RAW_PARSE_DEFAULT);
@@ -75,6 +109,7 @@ impl Query {
             if (*(*statement).stmt).type_ != NodeTag::T_SelectStmt {
                 return None;
             }
+            adjust(&*(*statement).stmt.cast());
             let query = pg_sys::parse_analyze_fixedparams(
                 statement,
                 source,
@@ -142,7 +177,7 @@ impl Query {
     }
 
     pub fn where_clause(self) -> Option<Expr> {
-        Expr::new(unsafe { (*self.tree().jointree).quals })
+        Expr::new(unsafe { self.tree().jointree.as_ref() }?.quals)
     }
 
     pub fn having(self) -> Option<Expr> {
@@ -157,6 +192,9 @@ impl Query {
     }
 
     pub fn from(self) -> Vec<FromItem> {
+        if self.tree().jointree.is_null() {
+            return Vec::new();
+        }
         self.walk_from(self.tree().jointree.cast(), false, &mut Vec::new())
     }
 

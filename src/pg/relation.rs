@@ -171,6 +171,20 @@ pub fn may_select_column(relation: Oid, column: i16) -> bool {
     verdict == pg_sys::AclResult::ACLCHECK_OK
 }
 
+pub fn may_use_schema_of(relation: Oid) -> bool {
+    let (schema, right) = (schema(relation).into(), super::datum::varlena(b"USAGE"));
+    unsafe {
+        pg_sys::DirectFunctionCall2Coll(
+            sys::builtin!(has_schema_privilege_id),
+            Oid::INVALID,
+            schema,
+            right,
+        )
+    }
+    .value()
+        != 0
+}
+
 pub fn may_add_triggers(relation: Oid) -> bool {
     has_privilege(relation, pg_sys::ACL_TRIGGER)
 }

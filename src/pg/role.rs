@@ -47,7 +47,10 @@ pub fn run_as<R>(role: Oid, work: impl FnOnce() -> R) -> R {
 }
 
 pub fn with_fixed_path<R>(work: impl FnOnce() -> R) -> R {
-    with_settings(&[("search_path", "pg_catalog, pg_temp")], work)
+    // Citus would hide its shards from our queries on the catalogs.
+    let settings =
+        [("search_path", "pg_catalog, pg_temp"), ("citus.override_table_visibility", "off")];
+    with_settings(&settings[..1 + usize::from(super::setting::has_citus())], work)
 }
 
 /// As `run_as`, for work that resolves no names.

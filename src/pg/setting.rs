@@ -74,3 +74,12 @@ pub fn is_replaying_dump() -> bool {
             && *pg_sys::namespace_search_path == 0
     }
 }
+
+/// Whether this server has loaded Citus, which it does before any other library.
+pub fn has_citus() -> bool {
+    thread_local! {
+        // SAFETY: the name is terminated, and an unknown one gives null.
+        static HAS_CITUS: bool = unsafe { !pg_sys::GetConfigOption(c"citus.version".as_ptr(), true, false).is_null() };
+    }
+    HAS_CITUS.with(|&has| has)
+}

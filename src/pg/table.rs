@@ -45,6 +45,7 @@ fn visit_all(
                 (3, pg_sys::BTGreaterEqualStrategyNumber, pg_sys::F_INT8GE, bound.into())
             }
             Key::Fifth(id) => (5, equal, pg_sys::F_INT4EQ, id.into()),
+            Key::FirstOid(oid) => (1, equal, pg_sys::F_OIDEQ, oid.into()),
             Key::Second(oid) => (2, equal, pg_sys::F_OIDEQ, oid.into()),
         };
         pg_sys::ScanKeyInit(&mut scan_key, column, strategy as u16, function.into(), value);
@@ -68,6 +69,7 @@ pub(super) fn count_partitions(table: Oid) -> usize {
 pub enum Key {
     First(i32),
     FirstBelow(i64),
+    FirstOid(Oid),
     Second(Oid),
     ThirdFrom(i64),
     Fifth(i32),

@@ -66,16 +66,26 @@ pub fn command() -> u32 {
 
 /// Runs `work`, and raises any of its errors that `applies` picks again with `hint`.
 pub fn with_hint<R>(applies: fn(&Failure) -> bool, hint: &str, work: impl FnOnce() -> R) -> R {
+    with_wording(applies, work, |message| (message.to_owned(), hint.to_owned()))
+}
+
+/// As `with_hint`, with the message and the hint that `reword` makes of the message.
+pub fn with_wording<R>(
+    applies: fn(&Failure) -> bool,
+    work: impl FnOnce() -> R,
+    reword: impl Fn(&str) -> (String, String),
+) -> R {
     let explain = |error| {
         let failure = Failure(Box::new(error));
         if applies(&failure) {
-            let (code, message) = (failure.code(), failure.message().to_owned());
-            crate::error::Error::Explained { code, message, hint: hint.to_owned() }.raise()
+            let (message, hint) = reword(failure.message());
+            crate::error::Error::Explained { code: failure.code(), message, hint }.raise()
         } else {
             failure.raise()
         }
     };
-    PgTryBuilder::new(AssertUnwindSafe(work)).catch_others(explain).execute()
+    let explain = AssertUnwindSafe(explain);
+    PgTryBuilder::new(AssertUnwindSafe(work)).catch_others(move |error| (*explain)(error)).execute()
 }
 
 /// `None` if `parse` fails as a parser does on bad bytes. There is no rollback, so it must hold

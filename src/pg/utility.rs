@@ -13,7 +13,7 @@ pub struct Command {
     planned: *mut PlannedStmt,
     /// More statements, to run after it.
     followers: *mut pg_sys::List,
-    source: *const c_char,
+    pub(super) source: *const c_char,
     is_top_level: bool,
 }
 

@@ -125,7 +125,10 @@ impl Pending {
     }
 
     fn read(rollup: &Rollup, entry: Option<Entry>, snapshot: &Snapshot) -> Self {
-        rollup.tables().into_iter().for_each(|table| lock::relation(table, Mode::Read));
+        for table in rollup.tables() {
+            lock::relation(table, Mode::Read);
+            crate::cluster::require_local(table, "a rollup that was created on a local table");
+        }
         super::security::require_owner_sees_all(rollup);
         let mut pending = Self::nothing(rollup, entry);
         let (grid, stored) = (rollup.definition.grid, pending.stored.clone());

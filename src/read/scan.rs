@@ -227,7 +227,9 @@ impl LiveScan {
             self.discard_rows();
             let rows = query.rows_like(self.rollup.id.oid(Part::Definition));
             let narrowing = Narrowing { filters, unused_outputs: &self.planned.unused_outputs };
-            unsupplied = live::compute(&pending, &wanted, &ranges, narrowing, snapshot, &rows);
+            unsupplied = super::security::discreetly(&self.rollup, || {
+                live::compute(&pending, &wanted, &ranges, narrowing, snapshot, &rows)
+            });
             self.filters = filters.iter().map(|&filter| query.keep(filter)).collect();
             (self.rows, self.has_rows) = (Some(rows), true);
             self.runs += 1;

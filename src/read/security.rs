@@ -9,6 +9,7 @@ use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
+use crate::pg::transaction::{self, Failure};
 use crate::pg::{Oid, policy, relation, role};
 
 sql_function!(strata_is_visible_support, |call| simplify(call).unwrap_or_else(Opaque::no_row));
@@ -73,7 +74,7 @@ fn simplify(call: &Call) -> Option<Opaque> {
 }
 
 fn refuse_column(rollup: &Rollup, table: Oid, policy: Option<&str>, column: i16) -> ! {
-    let policy = policy.map_or("a policy".into(), |name| format!("policy \"{name}\""));
+    let policy = policy.map_or("policy".into(), |name| format!("policy \"{name}\""));
     let used = if column > 0 {
         format!("column \"{}\"", relation::column_name(table, column))
     } else {
@@ -85,6 +86,20 @@ fn refuse_column(rollup: &Rollup, table: Oid, policy: Option<&str>, column: i16)
         "A rollup can apply only policies on columns that it and all its levels group by, such as a tenant id.",
     )
     .raise()
+}
+
+/// The pending rows are computed with all tenants' rows, which an error could quote.
+pub fn discreetly<R>(rollup: &Rollup, compute: impl FnOnce() -> R) -> R {
+    let table = raw_table(rollup);
+    if !relation::has_row_security(table) || !policy::applies(table) {
+        return compute();
+    }
+    transaction::with_wording(Failure::is_about_data, compute, |_| {
+        (
+            format!("the query of rollup \"{}\" fails on some rows", rollup.view_name()),
+            "Its owner can see the error in strata.rollups.".into(),
+        )
+    })
 }
 
 /// What is stored must not depend on a policy.

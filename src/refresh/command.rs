@@ -3,27 +3,54 @@
 use super::{Progress, Run, Window, lock};
 use crate::capture;
 use crate::catalog::{Rollup, RollupId};
+use crate::cluster::{self, Distributed};
 use crate::error::{self, Error};
 use crate::pg::call::{Call, sql_function};
 use crate::pg::lock::Mode;
-use crate::pg::relation;
 use crate::pg::transaction::{self, Control, Failure};
+use crate::pg::{Oid, relation};
 
 sql_function!(strata_refresh, procedure);
 
 fn procedure(call: &Call) {
-    let rollup = Rollup::argument(call);
-    let [start, end] = [1, 2].map(|index| {
-        call.value(index).map(|argument| rollup.definition.bucket_type.point(argument))
-    });
-    if start.zip(end).is_some_and(|(start, end)| start >= end) {
-        Error::invalid(
-            "the refresh window must start before it ends",
-            "Give window_start first, then window_end.",
-        )
-        .raise();
+    let window = |rollup: &Rollup| {
+        let [start, end] = [1, 2].map(|index| {
+            call.value(index).map(|argument| rollup.definition.bucket_type.point(argument))
+        });
+        if start.zip(end).is_some_and(|(start, end)| start >= end) {
+            Error::invalid(
+                "the refresh window must start before it ends",
+                "Give window_start first, then window_end.",
+            )
+            .raise();
+        }
+        Window { start, end }
+    };
+    refresh_view(
+        call.required(0, "the rollup"),
+        window,
+        call.optional(3) == Some(true),
+        call.may_commit(),
+    );
+}
+
+/// For a view that the current role must own.
+pub fn refresh_view(
+    view: Oid,
+    window: impl FnOnce(&Rollup) -> Window,
+    force: bool,
+    may_commit: bool,
+) {
+    if let Some(distributed) = Distributed::owned(view) {
+        return cluster::nodes::refresh_if_free(
+            &distributed,
+            window(&distributed.rollup()),
+            force,
+            may_commit,
+        );
     }
-    refresh(&rollup, Window { start, end }, call.optional(3) == Some(true), call.may_commit());
+    let rollup = Rollup::owned(view);
+    refresh(&rollup, window(&rollup), force, may_commit);
 }
 
 pub fn refresh(rollup: &Rollup, window: Window, force: bool, may_commit: bool) {

@@ -5,7 +5,6 @@ use crate::capture::{self, members};
 use crate::catalog::{Entry, Part, Rollup, RollupId};
 use crate::define::views;
 use crate::definition::marker;
-use crate::error::Error;
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
@@ -80,13 +79,6 @@ pub fn finish() -> bool {
         capture::repair(&rollup);
     }
     true
-}
-
-/// Catalog rows from a dump of another database may have the numbers of other rollups.
-pub fn require_own_view(entry: Entry) {
-    if Rollup::shown_by(entry.view).is_none_or(|rollup| rollup.id != entry.id) {
-        Error::InternalsAltered.raise();
-    }
 }
 
 fn adopt_one(id: RollupId) {

@@ -4,11 +4,13 @@
 //! last. Here are `--clean`, a schema with no data, and data that comes later.
 
 mod adoption;
+mod doubts;
 pub mod recipe;
 mod statements;
 
-pub use adoption::{adopt, adopt_for_ddl, adopt_for_writer, finish, or_adopted, require_own_view};
-pub use statements::on_utility;
+pub use adoption::{adopt, adopt_for_ddl, adopt_for_writer, finish, or_adopted};
+pub use doubts::on_ready;
+pub use statements::{on_insert, on_utility};
 
 use crate::pg::lock::Lock;
 

@@ -8,6 +8,9 @@ use crate::pg::sql::sql;
 use crate::pg::{Oid, role, text};
 
 pub fn save(id: RollupId) {
+    if id.is_distributed_table() {
+        return;
+    }
     let (name, is_new) = (id.qualified(Part::Recipe), id.find(Part::Recipe).is_none());
     let recipe: String =
         as_portable_text(|| sql("SELECT strata_internal.recipe($1)::text").bind(id).value())
@@ -30,5 +33,7 @@ pub fn save_for(relation: Oid) {
 }
 
 pub fn remove(id: RollupId) {
-    ddl(&format!("DROP VIEW IF EXISTS {}", id.qualified(Part::Recipe)));
+    if id.find(Part::Recipe).is_some() {
+        ddl(&format!("DROP VIEW {}", id.qualified(Part::Recipe)));
+    }
 }

@@ -3,7 +3,7 @@
 use super::restoring;
 use crate::aggregating::Aggregating;
 use crate::capture::{self, fence};
-use crate::catalog::{self, Entry, Part, Rollup, RollupId};
+use crate::catalog::{self, Entry, Part, Rollup, RollupId, log};
 use crate::define::internals::is_internal;
 use crate::error::Error;
 use crate::feed::Feed;
@@ -13,6 +13,14 @@ use crate::pg::sql::sql;
 use crate::pg::utility::{Command, Outcome};
 use crate::pg::{Oid, relation, role};
 use crate::{refresh, worker};
+use std::cell::Cell;
+use strata_time::RangeSet;
+
+thread_local! {
+    /// The dump has a part under a name that is taken, so its other statements would go to another rollup's.
+    static HAS_CLASHED: Cell<bool> = const { Cell::new(false) };
+    static LAST_LOADED: Cell<Oid> = const { Cell::new(Oid::INVALID) };
+}
 
 /// For a session that replays a dump. `--clean` drops parts and triggers one by one. That is left to
 /// their view, which takes them all with it, so nothing is half dropped if the restore fails.
@@ -21,7 +29,16 @@ pub fn on_utility(command: &mut Command) -> Outcome {
         return Outcome::Proceed;
     }
     restoring().hold_for_session();
-    match command.replayed() {
+    let replayed = command.replayed();
+    if let Some(Replayed::Creation(existing)) = replayed
+        && is_internal(existing)
+    {
+        HAS_CLASHED.set(true);
+    }
+    if HAS_CLASHED.get() && command.mentions("strata_internal.") {
+        require_no_clash();
+    }
+    match replayed {
         Some(Replayed::Removal(relation)) => {
             if let Some(feed) = Feed::of_view(relation) {
                 feed.remove();
@@ -57,38 +74,69 @@ fn is_live(name: &str) -> bool {
     })
 }
 
-/// For data that comes after its schema, when the rollups have been started empty meanwhile.
+/// For a dump that has its rows as INSERT statements.
+pub fn on_insert(table: Oid) {
+    if role::is_superuser()
+        && catalog::is_installed()
+        && is_internal(table)
+        && LAST_LOADED.replace(table) != table
+    {
+        require_no_clash();
+        restoring().hold_for_session();
+        make_room(table);
+    }
+}
+
+fn require_no_clash() {
+    if HAS_CLASHED.get() {
+        Error::RestoreClashes.raise();
+    }
+}
+
+/// For data that comes after its schema, when rollups have been started meanwhile. Those with no
+/// history give way, since all that they have can be computed again.
 fn make_room(table: Oid) {
+    const KEPT: &str = "WITH kept AS (SELECT * FROM strata_internal.rollup WHERE horizon IS NOT NULL
+        AND (SELECT relispopulated FROM pg_class WHERE oid = to_regclass('strata_internal.ready_' || base_id)))";
     worker::wake_at_commit();
+    let name = relation::name(table);
+    let own = RollupId::in_name(&name).and_then(|id| Entry::of(id, None));
+    if let Some(own) = own.filter(|own| own.horizon.is_some() && own.base.is_ready()) {
+        Error::RestoreOverHistory(own.view).raise();
+    }
     let started = || -> Vec<Rollup> {
-        let bases = sql("SELECT id FROM strata_internal.rollup WHERE id = base_id ORDER BY 1")
-            .column::<RollupId>();
+        let bases = sql("SELECT id FROM strata_internal.rollup WHERE id = base_id AND horizon IS NULL ORDER BY 1").column::<RollupId>();
         bases.into_iter().filter(|id| id.is_ready()).filter_map(Rollup::find).collect()
     };
     if !started().is_empty() {
         Lock::private(7, 0).acquire(Mode::Exclusive);
         started().iter().for_each(stop);
     }
-    let name = relation::name(table);
-    if ["rollup", "member", "job", "chore", "aggregating", "feed", "integer_clock"]
-        .contains(&&*name)
-    {
-        sql(&format!("DELETE FROM {}", relation::qualified_name(table))).run();
-    }
+    let gives_way = match &*name {
+        "rollup" => "horizon IS NULL",
+        "member" | "job" => "rollup_id NOT IN (SELECT id FROM kept)",
+        "chore" => "relation NOT IN (SELECT view FROM kept UNION SELECT source FROM kept)",
+        "integer_clock" => "source NOT IN (SELECT source FROM kept)",
+        "aggregating" => "cut IS NULL",
+        "feed" => "true",
+        _ => return,
+    };
+    sql(&format!("{KEPT} DELETE FROM {} WHERE {gives_way}", relation::qualified_name(table))).run();
 }
 
-/// All that it has stored can be computed again.
+/// What the dump then brings is not trusted above its horizon, as the sources may have other rows too.
 fn stop(base: &Rollup) {
     refresh::lock(base.id).acquire(Mode::Exclusive);
-    if base.entry().horizon.is_some() {
-        Error::RestoreOverHistory(base.entry().view).raise();
-    }
     capture::set_ready(base.id, false);
     fence::settle(base.id);
     for member in base.and_levels(None) {
-        for part in Part::WITH_ROWS.into_iter().filter(|&part| member.id.find(part).is_some()) {
+        for part in [Part::Storage, Part::Late, Part::Segments]
+            .into_iter()
+            .filter(|&part| member.id.find(part).is_some())
+        {
             sql(&format!("DELETE FROM {}", member.id.qualified(part))).by(member.owner).run();
         }
     }
     sql("UPDATE strata_internal.rollup SET watermark = NULL, compressed_rows = 0 WHERE base_id = $1").bind(base.id).run();
+    log::invalidate(base.id, &RangeSet::everything());
 }

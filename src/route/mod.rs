@@ -13,7 +13,7 @@ use crate::catalog::{Part, Rollup, RollupId};
 use crate::pg::expr::Expr;
 use crate::pg::planner::Parameters;
 use crate::pg::query::Query;
-use crate::pg::{Oid, lock, relation, role, transaction};
+use crate::pg::{Oid, lock, relation, transaction};
 use crate::read::routed::and_finer;
 use crate::{catalog, settings};
 use fit::Fit;
@@ -114,20 +114,14 @@ fn only_table(query: Query) -> Result<(), Reason> {
 
 fn require_usable(rollup: &Rollup) -> Result<(), Reason> {
     let definition = &rollup.definition;
-    let (source, columns) = (definition.source(), &definition.source_table().used_columns);
-    let may_read = || {
-        relation::may_select(source)
-            || columns.iter().all(|&(column, _)| relation::may_select_column(source, column))
-    };
+    let columns = &definition.source_table().used_columns;
     Err(match () {
         _ if rollup.has_lookups() => "it joins other tables",
         _ if !rollup.base_id().is_ready() => "its capture is incomplete",
         _ if columns[0].1.type_oid() != definition.bucket_type.oid() => {
             "its bucket is not of the time column's type"
         }
-        _ if !role::with_identity(rollup.owner, may_read) => {
-            "its owner may no longer read the table"
-        }
+        _ if !rollup.may_read_source() => "its owner may no longer read the table",
         _ => return Ok(()),
     }
     .into())

@@ -1,6 +1,7 @@
 //! The computed columns of `strata.rollups`. Each is a function, so that only those asked for run.
 
 use crate::catalog::{Entry, Part, Rollup};
+use crate::cluster::Distributed;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::datum::Interval;
 use crate::pg::snapshot::{self, Snapshot};
@@ -10,13 +11,9 @@ use crate::read::Pending;
 use crate::{columnstore, history};
 use strata_time::{RangeSet, Tick};
 
-sql_function!(strata_bucket_width, |call| figure(call, |rollup, _| Some(
-    rollup.definition.width.spelling()
-)));
-sql_function!(strata_is_mergeable, |call| figure(call, |rollup, _| Some(
-    rollup.definition.merging.is_some()
-)));
-sql_function!(strata_watermark, |call| point(call, |entry| entry.watermark));
+sql_function!(strata_bucket_width, |call| Some(readable(call)?.definition.width.spelling()));
+sql_function!(strata_is_mergeable, |call| Some(readable(call)?.definition.merging.is_some()));
+sql_function!(strata_watermark, |call| point(call, |entry| entry.watermark, |_| None));
 sql_function!(strata_lag, |call| figure(call, |rollup, snapshot| lag(rollup, false, snapshot)
     .map(Interval::from_microseconds)));
 sql_function!(strata_integer_lag, |call| figure(call, |rollup, snapshot| lag(
@@ -25,16 +22,21 @@ sql_function!(strata_integer_lag, |call| figure(call, |rollup, snapshot| lag(
 sql_function!(strata_pending_buckets, |call| figure(call, pending_buckets));
 sql_function!(strata_total_bytes, |call| figure(call, total_bytes));
 sql_function!(strata_row_reduction, |call| figure(call, row_reduction));
-sql_function!(strata_horizon, |call| point(call, |entry| entry.horizon));
-sql_function!(strata_cut, |call| point(call, |entry| entry.cut));
+sql_function!(strata_horizon, |call| point(call, |entry| entry.horizon, |entry| entry.horizon));
+sql_function!(strata_cut, |call| point(call, |entry| entry.cut, |entry| entry.cut));
 sql_function!(strata_ignored_rows, |call| figure(call, history::ignored_rows));
 
 /// NULL for a rollup that the caller may not read, or that has just been dropped.
-fn figure<T>(call: &Call, compute: impl FnOnce(&Rollup, &Snapshot) -> Option<T>) -> Option<T> {
+fn readable(call: &Call) -> Option<Rollup> {
     let view: Oid = call.optional(0)?;
     crate::pg::lock::relation(view, crate::pg::lock::Mode::Read);
-    let rollup = Rollup::of_view(view)
-        .filter(|rollup| relation::may_select(view) || role::has_rights_of(rollup.owner))?;
+    let rollup =
+        Rollup::of_view(view).or_else(|| Some(Distributed::rollup_of_view(view)?.rollup()))?;
+    (relation::may_select(view) || role::has_rights_of(rollup.owner)).then_some(rollup)
+}
+
+fn figure<T>(call: &Call, compute: impl FnOnce(&Rollup, &Snapshot) -> Option<T>) -> Option<T> {
+    let rollup = readable(call).filter(|rollup| rollup.id.find(Part::Storage).is_some())?;
     snapshot::with_active(|snapshot| compute(&rollup, snapshot))
 }
 
@@ -42,10 +44,15 @@ fn saturate(count: Tick) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-fn point(call: &Call, of: fn(Entry) -> Option<Tick>) -> Option<String> {
-    figure(call, |rollup, snapshot| {
-        Some(rollup.definition.bucket_type.display(of(Entry::of(rollup.id, Some(snapshot))?)?))
-    })
+fn point(
+    call: &Call,
+    of_local: fn(Entry) -> Option<Tick>,
+    of_distributed: fn(Distributed) -> Option<Tick>,
+) -> Option<String> {
+    let rollup = readable(call)?;
+    let local = snapshot::with_active(|snapshot| Entry::of(rollup.id, Some(snapshot)));
+    let tick = local.map_or_else(|| of_distributed(Distributed::of(rollup.id)?), of_local)?;
+    Some(rollup.definition.bucket_type.display(tick))
 }
 
 /// How far the newest row is past the watermark, or past the oldest row if nothing is stored.

@@ -2,6 +2,7 @@
 
 use crate::aggregating::rules::state_kind;
 use crate::catalog::{Entry, Rollup, SCHEMA};
+use crate::cluster::{self, Distributed};
 use crate::error;
 use crate::merge::{positional_names, source};
 use crate::pg::call::{Call, Opaque, sql_function};
@@ -29,6 +30,9 @@ struct Column {
 }
 
 fn verify(call: &Call) -> Opaque {
+    if let Some(distributed) = Distributed::owned(call.required(0, "the rollup")) {
+        return call.return_rows(cluster::nodes::verify(&distributed));
+    }
     let rollup = Rollup::argument(call);
     let differences = || snapshot::with_active(|snapshot| differences(&rollup, snapshot));
     call.return_rows(role::with_settings(

@@ -25,8 +25,8 @@ pub enum Turn {
 /// Runs `step` in a transaction of its own, and records its failure in another.
 pub fn run_turn<T>(
     task: &mut T,
-    step: fn(&mut T) -> Turn,
-    fail: fn(&mut T, &Failure) -> Turn,
+    step: impl Fn(&mut T) -> Turn,
+    fail: impl Fn(&mut T, &Failure) -> Turn,
 ) -> Turn {
     let politely = |work: &mut dyn FnMut() -> Turn| {
         transaction::run(|| transaction::attempt(|| role::with_settings(&[LOCK_TIMEOUT], work)))

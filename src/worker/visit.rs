@@ -1,12 +1,12 @@
 //! One visit of a worker to a database.
 
 use super::chore::Chore;
-use super::job::{Job, Turn};
+use super::job::{Job, Turn, run_turn};
 use crate::catalog::{self, RollupId};
 use crate::pg::background::{self, process_main};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, table, transaction};
-use crate::settings;
+use crate::{cluster, settings};
 use std::collections::HashMap;
 use strata_time::schedule::{Errand, LONGEST_PAUSE};
 
@@ -24,6 +24,7 @@ fn main(database: Oid, packed: i32) {
     let mut next_visit = None;
     if transaction::run(has_work) {
         let is_restored = finish_restore();
+        welcome_shards();
         run_due_jobs(errand.is_early);
         transaction::run(|| has_work().then(vacuum_logs));
         next_visit =
@@ -33,6 +34,23 @@ fn main(database: Oid, packed: i32) {
         }
     }
     background::post(next_visit.unwrap_or(i64::MAX).min(transaction::clock() + LONGEST_PAUSE));
+}
+
+/// A shard that is locked, or whose rollup cannot be created, is read from its rows until the next visit.
+fn welcome_shards() {
+    for (blueprint, shard) in transaction::run(cluster::shard::newcomers) {
+        let create = |_: &mut ()| {
+            cluster::shard::welcome(blueprint, shard);
+            Turn::Over
+        };
+        run_turn(&mut (), create, |_, failure| {
+            crate::error::warning(
+                format!("could not create the rollup of shard {shard}: {}", failure.message()),
+                "It stays exact, and will be tried again.".into(),
+            );
+            Turn::Over
+        });
+    }
 }
 
 const WHILE_RESTORING: i64 = 500_000;

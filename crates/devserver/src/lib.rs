@@ -106,6 +106,31 @@ impl Server {
         self.start()
     }
 
+    pub fn has_extension(pg_config: &Path, name: &str) -> Result<bool> {
+        let shared = output(Command::new(pg_config).arg("--sharedir"))?;
+        Ok(Path::new(&shared).join(format!("extension/{name}.control")).exists())
+    }
+
+    /// As `create`, as a node of a Citus cluster with Citus in the database `postgres`.
+    pub fn create_node(&self, settings: &[&str]) -> Result<()> {
+        let own_name = format!("citus.local_hostname = '{}'", self.folder.display());
+        let own = [
+            "shared_preload_libraries = 'citus, pg_strata'",
+            "citus.node_conninfo = 'sslmode=prefer'",
+            &own_name,
+            "wal_level = logical",
+            "max_prepared_transactions = 100",
+            "max_worker_processes = 32",
+        ];
+        self.create(&[settings, &own].concat())?;
+        Ok(self.connect("postgres")?.batch_execute("CREATE EXTENSION citus")?)
+    }
+
+    /// Its host and port, as the arguments of Citus's functions.
+    pub fn address(&self) -> String {
+        format!("'{}', {PORT}", self.folder.display())
+    }
+
     pub fn data(&self) -> PathBuf {
         self.folder.join("data")
     }

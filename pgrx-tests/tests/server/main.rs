@@ -4,6 +4,7 @@ mod administration;
 mod aggregating;
 mod buckets;
 mod capture;
+mod citus;
 mod columns;
 mod columnstore;
 mod crashes;

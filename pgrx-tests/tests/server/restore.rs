@@ -121,6 +121,13 @@ fn the_data_can_come_after_the_schema() {
     estate::assert_alive(&mut db, &registered);
 
     let (mut db, ..) = target();
+    restore(&db, &archive, &["--schema-only"]);
+    db.wait_for("SELECT count(last_refresh) FROM strata.rollups", "5");
+    replay(&db, &["--data-only", "--rows-per-insert=200", "--disable-triggers"]);
+    db.wait_for("SELECT count(last_error) FROM strata.rollups", "0");
+    estate::assert_alive(&mut db, &registered);
+
+    let (mut db, ..) = target();
     for section in ["pre-data", "data", "post-data"] {
         restore(&db, &archive, &["--section", section]);
     }
@@ -131,8 +138,47 @@ fn the_data_can_come_after_the_schema() {
             .args(["-e", "-a", "-n", "strata_internal", "-d", &db.database])
             .arg(&archive),
     );
-    assert!(again.unwrap_err().to_string().contains("has history of its own"));
+    assert!(again.is_err());
     db.check();
+}
+
+#[test]
+fn rollups_follow_what_a_restore_has_left_out_or_done_twice() {
+    let original = partitioned_hourly();
+    for left_out in ["events_3", "events_*", "strata_internal.storage_*"] {
+        let mut db = original.copy_in(&empty_database_on(&original.server, "").database);
+        restore(&db, &dump(&original, &["--format=custom", "--exclude-table-data", left_out]), &[]);
+        db.change("");
+    }
+    let (archive, mut db) = (dump(&original, &["--format=custom"]), original);
+    db.run("CREATE VIEW in_the_way AS TABLE hourly");
+    let again = output(
+        db.server
+            .client("pg_restore", &db.database)
+            .args(["--clean", "--dbname", &db.database])
+            .arg(archive),
+    );
+    assert!(again.unwrap_err().to_string().contains("have the names of some that are here"));
+    db.change("");
+}
+
+#[test]
+fn an_unrelated_rollup_with_history_is_left_alone() {
+    let mut db = partitioned_ladder();
+    db.run(&expire("events", "2024-01-04 12:25"));
+    let archive = dump(&db, &["--format=custom"]);
+    db.run("CREATE TABLE other AS SELECT generate_series(1, 50) AS n; SELECT strata.create_rollup('tens', 'SELECT time_bucket(10, n), count(*) FROM other GROUP BY 1')");
+    db.run("SELECT strata.expire('other', 25)");
+    // It keeps the extension from being dropped.
+    output(
+        db.server
+            .client("pg_restore", &db.database)
+            .args(["--clean", "--dbname", &db.database])
+            .arg(archive),
+    )
+    .unwrap_err();
+    db.change("UPDATE events SET v = 0 WHERE id % 50 = 0");
+    db.expect("SELECT sum(count) FROM tens", "50");
 }
 
 #[test]

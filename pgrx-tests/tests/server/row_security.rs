@@ -141,3 +141,12 @@ fn the_worker_stores_all_rows_where_row_security_is_forced() {
     assert_sees(&db, "postgres", "z", "abc");
     assert_sees(&db, &reader, "b", "b");
 }
+
+#[test]
+fn an_error_quotes_no_row_of_another_tenant() {
+    let (mut db, _, reader) = tenants(database());
+    db.run("ALTER TABLE events ENABLE ROW LEVEL SECURITY; CREATE POLICY tenant ON events USING (k IN (SELECT 'a' FROM pg_am))");
+    db.run("SELECT strata.create_rollup('parsed', $$SELECT time_bucket('1 day', ts), k, sum(note::integer) FROM events GROUP BY 1, 2$$)");
+    db.run("INSERT INTO events (ts, k, note) VALUES (now(), 'b', 'secret')");
+    db.expect_error(&format!("SET ROLE {reader}; TABLE parsed"), "22P02", "fails on some rows");
+}

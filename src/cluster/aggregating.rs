@@ -1,0 +1,205 @@
+//! Aggregating tables that are distributed by a column of their key. Each shard merges its own rows.
+
+use super::catalog::hold_shards_still;
+use super::nodes::Errand;
+use super::shard::sibling;
+use super::{
+    Distributed, colocate, ddl, distribution_column, follow, require_coordinator, spreading,
+};
+use crate::aggregating::rules::Rule;
+use crate::aggregating::view::{self, Column};
+use crate::aggregating::{Aggregating, triggers};
+use crate::catalog::{Part, RollupId};
+use crate::define::{hand_over, parts, views};
+use crate::error::Error;
+use crate::pg::call::{Opaque, sql_function};
+use crate::pg::datum::Value;
+use crate::pg::executor::Rows;
+use crate::pg::memory::Context;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, background, relation, role, text, transaction};
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+
+fn quoted(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    names.into_iter().map(|name| text::quote(name.as_ref())).collect::<Vec<_>>().join(", ")
+}
+
+/// The table becomes the storage, with its rows and its indexes.
+pub fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], key: &[String]) -> Aggregating {
+    require_coordinator();
+    let (name, place) = (relation::name(table), distribution_column(table));
+    if !key.contains(&place) {
+        let construct = format!(
+            "\"{name}\" is distributed by \"{place}\", which is not in the key, so a key's rows would be on several shards"
+        );
+        Error::unsupported(
+            construct,
+            "Add it to the key, or distribute the table by a column of the key.",
+        )
+        .raise();
+    }
+    let (id, schema, owner) = (
+        parts::fresh_id().for_distributed_table(),
+        relation::schema(table),
+        relation::owner(table).expect("the table is locked"),
+    );
+    let [storage, partial] = ["storage", "partial"].map(|part| format!("strata_{part}_{id}"));
+    let qualified = |name: &str| format!("{}.{name}", text::quote(&relation::schema_name(schema)));
+    let late = qualified(&partial);
+    ddl(&format!("CREATE TABLE {late} (LIKE {})", relation::qualified_name(table)));
+    spreading(|| hand_over(&late, owner));
+    let partial = relation::find(schema, &partial).expect("it was just created");
+    colocate(partial, &place, table);
+
+    let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+    let both = format!(
+        "SELECT {0} FROM {1} UNION ALL SELECT {0} FROM {late}",
+        quoted(&names),
+        qualified(&storage)
+    );
+    let rename =
+        || ddl(&format!("ALTER TABLE {} RENAME TO {storage}", relation::qualified_name(table)));
+    let view = spreading(|| {
+        views::take_place(table, &names, &view::merging(id, &rules, columns, &both), &[], rename)
+    });
+    let in_order = names.iter().filter(|name| key.contains(name));
+    ddl(&format!(
+        "CREATE INDEX {storage}_groups ON {} (hash_record(ROW({})))",
+        qualified(&storage),
+        quoted(in_order)
+    ));
+    // Without one, Citus moves no shard by logical replication.
+    [qualified(&storage), late]
+        .iter()
+        .for_each(|table| ddl(&format!("ALTER TABLE {table} REPLICA IDENTITY FULL")));
+
+    let new = Distributed {
+        id,
+        view,
+        storage: table,
+        partial,
+        states: None,
+        source: None,
+        keeps_history: false,
+        horizon: None,
+        cut: None,
+    };
+    new.register();
+    follow::share_rights(&new);
+    triggers::create(view);
+    Aggregating::register(id, view, rules)
+}
+
+pub fn part(id: RollupId, part: Part) -> Option<Oid> {
+    let found = Distributed::of(id)?;
+    [(Part::Storage, found.storage), (Part::Late, found.partial)]
+        .into_iter()
+        .find(|&(known, _)| known == part)
+        .map(|(_, table)| table)
+}
+
+/// Returns how many partial rows there were when it began.
+pub fn merge(table: &Aggregating) -> i64 {
+    let (storage, partial) = (table.id.oid(Part::Storage), table.id.oid(Part::Late));
+    let role = if background::is_background() { table.owner() } else { role::current() };
+    let count = sql(&format!("SELECT count(*) FROM {}", relation::qualified_name(partial)))
+        .by(role)
+        .value()
+        .unwrap_or(0);
+    if count > 0 {
+        hold_shards_still(storage);
+        let columns = view::columns_of(storage);
+        let keys = quoted(table.keys().into_iter().map(|key| &columns[key].name));
+        let merging =
+            view::merging(table.id, &table.rules, &columns, "TABLE fresh UNION ALL TABLE stored");
+        Errand { relations: vec![storage], cut: None, texts: vec![keys, merging] }
+            .run_on_shards_of(partial, role);
+        sql("UPDATE strata_internal.aggregating SET absorbed = absorbed + $2 WHERE id = $1")
+            .bind(table.id)
+            .bind(count)
+            .run();
+    }
+    count
+}
+
+/// The texts run with the caller's own rights.
+pub(super) fn merge_shard(partial: Oid, number: i64, relations: &[Oid], texts: &[Option<String>]) {
+    let (&[storage], [Some(keys), Some(merging)]) = (relations, texts) else {
+        Error::NotByHand("run_errand").raise()
+    };
+    let [partial, storage] = [partial, sibling(storage, number).1].map(relation::qualified_name);
+    let merge = format!(
+        "WITH fresh AS (DELETE FROM {partial} RETURNING *),
+         stored AS (DELETE FROM {storage} WHERE hash_record(ROW({keys})) = ANY (ARRAY(SELECT DISTINCT hash_record(ROW({keys})) FROM fresh)) RETURNING *)
+         INSERT INTO {storage} {merging}"
+    );
+    role::with_settings(&[("jit", "off"), ("enable_seqscan", "off")], || {
+        sql(&merge).by(role::current()).run()
+    });
+}
+
+/// The rows that one statement has inserted, which go to the shards together when it ends.
+pub struct Outbox {
+    view: Oid,
+    partial: Oid,
+    subtransaction: u32,
+    context: Context,
+    rows: RefCell<Option<Rows>>,
+}
+
+thread_local! {
+    static SENDING: Cell<Weak<Outbox>> = const { Cell::new(Weak::new()) };
+    static OUTBOXES: RefCell<Vec<Weak<Outbox>>> = RefCell::default();
+}
+
+impl Outbox {
+    /// It must not outlive `context`.
+    pub fn open(view: Oid, partial: Oid, context: Context) -> Rc<Self> {
+        let new = Rc::new(Self {
+            view,
+            partial,
+            subtransaction: transaction::subtransaction(),
+            context,
+            rows: RefCell::default(),
+        });
+        OUTBOXES.with_borrow_mut(|all| {
+            all.retain(|outbox| outbox.strong_count() > 0);
+            all.push(Rc::downgrade(&new));
+        });
+        new
+    }
+
+    pub fn push(&self, fields: &[Option<Value>]) {
+        let types = || {
+            (1..=fields.len() as i16)
+                .map(|column| relation::column_type(self.view, column))
+                .collect::<Vec<_>>()
+        };
+        self.rows
+            .borrow_mut()
+            .get_or_insert_with(|| Rows::of_types(&types(), self.context))
+            .push(fields);
+    }
+
+    /// Those of an outer subtransaction wait, as this one may be rolled back without them.
+    pub fn send_all(view: Oid) {
+        let all: Vec<Rc<Self>> =
+            OUTBOXES.with_borrow(|all| all.iter().filter_map(Weak::upgrade).collect());
+        for outbox in all.into_iter().filter(|outbox| {
+            outbox.view == view && outbox.subtransaction == transaction::subtransaction()
+        }) {
+            if outbox.rows.borrow().is_some() {
+                let table = relation::qualified_name(outbox.partial);
+                SENDING.set(Rc::downgrade(&outbox));
+                sql(&format!("INSERT INTO {table} SELECT * FROM strata_internal.rows_for_shards(NULL::{table})")).by(role::current()).run();
+            }
+        }
+    }
+}
+
+// Citus cannot read a statement's named buffer, so the rows come from a function.
+sql_function!(strata_rows_for_shards, |call| -> Opaque {
+    let rows = SENDING.take().upgrade().and_then(|outbox| outbox.rows.take());
+    call.return_buffer(rows.unwrap_or_else(|| Error::NotByHand("rows_for_shards").raise()))
+});

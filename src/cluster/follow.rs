@@ -1,0 +1,133 @@
+//! Following DDL on what is distributed, on the coordinator and on the nodes.
+
+use super::{Distributed, ddl, shard};
+use crate::catalog::Part;
+use crate::define::views;
+use crate::error::Error;
+use crate::pg::event::Ddl;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation, role};
+
+pub fn require_no_row_security(tables: &[Oid]) {
+    if let Some(&table) = tables.iter().find(|&&table| relation::has_row_security(table)) {
+        let construct = format!(
+            "a distributed rollup cannot read \"{}\" if it has row-level security",
+            relation::name(table)
+        );
+        Error::unsupported(
+            construct,
+            "Turn row security off, and grant rights on the rollup instead.",
+        )
+        .raise();
+    }
+}
+
+/// On a node, Citus uses a view's tables with the rights of whoever uses the view.
+pub fn share_rights(distributed: &Distributed) {
+    const STATEMENTS: &str = "WITH rights AS (
+            SELECT pg_class.oid, grantee, privilege_type FROM pg_class, aclexplode(relacl) WHERE pg_class.oid = ANY ($1 || $2) AND grantee <> relowner
+        ), wanted AS (SELECT DISTINCT grantee, privilege_type FROM rights WHERE oid = ANY ($1) AND privilege_type = ANY ($3)
+        ), given AS (SELECT grantee, privilege_type FROM rights WHERE oid = $2)
+        SELECT format(form, privilege_type, $2::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM (SELECT 'GRANT %s ON %s TO %s', * FROM (TABLE wanted EXCEPT TABLE given) AS missing
+              UNION ALL SELECT 'REVOKE %s ON %s FROM %s CASCADE', * FROM (TABLE given EXCEPT TABLE wanted) AS extra) AS changes (form)";
+    let share = |shown_by: Vec<Oid>, table: Oid, rights: &[&str]| {
+        let rights: Vec<Option<String>> =
+            rights.iter().map(|&right| Some(right.to_owned())).collect();
+        sql(STATEMENTS)
+            .bind(shown_by)
+            .bind(table)
+            .bind(rights)
+            .column::<String>()
+            .iter()
+            .for_each(|statement| ddl(statement));
+    };
+    if distributed.states.is_some() {
+        return share(views::readers(distributed.partial), distributed.storage, &["SELECT"]);
+    }
+    share(vec![distributed.view], distributed.storage, &["SELECT"]);
+    share(vec![distributed.view], distributed.partial, &["SELECT", "INSERT"]);
+}
+
+/// After any DDL.
+pub fn altered(command: &Ddl) {
+    let all = Distributed::all();
+    if all.is_empty() {
+        return;
+    }
+    let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
+    for distributed in all {
+        let (owner, name) =
+            (relation::owner(distributed.storage), relation::name(distributed.view));
+        if command.grants() && owner.is_some_and(role::has_rights_of) {
+            share_rights(&distributed);
+        }
+        let is_part = |part: &Oid| {
+            [Some(distributed.storage), Some(distributed.partial), distributed.states]
+                .contains(&Some(*part))
+        };
+        let is_changed = || {
+            command.redefines_view()
+                || relation::owner(distributed.view) != owner
+                || distributed.states.is_none() && command.renames_column()
+        };
+        if touched.iter().any(is_part) || touched.contains(&distributed.view) && is_changed() {
+            Error::unsupported(format!("\"{name}\" is distributed, and neither its owner, its query nor its parts can be changed"), "Drop it and create it again.").raise();
+        }
+        if distributed.states.is_some() && !touched.is_empty() {
+            require_no_row_security(&distributed.rollup().tables());
+        }
+    }
+}
+
+/// Each node would have to keep a partition's history by itself, and lose it with a moved shard.
+pub fn before_leaving(partitions: &[Oid]) {
+    for &partition in partitions.iter().filter(|_| super::is_installed()) {
+        let sources = relation::ancestors(partition)
+            .into_iter()
+            .filter(|source| !partitions.contains(source));
+        let Some(rollup) =
+            sources.flat_map(Distributed::reading).find(|rollup| rollup.keeps_history)
+        else {
+            continue;
+        };
+        if sql(&format!("SELECT true FROM {} LIMIT 1", relation::qualified_name(partition)))
+            .by(role::current())
+            .value()
+            == Some(true)
+        {
+            Error::unsupported(
+                format!("\"{}\" has rows that the distributed rollup \"{}\" would lose", relation::name(partition), relation::name(rollup.view)),
+                "To keep them counted, call strata.expire first. To take them out, TRUNCATE it first.",
+            )
+            .raise();
+        }
+    }
+}
+
+/// `tables` are the names of the dropped tables.
+pub fn dropped(relations: &[Oid], tables: &[String]) {
+    if !super::is_installed() {
+        return;
+    }
+    tables
+        .iter()
+        .filter(|name| name.starts_with("strata_storage_"))
+        .for_each(|name| shard::drop_rollup_of(name));
+    for gone in Distributed::of_views(relations).into_iter().rev() {
+        sql("DELETE FROM strata_internal.distributed WHERE id = $1").bind(gone.id).run();
+        for part in [Some(gone.partial), gone.states, Some(gone.storage)].into_iter().flatten() {
+            let keyword = relation::kind(part)
+                .map(|kind| if kind == relation::Kind::View { "VIEW" } else { "TABLE" });
+            keyword.inspect(|keyword| {
+                super::with_events(&format!(
+                    "DROP {keyword} {} CASCADE",
+                    relation::qualified_name(part)
+                ))
+            });
+        }
+        for part in [Part::Definition, Part::Query].into_iter().filter(|_| gone.states.is_some()) {
+            crate::define::ddl(&format!("DROP VIEW IF EXISTS {} CASCADE", gone.id.qualified(part)));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The last step of a restore: looking for signs that the dump left something out.
+
+use crate::catalog::{Entry, Rollup, log};
+use crate::error::Error;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation, snapshot};
+use strata_time::{FIRST, LAST, RangeSet, Span};
+
+/// It invalidates what is stored of tables that came with no rows, and all of a rollup that came with none.
+pub fn on_ready(entry: Entry) {
+    // Catalog rows from a dump of another database may have the numbers of other rollups.
+    let rollup = Rollup::shown_by(entry.view)
+        .filter(|rollup| rollup.id == entry.id)
+        .unwrap_or_else(|| Error::InternalsAltered.raise());
+    let grid = &rollup.definition.grid;
+    let stored = Entry::stored(Some(entry), grid);
+    let provable = RangeSet::from(
+        entry.horizon.map_or(stored.start, |horizon| grid.cut_above(horizon))..stored.end,
+    );
+    const LEAVES: &str =
+        "SELECT relation, first, last FROM strata_internal.member WHERE rollup_id = $1";
+    let leaves: Vec<(Oid, Span)> =
+        sql(LEAVES).bind(entry.id).rows(|row| (row.get(0), log::span(row)));
+    let is_empty = |root: Oid| {
+        leaves
+            .iter()
+            .filter(|(leaf, _)| relation::is_in_tree(*leaf, root))
+            .all(|(leaf, _)| relation::is_empty_on_disk(*leaf))
+    };
+    snapshot::with_latest(|snapshot| {
+        let has_rows = |member: &Rollup, times: &RangeSet| {
+            member.entry().compressed_rows > 0
+                || member.stored_rows().has_any(
+                    &member.definition.grid.cover_all(times),
+                    "true",
+                    snapshot,
+                )
+        };
+        let lacks_rows = |member: &Rollup| {
+            member.entry().cut.is_none() && !has_rows(member, &RangeSet::everything())
+        };
+        if rollup.tables().into_iter().any(is_empty)
+            || rollup.and_levels(None).iter().any(lacks_rows)
+        {
+            return log::invalidate(entry.id, &provable);
+        }
+        let is_bounded = |span: &Span| span.start > FIRST || span.end <= LAST;
+        let emptied = leaves
+            .iter()
+            .filter(|(leaf, span)| is_bounded(span) && relation::is_empty_on_disk(*leaf));
+        let emptied = emptied
+            .map(|(_, span)| provable.within(span.clone()))
+            .filter(|times| !times.is_empty() && has_rows(&rollup, times));
+        emptied.for_each(|times| log::invalidate(entry.id, &grid.cover_all(&times)));
+    });
+}
