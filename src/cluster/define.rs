@@ -245,7 +245,13 @@ fn view_query(distributed: &Distributed, outputs: &str, needed: Option<Oid>) -> 
             conditions.extend(merging.shown_output().map(positional_name));
             let merged = |(column, name): (&Column, &String)| match column {
                 Column::Key => text::quote(name),
-                Column::State(merge) => merge.spelling(&text::quote(name)),
+                // Citus cannot EXPLAIN ANALYZE its own way of splitting an aggregate that is not built in.
+                Column::State(merge) => match merge.spelling(&text::quote(name)) {
+                    count if count.starts_with("strata_internal.merge_count(") => {
+                        format!("sum({})::bigint", text::quote(name))
+                    }
+                    other => other,
+                },
                 Column::Value { .. } => "NULL".into(),
             };
             let merged: Vec<String> =

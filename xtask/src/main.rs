@@ -29,6 +29,7 @@ usage: cargo xtask COMMAND
   bench load     measure eight writers on one key, and ten minutes of writes and reads
   bench routing  measure dashboard queries on the table with routing and without, and what the hook costs
   bench limits   measure what the limits cost, twenty greedy clients, and a build of ten million groups
+  bench cluster  measure rows read and bytes sent on one, two and four Citus workers
   bench feeds    measure COPY through a stream, and eight writers on one key of an aggregating table
 
 Each installs what it needs. To use a PostgreSQL other than a private copy of apt's, set
@@ -52,6 +53,7 @@ fn main() -> Result<()> {
         ["bench", "load"] => bench::load(),
         ["bench", "routing"] => bench::routing(),
         ["bench", "feeds"] => bench::feeds(),
+        ["bench", "cluster"] => bench::cluster(),
         ["bench", "limits"] => bench::limits(),
         _ => bail!(USAGE),
     }

@@ -169,9 +169,8 @@ fn rollups_and_levels_equal_their_queries() {
         "{plan}"
     );
 
-    db.run(
-        "ALTER TABLE events RENAME v TO value; ALTER MATERIALIZED VIEW hourly RENAME TO by_hour",
-    );
+    db.run("ALTER TABLE events RENAME v TO value");
+    db.run("ALTER MATERIALIZED VIEW hourly RENAME TO by_hour");
     db.expect("SELECT sum(n) FROM by_hour", "1440");
     db.expect_error("DROP MATERIALIZED VIEW by_tenant", "2BP01", "CASCADE");
     db.run("DROP MATERIALIZED VIEW by_tenant, exact CASCADE");

@@ -1,6 +1,7 @@
 //! The benchmarks. Each prints its tables, in Markdown, and their method.
 
 mod chart;
+mod cluster;
 mod columnstore;
 mod contenders;
 mod feeds;
@@ -70,6 +71,13 @@ fn start_with_and_without() -> Result<[Server; 2]> {
         Ok(server)
     };
     Ok([start_with("bench", "pg_strata")?, start_with("bench-plain", "")?])
+}
+
+/// It counts rows and bytes, which a debug build does as well.
+pub fn cluster() -> Result<()> {
+    let toolchain = Toolchain::prepare(Profile::Debug)?;
+    toolchain.install_extension()?;
+    cluster::run(&toolchain)
 }
 
 pub fn load() -> Result<()> {
