@@ -67,6 +67,7 @@ BEGIN
             ('feed', 'a row for each feed'),
             ('integer_clock', 'the view that gives the present, for each source with integer time'),
             ('distributed', 'a row for each rollup and aggregating table that Citus distributes'),
+            ('local_rollups', 'the part of strata.rollups that asks no other node'),
             ('serial', 'numbers rollups, feeds, jobs and clocks'),
             ('visible_rollup', 'the rollups that the current role may read')
         ), families (family, subject) AS (VALUES

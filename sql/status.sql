@@ -28,7 +28,7 @@ SELECT rollup.*, pg_has_role(relowner, 'USAGE') AS is_own
 FROM strata_internal.rollup JOIN pg_catalog.pg_class ON pg_class.oid = rollup.view
 WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(rollup.view, 'SELECT');
 
-CREATE VIEW strata.rollups AS
+CREATE VIEW strata_internal.local_rollups AS
 SELECT view AS rollup,
        source,
        storage,
@@ -56,7 +56,10 @@ SELECT view AS rollup,
        columnstore,
        compressed_rows
 FROM strata_internal.visible_rollup AS rollup
-LEFT JOIN strata_internal.job ON rollup_id = base_id
+LEFT JOIN strata_internal.job ON rollup_id = base_id;
+
+CREATE VIEW strata.rollups AS
+TABLE strata_internal.local_rollups
 UNION ALL
 SELECT view, source, storage, strata_internal.bucket_width(view), shards.*, strata_internal.horizon(view), strata_internal.cut(view),
        0, keep_history, false, 0

@@ -28,9 +28,12 @@ use strata_time::{Span, Tick};
 
 pub const SCHEMA: &str = "strata_internal";
 
-/// Until this is true, the schema may be anybody's, and nothing in it can be trusted.
+/// Until this is true, the schema may be anybody's, and nothing in it can be trusted. `pg_upgrade`
+/// makes the extension piece by piece, and brings its rows only afterwards.
 pub fn is_installed() -> bool {
-    routine::extension("pg_strata").is_some() && find("rollup_view_key").is_some()
+    !crate::pg::setting::is_upgrading()
+        && routine::extension("pg_strata").is_some()
+        && find("rollup_view_key").is_some()
 }
 
 /// A cheap test that spares DDL the rest in a database that uses only the states.

@@ -19,7 +19,7 @@ use crate::pg::edit::{Output, as_portable_text};
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
 use crate::pg::transaction::Control;
-use crate::pg::{Oid, relation, role, text};
+use crate::pg::{Oid, relation, role, routine, text, types};
 use strata_time::{NULL, RangeSet, Tick};
 
 /// The column of history that places a row, where the distribution column is no key.
@@ -243,12 +243,26 @@ fn view_query(distributed: &Distributed, outputs: &str, needed: Option<Oid>) -> 
         || format!("TABLE {partial}"),
         |merging| {
             conditions.extend(merging.shown_output().map(positional_name));
+            let is_polymorphic = |name: &str| {
+                let kind = relation::column_number(distributed.partial, name)
+                    .map(|column| relation::column_type(distributed.partial, column));
+                kind.is_some_and(|kind| {
+                    !routine::is_builtin(kind) || types::element_type(kind).is_some()
+                })
+            };
             let merged = |(column, name): (&Column, &String)| match column {
                 Column::Key => text::quote(name),
                 // Citus cannot EXPLAIN ANALYZE its own way of splitting an aggregate that is not built in.
                 Column::State(merge) => match merge.spelling(&text::quote(name)) {
                     count if count.starts_with("strata_internal.merge_count(") => {
                         format!("sum({})::bigint", text::quote(name))
+                    }
+                    // Nor does it know min and max of an enum or an array.
+                    extreme
+                        if is_polymorphic(name)
+                            && ["min(", "max("].iter().any(|call| extreme.starts_with(call)) =>
+                    {
+                        format!("strata_internal.merge_{extreme}")
                     }
                     other => other,
                 },
@@ -317,6 +331,13 @@ pub fn add_level(
         .raise();
     }
     let new = build(level, target, columns, Some(&parent), parent.keeps_history);
+    if let Some(cut) = new.cut {
+        let cut = level.definition.bucket_type.display(cut);
+        crate::error::notice(format!(
+            "\"{}\" shows nothing before {cut}, because its parent has expired there",
+            target.1
+        ));
+    }
     if parent.horizon.is_some() {
         let mut given = names(level);
         given.extend(placing_key(level).is_none().then(|| text::quote(placing_name(&finer))));

@@ -39,6 +39,20 @@ pub fn expire(relation: Oid, cut: Tick) {
 
 fn expire_source(source: Oid, cut: Tick) {
     let readers = Distributed::reading(source);
+    let is_related = |other: Oid| {
+        other != source
+            && (relation::is_in_tree(other, source) || relation::is_in_tree(source, other))
+    };
+    if let Some(other) =
+        Distributed::all().into_iter().find(|other| other.source.is_some_and(is_related))
+    {
+        let construct = format!(
+            "rows cannot expire from \"{}\", as \"{}\" reads them through a parent or a partition",
+            relation::name(source),
+            relation::name(other.view)
+        );
+        Error::unsupported(construct, "Define all the rollups on the same table.").raise();
+    }
     for reader in &readers {
         let (definition, name) = (reader.rollup().definition, relation::name(reader.view));
         if definition.merging.is_none() {

@@ -6,7 +6,7 @@ use crate::define::views;
 use crate::error::Error;
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, role};
+use crate::pg::{Oid, relation, role, setting};
 
 pub fn require_no_row_security(tables: &[Oid]) {
     if let Some(&table) = tables.iter().find(|&&table| relation::has_row_security(table)) {
@@ -69,10 +69,10 @@ pub fn altered(command: &Ddl) {
         let is_changed = || {
             command.redefines_view()
                 || relation::owner(distributed.view) != owner
-                || distributed.states.is_none() && command.renames_column()
+                || command.renames_column()
         };
         if touched.iter().any(is_part) || touched.contains(&distributed.view) && is_changed() {
-            Error::unsupported(format!("\"{name}\" is distributed, and neither its owner, its query nor its parts can be changed"), "Drop it and create it again.").raise();
+            Error::unsupported(format!("\"{name}\" is distributed, and neither its owner, its columns, its query nor its parts can be changed"), "Drop it and create it again.").raise();
         }
         if distributed.states.is_some() && !touched.is_empty() {
             require_no_row_security(&distributed.rollup().tables());
@@ -109,6 +109,17 @@ pub fn before_leaving(partitions: &[Oid]) {
 pub fn dropped(relations: &[Oid], tables: &[String]) {
     if !super::is_installed() {
         return;
+    }
+    if setting::is_citus_converting() {
+        let distributed = Distributed::of_views(relations).first().map(|found| found.view);
+        const LOCAL: &str = "SELECT view FROM strata_internal.rollup WHERE view = ANY ($1)";
+        if distributed.or_else(|| sql(LOCAL).bind(relations.to_vec()).value()).is_some() {
+            Error::unsupported(
+                "Citus cannot redistribute a table that a rollup or an aggregating table uses",
+                "Drop that first. Shards can be moved and split with it in place.",
+            )
+            .raise();
+        }
     }
     tables
         .iter()

@@ -77,7 +77,7 @@ pub fn verify(rollup: &Distributed) -> Vec<Vec<Option<String>>> {
 
 /// For each node, its name and its shards' rows of `strata.rollups`.
 fn status(call: &Call) -> Opaque {
-    const STATUS: &str = "SELECT coalesce(jsonb_agg(coalesce(to_jsonb(rollups), '{}') || to_jsonb(shards)), '[]') FROM strata_internal.shard_rollups(STATES) AS shards LEFT JOIN strata.rollups USING (rollup)";
+    const STATUS: &str = "SELECT coalesce(jsonb_agg(coalesce(to_jsonb(rollups), '{}') || to_jsonb(shards)), '[]') FROM strata_internal.shard_rollups(STATES) AS shards LEFT JOIN strata_internal.local_rollups AS rollups USING (rollup)";
     let is_visible = |view: Oid| {
         relation::may_select(view) || relation::owner(view).is_some_and(role::has_rights_of)
     };

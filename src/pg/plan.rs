@@ -121,7 +121,8 @@ unsafe fn demand(plan: *const Plan) -> f64 {
             {
                 below + hash_mem_multiplier()
             }
-            T_Agg => below + sorting_aggregates(node).max(1) as f64,
+            // The blocks of a small sort can be twice what it counts.
+            T_Agg => below + (2 * sorting_aggregates(node)).max(1) as f64,
             T_Hash | T_Memoize | T_SetOp | T_RecursiveUnion => below + hash_mem_multiplier(),
             // A rollup's live part keeps rows in buffers.
             T_ForeignScan | T_Sort | T_IncrementalSort | T_Material | T_WindowAgg | T_CteScan

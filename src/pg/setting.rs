@@ -83,3 +83,22 @@ pub fn has_citus() -> bool {
     }
     HAS_CITUS.with(|&has| has)
 }
+
+pub fn is_upgrading() -> bool {
+    // SAFETY: it is set when the server starts.
+    unsafe { pg_sys::IsBinaryUpgrade }
+}
+
+/// Whether Citus is replacing a table with another, to distribute it otherwise.
+pub fn is_citus_converting() -> bool {
+    // SAFETY: the symbol is a `bool` of a library that is loaded, or is not found.
+    has_citus()
+        && unsafe {
+            let (library, name) =
+                (c"citus".as_ptr(), c"InTableTypeConversionFunctionCall".as_ptr());
+            pg_sys::load_external_function(library, name, false, std::ptr::null_mut())
+                .cast::<bool>()
+                .as_ref()
+                == Some(&true)
+        }
+}

@@ -47,7 +47,9 @@ pub fn test(versions: Option<&str>, filters: &[&str]) -> Result<()> {
             test.args(["--test", "server"]);
         }
         test.envs(oldest.iter().map(|older| ("STRATA_OLDER_PG_CONFIG", older)));
-        run(test.arg("--").args(filters))?;
+        // Many tests spend their time waiting for a worker.
+        let threads = std::thread::available_parallelism()?.get() + 1;
+        run(test.args(["--", &format!("--test-threads={threads}")]).args(filters))?;
         oldest.get_or_insert(toolchain.pg_config);
     }
     Ok(())

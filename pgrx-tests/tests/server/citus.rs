@@ -125,6 +125,7 @@ fn rollups_and_levels_equal_their_queries() {
     cluster.create_rollups();
     let db = &mut cluster.db;
     db.rollup("exact", EXACT);
+    db.rollup("least", "SELECT time_bucket('1 day', ts), min(ARRAY[v]) FROM events GROUP BY 1");
     db.run("SELECT strata.add_state_view('states', 'tenant_daily')");
     db.must_equal(
         "(SELECT uniq_merge(kinds), count_merge(n) FROM states)",
@@ -143,10 +144,10 @@ fn rollups_and_levels_equal_their_queries() {
         check(db);
         db.run("COMMIT");
         check(db);
-        for rollup in ["weekly", "hourly", "named_daily", "exact"] {
+        for rollup in ["weekly", "hourly", "named_daily", "exact", "least"] {
             db.run(&format!("CALL refresh_continuous_aggregate('{rollup}')"));
         }
-        db.expect("SELECT count(*), sum(pending_buckets), max(lag), count(last_error) FROM strata.rollups", "7|0|00:00:00|0");
+        db.expect("SELECT count(*), sum(pending_buckets), max(lag), count(last_error) FROM strata.rollups", "8|0|00:00:00|0");
         check(db);
     }
     db.expect("SELECT count(*) FROM strata.rollups, strata.verify(rollup)", "0");
@@ -340,6 +341,9 @@ fn an_ordinary_owner_needs_no_more_rights_and_the_rest_is_refused() {
             "which Citus distributes",
         ),
         ("CREATE INDEX ON hourly (n)".into(), "which Citus distributes"),
+        ("ALTER MATERIALIZED VIEW hourly RENAME k TO key".into(), "its columns"),
+        ("SELECT alter_distributed_table('events', shard_count => 2, cascade_to_colocated => false)".into(), "cannot redistribute"),
+        ("SELECT undistribute_table(storage) FROM strata.rollups WHERE rollup = 'hourly'::regclass".into(), "cannot redistribute"),
         ("ALTER TABLE events ENABLE ROW LEVEL SECURITY".into(), "row-level security"),
         (format!("{}; {}", create(EXACT), expire("events", "2024-01-03")), "not mergeable"),
     ] {
@@ -358,6 +362,10 @@ fn an_ordinary_owner_needs_no_more_rights_and_the_rest_is_refused() {
 fn partitions_of_a_distributed_source_come_and_go() {
     let Some(mut cluster) = cluster(&[]) else { return };
     cluster.db.run("CREATE TABLE events (ts timestamptz, tenant integer, k text, v integer) PARTITION BY RANGE (ts); CREATE INDEX ON events (ts)");
+    cluster.db.run(&format!(
+        "SELECT citus_set_node_property({}, 'shouldhaveshards', true)",
+        cluster.db.server.address()
+    ));
     cluster.db.run("SELECT create_distributed_table('events', 'tenant')");
     let add = |name: &str, from: u32, to: u32| {
         format!(
@@ -370,6 +378,18 @@ fn partitions_of_a_distributed_source_come_and_go() {
     cluster.db.run(FILL);
     cluster.keep_archive();
     cluster.db.expect_error("DROP TABLE early", "0A000", "strata.expire first");
+    cluster.db.run(&format!(
+        "SELECT strata.create_rollup('part', $${}$$)",
+        HOURLY.replace("events", "early")
+    ));
+    for table in ["events", "early"] {
+        cluster.db.expect_error(
+            &expire(table, "2024-01-05"),
+            "0A000",
+            "through a parent or a partition",
+        );
+    }
+    cluster.db.run("DROP VIEW part");
     cluster.db.run(&expire("events", "2024-01-05"));
     cluster.db.run("DROP TABLE early");
     check(&mut cluster.db);

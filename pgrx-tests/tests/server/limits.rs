@@ -148,7 +148,7 @@ fn plans_spill_under_a_ceiling_whatever_work_mem_is() {
         ),
         (
             "hashagg",
-            "SELECT least(count(DISTINCT pad), count(DISTINCT n), count(DISTINCT pad || 1), count(DISTINCT pad || 2), count(DISTINCT pad || 3)) FROM big",
+            "SELECT least(count(DISTINCT n), count(DISTINCT n + 1), count(DISTINCT n + 2), count(DISTINCT n + 3), count(DISTINCT n + 4)) FROM big",
         ),
         ("hashagg", "WITH kept AS MATERIALIZED (TABLE big) SELECT count(pad) FROM kept"),
     ] {
@@ -255,13 +255,14 @@ fn only_the_privileged_change_a_limit_or_see_the_statements_of_others() {
 #[test]
 fn shared_ceilings_say_how_many_share_and_outlive_any_end() {
     let mut db = with_big(database_on(&own_server()));
-    let modest = "SELECT cardinality(array_agg(repeat(pad, 10))) FROM big WHERE n <= 20000";
+    let modest = "SELECT cardinality(array_agg(repeat(pad, 10))) FROM big WHERE n <= 18000";
     let role = db.new_role();
     db.run(&format!(
-        "ALTER ROLE {role} LOGIN; ALTER ROLE {role} SET strata.max_user_memory = '60MB'"
+        "ALTER ROLE {role} LOGIN; ALTER ROLE {role} SET strata.max_user_memory = '80MB';
+         ALTER ROLE {role} SET max_parallel_workers_per_gather = 0"
     ));
     let (mut first, mut second) = (db.log_in_as(&role), db.log_in_as(&role));
-    hold(&mut first, 45);
+    hold(&mut first, 65);
     let error = failure(&mut second, modest);
     assert!(
         error.contains(&format!("2 statements of role \"{role}\""))
@@ -270,7 +271,7 @@ fn shared_ceilings_say_how_many_share_and_outlive_any_end() {
     );
     db.run(modest);
 
-    db.run("SET strata.max_server_memory = '60MB'");
+    db.run("SET strata.max_server_memory = '80MB'");
     assert!(failure(&mut db, modest).contains("2 statements on this server"));
     db.expect("SELECT count(*) FROM big", "200000");
     let total = "SELECT sum(memory) < 1e6 FROM strata.memory_usage";
@@ -299,7 +300,7 @@ fn shared_ceilings_say_how_many_share_and_outlive_any_end() {
         let _still_connected = running.join().unwrap();
         db.wait_for(total, "t");
     }
-    second.expect(modest, "20000");
+    second.expect(modest, "18000");
 }
 
 #[test]

@@ -30,11 +30,20 @@ fn pg_upgrade_carries_everything() {
     let mut db = database_on(&old);
     estate::create(&mut db);
     let registered = estate::registered(&mut db);
+    // 15.20 gives columns an option that releases of other branches from before it refuse.
+    db.run("UPDATE pg_attribute SET attoptions = NULL WHERE attoptions::text ~ 'pg_attver'");
     old.stop("fast").unwrap();
     let mut upgrade = new.as_server("pg_upgrade").unwrap();
     upgrade.current_dir(new.folder()).args(["--no-sync", "--username=postgres"]);
     upgrade.arg("-b").arg(old.programs()).arg("-d").arg(old.data()).arg("-D").arg(new.data());
-    output(&mut upgrade).unwrap();
+    if let Err(error) = output(&mut upgrade) {
+        let logs = output(
+            Command::new("sh")
+                .args(["-c", "grep -A 3 error: pg_upgrade_output.d/*/log/pg_upgrade_dump_*"])
+                .current_dir(new.data()),
+        );
+        panic!("{error}\n{logs:?}");
+    }
     new.start().unwrap();
     estate::assert_alive(&mut db.copy_on(&new, &db.database), &registered);
 }
