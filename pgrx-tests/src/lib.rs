@@ -28,8 +28,13 @@ pub fn place_for_server(variable: &str) -> Server {
 
 /// A server of the test's own, with the worker on unless `settings` say otherwise.
 pub fn start_server(settings: &[&str]) -> Arc<Server> {
+    static FRESH: LazyLock<Server> = LazyLock::new(|| {
+        let fresh = place_for_server("STRATA_PG_CONFIG");
+        fresh.initialize(&[]).unwrap();
+        fresh
+    });
     let server = place_for_server("STRATA_PG_CONFIG");
-    server.create(&with_common(settings)).unwrap();
+    server.create_like(&FRESH, &with_common(settings)).unwrap();
     Arc::new(server)
 }
 
@@ -38,6 +43,9 @@ pub fn with_common<'a>(settings: &[&'a str]) -> Vec<&'a str> {
         "max_prepared_transactions = 8",
         "max_locks_per_transaction = 256",
         "statement_timeout = 120s",
+        // Compiling the oracles would take longer than running them.
+        "jit = off",
+        "wal_init_zero = off",
         "strata.refresh_interval = 100ms",
         // The plain query is the oracle, so it must stay plain.
         "strata.route = off",

@@ -152,6 +152,18 @@ impl Server {
             "--username",
             SUPERUSER,
         ]))?;
+        self.configure(settings)
+    }
+
+    /// As `create`, but quicker: a copy of one that has only been initialized.
+    pub fn create_like(&self, fresh: &Self, settings: &[&str]) -> Result<()> {
+        fresh_private_folder(&self.folder)?;
+        output(Command::new("cp").arg("--archive").arg(fresh.data()).arg(self.data()))?;
+        self.configure(settings)?;
+        self.start()
+    }
+
+    fn configure(&self, settings: &[&str]) -> Result<()> {
         let sockets = format!("unix_socket_directories = '{}'", self.folder.display());
         let own = [
             &sockets,

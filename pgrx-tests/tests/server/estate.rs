@@ -30,7 +30,8 @@ pub fn create(db: &mut Session) {
          ALTER TABLE ticks ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON ticks USING (k = current_user)",
     );
     db.rollup("named", "SELECT time_bucket(100, n), k, name, uniq_state(v), quantile(v, 0.5), last(v, n) FROM ticks JOIN names USING (k) GROUP BY 1, 2, 3");
-    db.run("SELECT add_continuous_aggregate_policy('named', NULL, 0, '100 ms'); ALTER MATERIALIZED VIEW named SET (strata.keep_history = false)");
+    db.run("SELECT add_continuous_aggregate_policy('named', NULL, 0, '100 ms')");
+    db.run("ALTER MATERIALIZED VIEW named SET (strata.keep_history = false)");
 
     db.run("CREATE TABLE visits AS SELECT ts, k, v FROM events WHERE id % 10 = 0");
     create_target(db, "hours");

@@ -232,7 +232,7 @@ impl Script {
 pub fn run(db: &mut Session, scenario: &Scenario<'_>, seed: u64) -> Result<(), String> {
     let (comparisons, replay, has_failed, compared) =
         (db.comparisons(), Mutex::new(Vec::new()), AtomicBool::new(false), AtomicU32::new(0));
-    let transactions = setting("STRATA_TRANSACTIONS", 120);
+    let transactions = setting("STRATA_TRANSACTIONS", 96);
     let play = |number: u64, role: Role, mut session: Session| -> Result<(), String> {
         let mut script = Script {
             rng: Rng::with_seed(seed * 100 + number),

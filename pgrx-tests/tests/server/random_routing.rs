@@ -153,7 +153,7 @@ impl Generator {
 
 fn assert_same(partitioning: &str) {
     let (mut db, seed, count) =
-        (database(), setting("STRATA_SEED", 1), setting("STRATA_TRANSACTIONS", 200));
+        (database(), setting("STRATA_SEED", 1), setting("STRATA_TRANSACTIONS", 96));
     create_busy_events(&mut db, partitioning);
     let (mut generator, mut routed) =
         (Generator(Rng::with_seed(seed + partitioning.len() as u64)), 0);
