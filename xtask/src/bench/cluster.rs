@@ -7,11 +7,11 @@ use anyhow::{Result, ensure};
 use postgres::Client;
 use strata_devserver::Server;
 
-const ROWS: i64 = 1_000_000;
+const ROWS: i64 = 300_000;
 const END: &str = "2024-01-08";
 
 const METHOD: &str = "\
-1,000,000 rows of the access log (34 hours), distributed by tenant (user_id % 1000) over 16 shards. `by_tenant` has hours by tenant, and `by_endpoint`
+300,000 rows of the access log (10 hours), distributed by tenant (user_id % 1000) over 16 shards. `by_tenant` has hours by tenant, and `by_endpoint`
 has hours by endpoint with a level of days. Each has a count, an average and a `uniq` of users. Rows read are those of strata.query_log on the busiest node, and
 of strata.job_history for a refresh. Bytes are those that EXPLAIN ANALYZE reports as received from the nodes.";
 

@@ -97,7 +97,8 @@ fn peak_while<T: Send>(
 }
 
 pub fn greed(server: &Server) -> Result<()> {
-    const GREEDY: &str = "SELECT cardinality(array_agg(repeat(filler, 3) || aid)) FROM pgbench_accounts WHERE aid <= 300000";
+    const GREEDY: &str =
+        "SELECT cardinality(array_agg(repeat('x', 250) || n)) FROM generate_series(1, 300000) AS n";
     println!(
         "\nEach client runs an array_agg of about 160 MB five times. Memory is the RssAnon of all the server's processes, sampled every 2 ms."
     );
