@@ -45,15 +45,16 @@ fn kill(server: &Server, rng: &mut Rng) {
         _ => ("-KILL", "pg_strata worker"),
     };
     const FIND: &str = "SELECT pid FROM pg_stat_activity WHERE backend_type LIKE $1 AND pid <> pg_backend_pid() ORDER BY random() LIMIT 1";
+    // A worker may have ended by itself when the signal comes, so SIGKILL is sent until the server restarts.
     wait_until("a victim", || {
-        let pid: Option<i32> = client.query_opt(FIND, &[&victims]).unwrap().map(|row| row.get(0));
-        pid.is_some_and(|pid| {
-            output(Command::new("sh").args(["-c", &format!("kill {signal} {pid}")])).is_ok()
-        })
+        let Ok(found) = client.query_opt(FIND, &[&victims]) else { return true };
+        let send = |row: postgres::Row| {
+            output(
+                Command::new("sh").args(["-c", &format!("kill {signal} {}", row.get::<_, i32>(0))]),
+            )
+        };
+        found.map(send).is_some_and(|sent| sent.is_ok()) && signal == "-TERM"
     });
-    if signal == "-KILL" {
-        wait_until("the server to restart", || client.batch_execute("SELECT").is_err());
-    }
 }
 
 #[test]
