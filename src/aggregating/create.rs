@@ -46,7 +46,8 @@ fn replace_and_merge(
     let new = replace(table, rules, columns, &[]);
 
     let storage = new.id.qualified(Part::Storage);
-    let count = format!("SELECT count(*), count(DISTINCT ROW({})) FROM {storage}", quoted(key));
+    let count =
+        format!("SELECT count(*), count(DISTINCT ROW({})) FROM {storage}", text::quote_all(key));
     let (rows, keys) = sql(&count)
         .by(new.owner())
         .first(|row| (row.get::<i64>(0), row.get::<i64>(1)))
@@ -57,7 +58,7 @@ fn replace_and_merge(
         ddl(&format!(
             "CREATE INDEX {}_key ON {storage} ({})",
             new.id.name(Part::Storage),
-            quoted(key)
+            text::quote_all(key)
         ));
     }
     snapshot::with_latest(|snapshot| new.claim(rows, snapshot));
@@ -87,10 +88,6 @@ fn create_stream(call: &Call) -> Opaque {
         .raise();
     }
     Opaque::of(replace(table, Vec::new(), &view::columns_of(table), &queries).view)
-}
-
-fn quoted(names: &[String]) -> String {
-    names.iter().map(|name| text::quote(name)).collect::<Vec<_>>().join(", ")
 }
 
 fn locked_table(call: &Call) -> Oid {

@@ -61,11 +61,8 @@ fn append_partial(call: &Call) -> Opaque {
     let (view, row, result) =
         call.row_for_view().unwrap_or_else(|| Error::InternalsAltered.raise());
     let Destination { partial_rows, is_required, feeds, outbox } = call.cached(|| {
-        let table = Aggregating::of_view(view).or_else(|| {
-            crate::restore::adopt_for_writer();
-            Aggregating::of_view(view)
-        });
-        let table = table.unwrap_or_else(|| Error::NotAggregating(view).raise());
+        let table = crate::restore::or_adopted_for_writer(|| Aggregating::of_view(view))
+            .unwrap_or_else(|| Error::NotAggregating(view).raise());
         let partial_rows = (!table.is_stream()).then(|| table.id.oid(Part::Late));
         Destination {
             partial_rows,

@@ -294,15 +294,9 @@ impl Rollup {
     /// Whether its owner still may.
     pub fn may_read_source(&self) -> bool {
         let source = self.definition.source_table();
-        let may_read_columns = || {
-            source
-                .used_columns
-                .iter()
-                .all(|&(column, _)| relation::may_select_column(source.oid, column))
-        };
+        let columns = source.used_columns.iter().map(|&(column, _)| column);
         role::with_identity(self.owner, || {
-            relation::may_use_schema_of(source.oid)
-                && (relation::may_select(source.oid) || may_read_columns())
+            relation::may_use_schema_of(source.oid) && relation::may_select_all(source.oid, columns)
         })
     }
 

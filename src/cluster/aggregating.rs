@@ -21,10 +21,6 @@ use crate::pg::{Oid, background, relation, role, text, transaction};
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
-fn quoted(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    names.into_iter().map(|name| text::quote(name.as_ref())).collect::<Vec<_>>().join(", ")
-}
-
 /// The table becomes the storage, with its rows and its indexes.
 pub fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], key: &[String]) -> Aggregating {
     require_coordinator();
@@ -45,7 +41,7 @@ pub fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], key: &[String])
         relation::owner(table).expect("the table is locked"),
     );
     let [storage, partial] = ["storage", "partial"].map(|part| format!("strata_{part}_{id}"));
-    let qualified = |name: &str| format!("{}.{name}", text::quote(&relation::schema_name(schema)));
+    let qualified = |name: &str| relation::qualify(schema, name);
     let late = qualified(&partial);
     ddl(&format!("CREATE TABLE {late} (LIKE {})", relation::qualified_name(table)));
     spreading(|| hand_over(&late, owner));
@@ -55,7 +51,7 @@ pub fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], key: &[String])
     let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
     let both = format!(
         "SELECT {0} FROM {1} UNION ALL SELECT {0} FROM {late}",
-        quoted(&names),
+        text::quote_all(&names),
         qualified(&storage)
     );
     let rename =
@@ -67,7 +63,7 @@ pub fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], key: &[String])
     ddl(&format!(
         "CREATE INDEX {storage}_groups ON {} (hash_record(ROW({})))",
         qualified(&storage),
-        quoted(in_order)
+        text::quote_all(in_order)
     ));
     // Without one, Citus moves no shard by logical replication.
     [qualified(&storage), late]
@@ -110,7 +106,7 @@ pub fn merge(table: &Aggregating) -> i64 {
     if count > 0 {
         hold_shards_still(storage);
         let columns = view::columns_of(storage);
-        let keys = quoted(table.keys().into_iter().map(|key| &columns[key].name));
+        let keys = text::quote_all(table.keys().into_iter().map(|key| &columns[key].name));
         let merging =
             view::merging(table.id, &table.rules, &columns, "TABLE fresh UNION ALL TABLE stored");
         Errand { relations: vec![storage], cut: None, texts: vec![keys, merging] }

@@ -116,9 +116,7 @@ fn build(
     keeps_history: bool,
 ) -> Distributed {
     let (id, definition, source) = (rollup.id, &rollup.definition, rollup.definition.source());
-    let qualified = |name: &str| {
-        format!("{}.{}", text::quote(&relation::schema_name(schema)), text::quote(name))
-    };
+    let qualified = |name: &str| relation::qualify(schema, name);
     let made = |name: &str, statement: &dyn Fn(&str) -> String| {
         ddl(&statement(&qualified(name)));
         if role::current() != rollup.owner {
@@ -173,8 +171,8 @@ fn build(
     };
     let query =
         view_query(&new, &positional_names(columns.len()), parent.map(|parent| parent.view));
-    let quoted: Vec<String> = columns.iter().map(|column| text::quote(column)).collect();
-    new.view = made(name, &|view| format!("CREATE VIEW {view} ({}) AS {query}", quoted.join(", ")));
+    new.view =
+        made(name, &|view| format!("CREATE VIEW {view} ({}) AS {query}", text::quote_all(columns)));
     new.register();
     follow::share_rights(&new);
     new
@@ -365,11 +363,10 @@ pub fn add_state_view(
     outputs: &str,
 ) -> Oid {
     require_coordinator();
-    let view = format!("{}.{}", text::quote(&relation::schema_name(schema)), text::quote(name));
-    let quoted: Vec<String> = columns.iter().map(|column| text::quote(column)).collect();
+    let view = relation::qualify(schema, name);
     ddl(&format!(
         "CREATE VIEW {view} ({}) AS {}",
-        quoted.join(", "),
+        text::quote_all(columns),
         view_query(distributed, outputs, Some(distributed.view))
     ));
     ddl(&format!("ALTER VIEW {view} OWNER TO {}", role::quoted_name(distributed.rollup().owner)));

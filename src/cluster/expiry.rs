@@ -138,9 +138,10 @@ pub(super) fn on_shard(source: Oid, number: i64, states: &[Oid], cut: Tick) {
             expired.append(Query::of(&delete, None).expanded(), None, snapshot)
         });
         let columns: Vec<i16> = names.iter().map(|(column, _)| *column).collect();
+        let distributed_by = distribution_column(source);
         let place = 1 + names
             .iter()
-            .position(|(_, name)| *name == distribution_column(source))
+            .position(|(_, name)| *name == distributed_by)
             .expect("the shard has it");
         for &blueprint in blueprints.iter().filter(|_| !expired.is_empty()) {
             let history = Rows::like(blueprint.states);
@@ -150,11 +151,8 @@ pub(super) fn on_shard(source: Oid, number: i64, states: &[Oid], cut: Tick) {
                     bucket::find(&query.targets()).table,
                     query.expressions().into_iter().flat_map(Expr::nodes).collect::<Vec<_>>(),
                 );
-                if !relation::may_select(shard)
-                    && !used_columns(&nodes, index)
-                        .iter()
-                        .all(|&(column, _)| relation::may_select_column(shard, column))
-                {
+                let used = used_columns(&nodes, index).into_iter().map(|(column, _)| column);
+                if !relation::may_select_all(shard, used) {
                     Error::MissingPrivilege {
                         privilege: "SELECT",
                         object: format!("table {}", relation::name(source)),

@@ -88,7 +88,7 @@ fn add_rollup(query: Query, marker: &Marker) {
         },
         relation::qualified_name,
     );
-    let columns = names.iter().map(|name| text::quote(name)).collect::<Vec<_>>().join(", ");
+    let columns = text::quote_all(&names);
     let text = format!(
         "SELECT * FROM (SELECT {columns} FROM {} UNION ALL SELECT {columns} FROM {live}) AS both_sides",
         relation::qualified_name(marker.table)

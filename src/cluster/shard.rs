@@ -138,7 +138,7 @@ impl Blueprint {
         })
     }
 
-    fn provide(self, shard: i64) -> Entry {
+    pub fn provide(self, shard: i64) -> Entry {
         Lock::private(8, shard as u32).acquire(Mode::Exclusive);
         rollup_of(shard).unwrap_or_else(|| {
             let view = role::run_as(self.owner, || self.create(shard));
@@ -188,10 +188,6 @@ pub fn newcomers() -> Vec<(Blueprint, i64)> {
         .into_iter()
         .flat_map(|blueprint| blueprint.shards().into_iter().map(move |shard| (blueprint, shard)));
     shards.filter(|&(_, shard)| rollup_of(shard).is_none()).collect()
-}
-
-pub fn welcome(blueprint: Blueprint, shard: i64) {
-    blueprint.provide(shard);
 }
 
 /// The rows of a shard that has no rollup yet. The arguments are the view of the states, and the shard of the storage.

@@ -26,7 +26,7 @@ thread_local! {
 }
 
 /// Our event triggers and our hook ignore our own statements.
-pub fn is_own_ddl() -> bool {
+fn is_own_ddl() -> bool {
     OWN_DDL_DEPTH.get() > 0 || routine::is_running_our_script()
 }
 

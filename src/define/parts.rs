@@ -149,13 +149,11 @@ pub fn build_view(
     columns: &[String],
     query: &str,
 ) -> Oid {
-    let quoted: Vec<String> = columns.iter().map(|column| text::quote(column)).collect();
-    let qualifier = text::quote(&relation::schema_name(schema));
-    let (view, is_internal) =
-        (format!("{qualifier}.{}", text::quote(name)), qualifier == crate::catalog::SCHEMA);
+    let view = relation::qualify(schema, name);
+    let is_internal = relation::schema_name(schema) == crate::catalog::SCHEMA;
     ddl_by(
         if is_internal { role::SYSTEM } else { rollup.owner },
-        &format!("CREATE VIEW {view} ({}) AS {query}", quoted.join(", ")),
+        &format!("CREATE VIEW {view} ({}) AS {query}", text::quote_all(columns)),
     );
     if is_internal {
         hand_over(&view, rollup.owner);

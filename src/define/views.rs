@@ -70,9 +70,8 @@ fn define(name: &str, like: Oid, columns: &[String], query: &str) {
         "SELECT 'WITH (' || string_agg(format('%I = %L', option_name, option_value), ', ') || ')'
         FROM pg_class, pg_options_to_table(reloptions) WHERE oid = $1 AND relkind = 'v'";
     let options: String = sql(OPTIONS).bind(like).value().unwrap_or_default();
-    let columns: Vec<String> = columns.iter().map(|column| text::quote(column)).collect();
     let columns =
-        if columns.is_empty() { String::new() } else { format!("({})", columns.join(", ")) };
+        if columns.is_empty() { String::new() } else { format!("({})", text::quote_all(columns)) };
     ddl(&format!("CREATE OR REPLACE VIEW {name} {columns} {options} AS {query}"));
 }
 

@@ -110,7 +110,7 @@ impl Feed {
     fn deliver(&self, result: &Rows, snapshot: &Snapshot) {
         let mut names = views::column_names(self.view());
         names.retain(|name| relation::column_number(self.target, name).is_some());
-        let names = names.iter().map(|name| text::quote(name)).collect::<Vec<_>>().join(", ");
+        let names = text::quote_all(&names);
         if !names.is_empty() {
             let insert = format!(
                 "INSERT INTO {} ({names}) SELECT {names} FROM input",

@@ -95,10 +95,7 @@ fn intake(call: &Call, has_inputs: bool) -> Option<&Intake> {
     let (view, table) = (call.typed(0, REGCLASSOID)?, call.typed(1, OIDOID)?);
     let find = || {
         call.is_table_of_trigger(1).then_some(())?;
-        if Feed::of_view(view.get()).is_none() {
-            crate::restore::adopt_for_writer();
-        }
-        let feed = Feed::of_view(view.get())
+        let feed = crate::restore::or_adopted_for_writer(|| Feed::of_view(view.get()))
             .filter(|feed| relation::is_in_tree(table.get(), feed.source))?;
         let intake = Intake::of(feed, call.query_context());
         let given = (FIRST_INPUT..call.argument_count()).map(|index| call.argument_type(index));

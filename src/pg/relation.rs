@@ -53,7 +53,12 @@ pub fn name(relation: Oid) -> String {
 
 /// The name with its schema, as SQL text.
 pub fn qualified_name(relation: Oid) -> String {
-    format!("{}.{}", text::quote(&schema_name(schema(relation))), text::quote(&name(relation)))
+    qualify(schema(relation), &name(relation))
+}
+
+/// As `qualified_name`, for one that need not exist yet.
+pub fn qualify(schema: Oid, name: &str) -> String {
+    format!("{}.{}", text::quote(&schema_name(schema)), text::quote(name))
 }
 
 /// Columns count from one.
@@ -161,6 +166,11 @@ fn has_privilege(relation: Oid, privilege: u32) -> bool {
 
 pub fn may_select(relation: Oid) -> bool {
     has_privilege(relation, pg_sys::ACL_SELECT)
+}
+
+/// By a grant on the relation, or on each of the columns.
+pub fn may_select_all(relation: Oid, columns: impl IntoIterator<Item = i16>) -> bool {
+    may_select(relation) || columns.into_iter().all(|column| may_select_column(relation, column))
 }
 
 /// By a grant on the column itself.

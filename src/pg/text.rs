@@ -63,6 +63,11 @@ pub fn quote(name: &str) -> String {
     unsafe { read(pg_sys::quote_identifier(c_string(name))) }.unwrap_or_default()
 }
 
+/// Names as SQL text, with commas between them.
+pub fn quote_all(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    names.into_iter().map(|name| quote(name.as_ref())).collect::<Vec<_>>().join(", ")
+}
+
 /// A string as SQL text.
 pub fn literal(string: &str) -> String {
     // SAFETY: takes and returns terminated strings.

@@ -1,11 +1,11 @@
 //! Registering, from their recipes, what a restore has brought with no catalog rows.
 
-use super::restoring;
+use super::{adopting, restoring};
 use crate::capture::{self, members};
 use crate::catalog::{Entry, Part, Rollup, RollupId};
 use crate::define::views;
 use crate::definition::marker;
-use crate::pg::lock::{Lock, Mode};
+use crate::pg::lock::Mode;
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, setting, transaction};
@@ -28,7 +28,7 @@ fn adopt_all(is_wanted: impl Fn(RollupId) -> bool, may_start: impl FnOnce() -> b
     {
         return;
     }
-    Lock::private(7, 0).acquire(Mode::Exclusive);
+    adopting().acquire(Mode::Exclusive);
     if may_start() {
         let mut ids = orphans();
         // A feed needs its target, and a rollup those below it, which are older.
@@ -48,9 +48,12 @@ pub fn adopt_for_ddl() {
     }
 }
 
-/// Only aggregating tables and feeds, which cannot wait: the rows would be lost.
-pub fn adopt_for_writer() {
-    adopt_all(|id| id.find(Part::Definition).is_none(), || true);
+/// As `or_adopted`, for aggregating tables and feeds only. They cannot wait: the rows would be lost.
+pub fn or_adopted_for_writer<T>(find: impl Fn() -> Option<T>) -> Option<T> {
+    find().or_else(|| {
+        adopt_all(|id| id.find(Part::Definition).is_none(), || true);
+        find()
+    })
 }
 
 pub fn or_adopted<T>(find: impl Fn() -> Option<T>) -> Option<T> {
@@ -68,7 +71,7 @@ pub fn finish() -> bool {
     if unfinished.is_empty() && orphans().is_empty() {
         return true;
     }
-    Lock::private(7, 0).acquire(Mode::Exclusive);
+    adopting().acquire(Mode::Exclusive);
     if is_under_way() {
         return false;
     }

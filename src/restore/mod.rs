@@ -8,7 +8,7 @@ mod doubts;
 pub mod recipe;
 mod statements;
 
-pub use adoption::{adopt, adopt_for_ddl, adopt_for_writer, finish, or_adopted};
+pub use adoption::{adopt, adopt_for_ddl, finish, or_adopted, or_adopted_for_writer};
 pub use doubts::on_ready;
 pub use statements::{on_insert, on_utility};
 
@@ -17,4 +17,9 @@ use crate::pg::lock::Lock;
 /// Held in shared mode, until it ends, by each session that replays a dump.
 fn restoring() -> Lock {
     Lock::private(6, 0)
+}
+
+/// Held by whoever registers, starts or stops what a restore has brought.
+fn adopting() -> Lock {
+    Lock::private(7, 0)
 }

@@ -1,6 +1,6 @@
 //! The statements of a dump that are about our own objects.
 
-use super::restoring;
+use super::{adopting, restoring};
 use crate::aggregating::Aggregating;
 use crate::capture::{self, fence};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId, log};
@@ -8,7 +8,7 @@ use crate::define::internals::is_internal;
 use crate::error::Error;
 use crate::feed::Feed;
 use crate::pg::dump::Replayed;
-use crate::pg::lock::{Lock, Mode};
+use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
 use crate::pg::utility::{Command, Outcome};
 use crate::pg::{Oid, relation, role};
@@ -109,7 +109,7 @@ fn make_room(table: Oid) {
         bases.into_iter().filter(|id| id.is_ready()).filter_map(Rollup::find).collect()
     };
     if !started().is_empty() {
-        Lock::private(7, 0).acquire(Mode::Exclusive);
+        adopting().acquire(Mode::Exclusive);
         started().iter().for_each(stop);
     }
     let gives_way = match &*name {

@@ -40,7 +40,7 @@ fn main(database: Oid, packed: i32) {
 fn welcome_shards() {
     for (blueprint, shard) in transaction::run(cluster::shard::newcomers) {
         let create = |_: &mut ()| {
-            cluster::shard::welcome(blueprint, shard);
+            blueprint.provide(shard);
             Turn::Over
         };
         run_turn(&mut (), create, |_, failure| {
