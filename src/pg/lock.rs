@@ -1,7 +1,7 @@
 //! Heavyweight locks. They are held until the transaction ends, unless they say otherwise.
 
 use super::background::this_database;
-use super::{list, role, sys, transaction};
+use super::{list, role, sys, text, transaction};
 use pgrx::pg_sys::{self, LOCKMODE, LOCKTAG, LockTagType, Oid};
 
 // SAFETY, for this file: the lock manager takes any tag, and copies it.
@@ -134,10 +134,29 @@ pub fn politely(alone: &[Oid], trees: &[Oid], mode: Mode) {
     }
 }
 
+/// As configured, which is what other sessions go by.
+fn half_deadlock_timeout_ms() -> u32 {
+    let setting =
+        unsafe { text::read(pg_sys::GetConfigOptionResetString(c"deadlock_timeout".as_ptr())) };
+    setting.and_then(|ms| ms.parse::<u32>().ok()).expect("it is an integer setting") / 2 + 1
+}
+
+/// Runs a superuser's work so that it, and no other session, fails if they come to wait for each other.
+///
+/// A session looks for a deadlock once, when it has waited for `deadlock_timeout`. If it was the second
+/// to wait, `work` has timed out by then. If it was the first, `work` looks at once.
+pub fn giving_way<R>(work: impl FnOnce() -> R) -> R {
+    let patience = half_deadlock_timeout_ms().to_string();
+    role::with_settings(
+        &[("lock_timeout", &patience), ("deadlock_timeout", "5ms"), ("log_lock_waits", "off")],
+        work,
+    )
+}
+
 /// Runs work that holds some locks while it waits for others. If it waits for long, it is undone and
 /// tried again once the writers of `tables` have finished, so that none of them dies in a deadlock with it.
 pub fn yielding<R>(tables: &[Oid], mut work: impl FnMut() -> R) -> R {
-    let mut patience_ms = unsafe { pg_sys::DeadlockTimeout } / 2 + 1;
+    let mut patience_ms = half_deadlock_timeout_ms();
     for failures in 1.. {
         match transaction::attempt(|| {
             role::with_settings(&[("lock_timeout", &patience_ms.to_string())], &mut work)

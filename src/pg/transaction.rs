@@ -142,6 +142,10 @@ impl Failure {
         self.code() == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE
     }
 
+    pub fn is_deadlock(&self) -> bool {
+        self.code() == PgSqlErrorCode::ERRCODE_T_R_DEADLOCK_DETECTED
+    }
+
     pub fn is_conflict(&self) -> bool {
         self.code() == PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE
     }

@@ -3,18 +3,15 @@
 use crate::catalog::{Rollup, RollupId};
 use crate::error;
 use crate::pg::datum::{Instant, Row};
-use crate::pg::lock::Mode;
+use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
 use crate::pg::transaction::{self, Failure};
-use crate::pg::{background, relation, role};
+use crate::pg::{background, relation};
 use crate::refresh::{self, Progress, Run, Window};
 use crate::settings;
 use crate::status::history::{self, Record};
 use crate::time::{Length, clock};
 use std::collections::VecDeque;
-
-/// Below `deadlock_timeout`, so that it is the worker that gives way to a user's DDL.
-const LOCK_TIMEOUT: (&str, &str) = ("lock_timeout", "500ms");
 
 #[derive(PartialEq)]
 pub enum Turn {
@@ -29,12 +26,16 @@ pub fn run_turn<T>(
     fail: impl Fn(&mut T, &Failure) -> Turn,
 ) -> Turn {
     let politely = |work: &mut dyn FnMut() -> Turn| {
-        transaction::run(|| transaction::attempt(|| role::with_settings(&[LOCK_TIMEOUT], work)))
+        transaction::run(|| transaction::attempt(|| lock::giving_way(work)))
     };
     match politely(&mut || step(task)) {
         Ok(turn) => turn,
         // A user's DDL held a lock, or moved rows under the turn's snapshot. The work stays due.
-        Err(failure) if failure.is_lock_timeout() || failure.is_conflict() => Turn::Over,
+        Err(failure)
+            if failure.is_lock_timeout() || failure.is_deadlock() || failure.is_conflict() =>
+        {
+            Turn::Over
+        }
         Err(failure) => politely(&mut || fail(task, &failure)).unwrap_or(Turn::Over),
     }
 }

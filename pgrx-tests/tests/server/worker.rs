@@ -233,6 +233,40 @@ fn it_leaves_a_rollup_that_is_being_refreshed_or_altered() {
 }
 
 #[test]
+fn it_gives_way_in_a_deadlock_whoever_waits_first() {
+    const USER_WAITS: &str = "EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND waitstart < clock_timestamp() - '600 ms'::interval)";
+    for (deadlock_timeout, worker_goes_on) in [("200ms", "true"), ("1s", USER_WAITS)] {
+        let mut db =
+            database_on(&start_server(&[&format!("deadlock_timeout = {deadlock_timeout}")]));
+        create_events(&mut db);
+        db.run(&format!(
+            "CREATE TABLE taken ();
+             CREATE FUNCTION reach() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+                 WHILE EXISTS (SELECT FROM pg_locks WHERE relation = 'public.taken'::regclass AND mode = 'AccessExclusiveLock') LOOP
+                     EXIT WHEN {worker_goes_on}; PERFORM pg_sleep(0.01);
+                 END LOOP;
+                 PERFORM FROM public.taken;
+             END $$;
+             CREATE FUNCTION reaching(v integer) RETURNS integer IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN PERFORM public.reach(); RETURN v; END $$"
+        ));
+        let mut user = db.another();
+        user.run("BEGIN; LOCK taken");
+        leave_to_worker(
+            &mut db,
+            "reaching",
+            "SELECT time_bucket('1 day', ts), sum(reaching(v)) FROM events WHERE id < 9 GROUP BY 1",
+        );
+        db.wait_for(
+            &format!("SELECT query {WORKERS} AND wait_event IN ('relation', 'PgSleep')"),
+            "refreshing public.reaching",
+        );
+        user.run("CREATE INDEX ON reaching (sum); COMMIT");
+        db.wait_for(CAUGHT_UP, "t");
+        db.expect("SELECT count(error) FROM strata.job_history", "0");
+    }
+}
+
+#[test]
 fn it_comes_early_when_much_is_pending_and_vacuums_the_late_rows() {
     let mut db = database_on(&start_server(&["strata.refresh_interval = 1h", "autovacuum = off"]));
     create_events(&mut db);
