@@ -87,7 +87,9 @@ fn create_stream(call: &Call) -> Opaque {
         }
         .raise();
     }
-    Opaque::of(replace(table, Vec::new(), &view::columns_of(table), &queries).view)
+    let stream = replace(table, Vec::new(), &view::columns_of(table), &queries);
+    recipe::save(stream.id);
+    Opaque::of(stream.view)
 }
 
 fn locked_table(call: &Call) -> Oid {
@@ -267,7 +269,6 @@ fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], readers: &[Oid]) ->
     hand_over(&storage, owner);
     let new = Aggregating::register(id, view, rules);
     triggers::create(view);
-    recipe::save(id);
     new
 }
 

@@ -17,14 +17,14 @@ fn tables(id: RollupId) -> impl Iterator<Item = String> {
 }
 
 /// Gives the tables the view's owner and column names, and keeps feeds following.
-pub fn altered(command: &Ddl) {
+pub fn altered(command: &Ddl, touched: &[Oid]) {
     if !catalog::has_had_rows("aggregating") {
         return;
     }
-    let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
     touched.iter().flat_map(|&table| Feed::reading(table)).for_each(|feed| feed.follow_source());
     for table in touched
-        .into_iter()
+        .iter()
+        .copied()
         .filter(|&touched| relation::kind(touched) == Some(relation::Kind::View))
         .filter_map(Aggregating::of_view)
     {

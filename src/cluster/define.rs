@@ -11,7 +11,7 @@ use crate::catalog::{Part, Rollup};
 use crate::define::create::Request;
 use crate::define::level::query_of;
 use crate::define::{hand_over, parts};
-use crate::definition::merging::Column;
+use crate::definition::merging::{Column, Merging};
 use crate::definition::{Obstacle, forms, marker};
 use crate::error::Error;
 use crate::merge::{positional_name, positional_names};
@@ -19,7 +19,7 @@ use crate::pg::edit::{Output, as_portable_text};
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
 use crate::pg::transaction::Control;
-use crate::pg::{Oid, relation, role, routine, text, types};
+use crate::pg::{Oid, relation, role, text};
 use strata_time::{NULL, RangeSet, Tick};
 
 /// The column of history that places a row, where the distribution column is no key.
@@ -233,68 +233,49 @@ pub(super) fn show_from(distributed: &Distributed, cut: Tick) {
 
 /// As `read::view_query`. The view goes when `needed` does.
 fn view_query(distributed: &Distributed, outputs: &str, needed: Option<Oid>) -> String {
-    let (rollup, partial) = (distributed.rollup(), relation::qualified_name(distributed.partial));
-    let (definition, all) =
-        (&rollup.definition, positional_names(rollup.definition.output_count()));
+    let rollup = distributed.rollup();
     let mut conditions: Vec<String> = needed.map(marker::spelling).into_iter().collect();
-    let rows = definition.merging.as_ref().map_or_else(
-        || format!("TABLE {partial}"),
-        |merging| {
+    let rows = match &rollup.definition.merging {
+        Some(merging) => {
             conditions.extend(merging.shown_output().map(positional_name));
-            let is_polymorphic = |name: &str| {
-                let kind = relation::column_number(distributed.partial, name)
-                    .map(|column| relation::column_type(distributed.partial, column));
-                kind.is_some_and(|kind| {
-                    !routine::is_builtin(kind) || types::element_type(kind).is_some()
-                })
-            };
-            let merged = |(column, name): (&Column, &String)| match column {
-                Column::Key => text::quote(name),
-                // Citus cannot EXPLAIN ANALYZE its own way of splitting an aggregate that is not built in.
-                Column::State(merge) => match merge.spelling(&text::quote(name)) {
-                    count if count.starts_with("strata_internal.merge_count(") => {
-                        format!("sum({})::bigint", text::quote(name))
-                    }
-                    // Nor does it know min and max of an enum or an array.
-                    extreme
-                        if is_polymorphic(name)
-                            && ["min(", "max("].iter().any(|call| extreme.starts_with(call)) =>
-                    {
-                        format!("strata_internal.merge_{extreme}")
-                    }
-                    other => other,
-                },
-                Column::Value { .. } => "NULL".into(),
-            };
-            let merged: Vec<String> =
-                merging.columns.iter().zip(&definition.names).map(merged).collect();
-            let keys: Vec<String> =
-                definition.grouping().map(|output| (output + 1).to_string()).collect();
-            let inner: Vec<String> = merged
-                .iter()
-                .enumerate()
-                .map(|(output, sql)| format!("{sql} AS {}", positional_name(output)))
-                .collect();
-            portable(&rollup, || {
-                let query = Query::of(
-                    &format!(
-                        "SELECT * FROM (SELECT {} FROM {partial} GROUP BY {}) AS merged",
-                        inner.join(", "),
-                        keys.join(", ")
-                    ),
-                    None,
-                );
-                for (output, column) in merging.columns.iter().enumerate() {
-                    if let Column::Value { expr, .. } = column {
-                        query.set_output(output, query.over_outputs(expr.load()));
-                    }
-                }
-                query
-            })
-        },
-    );
+            portable(&rollup, || merging_query(&rollup, merging, distributed.partial))
+        }
+        None => format!("TABLE {}", relation::qualified_name(distributed.partial)),
+    };
     conditions.push("true".into());
+    let all = positional_names(rollup.definition.output_count());
     format!("SELECT {outputs} FROM ({rows}) AS buckets ({all}) WHERE {}", conditions.join(" AND "))
+}
+
+/// One row for each group of those that the shards give through `partial`.
+fn merging_query(rollup: &Rollup, merging: &Merging, partial: Oid) -> Query {
+    let output = |(output, column): (usize, &Column)| {
+        let name = &rollup.definition.names[output];
+        let merged = match column {
+            Column::Key => text::quote(name),
+            Column::State(merge) => {
+                let number = relation::column_number(partial, name).expect("states are carried");
+                merge.spelling_across_shards(
+                    &text::quote(name),
+                    relation::column_type(partial, number),
+                )
+            }
+            Column::Value { .. } => "NULL".into(),
+        };
+        format!("{merged} AS {}", positional_name(output))
+    };
+    let outputs: Vec<String> = merging.columns.iter().enumerate().map(output).collect();
+    let keys: Vec<String> =
+        rollup.definition.grouping().map(|output| (output + 1).to_string()).collect();
+    let text = format!(
+        "SELECT * FROM (SELECT {} FROM {} GROUP BY {}) AS merged",
+        outputs.join(", "),
+        relation::qualified_name(partial),
+        keys.join(", ")
+    );
+    let query = Query::of(&text, None);
+    merging.fill_in_values(query);
+    query
 }
 
 /// For a level whose definition is stored. Before `first_stored`, its buckets are not made of its parent's.

@@ -50,13 +50,8 @@ pub fn share_rights(distributed: &Distributed) {
 }
 
 /// After any DDL.
-pub fn altered(command: &Ddl) {
-    let all = Distributed::all();
-    if all.is_empty() {
-        return;
-    }
-    let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
-    for distributed in all {
+pub fn altered(command: &Ddl, touched: &[Oid]) {
+    for distributed in Distributed::all() {
         let (owner, name) =
             (relation::owner(distributed.storage), relation::name(distributed.view));
         if command.grants() && owner.is_some_and(role::has_rights_of) {
@@ -105,8 +100,8 @@ pub fn before_leaving(partitions: &[Oid]) {
     }
 }
 
-/// `tables` are the names of the dropped tables.
-pub fn dropped(relations: &[Oid], tables: &[String]) {
+/// For the event trigger on drops.
+pub fn dropped(relations: &[Oid]) {
     if !super::is_installed() {
         return;
     }
@@ -121,10 +116,9 @@ pub fn dropped(relations: &[Oid], tables: &[String]) {
             .raise();
         }
     }
-    tables
-        .iter()
-        .filter(|name| name.starts_with("strata_storage_"))
-        .for_each(|name| shard::drop_rollup_of(name));
+    const SHARDS: &str = "SELECT object_name FROM pg_event_trigger_dropped_objects()
+        WHERE object_type = 'table' AND starts_with(object_name, 'strata_storage_')";
+    sql(SHARDS).column::<String>().iter().for_each(|name| shard::drop_rollup_of(name));
     for gone in Distributed::of_views(relations).into_iter().rev() {
         sql("DELETE FROM strata_internal.distributed WHERE id = $1").bind(gone.id).run();
         for part in [Some(gone.partial), gone.states, Some(gone.storage)].into_iter().flatten() {

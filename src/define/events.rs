@@ -74,16 +74,16 @@ fn on_end(ddl: &Ddl) {
     if ddl.changes_meaning() {
         dependencies::follow_change();
     }
-    internals::guard(ddl);
-    cluster::follow::altered(ddl);
-    aggregating::follow::altered(ddl);
+    let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
+    internals::guard(ddl, &touched);
+    cluster::follow::altered(ddl, &touched);
+    aggregating::follow::altered(ddl, &touched);
     if !catalog::has_had_rollups() {
         return;
     }
     if ddl.renames() {
         dependencies::follow_renaming();
     }
-    let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
     let mut affected: Vec<RollupId> =
         sql("SELECT id FROM strata_internal.rollup WHERE tables && $1::regclass[] ORDER BY id")
             .bind(touched.clone())
@@ -135,9 +135,7 @@ fn on_drop(_: &Ddl) {
            OR schema_name = 'strata_internal' AND object_type IN ('table', 'sequence', 'materialized view')";
     let ours: Vec<(bool, String)> = sql(OURS).rows(|row| (row.get(0), row.get(1)));
 
-    const TABLES: &str =
-        "SELECT object_name FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table'";
-    cluster::follow::dropped(&dropped, &sql(TABLES).column());
+    cluster::follow::dropped(&dropped);
     clock::forget(&dropped);
     aggregating::follow::dropped(&dropped, &ours);
     sql("DELETE FROM strata_internal.chore WHERE relation = ANY ($1)").bind(dropped.clone()).run();

@@ -1,6 +1,8 @@
 //! Keeping other DDL away from our own tables.
 
+use crate::aggregating::Aggregating;
 use crate::catalog::SCHEMA;
+use crate::cluster::Distributed;
 use crate::error::{self, Error};
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
@@ -19,18 +21,46 @@ pub fn require_superuser(relation: Oid) {
 }
 
 /// For an event trigger, after any DDL.
-pub fn guard(ddl: &Ddl) {
+pub fn guard(ddl: &Ddl, touched: &[Oid]) {
     if ddl.changes_subscription() {
         return unsubscribe();
     }
     // Indexes on the stored rows, and the sequences that came with a table, are the user's own.
-    const CHANGED: &str = "SELECT pg_class.oid FROM strata_internal.touched_relations() AS touched JOIN pg_class ON pg_class.oid = touched
+    const CHANGED: &str = "SELECT pg_class.oid FROM unnest($1) AS touched JOIN pg_class ON pg_class.oid = touched
         WHERE relnamespace = 'strata_internal'::regnamespace AND (relkind <> 'S' OR starts_with(relname, 'fence_'))
           AND NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = touched AND starts_with(indrelid::regclass::text, 'strata_internal.storage_'))";
-    if let Some(part) = sql(CHANGED).value() {
+    if let Some(part) = sql(CHANGED).bind(touched.to_vec()).value() {
         require_superuser(part);
         // It may be a restore that leaves the rollups to be registered.
         worker::wake_at_commit();
+    }
+    touched
+        .iter()
+        .copied()
+        .filter(|&view| relation::kind(view) == Some(relation::Kind::View))
+        .for_each(require_owners_rights);
+}
+
+/// Readers have no rights on the parts.
+fn require_owners_rights(view: Oid) {
+    const IS_INVOKED: &str = "SELECT option_value::boolean FROM pg_class, pg_options_to_table(reloptions) WHERE oid = $1 AND option_name = 'security_invoker'";
+    const READS_LIVE: &str = "SELECT true FROM pg_rewrite JOIN pg_depend ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
+        JOIN pg_class ON (refclassid, refobjid) = ('pg_class'::regclass, pg_class.oid)
+        WHERE ev_class = $1 AND relkind = 'f' AND relnamespace = 'strata_internal'::regnamespace";
+    let holds = |query: &str| sql(query).bind(view).value() == Some(true);
+    if holds(IS_INVOKED)
+        && (holds(READS_LIVE)
+            || Aggregating::of_view(view).is_some()
+            || !Distributed::of_views(&[view]).is_empty())
+    {
+        Error::unsupported(
+            format!(
+                "\"{}\" cannot have security_invoker, as its readers have no rights on its storage",
+                relation::name(view)
+            ),
+            "A rollup applies its source's row security to each reader without it.",
+        )
+        .raise();
     }
 }
 

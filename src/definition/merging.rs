@@ -2,7 +2,7 @@
 
 use super::recipes::Merge;
 use crate::pg::expr::{Expr, SavedExpr};
-use crate::pg::query::Target;
+use crate::pg::query::{Query, Target};
 
 pub enum Column {
     /// The bucket too.
@@ -56,6 +56,15 @@ impl Merging {
 
     pub fn has_values(&self) -> bool {
         self.columns.iter().any(|column| matches!(column, Column::Value { .. }))
+    }
+
+    /// Gives its values to a query that has the keys and the merged states among its outputs.
+    pub fn fill_in_values(&self, query: Query) {
+        for (output, column) in self.columns.iter().enumerate() {
+            if let Column::Value { expr, .. } = column {
+                query.set_output(output, query.over_outputs(expr.load()));
+            }
+        }
     }
 
     /// Whether a column must be merged for a reader that does without `unused`.

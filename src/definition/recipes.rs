@@ -144,6 +144,18 @@ impl Merge {
         Some(Self { function, is_bigint: state.type_oid() == INT8OID })
     }
 
+    /// The same for Citus, which cannot EXPLAIN ANALYZE its own way of splitting an aggregate that is
+    /// not built in, and does not know `min` and `max` of an enum or an array.
+    pub fn spelling_across_shards(&self, column: &str, state_type: Oid) -> String {
+        let is_polymorphic =
+            !routine::is_builtin(state_type) || types::element_type(state_type).is_some();
+        match &*routine::name(self.function) {
+            "count" | "sum" if self.is_bigint => format!("sum({column})::bigint"),
+            extreme @ ("min" | "max") if is_polymorphic => Self::of_family(extreme, "", column),
+            _ => self.spelling(column),
+        }
+    }
+
     pub fn spelling(&self, column: &str) -> String {
         let name = routine::name(self.function);
         let family = name.strip_suffix("_state").map(|stem| stem.trim_end_matches("_merge"));

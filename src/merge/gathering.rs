@@ -256,11 +256,7 @@ impl<'a> Gathering<'a> {
                 .join(", "),
         );
         let query = Query::of(&text, Some(&self.rows));
-        for (output, column) in merging.columns.iter().enumerate() {
-            if let Column::Value { expr, .. } = column {
-                query.set_output(output, query.over_outputs(expr.load()));
-            }
-        }
+        merging.fill_in_values(query);
         let is_key = |&output: &usize| matches!(merging.columns[output], Column::Key);
         self.narrowing
             .unused_outputs

@@ -2,6 +2,7 @@
 
 use super::utility::{Command, resolve, resolve_path};
 use super::{list, text};
+use crate::catalog::SCHEMA;
 use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
 
 // SAFETY, for this file: as for `Command`.
@@ -96,7 +97,6 @@ impl Command {
 
     /// Adds IF EXISTS to the removal of what a rollup's view may have taken with it.
     pub fn tolerate_missing_internals(&mut self) {
-        const SCHEMA: &str = "strata_internal";
         if let Some(alter) = self.removing_step() {
             alter.missing_ok |=
                 unsafe { text::read((*alter.relation).schemaname) }.as_deref() == Some(SCHEMA);

@@ -24,13 +24,13 @@ pub fn view_query(rollup: &Rollup, outputs: &str) -> String {
     format!(
         "SELECT {outputs} FROM (SELECT {}, true FROM {} UNION ALL SELECT *, false FROM {}) AS buckets ({}, from_storage)
          WHERE (NOT from_storage OR strata_internal.is_current('{}'::regclass, {})) AND {}{}",
-rollup.stored_columns().join(", "),
+        rollup.stored_columns().join(", "),
         rollup.id.qualified(Part::Storage),
         rollup.id.qualified(Part::Live),
         positional_names(definition.output_count()),
         rollup.id.qualified(Part::Definition),
         positional_name(definition.bucket_output),
         security::condition(rollup),
-shown.map(|output| format!(" AND {}", positional_name(output))).unwrap_or_default(),
+        shown.map(|output| format!(" AND {}", positional_name(output))).unwrap_or_default(),
     )
 }

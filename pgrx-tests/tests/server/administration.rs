@@ -87,6 +87,20 @@ fn columns_change_unless_a_rollup_uses_them() {
 }
 
 #[test]
+fn security_invoker_is_refused_where_it_would_lock_readers_out() {
+    let (mut db, _) = owned();
+    for view in ["hourly", "daily", "states", "hours"] {
+        db.expect_error(
+            &format!("ALTER VIEW {view} SET (security_invoker)"),
+            "0A000",
+            "security_invoker",
+        );
+        db.run(&format!("ALTER VIEW {view} SET (security_invoker = off); CREATE VIEW over_{view} WITH (security_invoker) AS TABLE {view}"));
+    }
+    assert_works(&mut db);
+}
+
+#[test]
 fn drop_owned_takes_all_parts() {
     let (mut db, owner) = owned();
     db.run(&format!("DROP OWNED BY {owner}; DROP ROLE {owner}"));
