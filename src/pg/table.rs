@@ -75,11 +75,15 @@ pub enum Key {
     Fifth(i32),
 }
 
-/// Appends rows to a table whose indexes are on plain columns. With no snapshot, they must be too
-/// short to be toasted.
+/// Appends rows to a table whose indexes are on plain columns.
 pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
     // SAFETY: each row's width and types are checked.
     unsafe {
+        // A commit has none, and PostgreSQL demands one for a table that could toast.
+        let lacks_snapshot = !pg_sys::ActiveSnapshotSet();
+        if lacks_snapshot {
+            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        }
         let relation = pg_sys::table_open(table, pg_sys::RowExclusiveLock as LOCKMODE);
         let descriptor = (*relation).rd_att;
         let types: Vec<Oid> =
@@ -112,6 +116,9 @@ pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
         }
         pg_sys::CatalogCloseIndexes(indexes);
         pg_sys::table_close(relation, pg_sys::NoLock as LOCKMODE);
+        if lacks_snapshot {
+            pg_sys::PopActiveSnapshot();
+        }
     }
 }
 
