@@ -277,7 +277,7 @@ impl Query {
             tableElts: list::of(definitions),
             ..Default::default()
         });
-        role::with_identity(role::SYSTEM, || unsafe {
+        let store = || unsafe {
             let kind = pg_sys::RELKIND_VIEW as _;
             let view = pg_sys::DefineRelation(
                 statement,
@@ -291,7 +291,8 @@ impl Query {
             sys::StoreViewQuery(view, self.0, false);
             pg_sys::CommandCounterIncrement();
             view
-        })
+        };
+        role::with_identity(role::SYSTEM, || super::snapshot::with_any(store))
     }
 
     /// Makes it the query of a view that is locked. PostgreSQL checks that the columns are the same.

@@ -70,6 +70,22 @@ pub fn with_latest<R>(work: impl FnOnce(&Snapshot) -> R) -> R {
     with(Which::Latest, work)
 }
 
+/// For writing a table that could toast, which takes a snapshot. A commit and a worker's turn have none.
+pub(super) fn with_any<R>(work: impl FnOnce() -> R) -> R {
+    if unsafe { pg_sys::ActiveSnapshotSet() } {
+        return work();
+    }
+    unsafe { pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot()) };
+    let result = work();
+    unsafe { pg_sys::PopActiveSnapshot() };
+    result
+}
+
+/// Whether the transaction has had its first.
+pub fn is_taken() -> bool {
+    unsafe { pg_sys::FirstSnapshotSet }
+}
+
 impl Snapshot {
     /// The same snapshot, but seeing all that this transaction has written by now.
     pub fn with_own_writes<R>(&self, work: impl FnOnce(&Self) -> R) -> R {

@@ -4,7 +4,7 @@
 
 use super::datum::{self, Row, Value};
 use super::relation::{self, Kind};
-use super::snapshot::Snapshot;
+use super::snapshot::{self, Snapshot};
 use super::sys::builtin;
 use super::{role, text};
 use pgrx::pg_sys::{self, Datum, LOCKMODE, Oid};
@@ -78,12 +78,7 @@ pub enum Key {
 /// Appends rows to a table whose indexes are on plain columns.
 pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
     // SAFETY: each row's width and types are checked.
-    unsafe {
-        // A commit has none, and PostgreSQL demands one for a table that could toast.
-        let lacks_snapshot = !pg_sys::ActiveSnapshotSet();
-        if lacks_snapshot {
-            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-        }
+    snapshot::with_any(|| unsafe {
         let relation = pg_sys::table_open(table, pg_sys::RowExclusiveLock as LOCKMODE);
         let descriptor = (*relation).rd_att;
         let types: Vec<Oid> =
@@ -116,10 +111,7 @@ pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
         }
         pg_sys::CatalogCloseIndexes(indexes);
         pg_sys::table_close(relation, pg_sys::NoLock as LOCKMODE);
-        if lacks_snapshot {
-            pg_sys::PopActiveSnapshot();
-        }
-    }
+    })
 }
 
 /// Vacuums a table, unless that would have to wait for a lock. To shrink it, it may lock writers out
@@ -156,7 +148,7 @@ pub fn try_vacuum(table: Oid, may_shrink: bool) {
             vacuum(open, &raw mut parameters, std::ptr::null_mut())
         });
     };
-    role::run_as(owner, || super::snapshot::with_latest(|_| relation::with_open(table, vacuum)));
+    role::run_as(owner, || snapshot::with_latest(|_| relation::with_open(table, vacuum)));
 }
 
 impl Row {
