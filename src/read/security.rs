@@ -104,7 +104,7 @@ pub fn discreetly<R>(rollup: &Rollup, compute: impl FnOnce() -> R) -> R {
 
 /// What is stored must not depend on a policy.
 pub fn require_owner_sees_all(rollup: &Rollup) {
-    require_sight(rollup, rollup.definition.source());
+    require_sight(rollup, raw_table(rollup));
 }
 
 fn require_sight(rollup: &Rollup, table: Oid) {

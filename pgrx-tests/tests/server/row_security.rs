@@ -150,3 +150,20 @@ fn an_error_quotes_no_row_of_another_tenant() {
     db.run("INSERT INTO events (ts, k, note) VALUES (now(), 'b', 'secret')");
     db.expect_error(&format!("SET ROLE {reader}; TABLE parsed"), "22P02", "fails on some rows");
 }
+
+#[test]
+fn a_stacked_rollup_stores_nothing_once_policies_apply_to_its_owner() {
+    let (mut db, _, reader) = tenants(database());
+    const ABOVE: &str =
+        "SELECT time_bucket('1 day', bucket), k, sum(total) FROM hourly GROUP BY 1, 2";
+    db.run(&format!(
+        "{BY_SETTING}; RESET ROLE; GRANT SELECT, TRIGGER ON events, hourly TO {reader}; ALTER ROLE {reader} BYPASSRLS; SET ROLE {reader}"
+    ));
+    db.rollup("above", ABOVE);
+    db.run(&format!("RESET ROLE; ALTER ROLE {reader} NOBYPASSRLS; UPDATE events SET v = 1"));
+    for statement in ["TABLE above", "REFRESH MATERIALIZED VIEW above"] {
+        db.expect_error(statement, "0A000", "applies to the owner");
+    }
+    db.run(&format!("ALTER ROLE {reader} BYPASSRLS"));
+    db.check();
+}
