@@ -4,10 +4,11 @@ use crate::capture::notes;
 use crate::catalog::{self, Part, Rollup, RollupId};
 use crate::definition::check;
 use crate::error::Error;
-use crate::pg::Oid;
+use crate::pg::datum::Row;
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
+use crate::pg::{Oid, relation};
 use strata_time::EVERYTHING;
 
 /// Keeps a new rollup and a change to a function that it uses from missing each other.
@@ -75,10 +76,36 @@ fn require_readable_history(rollup: &Rollup) {
         && entry.horizon.is_some()
         && sql(CHANGES_TYPE).value() == Some(true)
     {
-        let name = crate::pg::relation::name(entry.view);
+        let name = relation::name(entry.view);
         Error::unsupported(
             format!("the history of rollup \"{name}\" could not be read after this change, as its states name the type and its labels"),
             "Drop the columns that use first, last, arg_min or arg_max on it, with strata.drop_column.",
+        )
+        .raise();
+    }
+}
+
+/// For row types that gain or lose a column. Stored groups are found by a hash of their keys, which that would change.
+pub fn require_in_no_key(relations: &[Oid]) {
+    const KEYED: &str = "WITH RECURSIVE holders (changed, type) AS (
+            SELECT oid, reltype FROM pg_class WHERE oid = ANY ($1)
+            UNION SELECT changed, coalesce((SELECT reltype FROM pg_class WHERE (classid, objid) = (tableoid, oid)), objid)
+            FROM holders JOIN pg_depend ON (refclassid, refobjid) = ('pg_type'::regclass, type) AND classid IN ('pg_type'::regclass, 'pg_class'::regclass)
+        )
+        SELECT changed, attname::text FROM holders
+        JOIN pg_depend AS typed ON (typed.refclassid, typed.refobjid, typed.classid) = ('pg_type'::regclass, type, 'pg_class'::regclass)
+        JOIN pg_attribute ON (attrelid, attnum) = (typed.objid, typed.objsubid)
+        JOIN pg_depend AS indexed ON (indexed.refclassid, indexed.refobjid, indexed.refobjsubid) = (typed.classid, attrelid, attnum)
+        JOIN pg_index ON (indexed.classid, indexed.objid) = ('pg_class'::regclass, indexrelid)
+        JOIN pg_class AS storage ON storage.oid = indrelid
+        WHERE relnamespace = 'strata_internal'::regnamespace OR storage.oid IN (SELECT storage FROM strata_internal.distributed)";
+    let read = |row: &Row| (row.get::<Oid>(0), row.get::<String>(1));
+    if !relations.is_empty()
+        && let Some((changed, key)) = sql(KEYED).bind(relations.to_vec()).first(read)
+    {
+        Error::unsupported(
+            format!("type \"{}\" cannot gain or lose a column while a rollup or an aggregating table has it in its key \"{key}\"", relation::name(changed)),
+            "Drop that first, and create it again afterwards. Group by single fields to stay free of this.",
         )
         .raise();
     }

@@ -20,19 +20,20 @@ impl Ddl {
         unsafe { (*self.0).type_ }
     }
 
+    /// The first step of this kind in an ALTER TABLE, or in an ALTER TYPE of a composite.
+    fn step(&self, kind: pg_sys::AlterTableType::Type) -> Option<&pg_sys::AlterTableCmd> {
+        let steps = (self.tag() == NodeTag::T_AlterTableStmt).then(|| unsafe {
+            list::items::<pg_sys::AlterTableCmd>((*self.0.cast::<pg_sys::AlterTableStmt>()).cmds)
+        })?;
+        steps.into_iter().find(|step| step.subtype == kind).map(|step| &*step)
+    }
+
     fn detach(&self) -> Option<&pg_sys::PartitionCmd> {
-        if self.tag() != NodeTag::T_AlterTableStmt {
-            return None;
-        }
-        unsafe {
-            let steps = list::items::<pg_sys::AlterTableCmd>(
-                (*self.0.cast::<pg_sys::AlterTableStmt>()).cmds,
-            );
-            let step = steps
-                .first()
-                .filter(|step| step.subtype == pg_sys::AlterTableType::AT_DetachPartition)?;
-            Some(&*step.def.cast())
-        }
+        Some(unsafe { &*self.step(pg_sys::AlterTableType::AT_DetachPartition)?.def.cast() })
+    }
+
+    pub fn adds_column(&self) -> bool {
+        self.step(pg_sys::AlterTableType::AT_AddColumn).is_some()
     }
 
     /// The partition of a DETACH PARTITION.

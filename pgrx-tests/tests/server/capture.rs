@@ -257,3 +257,25 @@ fn a_changed_row_type_recomputes_everything() {
     db.run("ALTER TABLE events ADD unrelated text; ALTER TABLE events RENAME note TO remark");
     assert_eq!(db.status("shapes", "pending_buckets"), "0");
 }
+
+#[test]
+fn a_row_type_in_a_key_keeps_its_columns() {
+    let mut db = events();
+    db.run(
+        "CREATE DOMAIN zone AS text; CREATE TYPE place AS (k text, z zone); CREATE TABLE route (stops place[]);
+         ALTER TABLE events ADD x route; UPDATE events SET x = ROW(ARRAY[(k, 'z')::place]);
+         CREATE TYPE pair AS (a integer); CREATE TABLE totals (k pair, n bigint); SELECT strata.create_aggregating_table('totals', '{k}', '{\"n\": \"sum\"}')",
+    );
+    db.rollup("routes", "SELECT time_bucket('1 day', ts), x, count(*) FROM events GROUP BY 1, 2");
+    for ddl in [
+        "ALTER TYPE place ADD ATTRIBUTE more text",
+        "ALTER TYPE place DROP ATTRIBUTE k",
+        "ALTER TABLE route ADD more text",
+        "DROP DOMAIN zone CASCADE",
+        "ALTER TYPE pair ADD ATTRIBUTE b integer",
+    ] {
+        db.expect_error(ddl, "0A000", "cannot gain or lose a column");
+    }
+    db.change("ALTER TYPE place RENAME ATTRIBUTE k TO name; ALTER TABLE events ADD unrelated place; ALTER TABLE events DROP unrelated");
+    db.run("DROP MATERIALIZED VIEW routes; ALTER TYPE place ADD ATTRIBUTE more text");
+}
