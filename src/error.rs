@@ -32,6 +32,11 @@ pub enum Error {
     InternalPart(Oid),
     NotForDistributed(Oid),
     RestoreOverHistory(Oid),
+    DumpOvertaken(Oid),
+    DumpWhileDetaching {
+        partition: Oid,
+        view: Oid,
+    },
     RestoreClashes,
     NotARollup(Oid),
     NotMergeable(Oid, Obstacle),
@@ -181,6 +186,16 @@ impl Error {
                 ERRCODE_INSUFFICIENT_PRIVILEGE,
                 format!("\"{}\" is internal to pg_strata, and only a superuser can change it directly", name(oid)),
                 "Change the rollup or the aggregating table that it belongs to.",
+            ),
+            Self::DumpOvertaken(oid) => say(
+                ERRCODE_T_R_SERIALIZATION_FAILURE,
+                format!("rows of rollup \"{}\" or of its source were moved or removed after this dump took its snapshot", name(oid)),
+                "Run the dump again. Compression, expiry and DDL can do this only while a dump starts.",
+            ),
+            Self::DumpWhileDetaching { partition, view } => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("cannot dump rollup \"{}\" while \"{}\" is being detached, as a restore would count its rows twice", name(view), name(partition)),
+                "Wait for the detach, or finish it with ALTER TABLE ... DETACH PARTITION ... FINALIZE.",
             ),
             Self::RestoreClashes => say(
                 ERRCODE_DUPLICATE_TABLE,

@@ -55,6 +55,11 @@ extension_sql_file!("../sql/status.sql", name = "status", requires = ["cluster"]
 extension_sql_file!("../sql/limits.sql", name = "limits");
 extension_sql_file!("../sql/restore.sql", name = "restore");
 extension_sql_file!("../sql/ddl.sql", name = "ddl", requires = ["restore"]);
+extension_sql_file!(
+    "../sql/privileges.sql",
+    name = "privileges",
+    requires = ["ddl", "status", "limits", "aggregating", "routing", "history", "merging"]
+);
 extension_sql_file!("../sql/comments.sql", name = "comments", finalize);
 
 #[pg_guard]

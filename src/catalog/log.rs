@@ -27,7 +27,7 @@ fn read(row: &Row) -> (RowAddress, Span) {
     (row.address(), span(row))
 }
 
-/// It takes no lock that anyone holds, and needs no snapshot and no rights.
+/// It takes no lock that anyone holds, and needs no rights.
 pub fn invalidate(id: RollupId, ranges: &RangeSet) {
     if !ranges.is_empty() {
         append(table("invalidation"), rows(id, ranges, &[]));
@@ -125,6 +125,10 @@ impl Unseen {
             expired: of(Restructuring::Expired),
             moved: of(Restructuring::Moved),
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        [&self.changed, &self.expired, &self.moved].into_iter().all(RangeSet::is_empty)
     }
 }
 

@@ -31,6 +31,9 @@ pub fn guard(ddl: &Ddl, touched: &[Oid]) {
           AND NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = touched AND starts_with(indrelid::regclass::text, 'strata_internal.storage_'))";
     if let Some(part) = sql(CHANGED).bind(touched.to_vec()).value() {
         require_superuser(part);
+        const CREATED: &str = "SELECT object_identity FROM pg_event_trigger_ddl_commands()
+            WHERE starts_with(command_tag, 'CREATE') AND classid = 'pg_class'::regclass AND schema_name = 'strata_internal'";
+        sql(CREATED).column::<String>().iter().for_each(|part| super::make_private(part));
         // It may be a restore that leaves the rollups to be registered.
         worker::wake_at_commit();
     }

@@ -61,11 +61,15 @@ pub fn as_own_ddl<R>(work: impl FnOnce() -> R) -> R {
 
 /// Gives an internal relation to `owner`, and takes away what default privileges gave to others.
 pub fn hand_over(relation: &str, owner: Oid) {
+    ddl(&format!("ALTER TABLE {relation} OWNER TO {}", role::quoted_name(owner)));
+    make_private(relation);
+}
+
+pub fn make_private(relation: &str) {
     const OTHERS: &str = "SELECT string_agg(DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, ', ')
         FROM pg_class, LATERAL (SELECT relacl UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = oid) AS lists (rights),
              aclexplode(rights)
         WHERE oid = $1::regclass AND grantee <> relowner";
-    ddl(&format!("ALTER TABLE {relation} OWNER TO {}", role::quoted_name(owner)));
     if let Some(others) = sql(OTHERS).bind(relation).value::<String>() {
         ddl(&format!("REVOKE ALL ON {relation} FROM {others} CASCADE"));
     }

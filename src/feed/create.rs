@@ -3,7 +3,7 @@
 use super::{Feed, backfill, check};
 use crate::aggregating::Aggregating;
 use crate::catalog::{Part, SCHEMA};
-use crate::define::parts;
+use crate::define::{make_private, parts};
 use crate::error::Error;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::executor::Rows;
@@ -52,6 +52,7 @@ fn create_feed(call: &Call) {
     }
     let feed = Feed { id: parts::fresh_id(), source, target: target.view, name };
     query.store_as_view(SCHEMA, &feed.id.name(Part::Feed), &columns, role::current());
+    make_private(&feed.id.qualified(Part::Feed));
     check::stored(&feed);
     // With no rows, this still tries the rights and the casts.
     let none = Rows::like(feed.view());

@@ -1,4 +1,4 @@
-//! The statements that `pg_dump` writes to remove or create an object, or to fill a table.
+//! The statements that `pg_dump` writes to remove or create an object, or to fill a table, and its own locks.
 
 use super::utility::{Command, resolve, resolve_path};
 use super::{list, text};
@@ -69,6 +69,15 @@ impl Command {
                 .map(|view| view.view),
             _ => None,
         }
+    }
+
+    /// The tables of a LOCK without NOWAIT.
+    pub fn awaited_locks(&self) -> Vec<Oid> {
+        if self.tag() != NodeTag::T_LockStmt || self.node::<pg_sys::LockStmt>().nowait {
+            return Vec::new();
+        }
+        let names = unsafe { list::pointers(self.node::<pg_sys::LockStmt>().relations) };
+        names.into_iter().filter_map(|name| unsafe { resolve(name) }).collect()
     }
 
     pub fn mentions(&self, words: &str) -> bool {

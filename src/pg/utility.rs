@@ -402,7 +402,10 @@ unsafe extern "C-unwind" fn hook(
         || super::setting::is_replaying_dump() && command.tag() != NodeTag::T_TransactionStmt
         || matches!(
             command.tag(),
-            NodeTag::T_RefreshMatViewStmt | NodeTag::T_IndexStmt | NodeTag::T_TruncateStmt
+            NodeTag::T_RefreshMatViewStmt
+                | NodeTag::T_IndexStmt
+                | NodeTag::T_TruncateStmt
+                | NodeTag::T_LockStmt
         )
     {
         let handle = || {

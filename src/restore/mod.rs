@@ -5,11 +5,13 @@
 
 mod adoption;
 mod doubts;
+mod dumping;
 pub mod recipe;
 mod statements;
 
 pub use adoption::{adopt, adopt_for_ddl, finish, or_adopted, or_adopted_for_writer};
 pub use doubts::on_ready;
+pub use dumping::on_lock;
 pub use statements::{on_insert, on_utility};
 
 use crate::pg::lock::Lock;

@@ -58,12 +58,12 @@ pub fn on_utility(command: &mut Command) -> Outcome {
     Outcome::Proceed
 }
 
-/// Itself, unless it is an index.
+/// Itself, unless it is an index or a column's sequence.
 fn table_of(relation: Oid) -> Oid {
-    sql("SELECT indrelid FROM pg_index WHERE indexrelid = $1")
-        .bind(relation)
-        .value()
-        .unwrap_or(relation)
+    const TABLE: &str = "SELECT indrelid FROM pg_index WHERE indexrelid = $1
+        UNION ALL SELECT refobjid FROM pg_sequence JOIN pg_depend ON (classid, objid) = ('pg_class'::regclass, seqrelid)
+        WHERE seqrelid = $1 AND refclassid = 'pg_class'::regclass AND refobjsubid > 0";
+    sql(TABLE).bind(relation).value().unwrap_or(relation)
 }
 
 fn is_live(name: &str) -> bool {

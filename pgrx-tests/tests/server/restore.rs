@@ -4,7 +4,9 @@ use crate::estate;
 use crate::fixtures::*;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
-use strata_server_tests::{Session, database_on, empty_database_on, output, start_server, unique};
+use strata_server_tests::{
+    Session, database, database_on, empty_database_on, output, start_server, unique,
+};
 
 /// A dump of a database whose changes were pending, and what it had registered.
 struct Original {
@@ -212,4 +214,87 @@ fn history_changed_columns_and_segments_are_restored() {
     copy.change("UPDATE events SET v = 0 WHERE ts < '2024-01-05'");
     copy.change("DROP TABLE events_4");
     force(&mut copy, "hourly");
+}
+
+#[test]
+fn a_dump_fails_if_rows_move_between_its_snapshot_and_its_locks() {
+    let (mut db, _, archive) = target();
+    restore(&db, &archive, &[]);
+    estate::wait_until_stored(&mut db);
+    let mut exporter = db.another();
+    for (change, is_whole) in [
+        ("UPDATE events SET v = 1; REFRESH MATERIALIZED VIEW hourly", true),
+        ("SELECT strata.compress('hourly', now())", false),
+        ("SELECT strata.drop_column('named', 'name')", false),
+        ("TRUNCATE events_5", false),
+    ] {
+        exporter.run("BEGIN ISOLATION LEVEL REPEATABLE READ");
+        let snapshot = exporter.value("SELECT pg_export_snapshot()");
+        db.run(change);
+        let mut pg_dump = db.server.client("pg_dump", &db.database);
+        match output(pg_dump.args(["--snapshot", &snapshot])) {
+            Ok(_) => assert!(is_whole, "{change}"),
+            Err(error) => assert!(
+                !is_whole && error.to_string().contains("after this dump took its snapshot"),
+                "{change}: {error}"
+            ),
+        }
+        exporter.run("COMMIT");
+        dump(&db, &["--format=directory", "--jobs=2"]);
+    }
+}
+
+#[test]
+fn clean_takes_the_sequences_of_an_aggregating_table_along() {
+    let mut db = database();
+    db.run(
+        r#"CREATE TABLE totals (k integer, n bigint, id serial); SELECT strata.create_aggregating_table('totals', '{k}', '{"n": "sum", "id": "min"}');
+           INSERT INTO totals (k, n) VALUES (1, 1)"#,
+    );
+    let archive = dump(&db, &["--format=custom"]);
+    for options in [&["--clean", "--single-transaction"][..], &["--clean", "--if-exists"]] {
+        restore(&db, &archive, options);
+        db.run("INSERT INTO totals (k, n) VALUES (1, 2), (2, 5)");
+        db.expect(
+            "SELECT string_agg(concat_ws(' ', k, n, id), ', ' ORDER BY k) FROM totals",
+            "1 3 1, 2 5 3",
+        );
+    }
+}
+
+#[test]
+fn a_dump_fails_while_a_partition_that_has_expired_is_half_detached() {
+    let mut db = partitioned_ladder();
+    db.change("DROP TABLE events_rest");
+    let mut reader = db.another();
+    reader.run("BEGIN; SELECT count(*) FROM events");
+    let detach = "ALTER TABLE events DETACH PARTITION events_1";
+    let detaching = db.another().start_blocked(&format!("{detach} CONCURRENTLY"));
+    db.wait_for("SELECT count(*) FROM pg_inherits WHERE inhdetachpending", "1");
+    let error = output(&mut db.server.client("pg_dump", &db.database)).unwrap_err().to_string();
+    assert!(error.contains("while \"events_1\" is being detached"), "{error}");
+    reader.run("COMMIT");
+    detaching.join().unwrap();
+    dump(&db, &[]);
+}
+
+#[test]
+fn default_privileges_give_no_rights_on_internals() {
+    const GRANTED: &str = "SELECT oid::regclass::text FROM pg_class, aclexplode(relacl)
+            WHERE grantee <> relowner AND (relnamespace = 'strata_internal'::regnamespace OR relnamespace = 'strata'::regnamespace AND privilege_type <> 'SELECT')
+        UNION SELECT nspname FROM pg_namespace, aclexplode(nspacl) WHERE nspname ~ '^strata' AND grantee <> nspowner AND privilege_type <> 'USAGE'
+        UNION SELECT proname FROM pg_proc, aclexplode(proacl) WHERE grantee <> proowner AND proname IN ('note_truncate', 'refresh_shards')";
+    let (mut db, _, archive) = target();
+    let role = db.new_role();
+    let everything = ["TABLES", "SEQUENCES", "FUNCTIONS", "SCHEMAS"]
+        .map(|kind| format!("ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO PUBLIC, {role};"))
+        .concat();
+    db.run(&everything);
+    restore(&db, &archive, &[]);
+    db.expect(GRANTED, "");
+
+    let mut fresh = empty_database_on(&db.server, "");
+    fresh.run(&format!("{everything} CREATE EXTENSION pg_strata"));
+    estate::create(&mut fresh);
+    fresh.expect(GRANTED, "");
 }

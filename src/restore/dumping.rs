@@ -1,0 +1,47 @@
+//! Failing a dump that would silently lack rows, or have them twice.
+
+use crate::catalog::log::Unseen;
+use crate::catalog::{self, Entry, Part, RollupId};
+use crate::error::Error;
+use crate::pg::lock::{self, Mode};
+use crate::pg::sql::sql;
+use crate::pg::utility::Command;
+use crate::pg::{Oid, relation, snapshot, transaction};
+
+/// For any utility statement. A dump's leader locks each table, in a snapshot that it has already.
+pub fn on_lock(command: &Command) {
+    let tables = command.awaited_locks();
+    let is_dumping =
+        transaction::is_repeatable() && transaction::is_read_only() && snapshot::is_taken();
+    if tables.is_empty() || !is_dumping || !catalog::is_installed() {
+        return;
+    }
+    for table in tables {
+        if let Some(entry) =
+            RollupId::of_part(table, Part::Storage).and_then(|id| Entry::of(id, None))
+            && relation::may_select(table)
+        {
+            require_unmoved(entry, table);
+            require_no_pending_detach(entry);
+        }
+    }
+}
+
+/// A chunk that is compressed between the snapshot and the locks looks empty, and has no segments either.
+fn require_unmoved(entry: Entry, storage: Oid) {
+    const READ: &str = "SELECT unnest(tables)::oid FROM strata_internal.rollup WHERE id = $1";
+    let read: Vec<Oid> = sql(READ).bind(entry.id).column();
+    read.into_iter().chain([storage]).for_each(|table| lock::tree(table, Mode::Read));
+    if !snapshot::with_next(|snapshot| Unseen::by(entry.id, snapshot)).is_empty() {
+        Error::DumpOvertaken(entry.view).raise();
+    }
+}
+
+/// Its rows may be history already, and a restore would attach it again.
+fn require_no_pending_detach(entry: Entry) {
+    const PENDING: &str = "SELECT inhrelid FROM strata_internal.rollup, strata_internal.family(source, NULL)
+        JOIN pg_inherits ON inhparent = relation AND inhdetachpending WHERE id = $1 AND horizon IS NOT NULL";
+    if let Some(partition) = sql(PENDING).bind(entry.id).value() {
+        Error::DumpWhileDetaching { partition, view: entry.view }.raise();
+    }
+}
