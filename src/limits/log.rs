@@ -9,17 +9,17 @@ use pgrx::pg_sys::ROLE_PG_READ_ALL_STATS;
 use strata_limits::advice::Holder;
 use strata_limits::ledger::{self, Slot};
 
-/// What a statement has used so far.
+/// What a statement has used so far. It is moved at each step, so what is rare is boxed.
 #[derive(Default)]
 pub struct Tally {
     pub started_at: i64,
     pub peak_bytes: u64,
     pub spilled_bytes: u64,
     pub rows_read: u64,
-    pub largest: Option<Holder>,
+    pub largest: Option<Box<Holder>>,
     pub has_hit_limit: bool,
     /// In the database's encoding.
-    pub error: Option<Vec<u8>>,
+    pub error: Option<Box<[u8]>>,
 }
 
 impl Tally {

@@ -85,14 +85,14 @@ fn shut(error: Option<&[u8]>) -> Option<Tally> {
     tally.peak_bytes = statement.peak_bytes.get();
     tally.spilled_bytes += usage::spilled_bytes() - SPILLED_BEFORE.get();
     tally.has_hit_limit |= statement.has_hit_limit.is_set();
-    tally.error = error.map(<[u8]>::to_vec).or(tally.error);
+    tally.error = error.map(Box::from).or(tally.error);
     (!is_worker()).then_some(tally)
 }
 
 fn note_largest(holder: Holder) {
     CURRENT.with_borrow_mut(|tally| {
         if tally.largest.as_ref().is_none_or(|known| known.bytes <= holder.bytes) {
-            tally.largest = Some(holder);
+            tally.largest = Some(holder.into());
         }
     });
 }
@@ -193,17 +193,15 @@ impl Watcher for Watch {
         }
     }
 
-    fn before(step: Step) -> Caps {
-        let mut ceilings = meter::statement().ceilings();
+    /// A function may have changed the settings.
+    fn begin_inner() {
         if !is_worker() {
-            // A function may have changed them.
-            ceilings = Ceilings {
-                refresh: ceilings.refresh,
-                before_refresh: ceilings.before_refresh,
-                ..settings::ceilings()
-            };
-            meter::set_ceilings(ceilings);
+            let Ceilings { refresh, before_refresh, .. } = meter::statement().ceilings();
+            meter::set_ceilings(Ceilings { refresh, before_refresh, ..settings::ceilings() });
         }
+    }
+
+    fn before(step: Step) -> Caps {
         meter::keep_alarm();
         if let Step::Run(query) = step
             && query.may_be_parallel()
@@ -211,20 +209,22 @@ impl Watcher for Watch {
             meter::expect_workers();
         }
         // A worker has been given its leader's work_mem.
-        let Some(room) = ceilings.room(meter::held_bytes()).filter(|_| !is_worker()) else {
-            return Caps::default();
-        };
+        let room =
+            || meter::statement().ceilings().room(meter::held_bytes()).filter(|_| !is_worker());
         let demand = match step {
             Step::Plan { may_hash } => f64::from(may_hash) * 2.0 * plan::hash_mem_multiplier(),
             Step::Start(query) | Step::Run(query) => query.demand(),
             Step::Utility { is_maintenance: true, .. } => {
-                return Caps { maintenance_work_mem: Some(room / 2), work_mem: None };
+                return Caps { maintenance_work_mem: room().map(|room| room / 2), work_mem: None };
             }
             // For transition tables.
             Step::Utility { is_copy, .. } => is_copy.into(),
         };
         Caps {
-            work_mem: (demand > 0.0).then(|| budget::work_mem(room, demand)),
+            work_mem: (demand > 0.0)
+                .then(room)
+                .flatten()
+                .map(|room| budget::work_mem(room, demand)),
             maintenance_work_mem: None,
         }
     }
@@ -267,7 +267,9 @@ impl Watcher for Watch {
             let largest = largest.expect("there is one of its own");
             let rewording = blame::explain(breach, is_ignored, largest.clone());
             note_largest(largest);
-            CURRENT.with_borrow_mut(|tally| tally.error = Some(text::encode(&rewording.message)));
+            CURRENT.with_borrow_mut(|tally| {
+                tally.error = Some(text::encode(&rewording.message).into())
+            });
             rewording
         })
     }

@@ -1,5 +1,6 @@
 //! A timer that interrupts this process, and cancelling its statement from there.
 
+use super::sys::GetCurrentTimestamp;
 use pgrx::pg_sys;
 use std::ffi::c_int;
 use strata_limits::ledger::Gauge;
@@ -10,7 +11,6 @@ unsafe extern "C-unwind" {
     fn RegisterTimeout(id: c_int, handler: extern "C" fn()) -> c_int;
     fn enable_timeout_at(id: c_int, time: i64);
     fn get_timeout_active(id: c_int) -> bool;
-    fn GetCurrentTimestamp() -> i64;
 }
 
 static ID: Gauge = Gauge::zero();

@@ -1,6 +1,6 @@
 //! Running as another role, or with other settings.
 
-use super::text;
+use super::{sys, text};
 use pgrx::pg_sys::{self, Oid};
 
 // SAFETY, for this file: an aborting transaction or subtransaction restores the role and settings.
@@ -22,12 +22,12 @@ pub fn has_rights_of(role: Oid) -> bool {
 
 /// The role that the session has logged in as or has set, whatever function it is in.
 pub fn of_session() -> Oid {
-    unsafe { pg_sys::GetOuterUserId() }
+    sys::GetOuterUserId()
 }
 
 /// The role that has logged in, or the one that it has set if it is a superuser.
 pub fn accountable() -> Oid {
-    let (login, set) = unsafe { (pg_sys::GetSessionUserId(), of_session()) };
+    let (login, set) = (sys::GetSessionUserId(), of_session());
     if login == set || unsafe { pg_sys::superuser_arg(login) } { set } else { login }
 }
 

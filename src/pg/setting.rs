@@ -1,9 +1,11 @@
-//! Settings that need a hook.
+//! The settings that pgrx's own cannot be, and what PostgreSQL's tell.
 
 use super::text;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_guard, pg_sys};
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU64};
 
 /// A setting that any session can change, and that has cached plans made again when it does.
 pub fn define_switch(
@@ -34,35 +36,88 @@ pub fn define_switch(
     };
 }
 
-/// The one privileged setting that is a large whole number. PostgreSQL would show a million as `1e+06`.
-pub fn define_count(
-    name: &'static CStr,
-    short: &'static CStr,
-    long: &'static CStr,
-    setting: &'static GucSetting<f64>,
-) {
-    thread_local! {
-        static SHOWN: Cell<Option<&'static GucSetting<f64>>> = const { Cell::new(None) };
+/// A privileged setting in kilobytes. Unlike pgrx's, it is read with no check of the thread, which each statement would pay for.
+pub struct Size(AtomicI32);
+
+impl Size {
+    pub const fn new(kilobytes: i32) -> Self {
+        Self(AtomicI32::new(kilobytes))
     }
-    #[pg_guard]
-    unsafe extern "C-unwind" fn show() -> *const c_char {
-        text::c_string(&SHOWN.get().map_or(0.0, |setting| setting.get().ceil()).to_string())
+
+    pub fn kilobytes(&self) -> i32 {
+        self.0.load(Relaxed)
     }
-    assert!(SHOWN.replace(Some(setting)).is_none());
-    let (context, flags) = (GucContext::Suset, GucFlags::default());
-    GucRegistry::define_float_guc_with_hooks(
-        name,
-        short,
-        long,
-        setting,
-        0.0,
-        1e18,
-        context,
-        flags,
-        None,
-        None,
-        Some(show),
-    );
+
+    pub fn define(
+        &'static self,
+        name: &'static CStr,
+        short: &'static CStr,
+        long: &'static CStr,
+        least: i32,
+    ) {
+        // SAFETY: the texts and the variable are static.
+        unsafe {
+            pg_sys::DefineCustomIntVariable(
+                name.as_ptr(),
+                short.as_ptr(),
+                long.as_ptr(),
+                self.0.as_ptr(),
+                self.kilobytes(),
+                least,
+                i32::MAX,
+                pg_sys::GucContext::PGC_SUSET,
+                pg_sys::GUC_UNIT_KB as _,
+                None,
+                None,
+                None,
+            );
+        }
+    }
+}
+
+/// The one privileged setting that is a large whole number. It has a float's bits, as an integer setting ends at two billion.
+pub struct Count(AtomicU64);
+
+impl Count {
+    pub const fn zero() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    /// Rounded up.
+    pub fn get(&self) -> u64 {
+        let given = f64::from_bits(self.0.load(Relaxed));
+        let whole = given as i64;
+        whole as u64 + u64::from((whole as f64) < given)
+    }
+
+    pub fn define(&'static self, name: &'static CStr, short: &'static CStr, long: &'static CStr) {
+        thread_local! {
+            static SHOWN: Cell<Option<&'static Count>> = const { Cell::new(None) };
+        }
+        /// PostgreSQL would show a million as `1e+06`.
+        #[pg_guard]
+        unsafe extern "C-unwind" fn show() -> *const c_char {
+            text::c_string(&SHOWN.get().map_or(0, Count::get).to_string())
+        }
+        assert!(SHOWN.replace(Some(self)).is_none());
+        // SAFETY: the texts and the variable are static, and the hook is guarded.
+        unsafe {
+            pg_sys::DefineCustomRealVariable(
+                name.as_ptr(),
+                short.as_ptr(),
+                long.as_ptr(),
+                self.0.as_ptr().cast(),
+                0.0,
+                0.0,
+                1e18,
+                pg_sys::GucContext::PGC_SUSET,
+                0,
+                None,
+                None,
+                Some(show),
+            );
+        }
+    }
 }
 
 /// Every dump starts by setting these three, and nothing else does.

@@ -71,6 +71,7 @@ pub trait Watcher {
     fn is_wanted() -> bool;
     /// An outermost step begins. `end` follows, whatever happens.
     fn begin(step: Step);
+    fn begin_inner();
     /// `error` is in the database's encoding.
     fn end(step: Step, source: Source, error: Option<&[u8]>);
     /// Around a step at any depth.
@@ -137,10 +138,11 @@ unsafe extern "C-unwind" fn plan<W: Watcher>(
     }
     unsafe {
         let tree = &*query;
-        let is_lookup = list::cells(tree.rtable).len() == 1
-            && list::pointers::<pg_sys::RangeTblEntry>(tree.rtable)
-                .iter()
-                .all(|&entry| (*entry).rtekind == pg_sys::RTEKind::RTE_RELATION)
+        let is_table = |cell: &pg_sys::ListCell| {
+            (*cell.ptr_value.cast::<pg_sys::RangeTblEntry>()).rtekind
+                == pg_sys::RTEKind::RTE_RELATION
+        };
+        let is_lookup = matches!(list::cells(tree.rtable), [only] if is_table(only))
             && !tree.hasSubLinks
             && tree.groupClause.is_null()
             && tree.groupingSets.is_null()
@@ -272,7 +274,11 @@ unsafe fn watched<W: Watcher>(step: Step, source: Source, next: &mut dyn FnMut()
             pg_sys::PG_exception_stack = std::ptr::from_ref(buffer).cast_mut().cast();
             pg_sys::error_context_stack = &raw mut frame;
             let level = guard(|| {
-                is_outermost.then(|| W::begin(step));
+                if is_outermost {
+                    W::begin(step)
+                } else {
+                    W::begin_inner()
+                }
                 apply(W::before(step))
             });
             next();
@@ -375,5 +381,5 @@ pub fn running() -> Vec<Running> {
 }
 
 pub fn started_at() -> i64 {
-    unsafe { pg_sys::GetCurrentStatementStartTimestamp() }
+    super::sys::GetCurrentStatementStartTimestamp()
 }

@@ -1,4 +1,4 @@
-//! What the server exports and pgrx has no bindings for.
+//! What the server exports and pgrx has no fit bindings for.
 
 use pgrx::pg_sys::{
     Datum, DestReceiver, IndexStmt, LOCKMODE, List, MemoryContext, Oid, ParseExprKind, ParseState,
@@ -12,6 +12,15 @@ pub const PG_AGGREGATE_AGGFINALFN: u32 = 5;
 
 unsafe extern "C" {
     pub static mut row_security: bool;
+}
+
+// These cannot fail, and each statement calls them, so they go without pgrx's guard.
+unsafe extern "C" {
+    pub safe fn GetOuterUserId() -> Oid;
+    pub safe fn GetSessionUserId() -> Oid;
+    pub safe fn GetCurrentTimestamp() -> i64;
+    pub safe fn GetCurrentStatementStartTimestamp() -> i64;
+    pub safe fn IsInParallelMode() -> bool;
 }
 
 /// Declares each function behind the guard that turns its errors into panics.

@@ -14,7 +14,7 @@ pub fn started_at() -> i64 {
 
 /// The time on the wall.
 pub fn clock() -> i64 {
-    unsafe { pg_sys::GetCurrentTimestamp() }
+    super::sys::GetCurrentTimestamp()
 }
 
 /// Whether all statements share one snapshot.
@@ -31,7 +31,7 @@ pub fn is_read_only() -> bool {
 }
 
 pub fn is_parallel() -> bool {
-    unsafe { pg_sys::IsInParallelMode() }
+    super::sys::IsInParallelMode()
 }
 
 /// Whether the user said BEGIN.

@@ -3,7 +3,9 @@
 use super::memory::Context;
 use pgrx::pg_sys::{self, MemoryContext};
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::CStr;
 use std::io::Read;
+use std::ptr::null_mut;
 use strata_limits::ledger::Gauge;
 
 static RUST_BYTES: Gauge = Gauge::zero();
@@ -63,52 +65,53 @@ impl Context {
 
 /// All that goes with a statement or its transaction, and our own heap. The session's caches are left out.
 pub fn allocated_bytes() -> u64 {
-    let mut total = RUST_BYTES.get();
     // SAFETY: as above. The transaction's pointer can dangle, so it is only compared.
-    unsafe {
-        let mut child: MemoryContext = (*pg_sys::TopMemoryContext).firstchild;
-        while !child.is_null() {
-            if child == pg_sys::TopTransactionContext
-                || child == pg_sys::MessageContext
-                || is_of_portals(child)
-            {
-                total += Context(child).bytes();
-            }
-            child = (*child).nextchild;
-        }
-    }
-    total
+    let own = unsafe {
+        let transaction = pg_sys::TopTransactionContext;
+        let transaction = children(pg_sys::TopMemoryContext).find(|&child| child == transaction);
+        [transaction.unwrap_or(null_mut()), pg_sys::MessageContext, portals()]
+    };
+    let own = own.into_iter().filter(|context| !context.is_null());
+    RUST_BYTES.get() + own.map(|context| Context(context).bytes()).sum::<u64>()
 }
 
 /// Not for a signal handler.
 pub fn held_cursor_bytes() -> u64 {
     // SAFETY: the portals' context lasts as long as the process.
-    unsafe {
-        let first = (PORTALS.get() as *const pg_sys::MemoryContextData)
-            .as_ref()
-            .and_then(|portals| portals.firstchild.as_mut());
-        let children = std::iter::successors(first, |child| child.nextchild.as_mut());
-        children
-            .filter(|child| std::ffi::CStr::from_ptr(child.name) == c"PortalHoldContext")
-            .map(|child| Context(child).bytes())
-            .sum()
-    }
+    let held =
+        unsafe { children(portals()).filter(|&child| is_named(child, c"PortalHoldContext")) };
+    held.map(|child| Context(child).bytes()).sum()
 }
 
-static PORTALS: Gauge = Gauge::zero();
-
-/// PostgreSQL keeps this context's variable to itself.
+/// Newest first.
 ///
 /// # Safety
+/// `parent` must be null or live.
+unsafe fn children(parent: MemoryContext) -> impl Iterator<Item = MemoryContext> {
+    let unless_null = |context: MemoryContext| (!context.is_null()).then_some(context);
+    // SAFETY: as for `Context::bytes`.
+    let first = unsafe { parent.as_ref() }.and_then(|parent| unless_null(parent.firstchild));
+    std::iter::successors(first, move |&child| unless_null(unsafe { (*child).nextchild }))
+}
+
+/// # Safety
 /// `context` must be live.
-unsafe fn is_of_portals(context: MemoryContext) -> bool {
+unsafe fn is_named(context: MemoryContext, name: &CStr) -> bool {
     // SAFETY: a context's name is a terminated constant.
-    if !PORTALS.is_set()
-        && unsafe { std::ffi::CStr::from_ptr((*context).name) } == c"TopPortalContext"
-    {
-        PORTALS.set(context as u64);
+    unsafe { CStr::from_ptr((*context).name) == name }
+}
+
+/// PostgreSQL keeps this context's variable to itself.
+fn portals() -> MemoryContext {
+    static PORTALS: Gauge = Gauge::zero();
+    if !PORTALS.is_set() {
+        // SAFETY: the top context lasts as long as the process.
+        let found = unsafe {
+            children(pg_sys::TopMemoryContext).find(|&child| is_named(child, c"TopPortalContext"))
+        };
+        PORTALS.set(found.map_or(0, |context| context as u64));
     }
-    PORTALS.get() == context as u64
+    PORTALS.get() as MemoryContext
 }
 
 /// The private memory that the process has touched, where the system tells it.
