@@ -8,7 +8,7 @@ use crate::definition::marker;
 use crate::pg::lock::Mode;
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, setting, transaction};
+use crate::pg::{Oid, relation, role, setting, transaction};
 use crate::{read, worker};
 
 fn orphans() -> Vec<RollupId> {
@@ -67,20 +67,25 @@ pub fn or_adopted<T>(find: impl Fn() -> Option<T>) -> Option<T> {
 pub fn finish() -> bool {
     const UNFINISHED: &str = "SELECT id FROM strata_internal.rollup, to_regclass('strata_internal.ready_' || id) AS ready
         WHERE id = base_id AND NOT (SELECT relispopulated FROM pg_class WHERE oid = ready) ORDER BY 1";
-    let unfinished: Vec<RollupId> = sql(UNFINISHED).column();
-    if unfinished.is_empty() && orphans().is_empty() {
+    let unfinished = || sql(UNFINISHED).column::<RollupId>();
+    if unfinished().is_empty() && orphans().is_empty() {
         return true;
     }
     adopting().acquire(Mode::Exclusive);
     if is_under_way() {
         return false;
     }
-    adopt();
-    // A restore of the data alone populates no materialized view.
-    for rollup in unfinished.into_iter().filter_map(Rollup::find).filter(members::has_triggers) {
-        crate::refresh::lock(rollup.id).acquire(Mode::Exclusive);
-        capture::repair(&rollup);
-    }
+    // Capture starts once the present writers have finished, however long they take.
+    role::with_settings(&[("lock_timeout", "0")], || {
+        adopt();
+        // A restore of the data alone populates no materialized view. A whole one may just have done so.
+        for rollup in
+            unfinished().into_iter().filter_map(Rollup::find).filter(members::has_triggers)
+        {
+            crate::refresh::lock(rollup.id).acquire(Mode::Exclusive);
+            capture::repair(&rollup);
+        }
+    });
     true
 }
 

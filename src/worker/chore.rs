@@ -1,6 +1,6 @@
 //! Running a policy for retention or for the columnstore, and merging an aggregating table.
 
-use super::job::{Turn, run_turn};
+use super::turn::{Turn, run_turn};
 use crate::aggregating::Aggregating;
 use crate::capture::members;
 use crate::columnstore;

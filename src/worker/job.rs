@@ -1,9 +1,10 @@
 //! Running one rollup's scheduled refresh.
 
+use super::turn::{Turn, run_turn};
 use crate::catalog::{Rollup, RollupId};
 use crate::error;
 use crate::pg::datum::{Instant, Row};
-use crate::pg::lock::{self, Mode};
+use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
 use crate::pg::transaction::{self, Failure};
 use crate::pg::{background, relation};
@@ -12,33 +13,6 @@ use crate::settings;
 use crate::status::history::{self, Record};
 use crate::time::{Length, clock};
 use std::collections::VecDeque;
-
-#[derive(PartialEq)]
-pub enum Turn {
-    Unfinished,
-    Over,
-}
-
-/// Runs `step` in a transaction of its own, and records its failure in another.
-pub fn run_turn<T>(
-    task: &mut T,
-    step: impl Fn(&mut T) -> Turn,
-    fail: impl Fn(&mut T, &Failure) -> Turn,
-) -> Turn {
-    let politely = |work: &mut dyn FnMut() -> Turn| {
-        transaction::run(|| transaction::attempt(|| lock::giving_way(work)))
-    };
-    match politely(&mut || step(task)) {
-        Ok(turn) => turn,
-        // A user's DDL held a lock, or moved rows under the turn's snapshot. The work stays due.
-        Err(failure)
-            if failure.is_lock_timeout() || failure.is_deadlock() || failure.is_conflict() =>
-        {
-            Turn::Over
-        }
-        Err(failure) => politely(&mut || fail(task, &failure)).unwrap_or(Turn::Over),
-    }
-}
 
 pub struct Job {
     pub id: RollupId,

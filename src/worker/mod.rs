@@ -5,6 +5,7 @@ mod chore_policy;
 mod job;
 mod launcher;
 pub mod policy;
+mod turn;
 mod visit;
 
 use crate::pg::transaction::{self, Event};

@@ -1,7 +1,8 @@
 //! One visit of a worker to a database.
 
 use super::chore::Chore;
-use super::job::{Job, Turn, run_turn};
+use super::job::Job;
+use super::turn::{Turn, look, run_turn, try_politely};
 use crate::catalog::{self, RollupId};
 use crate::pg::background::{self, process_main};
 use crate::pg::sql::sql;
@@ -20,25 +21,22 @@ fn main(database: Oid, packed: i32) {
     let errand = Errand { is_early: packed & 1 == 1, idle_pause: (packed >> 1).into() };
     background::connect(Some(database));
     crate::limits::exempt_this_process();
-    let has_work = || catalog::is_installed() && !transaction::is_read_only();
     let mut next_visit = None;
-    if transaction::run(has_work) {
+    if transaction::run(|| catalog::is_installed() && !transaction::is_read_only()) {
         let is_restored = finish_restore();
         welcome_shards();
         run_due_jobs(errand.is_early);
-        transaction::run(|| has_work().then(vacuum_logs));
-        next_visit =
-            transaction::run(|| has_work().then(|| Job::next_due(errand.idle_pause))).flatten();
-        if !is_restored {
-            next_visit = Some(transaction::clock() + WHILE_RESTORING);
-        }
+        vacuum_logs();
+        next_visit = look(|| Job::next_due(errand.idle_pause))
+            .filter(|_| is_restored)
+            .unwrap_or(Some(transaction::clock() + WHILE_HELD_UP));
     }
     background::post(next_visit.unwrap_or(i64::MAX).min(transaction::clock() + LONGEST_PAUSE));
 }
 
 /// A shard that is locked, or whose rollup cannot be created, is read from its rows until the next visit.
 fn welcome_shards() {
-    for (blueprint, shard) in transaction::run(cluster::shard::newcomers) {
+    for (blueprint, shard) in look(cluster::shard::newcomers).unwrap_or_default() {
         let create = |_: &mut ()| {
             blueprint.provide(shard);
             Turn::Over
@@ -53,35 +51,35 @@ fn welcome_shards() {
     }
 }
 
-const WHILE_RESTORING: i64 = 500_000;
+/// By a restore, or by a lock on the catalog.
+const WHILE_HELD_UP: i64 = 500_000;
 
 /// A failure must not keep the other rollups from being refreshed.
 fn finish_restore() -> bool {
-    let attempt = || {
-        transaction::attempt(crate::restore::finish).unwrap_or_else(|failure| {
+    try_politely(crate::restore::finish).map_or_else(
+        |failure| {
             let message = format!(
                 "could not start the rollups that a restore has brought: {}",
                 failure.message()
             );
             crate::error::warning(message, "They stay exact, and it will be tried again.".into());
             true
-        })
-    };
-    transaction::run(attempt)
+        },
+        |is_done| is_done == Some(true),
+    )
 }
 
 /// Every read scans them, and their rows live for seconds. Autovacuum comes by once a minute at best.
 fn vacuum_logs() {
-    const BLOATED: &str = "SELECT oid FROM unnest(
-            ARRAY(SELECT to_regclass('strata_internal.late_' || id) FROM strata_internal.rollup)
-            || '{strata_internal.invalidation, strata_internal.relinking, strata_internal.job_run}') AS oid
-        WHERE pg_stat_get_dead_tuples(oid) > 1000";
-    sql(BLOATED).column().into_iter().for_each(|log| table::try_vacuum(log, false));
-    // These have no index, so readers would go on scanning the room that one large load has left.
-    const PARTIAL_ROWS: &str = "SELECT oid, pg_relation_size(oid) > 8e6 FROM strata_internal.aggregating, to_regclass('strata_internal.late_' || id) AS oid
-        WHERE pg_stat_get_dead_tuples(oid) > 1000";
-    for (partial_rows, is_large) in sql(PARTIAL_ROWS).rows(|row| (row.get(0), row.get(1))) {
-        table::try_vacuum(partial_rows, is_large);
+    // Partial rows have no index, so readers would go on scanning the room that one large load has left.
+    const BLOATED: &str = "SELECT * FROM (
+            SELECT oid, false FROM unnest(ARRAY(SELECT to_regclass('strata_internal.late_' || id) FROM strata_internal.rollup)
+                || '{strata_internal.invalidation, strata_internal.relinking, strata_internal.job_run}') AS oid
+            UNION ALL SELECT oid, pg_relation_size(oid) > 8e6 FROM strata_internal.aggregating, to_regclass('strata_internal.late_' || id) AS oid
+        ) AS logs WHERE pg_stat_get_dead_tuples(oid) > 1000";
+    let bloated = look(|| sql(BLOATED).rows(|row| (row.get(0), row.get(1))));
+    for (log, may_shrink) in bloated.unwrap_or_default() {
+        transaction::run(|| table::try_vacuum(log, may_shrink));
     }
 }
 
@@ -94,7 +92,7 @@ fn run_due_jobs(mut is_early: bool) {
     loop {
         let now = transaction::clock();
         let is_early = std::mem::take(&mut is_early);
-        for job in transaction::run(|| Job::due(is_early)) {
+        for job in look(|| Job::due(is_early)).unwrap_or_default() {
             if active.iter().all(|other| other.id != job.id)
                 && resting_until.get(&job.id).is_none_or(|&until| until <= now)
             {
@@ -124,7 +122,7 @@ fn run_due_jobs(mut is_early: bool) {
         let has_rested = |chore: &Chore| {
             last_turns.get(&chore.id).is_none_or(|last| last + settings::refresh_interval() <= now)
         };
-        let mut due = transaction::run(|| Chore::due(is_early));
+        let mut due = look(|| Chore::due(is_early)).unwrap_or_default();
         due.retain(|chore| has_rested(chore) && chores.iter().all(|other| other.id != chore.id));
         chores.extend(due);
         chores.retain_mut(|chore| {

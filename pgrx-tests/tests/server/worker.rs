@@ -267,6 +267,23 @@ fn it_gives_way_in_a_deadlock_whoever_waits_first() {
 }
 
 #[test]
+fn it_gives_way_to_dropping_the_extension_in_any_order() {
+    let mut db = database_on(&start_server(&[]));
+    create_events(&mut db);
+    db.rollup("hourly", HOURLY);
+    let mut user = db.another();
+    for first in ["rollup", "job", "chore", "aggregating"] {
+        user.run(&format!("BEGIN; LOCK strata_internal.{first}"));
+        db.wait_for(&format!("SELECT count(*) {WORKERS} AND wait_event = 'relation'"), "1");
+        // By then a worker that only waited has looked for a deadlock, and will not look again.
+        user.run("SELECT pg_sleep(1.05); DROP EXTENSION pg_strata CASCADE; ROLLBACK");
+    }
+    db.run("UPDATE events SET v = 0 WHERE id = 7");
+    db.wait_for(CAUGHT_UP, "t");
+    db.check();
+}
+
+#[test]
 fn it_comes_early_when_much_is_pending_and_vacuums_the_late_rows() {
     let mut db = database_on(&start_server(&["strata.refresh_interval = 1h", "autovacuum = off"]));
     create_events(&mut db);
