@@ -20,16 +20,15 @@ static ORIGINAL: LazyLock<Mutex<Original>> = LazyLock::new(|| {
     estate::create(&mut db);
     db.expect("SELECT sum(pending_buckets) > 0 FROM strata.rollups", "t");
     let archive = dump(&db, &["--format=custom"]);
-    db.run("ALTER SYSTEM SET strata.worker = on");
-    db.run("SELECT pg_reload_conf()");
     Mutex::new(Original { registered: estate::registered(&mut db), db, archive })
 });
 
-/// A session on a new, empty database of the same server.
+/// A session on an empty database. Its server ends with the test, so that its worker does too.
 fn target() -> (Session, String, PathBuf) {
+    let empty = empty_database_on(&start_server(&[]), "");
     let original = ORIGINAL.lock().unwrap();
-    let name = empty_database_on(&original.db.server, "").database;
-    (original.db.copy_in(&name), original.registered.clone(), original.archive.clone())
+    let db = original.db.copy_on(&empty.server, &empty.database);
+    (db, original.registered.clone(), original.archive.clone())
 }
 
 fn dump(db: &Session, options: &[&str]) -> PathBuf {
@@ -122,14 +121,14 @@ fn the_data_can_come_after_the_schema() {
     db.wait_for("SELECT count(last_error) FROM strata.rollups", "0");
     estate::assert_alive(&mut db, &registered);
 
-    let (mut db, ..) = target();
+    db = target().0;
     restore(&db, &archive, &["--schema-only"]);
     db.wait_for("SELECT count(last_refresh) FROM strata.rollups", "5");
     replay(&db, &["--data-only", "--rows-per-insert=200", "--disable-triggers"]);
     db.wait_for("SELECT count(last_error) FROM strata.rollups", "0");
     estate::assert_alive(&mut db, &registered);
 
-    let (mut db, ..) = target();
+    db = target().0;
     for section in ["pre-data", "data", "post-data"] {
         restore(&db, &archive, &["--section", section]);
     }
