@@ -8,17 +8,7 @@ pub fn lint() -> Result<()> {
     script::check()?;
     let toolchain = Toolchain::prepare(Profile::Debug)?;
     run(toolchain.cargo("fmt")?.args(["--all", "--check"]))?;
-    let features = format!("pg_strata/pg{}", toolchain.version);
-    run(toolchain.cargo("clippy")?.args([
-        "--workspace",
-        "--all-targets",
-        "--no-default-features",
-        "--features",
-        &features,
-        "--",
-        "-D",
-        "warnings",
-    ]))
+    run(toolchain.cargo_on_workspace("clippy")?.args(["--all-targets", "--", "-D", "warnings"]))
 }
 
 /// `versions` is a list such as `15,18`. `pg_upgrade` is tested from the first to each of the others.
@@ -41,8 +31,7 @@ pub fn test(versions: Option<&str>, filters: &[&str]) -> Result<()> {
         let toolchain =
             Toolchain::prepare_with(Profile::Debug, version, packages::install_for_tests)?;
         toolchain.install_extension()?;
-        let mut test = toolchain.cargo("test")?;
-        test.args(["--workspace", "--exclude", "pg_strata"]);
+        let mut test = toolchain.cargo_on_workspace("test")?;
         if oldest.is_some() || !filters.is_empty() {
             test.args(["--test", "server"]);
         }

@@ -106,18 +106,29 @@ impl Toolchain {
         Ok(command)
     }
 
+    /// With the same packages and features, each subcommand reuses what the others have built.
+    pub fn cargo_on_workspace(&self, subcommand: &str) -> Result<Command> {
+        let mut command = self.cargo(subcommand)?;
+        command.args(["--workspace", "--no-default-features", "--features"]);
+        command.arg(format!("pg_strata/pg{}", self.version));
+        Ok(command)
+    }
+
     pub fn install_extension(&self) -> Result<()> {
         self.build_into(&self.ask("--pkglibdir")?, &self.ask("--sharedir")?.join("extension"))
     }
 
     /// The files that `cargo pgrx install` makes, without the minutes that it takes to build that tool.
     pub fn build_into(&self, libraries: &Path, extensions: &Path) -> Result<()> {
-        let features = format!("pg{}", self.version);
         let is_release = self.profile == Profile::Release;
-        run(self
-            .cargo("build")?
-            .args(["--lib", "--no-default-features", "--features", &features])
-            .args(is_release.then_some("--release")))?;
+        if is_release {
+            run(self
+                .cargo("build")?
+                .args(["--lib", "--release", "--no-default-features", "--features"])
+                .arg(format!("pg{}", self.version)))?;
+        } else {
+            run(self.cargo_on_workspace("build")?.args(["--lib", "--tests"]))?;
+        }
         let this_program = std::env::current_exe()?;
         let target = this_program.ancestors().nth(2).context("xtask is not in a target folder")?;
         let built =
