@@ -15,7 +15,8 @@ const ALL_ON: &str = "-c strata.max_query_memory=1GB -c strata.max_user_memory=4
 /// `plain` does not load the library.
 pub fn cost(server: &Server, plain: &Server) -> Result<()> {
     const GROUP_BY: &str = "SELECT count(*) FROM (SELECT aid % 100000, sum(abalance), count(*) FROM pgbench_accounts GROUP BY 1) AS groups";
-    let sides = [(plain, ""), (server, ""), (server, ALL_ON)];
+    // The last is the second again, which shows the noise.
+    let sides = [(plain, ""), (server, ""), (server, ALL_ON), (server, "")];
     for server in [plain, server] {
         output(server.client("pgbench", "postgres").args([
             "--initialize",
@@ -35,14 +36,14 @@ pub fn cost(server: &Server, plain: &Server) -> Result<()> {
         // For a thousand, so that the milliseconds are the microseconds of one.
         Ok(Duration::from_secs_f64(1e3 / rate.context("pgbench gave no rate")?.parse::<f64>()?))
     })?;
-    let connect = |(server, options): (&Server, &str)| -> Result<Client> {
+    // One backend can be faster than another all its life, so each turn has a new one.
+    let groups = alternate(sides.len(), 31, |side| {
+        let (server, options) = sides[side];
         let options =
             format!("{options} -c work_mem=64MB -c jit=off -c max_parallel_workers_per_gather=0");
-        Ok(server.config("postgres").options(&options).connect(postgres::NoTls)?)
-    };
-    let mut clients = sides.map(connect).into_iter().collect::<Result<Vec<_>>>()?;
-    let groups =
-        alternate(sides.len(), 31, |side| time(|| Ok(clients[side].batch_execute(GROUP_BY)?)))?;
+        let mut client = server.config("postgres").options(&options).connect(postgres::NoTls)?;
+        time(|| Ok(client.batch_execute(GROUP_BY)?))
+    })?;
 
     println!("\nOne client. The sides take turns, and times are the best of 31.");
     print_header(&[
@@ -52,12 +53,13 @@ pub fn cost(server: &Server, plain: &Server) -> Result<()> {
         "all limits on",
         "off over not loaded",
         "on over off",
+        "off over off",
         "target",
     ]);
     for (name, times) in [("`pgbench -S`, µs", lookups), ("GROUP BY of 2,000,000 rows, ms", groups)]
     {
-        let [absent, off, on] = [0, 1, 2].map(|side| times[side][0]);
-        let ratios = [off / absent, on / off].map(|ratio| format!("{ratio:.3}"));
+        let [absent, off, on, again] = [0, 1, 2, 3].map(|side| times[side][0]);
+        let ratios = [off / absent, on / off, again / off].map(|ratio| format!("{ratio:.3}"));
         let target = verdict("at most 1.03".into(), on / off <= 1.03);
         print_row(
             &[&[name.into()], &[absent, off, on].map(figure)[..], &ratios, &[target]].concat(),
