@@ -2,7 +2,7 @@
 
 use super::memory::private_megabytes;
 use super::{figure, print_header, print_row, strata_database, verdict};
-use crate::workload::{alternate, time};
+use crate::workload::{alternate, median, time};
 use anyhow::{Context, Result, ensure};
 use postgres::Client;
 use postgres::error::SqlState;
@@ -24,13 +24,13 @@ pub fn cost(server: &Server, plain: &Server) -> Result<()> {
             "--quiet",
         ]))?;
     }
-    let lookups = alternate(sides.len(), 31, |side| {
+    let lookups = alternate(sides.len(), 201, |side| {
         let (server, options) = sides[side];
         let mut pgbench = server.client("pgbench", "postgres");
         let report = output(pgbench.env("PGOPTIONS", options).args([
             "--select-only",
             "--no-vacuum",
-            "--transactions=10000",
+            "--transactions=1500",
         ]))?;
         let rate = report.lines().find_map(|line| line.strip_prefix("tps = ")?.split(' ').next());
         // For a thousand, so that the milliseconds are the microseconds of one.
@@ -45,7 +45,9 @@ pub fn cost(server: &Server, plain: &Server) -> Result<()> {
         time(|| Ok(client.batch_execute(GROUP_BY)?))
     })?;
 
-    println!("\nOne client. The sides take turns, and times are the best of 31.");
+    println!(
+        "\nOne client. The sides take turns, and times are medians: of 201 turns of 1,500 lookups, and of 31."
+    );
     print_header(&[
         "",
         "not loaded",
@@ -58,7 +60,7 @@ pub fn cost(server: &Server, plain: &Server) -> Result<()> {
     ]);
     for (name, times) in [("`pgbench -S`, µs", lookups), ("GROUP BY of 2,000,000 rows, ms", groups)]
     {
-        let [absent, off, on, again] = [0, 1, 2, 3].map(|side| times[side][0]);
+        let [absent, off, on, again] = [0, 1, 2, 3].map(|side| median(&times[side]));
         let ratios = [off / absent, on / off, again / off].map(|ratio| format!("{ratio:.3}"));
         let target = verdict("at most 1.03".into(), on / off <= 1.03);
         print_row(
