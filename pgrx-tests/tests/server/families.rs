@@ -1,7 +1,7 @@
 //! What holds for every state family, with core's aggregates as the oracle.
 
-use std::io::Write;
-use strata_server_tests::{Session, database, empty_database_on, output};
+use crate::fixtures::has_icu;
+use strata_server_tests::{Session, database, empty_database_on, output, skip};
 
 /// For each: the direct aggregate, its state, the merge of states `s`, and the oracle.
 const FAMILIES: [(&str, &str, &str, &str); 19] = [
@@ -306,10 +306,8 @@ fn the_candles_example_runs() {
 #[test]
 fn collations_are_respected_or_refused() {
     let mut db = database();
-    if db.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'") == "0" {
-        // Unlike `eprintln!`, this is not hidden when the test passes.
-        return writeln!(std::io::stderr(), "SKIPPED collations: this PostgreSQL has no ICU")
-            .unwrap();
+    if !has_icu(&mut db) {
+        return skip("this PostgreSQL has no ICU");
     }
     db.run(
         r#"CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false); CREATE TYPE span AS RANGE (subtype = float8);

@@ -164,3 +164,8 @@ pub fn restored_copy(db: &Session) -> Session {
     .unwrap();
     db.copy_in(&name)
 }
+
+/// From 16 on, the collation `unicode` is there without it too.
+pub fn has_icu(db: &mut Session) -> bool {
+    db.value("SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'") == "1"
+}

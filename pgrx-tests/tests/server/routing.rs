@@ -1,7 +1,7 @@
 //! Queries on a source that are answered from its rollups.
 
 use crate::fixtures::*;
-use strata_server_tests::{Session, database};
+use strata_server_tests::{Session, database, skip};
 
 pub const MINUTES: &str = "SELECT time_bucket('15 minutes', ts) AS bucket, k, size, count(*) AS n, sum(v) AS total, count(v) AS known, min(v) AS low, max(v) AS top,
     stddev(v), uniq(v), quantile(v % 40, 0.5), count(*) FILTER (WHERE v > 25) AS high, max(note) AS note, last(v, id) FROM events GROUP BY 1, 2, 3";
@@ -342,6 +342,9 @@ fn conditions_that_come_from_outside_or_may_be_skipped_are_right() {
         "",
     );
 
+    if !has_icu(&mut db) {
+        return skip("its part on collations, as this PostgreSQL has no ICU");
+    }
     db.run(
         "DROP VIEW days, hours, quarters; CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
          ALTER TABLE events ADD word text COLLATE any_case; UPDATE events SET word = (ARRAY['a', 'A'])[id % 2 + 1];
