@@ -190,8 +190,17 @@ pub struct Rollup {
 
 impl Rollup {
     pub fn find(id: RollupId) -> Option<Self> {
-        let view = id.find(Part::Definition)?;
-        Some(Self { id, owner: relation::owner(view)?, definition: Definition::load(view) })
+        // A column change replaces the view, and its commit is visible a moment before we hear of it.
+        const PATIENCE_MS: u32 = 2000;
+        for _ in 0..PATIENCE_MS {
+            let view = id.find(Part::Definition)?;
+            if let Some((owner, definition)) = relation::owner(view).zip(Definition::load(view)) {
+                return Some(Self { id, owner, definition });
+            }
+            std::thread::sleep(std::time::Duration::from_millis(1));
+            relation::hear_of_ddl();
+        }
+        Error::InternalsAltered.raise()
     }
 
     pub fn get(id: RollupId) -> Self {

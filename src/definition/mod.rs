@@ -103,14 +103,13 @@ pub fn used_columns(nodes: &[Expr], index: usize) -> Vec<(i16, Layout)> {
 
 impl Definition {
     /// It runs none of the query's functions and takes no lock, so any writer may call it.
-    pub fn load(view: Oid) -> Rc<Self> {
+    pub fn load(view: Oid) -> Option<Rc<Self>> {
         if let Some(known) = LOADED.with_borrow(|loaded| loaded.get(&view).cloned()) {
-            return known;
+            return Some(known);
         }
-        let query = || Query::of_view(view).unwrap_or_else(|| Error::RollupDropped.raise());
-        let definition = Rc::new(memory::scratch(|| Self::of(query())));
+        let definition = Rc::new(memory::scratch(|| Query::of_view(view).map(Self::of))?);
         LOADED.with_borrow_mut(|loaded| loaded.insert(view, Rc::clone(&definition)));
-        definition
+        Some(definition)
     }
 
     /// The query must have passed `check::clauses`, and come from `forms`.

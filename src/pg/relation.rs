@@ -315,3 +315,8 @@ pub fn listen(listener: fn(Option<Oid>)) {
     LISTENER.set(listener);
     unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(on_change), pg_sys::Datum::null()) };
 }
+
+/// Brings the caches up to date with what others have committed, as taking a new lock does.
+pub fn hear_of_ddl() {
+    unsafe { pg_sys::AcceptInvalidationMessages() }
+}
