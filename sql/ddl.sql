@@ -21,8 +21,8 @@ CREATE FUNCTION strata_internal.rollups_using_touched_objects() RETURNS SETOF in
     WITH RECURSIVE users (classid, objid, objsubid) AS (
         SELECT coalesce(row_type.classid, command.classid), coalesce(reltype, objid), 0
         FROM pg_event_trigger_ddl_commands() AS command
-        LEFT JOIN (SELECT 'pg_type'::regclass::oid AS classid, oid, reltype FROM pg_class) AS row_type
-            ON command.classid = 'pg_class'::regclass AND row_type.oid = objid
+        LEFT JOIN LATERAL (SELECT 'pg_type'::regclass::oid AS classid, reltype FROM pg_class WHERE oid = objid OFFSET 0) AS row_type
+            ON command.classid = 'pg_class'::regclass
         UNION
         SELECT next.* FROM users, LATERAL (
             SELECT classid, objid, objsubid FROM pg_depend
@@ -35,7 +35,8 @@ CREATE FUNCTION strata_internal.rollups_using_touched_objects() RETURNS SETOF in
     SELECT DISTINCT rollup.id
     FROM users
     JOIN pg_rewrite ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
-    JOIN strata_internal.rollup ON ev_class = to_regclass('strata_internal.definition_' || rollup.id)
+    JOIN (SELECT id FROM strata_internal.rollup UNION ALL SELECT id FROM strata_internal.distributed) AS rollup
+        ON ev_class = to_regclass('strata_internal.definition_' || rollup.id)
 $$;
 
 -- What a view depends on, and what the functions, operators and types among that depend on.

@@ -1,12 +1,15 @@
 //! Following DDL on what is distributed, on the coordinator and on the nodes.
 
 use super::{Distributed, ddl, shard};
-use crate::catalog::Part;
+use crate::catalog::{self, Part};
 use crate::define::views;
 use crate::error::Error;
 use crate::pg::event::Ddl;
+use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, role, setting};
+use crate::pg::{Oid, relation, role, setting, text};
+use crate::settings;
+use strata_time::RangeSet;
 
 pub fn require_no_row_security(tables: &[Oid]) {
     if let Some(&table) = tables.iter().find(|&&table| relation::has_row_security(table)) {
@@ -71,6 +74,46 @@ pub fn altered(command: &Ddl, touched: &[Oid]) {
         }
         if distributed.states.is_some() && !touched.is_empty() {
             require_no_row_security(&distributed.rollup().tables());
+        }
+    }
+}
+
+/// Not for an event trigger: within ALTER TABLE, Citus gives no rows for any query on shards.
+pub fn before_altering(command: &Ddl) {
+    // PostgreSQL refuses anyone else.
+    let owns = |&table: &Oid| relation::owner(table).is_some_and(role::has_rights_of);
+    if !super::is_installed() || !catalog::is_installed() {
+        return;
+    }
+    before_leaving(command.detached().filter(owns).as_slice());
+    if let Some((parent, partition)) =
+        command.attached().filter(|(parent, partition)| owns(parent) && owns(partition))
+    {
+        admit(parent, partition);
+    }
+}
+
+/// Refuses a new partition whose rows may be the very ones that have expired. No node knows the horizon.
+fn admit(parent: Oid, partition: Oid) {
+    if settings::ATTACH_AS_NEW.get() || Distributed::reading(parent).is_empty() {
+        return;
+    }
+    // The locks of the command itself, which keep an expiry and new rows out.
+    lock::relation(parent, Mode::Maintenance);
+    lock::relation(partition, Mode::Exclusive);
+    for reader in Distributed::reading(parent) {
+        let Some(horizon) = reader.horizon else { continue };
+        let definition = reader.rollup().definition;
+        let time = text::quote(&relation::column_name(definition.source(), definition.time_column));
+        let below = RangeSet::from(definition.grid.finite().start..horizon);
+        let any = format!(
+            "SELECT true FROM {} WHERE {} LIMIT 1",
+            relation::qualified_name(partition),
+            definition.time_type.condition(&time, &below)
+        );
+        if sql(&any).by(role::current()).value() == Some(true) {
+            let horizon = definition.time_type.display(horizon);
+            Error::BelowHorizon { partition, view: reader.view, horizon }.raise();
         }
     }
 }

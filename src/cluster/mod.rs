@@ -92,13 +92,22 @@ pub fn is_spreading() -> bool {
 /// Our DDL then runs as the current role, since Citus has one connection to a node for each role,
 /// and two would wait for each other.
 fn spreading<R>(work: impl FnOnce() -> R) -> R {
+    with_spreading(true, work)
+}
+
+/// For our DDL that Citus could not send on, and that only the coordinator needs.
+pub fn locally<R>(work: impl FnOnce() -> R) -> R {
+    with_spreading(false, work)
+}
+
+fn with_spreading<R>(is_on: bool, work: impl FnOnce() -> R) -> R {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
             IS_SPREADING.set(self.0);
         }
     }
-    let _restore = Restore(IS_SPREADING.replace(true));
+    let _restore = Restore(IS_SPREADING.replace(is_on));
     work()
 }
 

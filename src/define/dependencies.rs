@@ -2,6 +2,7 @@
 
 use crate::capture::notes;
 use crate::catalog::{self, Part, Rollup, RollupId};
+use crate::cluster::Distributed;
 use crate::definition::check;
 use crate::error::Error;
 use crate::pg::datum::Row;
@@ -44,42 +45,52 @@ pub fn claim(rollup: &Rollup) {
 pub fn follow_change() {
     const FUNCTIONS: &str = "SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_proc'::regclass AND NOT in_extension";
     sql(FUNCTIONS).column().into_iter().for_each(|function| lock(function, Mode::Exclusive));
-    if !catalog::has_had_rollups() {
-        return;
-    }
-    let users: Vec<RollupId> =
-        sql("SELECT * FROM strata_internal.rollups_using_touched_objects()").column();
-    for id in users.into_iter().filter(|id| id.is_ready()) {
+    for id in users() {
         Query::of_view(id.oid(Part::Definition)).into_iter().for_each(check::require_immutable);
-        Rollup::find(id).iter().for_each(require_readable_history);
-        notes::restructured(id, EVERYTHING);
+        Rollup::find(id).into_iter().for_each(invalidate);
     }
 }
 
 /// For an event trigger: invalidates the rollups whose states may name what the command has renamed.
 pub fn follow_renaming() {
-    let users: Vec<RollupId> =
+    let users = users().into_iter().filter_map(Rollup::find);
+    users.filter(|rollup| rollup.definition.keeps_names).for_each(invalidate);
+}
+
+/// The rollups that use what the command names.
+fn users() -> Vec<RollupId> {
+    if !catalog::has_had_rollups() && !catalog::has_had_rows("distributed") {
+        return Vec::new();
+    }
+    let all: Vec<RollupId> =
         sql("SELECT * FROM strata_internal.rollups_using_touched_objects()").column();
-    let ready = users.into_iter().filter(|id| id.is_ready()).filter_map(Rollup::find);
-    for rollup in ready.filter(|rollup| rollup.definition.keeps_names) {
-        require_readable_history(&rollup);
+    all.into_iter().filter(|&id| id.is_ready() || Distributed::of(id).is_some()).collect()
+}
+
+/// Citus sends the command on to the nodes, which do this for their shards.
+fn invalidate(rollup: Rollup) {
+    let distributed = Distributed::of(rollup.id).map(|found| (found.view, found.horizon));
+    let (view, horizon) = distributed.unwrap_or_else(|| {
+        let entry = rollup.entry();
+        (entry.view, entry.horizon)
+    });
+    if rollup.definition.keeps_names && horizon.is_some() {
+        require_readable_history(view);
+    }
+    if distributed.is_none() {
         notes::restructured(rollup.id, EVERYTHING);
     }
 }
 
 /// States that name a type or a label are computed again when it changes, which history cannot be.
-fn require_readable_history(rollup: &Rollup) {
+fn require_readable_history(view: Oid) {
     const CHANGES_TYPE: &str =
         "SELECT true FROM pg_event_trigger_ddl_commands() WHERE classid <> 'pg_proc'::regclass";
-    let entry = rollup.entry();
-    if rollup.definition.keeps_names
-        && entry.horizon.is_some()
-        && sql(CHANGES_TYPE).value() == Some(true)
-    {
-        let name = relation::name(entry.view);
+    if sql(CHANGES_TYPE).value() == Some(true) {
+        let name = relation::name(view);
         Error::unsupported(
             format!("the history of rollup \"{name}\" could not be read after this change, as its states name the type and its labels"),
-            "Drop the columns that use first, last, arg_min or arg_max on it, with strata.drop_column.",
+            "Drop the columns that use first, last, arg_min or arg_max on it, with strata.drop_column, or drop the rollup.",
         )
         .raise();
     }

@@ -30,9 +30,8 @@ fn on_start(ddl: &Ddl) {
         return;
     }
     restore::adopt_for_ddl();
-    cluster::follow::before_leaving(
-        &ddl.detached().map_or_else(|| ddl.dropped_tables(), |partition| vec![partition]),
-    );
+    let dropped = dropped_tables(ddl);
+    cluster::follow::before_leaving(&dropped);
     if !catalog::has_had_rollups() {
         return;
     }
@@ -44,19 +43,18 @@ fn on_start(ddl: &Ddl) {
             members::replaced_everywhere(partition);
         }
         Some(partition) => partitions::before_leaving(&[partition], Leaving::AtOnce),
-        None => {
-            const IN_SCHEMAS: &str =
-                "SELECT pg_class.oid FROM pg_class JOIN pg_inherits ON inhrelid = pg_class.oid
-                WHERE relnamespace = ANY ($1) AND relkind IN ('r', 'p')
-                  AND inhparent NOT IN (SELECT oid FROM pg_class WHERE relnamespace = ANY ($1))";
-            let schemas = Some(ddl.dropped_schemas()).filter(|schemas| !schemas.is_empty());
-            let tables = schemas.map_or_else(
-                || ddl.dropped_tables(),
-                |schemas| sql(IN_SCHEMAS).bind(schemas).column(),
-            );
-            partitions::before_leaving(&tables, Leaving::AtOnce);
-        }
+        None => partitions::before_leaving(&dropped, Leaving::AtOnce),
     }
+}
+
+/// Those of a DROP TABLE, or the partitions that a DROP SCHEMA takes from parents elsewhere.
+fn dropped_tables(ddl: &Ddl) -> Vec<Oid> {
+    const IN_SCHEMAS: &str =
+        "SELECT pg_class.oid FROM pg_class JOIN pg_inherits ON inhrelid = pg_class.oid
+            WHERE relnamespace = ANY ($1) AND relkind IN ('r', 'p')
+              AND inhparent NOT IN (SELECT oid FROM pg_class WHERE relnamespace = ANY ($1))";
+    let schemas = Some(ddl.dropped_schemas()).filter(|schemas| !schemas.is_empty());
+    schemas.map_or_else(|| ddl.dropped_tables(), |schemas| sql(IN_SCHEMAS).bind(schemas).column())
 }
 
 fn on_rewrite(_: &Ddl) {
@@ -82,11 +80,11 @@ fn on_end(ddl: &Ddl) {
     }
     cluster::follow::altered(ddl, &touched);
     aggregating::follow::altered(ddl, &touched);
-    if !catalog::has_had_rollups() {
-        return;
-    }
     if ddl.renames() {
         dependencies::follow_renaming();
+    }
+    if !catalog::has_had_rollups() {
+        return;
     }
     let mut affected: Vec<RollupId> =
         sql("SELECT id FROM strata_internal.rollup WHERE tables && $1::regclass[] ORDER BY id")

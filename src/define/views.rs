@@ -173,15 +173,16 @@ fn copy_attachments(old: Oid, new: Oid) {
             CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
         FROM kept, aclexplode(rights)
         UNION ALL
-        SELECT format('ALTER VIEW %s ALTER %I SET DEFAULT %s', $2::regclass, name, pg_get_expr(adbin, adrelid))
-        FROM kept JOIN pg_attrdef ON (adrelid, adnum) = ($1, number)
-        UNION ALL
         SELECT format('COMMENT ON %s %s%s IS %L', CASE number WHEN 0 THEN 'VIEW' ELSE 'COLUMN' END, $2::regclass, '.' || quote_ident(name), description)
         FROM kept JOIN pg_description ON (classoid, objoid, objsubid) = ('pg_class'::regclass, $1, number)";
-    sql(STATEMENTS)
-        .bind(old)
-        .bind(new)
-        .column::<String>()
-        .iter()
-        .for_each(|statement| ddl_by(relation::owner(new).expect("the view is new"), statement));
+    const DEFAULTS: &str = "SELECT format('ALTER VIEW %s ALTER %I SET DEFAULT %s', $2::regclass, attname, pg_get_expr(adbin, adrelid))
+        FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+        WHERE adrelid = $1 AND attname IN (SELECT attname FROM pg_attribute WHERE attrelid = $2)";
+    let owner = relation::owner(new).expect("the view is new");
+    let run_all = |query: &str| {
+        let statements = sql(query).bind(old).bind(new).column::<String>();
+        statements.iter().for_each(|statement| ddl_by(owner, statement));
+    };
+    run_all(STATEMENTS);
+    crate::cluster::locally(|| run_all(DEFAULTS));
 }

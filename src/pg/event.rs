@@ -15,6 +15,12 @@ impl Call {
     }
 }
 
+impl utility::Command {
+    pub fn as_ddl(&self) -> Ddl {
+        Ddl(self.node::<Node>())
+    }
+}
+
 impl Ddl {
     fn tag(&self) -> NodeTag {
         unsafe { (*self.0).type_ }
@@ -39,6 +45,15 @@ impl Ddl {
     /// The partition of a DETACH PARTITION.
     pub fn detached(&self) -> Option<Oid> {
         unsafe { utility::resolve(self.detach()?.name) }
+    }
+
+    /// The parent and the partition of an ATTACH PARTITION.
+    pub fn attached(&self) -> Option<(Oid, Oid)> {
+        let step = self.step(pg_sys::AlterTableType::AT_AttachPartition)?;
+        unsafe {
+            let parent = utility::resolve((*self.0.cast::<pg_sys::AlterTableStmt>()).relation);
+            parent.zip(utility::resolve((*step.def.cast::<pg_sys::PartitionCmd>()).name))
+        }
     }
 
     pub fn detaches_concurrently(&self) -> bool {

@@ -257,7 +257,7 @@ fn a_node_that_is_killed_in_a_refresh_loses_nothing() {
 fn an_aggregating_table_merges_on_its_shards() {
     let Some(mut cluster) = cluster(&[]) else { return };
     let db = &mut cluster.db;
-    db.run("CREATE TABLE hours (top integer, bucket timestamptz, k text, n bigint, total bigint, kinds strata.uniq_partial); SELECT create_distributed_table('hours', 'k')");
+    db.run("CREATE TABLE hours (top integer, bucket timestamptz, k text, n bigint, total bigint DEFAULT 7, kinds strata.uniq_partial); SELECT create_distributed_table('hours', 'k')");
     let create = |key: &str| {
         format!(
             "SELECT strata.create_aggregating_table('hours', '{key}', '{{\"top\": \"max\", \"k\": \"any\", \"*\": \"sum\"}}')"
@@ -278,6 +278,8 @@ fn an_aggregating_table_merges_on_its_shards() {
     assert!(db.value("EXPLAIN SELECT * FROM hours WHERE k = 'a'").contains("Task Count: 1\n"));
     db.run("COPY hours (bucket, k, n) FROM PROGRAM 'printf \"2020-01-01,z,5\\n2020-01-01,z,6\\n\"' (FORMAT csv)");
     db.expect("SELECT n FROM hours WHERE k = 'z'", "11");
+    db.run("INSERT INTO hours (bucket, k) VALUES ('2020-01-01', 'y')");
+    db.expect("SELECT total FROM hours WHERE k = 'y'", "7");
     for statement in [
         "TRUNCATE hours",
         "SELECT strata.forget('hours', 'true')",
@@ -377,7 +379,12 @@ fn partitions_of_a_distributed_source_come_and_go() {
     cluster.db.run(&add("late", 5, 20));
     cluster.db.run(FILL);
     cluster.keep_archive();
-    cluster.db.expect_error("DROP TABLE early", "0A000", "strata.expire first");
+    let detach = "ALTER TABLE events DETACH PARTITION early";
+    let with_schema =
+        "CREATE SCHEMA old; ALTER TABLE early SET SCHEMA old; DROP SCHEMA old CASCADE";
+    for leaving in ["DROP TABLE early", detach, &format!("{detach} CONCURRENTLY"), with_schema] {
+        cluster.db.expect_error(leaving, "0A000", "strata.expire first");
+    }
     cluster.db.run(&format!(
         "SELECT strata.create_rollup('part', $${}$$)",
         HOURLY.replace("events", "early")
@@ -393,8 +400,52 @@ fn partitions_of_a_distributed_source_come_and_go() {
     cluster.db.run(&expire("events", "2024-01-05"));
     cluster.db.run("DROP TABLE early");
     check(&mut cluster.db);
+
+    let attach = "ALTER TABLE events ATTACH PARTITION backup FOR VALUES FROM ('2024-01-01') TO ('2024-01-05')";
+    cluster.db.run("CREATE TABLE backup AS SELECT * FROM archive WHERE ts < '2024-01-02'");
+    cluster.db.expect_error(attach, "55000", "the horizon of rollup");
+    cluster
+        .db
+        .run("SELECT create_distributed_table('backup', 'tenant', colocate_with => 'events')");
+    cluster.db.expect_error(attach, "55000", "the horizon of rollup");
+    cluster.db.run("INSERT INTO archive TABLE backup; SET strata.attach_as_new = on");
+    cluster.db.run(attach);
+    cluster.db.run("RESET strata.attach_as_new; CREATE TABLE later AS SELECT ts + '20 days' AS ts, tenant, k, v FROM backup");
+    cluster.db.run("INSERT INTO archive TABLE later");
+    cluster.db.run("ALTER TABLE events ATTACH PARTITION later FOR VALUES FROM ('2024-01-20') TO ('2024-01-25')");
+    check(&mut cluster.db);
     cluster.wait_until_stored();
     check(&mut cluster.db);
+}
+
+#[test]
+fn types_that_history_names_cannot_change() {
+    let Some(mut cluster) = cluster(&[]) else { return };
+    let db = &mut cluster.db;
+    db.run(
+        "CREATE TYPE mood AS ENUM ('a', 'b'); CREATE TYPE pair AS (x integer); CREATE SCHEMA other",
+    );
+    db.run("CREATE TABLE events (ts timestamptz, tenant integer, m mood, p pair); CREATE INDEX ON events (ts)");
+    db.run("SELECT create_distributed_table('events', 'tenant')");
+    db.run("INSERT INTO events VALUES ('2024-01-01', 1, 'a', ROW(1))");
+    db.rollup(
+        "firsts",
+        "SELECT time_bucket('1 day', ts), first(m, ts), last(p, ts) FROM events GROUP BY 1",
+    );
+    db.run("ALTER TYPE mood RENAME VALUE 'a' TO 'c'");
+    check(db);
+    db.run(&expire("events", "2024-01-02"));
+    for change in [
+        "mood RENAME VALUE 'c' TO 'z'",
+        "mood RENAME TO temper",
+        "mood SET SCHEMA other",
+        "pair ADD ATTRIBUTE y integer",
+    ] {
+        db.expect_error(&format!("ALTER TYPE {change}"), "0A000", "could not be read");
+    }
+    db.run("ALTER TABLE events ADD note text");
+    db.run("ALTER TABLE events RENAME TO happenings");
+    db.expect("SELECT first, last FROM firsts", "c|(1)");
 }
 
 /// Citus has no snapshot across nodes, so each writer has tenants of its own, and checks only those as it goes.
