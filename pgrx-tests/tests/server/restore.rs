@@ -67,6 +67,12 @@ fn from_a_script_and_again_over_itself() {
         replay(&db, options);
         estate::assert_alive(&mut db, &registered);
     }
+    // Unlike the original, this one is dumped while its worker stores changes.
+    estate::write(&mut db);
+    let script = std::fs::read_to_string(dump(&db, &[])).unwrap();
+    let mut copy = target().0;
+    copy.server.run_script(&copy.database, &script).unwrap();
+    estate::assert_alive(&mut copy, &registered);
     assert_all_goes(&mut db);
 }
 
