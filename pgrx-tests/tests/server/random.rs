@@ -267,7 +267,7 @@ pub fn run(db: &mut Session, scenario: &Scenario<'_>, seed: u64) -> Result<(), S
                     Err(error) if RETRYABLE.contains(&error.code().code()) => break,
                     wrong => {
                         has_failed.store(true, Relaxed);
-                        return Err(format!("mismatch in {role:?} {number}: {wrong:#?}"));
+                        return Err(format!("mismatch in {role:?} {number} at {shown}: {wrong:?}"));
                     }
                 }
             }
@@ -288,10 +288,9 @@ pub fn run(db: &mut Session, scenario: &Scenario<'_>, seed: u64) -> Result<(), S
             .try_for_each(|thread| thread.join().unwrap())
     });
     outcome.map_err(|fault| {
-        format!(
-            "{}\n{fault}\nRepeat with STRATA_SEED={seed}; the replay is above.",
-            replay.into_inner().unwrap().join("\n")
-        )
+        // The fault comes first, as a log that is cut short keeps its start.
+        let replay = replay.into_inner().unwrap().join("\n");
+        format!("{fault}\nRepeat with STRATA_SEED={seed}. The statements were:\n{replay}")
     })?;
     assert!(u64::from(compared.into_inner()) > transactions, "too few comparisons were made");
     Ok(())
