@@ -1,7 +1,7 @@
 //! `strata.verify`: the view against its query, in one snapshot.
 
 use crate::aggregating::rules::state_kind;
-use crate::catalog::{Entry, Rollup, SCHEMA};
+use crate::catalog::{Entry, Part, Rollup, SCHEMA};
 use crate::cluster::{self, Distributed};
 use crate::error;
 use crate::merge::{positional_names, source};
@@ -9,6 +9,7 @@ use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::datum::Row;
 use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, Shape};
+use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
@@ -101,11 +102,14 @@ fn nudged(rollup: &Rollup, function: &str, snapshot: &Snapshot) -> Rows {
 
 /// The buckets that the rollup shows and whose rows are all still there.
 fn provable(rollup: &Rollup, snapshot: &Snapshot) -> RangeSet {
-    let (grid, entry) = (
-        &rollup.definition.grid,
-        Entry::of(rollup.id, Some(snapshot)).unwrap_or_else(|| rollup.entry()),
-    );
-    let Some(first) = entry.horizon.max(entry.cut).map(|end| grid.cut_above(end)) else {
+    // A dropped partition is gone for every snapshot, so the present horizon counts too, and must stay.
+    lock::relation(rollup.id.oid(Part::Storage), Mode::Read);
+    rollup.tables().into_iter().for_each(|table| lock::tree(table, Mode::Read));
+    let (grid, entry) = (&rollup.definition.grid, rollup.entry());
+    let end_of_history = |entry: Entry| entry.horizon.max(entry.cut);
+    let end =
+        Entry::of(rollup.id, Some(snapshot)).and_then(end_of_history).max(end_of_history(entry));
+    let Some(first) = end.map(|end| grid.cut_above(end)) else {
         return RangeSet::everything();
     };
     error::notice(format!(

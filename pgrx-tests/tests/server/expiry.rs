@@ -294,6 +294,23 @@ fn verify_says_where_proof_ends() {
 }
 
 #[test]
+fn verify_takes_no_partition_that_expired_after_its_snapshot_for_a_difference() {
+    let mut db = partitioned_ladder();
+    let mut old = db.another();
+    old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    db.run(&format!("BEGIN; {}", expire("events", "2024-01-03 12:00")));
+    let waiting = db.another().start_blocked(
+        "DO $$ BEGIN ASSERT NOT EXISTS (SELECT FROM strata.verify('weekly')); END $$",
+    );
+    db.run("COMMIT");
+    waiting.join().unwrap();
+    for rollup in ["hourly", "daily", "weekly"] {
+        old.expect(&format!("SELECT * FROM strata.verify('{rollup}')"), "");
+    }
+    assert!(old.notices().contains("verified from 2024-01-03 12:00:00+00 on"));
+}
+
+#[test]
 fn bad_requests_lose_nothing() {
     let mut db = partitioned_ladder();
     db.expect_error(&expire("archive", "2025-01-01"), "42809", "neither a rollup nor");

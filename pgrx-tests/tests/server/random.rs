@@ -228,8 +228,8 @@ impl Script {
     }
 }
 
-/// On a mismatch, returns what differed, and every session's statements in the order they ended.
-pub fn run(db: &mut Session, scenario: &Scenario<'_>, seed: u64) -> Result<(), String> {
+/// Returns every session's statements in the order they ended; on a mismatch, after what differed.
+fn run(db: &mut Session, scenario: &Scenario<'_>, seed: u64) -> Result<String, String> {
     let (comparisons, replay, has_failed, compared) =
         (db.comparisons(), Mutex::new(Vec::new()), AtomicBool::new(false), AtomicU32::new(0));
     let transactions = setting("STRATA_TRANSACTIONS", 96);
@@ -287,32 +287,34 @@ pub fn run(db: &mut Session, scenario: &Scenario<'_>, seed: u64) -> Result<(), S
             .into_iter()
             .try_for_each(|thread| thread.join().unwrap())
     });
+    let replay = replay.into_inner().unwrap().join("\n");
+    // The fault comes first, as a log that is cut short keeps its start.
     outcome.map_err(|fault| {
-        // The fault comes first, as a log that is cut short keeps its start.
-        let replay = replay.into_inner().unwrap().join("\n");
         format!("{fault}\nRepeat with STRATA_SEED={seed}. The statements were:\n{replay}")
     })?;
     assert!(u64::from(compared.into_inner()) > transactions, "too few comparisons were made");
-    Ok(())
+    Ok(replay)
 }
 
-fn assert_exact(is_partitioned: bool) {
-    let mut db = prepare(is_partitioned);
-    if let Err(replay) = run(&mut db, &SCENARIO, setting("STRATA_SEED", 1)) {
-        panic!("{replay}");
+impl Scenario<'_> {
+    /// Returns the statements that were run.
+    pub fn assert_exact(&self, db: &mut Session) -> String {
+        let replay =
+            run(db, self, setting("STRATA_SEED", 1)).unwrap_or_else(|fault| panic!("{fault}"));
+        db.check();
+        db.expect("SELECT error FROM strata.job_history WHERE error !~ 'deadlock'", "");
+        replay
     }
-    db.check();
-    db.expect("SELECT error FROM strata.job_history WHERE error !~ 'deadlock'", "");
 }
 
 #[test]
 fn on_a_plain_table() {
-    assert_exact(false);
+    SCENARIO.assert_exact(&mut prepare(false));
 }
 
 #[test]
 fn on_a_partitioned_table() {
-    assert_exact(true);
+    SCENARIO.assert_exact(&mut prepare(true));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::feeds::{BY_HOUR, cascade, create_target, feed, must_count};
 use crate::fixtures::*;
-use crate::random::{LEVELS, Role, Scenario, run, setting};
+use crate::random::{LEVELS, Role, Scenario};
 use fastrand::Rng;
 use strata_server_tests::{database_on, start_server};
 
@@ -53,11 +53,7 @@ fn on_a_partitioned_table() {
         must_count(&mut db, target, width, "inserted");
     }
     let roles = [Writer, Writer, Writer, Reader, Other(merge), Other(merge), Other(backfill)];
-    if let Err(replay) =
-        run(&mut db, &Scenario { roles: &roles, rollups: &["hourly"] }, setting("STRATA_SEED", 1))
-    {
-        panic!("{replay}");
-    }
+    Scenario { roles: &roles, rollups: &["hourly"] }.assert_exact(&mut db);
     db.wait_for("SELECT sum(pending_rows) FROM strata.aggregating_tables", "0");
     db.check();
 }

@@ -2,7 +2,7 @@
 //! from which nothing expires.
 
 use crate::fixtures::*;
-use crate::random::{LEVELS, Role, Scenario, run, setting};
+use crate::random::{LEVELS, Role, Scenario};
 use fastrand::Rng;
 use strata_server_tests::{Session, database_on, start_server};
 
@@ -89,14 +89,9 @@ fn assert_exact(is_partitioned: bool) {
         Other(column_change),
     ];
     let mut db = prepare(is_partitioned);
-    if let Err(replay) =
-        run(&mut db, &Scenario { roles: &roles, rollups: &ROLLUPS }, setting("STRATA_SEED", 1))
-    {
-        panic!("{replay}");
-    }
-    db.check();
-    db.expect("SELECT count(*) FROM strata.rollups WHERE horizon IS NULL", "1");
-    db.expect("SELECT error FROM strata.job_history WHERE error !~ 'deadlock'", "");
+    let replay = Scenario { roles: &roles, rollups: &ROLLUPS }.assert_exact(&mut db);
+    let unexpired = db.value("SELECT rollup FROM strata.rollups WHERE horizon IS NULL");
+    assert!(unexpired == "stacked", "no rows have expired:\n{replay}");
 }
 
 #[test]
