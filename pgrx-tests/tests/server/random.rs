@@ -32,7 +32,8 @@ pub enum Role {
     Reader,
     /// Adds a level, compares it, and drops it.
     Leveller,
-    /// Runs the scripts of a function, given the hours that the writers have reached.
+    /// Runs the scripts of a function, given the hours that the writers have reached. Each is repeated
+    /// until it gets through, since on a slow machine all might lose their deadlocks.
     Other(fn(&mut Rng, u32) -> Vec<String>),
 }
 
@@ -240,13 +241,15 @@ fn run(db: &mut Session, scenario: &Scenario<'_>, seed: u64) -> Result<String, S
             rollups: scenario.rollups,
             frontier: 240,
         };
-        let turns = if let Role::Leveller | Role::Other(_) = role {
+        let mut turns = if let Role::Leveller | Role::Other(_) = role {
             transactions / 8
         } else {
             transactions
         };
-        for _ in (0..turns).take_while(|_| !has_failed.load(Relaxed)) {
-            for statement in script.transaction(&comparisons) {
+        let mut unfinished = None;
+        while turns > 0 && !has_failed.load(Relaxed) {
+            let statements = unfinished.take().unwrap_or_else(|| script.transaction(&comparisons));
+            for statement in statements.clone() {
                 let outcome = session.try_rows(&statement);
                 let comparison = comparisons.iter().position(|known| *known == statement);
                 let name = comparison.and_then(|position| scenario.rollups.get(position));
@@ -264,7 +267,10 @@ fn run(db: &mut Session, scenario: &Scenario<'_>, seed: u64) -> Result<String, S
                     Ok(rows) if rows.is_empty() => {
                         compared.fetch_add(comparison.is_some().into(), Relaxed);
                     }
-                    Err(error) if RETRYABLE.contains(&error.code().code()) => break,
+                    Err(error) if RETRYABLE.contains(&error.code().code()) => {
+                        unfinished = matches!(role, Role::Other(_)).then_some(statements);
+                        break;
+                    }
                     wrong => {
                         has_failed.store(true, Relaxed);
                         return Err(format!("mismatch in {role:?} {number} at {shown}: {wrong:?}"));
@@ -272,6 +278,7 @@ fn run(db: &mut Session, scenario: &Scenario<'_>, seed: u64) -> Result<String, S
                 }
             }
             session.run("ROLLBACK");
+            turns -= u64::from(unfinished.is_none());
         }
         Ok(())
     };
