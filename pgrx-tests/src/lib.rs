@@ -203,8 +203,9 @@ impl Session {
         };
         assert!(
             error.code().code() == code && error.to_string().contains(words),
-            "{sql}\ngave {}: {error}",
-            error.code().code()
+            "{sql}\ngave {}: {error}\n{:?}",
+            error.code().code(),
+            error.where_()
         );
     }
 

@@ -17,7 +17,7 @@ use crate::error::Error;
 use crate::merge::{positional_name, positional_names};
 use crate::pg::edit::{Output, as_portable_text};
 use crate::pg::query::Query;
-use crate::pg::sql::sql;
+use crate::pg::sql::{has_rows, sql};
 use crate::pg::transaction::Control;
 use crate::pg::{Oid, relation, role, text};
 use strata_time::{NULL, RangeSet, Tick};
@@ -81,6 +81,10 @@ fn check(rollup: &Rollup, obstacle: Option<Obstacle>) {
         .raise();
     }
     follow::require_no_row_security(&rollup.tables());
+    if rollup.definition.names.iter().any(|name| name == PLACE) {
+        let construct = format!("a distributed rollup cannot have a column named \"{PLACE}\"");
+        Error::unsupported(construct, "Give it another name.").raise();
+    }
     if let Some(Obstacle { what, instead }) = obstacle.filter(|_| placing_key(rollup).is_none()) {
         let column = distribution_column(source);
         Error::unsupported(
@@ -297,10 +301,7 @@ pub fn add_level(
             &text::quote(&definition.names[definition.bucket_output]),
             &(strata_time::FIRST..end).into(),
         );
-        sql(&format!("SELECT true FROM {history} WHERE {early} LIMIT 1"))
-            .by(role::current())
-            .value()
-            == Some(true)
+        has_rows(&format!("{history} WHERE {early}"), role::current())
     };
     if parent.horizon.is_some() && unfit.is_some_and(is_before) {
         Error::unsupported(

@@ -6,7 +6,7 @@ use crate::define::views;
 use crate::error::Error;
 use crate::pg::event::Ddl;
 use crate::pg::lock::{self, Mode};
-use crate::pg::sql::sql;
+use crate::pg::sql::{has_rows, sql};
 use crate::pg::{Oid, relation, role, setting, text};
 use crate::settings;
 use strata_time::RangeSet;
@@ -54,6 +54,9 @@ pub fn share_rights(distributed: &Distributed) {
 
 /// After any DDL.
 pub fn altered(command: &Ddl, touched: &[Oid]) {
+    if command.renames() && super::is_installed() {
+        require_no_new_shard(touched);
+    }
     for distributed in Distributed::all() {
         let (owner, name) =
             (relation::owner(distributed.storage), relation::name(distributed.view));
@@ -75,6 +78,20 @@ pub fn altered(command: &Ddl, touched: &[Oid]) {
         if distributed.states.is_some() && !touched.is_empty() {
             require_no_row_security(&distributed.rollup().tables());
         }
+    }
+}
+
+/// Citus takes a local table into its metadata by making a shard of it, and only the new name tells.
+fn require_no_new_shard(renamed: &[Oid]) {
+    const WATCHED: &str = "SELECT left(relname, -length('_' || last_value)) FROM pg_class, pg_dist_shardid_seq
+        WHERE oid = ANY ($1) AND relname ~ ('_' || last_value || '$') AND last_value NOT IN (SELECT shardid FROM pg_dist_shard)
+          AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND starts_with(tgname, 'strata_'))";
+    if let Some(table) = sql(WATCHED).bind(renamed.to_vec()).value::<String>() {
+        Error::unsupported(
+            format!("Citus cannot take \"{table}\" into its metadata while a rollup or a feed reads it"),
+            "A foreign key to a reference table asks for that. Leave the key out, or distribute the table before creating the rollup.",
+        )
+        .raise();
     }
 }
 
@@ -106,12 +123,12 @@ fn admit(parent: Oid, partition: Oid) {
         let definition = reader.rollup().definition;
         let time = text::quote(&relation::column_name(definition.source(), definition.time_column));
         let below = RangeSet::from(definition.grid.finite().start..horizon);
-        let any = format!(
-            "SELECT true FROM {} WHERE {} LIMIT 1",
+        let early = format!(
+            "{} WHERE {}",
             relation::qualified_name(partition),
             definition.time_type.condition(&time, &below)
         );
-        if sql(&any).by(role::current()).value() == Some(true) {
+        if has_rows(&early, role::current()) {
             let horizon = definition.time_type.display(horizon);
             Error::BelowHorizon { partition, view: reader.view, horizon }.raise();
         }
@@ -129,11 +146,7 @@ pub fn before_leaving(partitions: &[Oid]) {
         else {
             continue;
         };
-        if sql(&format!("SELECT true FROM {} LIMIT 1", relation::qualified_name(partition)))
-            .by(role::current())
-            .value()
-            == Some(true)
-        {
+        if has_rows(&relation::qualified_name(partition), role::current()) {
             Error::unsupported(
                 format!("\"{}\" has rows that the distributed rollup \"{}\" would lose", relation::name(partition), relation::name(rollup.view)),
                 "To keep them counted, call strata.expire first. To take them out, TRUNCATE it first.",

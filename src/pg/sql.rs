@@ -28,6 +28,11 @@ pub fn sql(text: &str) -> Sql<'_> {
     }
 }
 
+/// `from` is what follows FROM: a table, and perhaps a WHERE clause.
+pub fn has_rows(from: &str, reader: Oid) -> bool {
+    sql(&format!("SELECT FROM {from} LIMIT 1")).by(reader).first(|_| ()).is_some()
+}
+
 impl<'a> Sql<'a> {
     /// Gives the next of `$1`, `$2` and so on.
     pub fn bind<T: ToValue>(mut self, value: T) -> Self {

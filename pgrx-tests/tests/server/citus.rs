@@ -1,6 +1,6 @@
 //! A Citus coordinator with two workers. The tests are skipped where Citus is not installed.
 
-use crate::feeds::{BY_HOUR, feed, must_count};
+use crate::feeds::{BY_HOUR, create_target, feed, must_count};
 use crate::fixtures::*;
 use crate::random::setting;
 use fastrand::Rng;
@@ -280,6 +280,11 @@ fn an_aggregating_table_merges_on_its_shards() {
     db.expect("SELECT n FROM hours WHERE k = 'z'", "11");
     db.run("INSERT INTO hours (bucket, k) VALUES ('2020-01-01', 'y')");
     db.expect("SELECT total FROM hours WHERE k = 'y'", "7");
+    Session::open(&cluster.workers[0], "postgres").expect_error(
+        "INSERT INTO hours (bucket, k) VALUES ('2020-01-01', 'y')",
+        "55000",
+        "cannot insert into view",
+    );
     for statement in [
         "TRUNCATE hours",
         "SELECT strata.forget('hours', 'true')",
@@ -310,6 +315,9 @@ fn an_ordinary_owner_needs_no_more_rights_and_the_rest_is_refused() {
     reader.expect("SELECT rollup, lag FROM strata.rollups", "weekly|00:00:00");
     reader.expect_error(&expire("weekly", "2024-01-09"), "42501", "");
 
+    // Citus would end a passing deadlock between DDL and a node's worker by cancelling the DDL.
+    admin.run("ALTER SYSTEM SET citus.distributed_deadlock_detection_factor = 100");
+    admin.run("SELECT pg_reload_conf()");
     db.run("CREATE TABLE local (ts timestamptz, k text); CREATE INDEX ON local (ts)");
     let create = |query: &str| {
         format!("CREATE MATERIALIZED VIEW refused WITH (strata.continuous) AS {query}")
@@ -336,6 +344,8 @@ fn an_ordinary_owner_needs_no_more_rights_and_the_rest_is_refused() {
             create(HOURLY).replace("continuous", "continuous, strata.materialized_only"),
             "materialized_only",
         ),
+        (create(&HOURLY.replace("AS top", "AS strata_place")), "another name"),
+        (create(&BY_TENANT.replace("AS kinds", "AS strata_place")), "another name"),
         ("SELECT strata.add_column('hourly', 'least', 'min(v)')".into(), "which Citus distributes"),
         ("SELECT strata.compress('hourly', now())".into(), "which Citus distributes"),
         (
@@ -354,6 +364,16 @@ fn an_ordinary_owner_needs_no_more_rights_and_the_rest_is_refused() {
     db.run("DROP MATERIALIZED VIEW by_tenant CASCADE");
 
     db.run(&create("SELECT time_bucket('1 day', ts), count(*) FROM local GROUP BY 1"));
+    db.run("CREATE TABLE fed (LIKE local); ALTER TABLE fed ADD v integer");
+    create_target(db, "hours");
+    db.run(&feed("by_hour", "hours", &BY_HOUR.replace("events", "fed")));
+    for taking_over in [
+        "ALTER TABLE fed ADD FOREIGN KEY (k) REFERENCES names",
+        "ALTER TABLE local ADD FOREIGN KEY (k) REFERENCES names",
+        "SELECT citus_add_local_table_to_metadata('local')",
+    ] {
+        db.expect_error(taking_over, "0A000", "metadata");
+    }
     admin.run("SET citus.enable_unsafe_triggers = on");
     if admin.try_rows("SELECT create_distributed_table('local', 'k')").is_ok() {
         db.expect_error("TABLE refused", "0A000", "keeps in shards");
