@@ -17,7 +17,7 @@ use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
 use crate::pg::memory::Context;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, background, relation, role, text, transaction};
+use crate::pg::{Oid, relation, role, text, transaction};
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
@@ -98,7 +98,7 @@ pub fn part(id: RollupId, part: Part) -> Option<Oid> {
 /// Returns how many partial rows there were when it began.
 pub fn merge(table: &Aggregating) -> i64 {
     let (storage, partial) = (table.id.oid(Part::Storage), table.id.oid(Part::Late));
-    let role = if background::is_background() { table.owner() } else { role::current() };
+    let role = super::acting_role(storage);
     let count = sql(&format!("SELECT count(*) FROM {}", relation::qualified_name(partial)))
         .by(role)
         .value()

@@ -13,7 +13,7 @@ use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, background, relation, role, snapshot, text};
+use crate::pg::{Oid, relation, role, snapshot, text};
 use crate::time::TimeType;
 use strata_time::{FIRST, LAST, Tick};
 
@@ -25,9 +25,7 @@ pub fn timekeeper(relation: Oid) -> Option<Rollup> {
 }
 
 pub fn expire(relation: Oid, cut: Tick) {
-    let role = relation::owner(relation)
-        .filter(|_| background::is_background())
-        .unwrap_or_else(role::current);
+    let role = super::acting_role(relation);
     let source =
         Distributed::rollup_of_view(relation).and_then(|rollup| rollup.source).unwrap_or(relation);
     hold_shards_still(source);

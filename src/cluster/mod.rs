@@ -19,7 +19,7 @@ pub use planning::on_plan;
 use crate::error::Error;
 use crate::pg::sql::sql;
 use crate::pg::table::{Key, scan};
-use crate::pg::{Oid, relation, setting};
+use crate::pg::{Oid, background, relation, role, setting};
 use pgrx::pg_sys::PG_CATALOG_NAMESPACE;
 use std::cell::Cell;
 
@@ -70,6 +70,11 @@ pub fn require_local(table: Oid, reader: &str) {
     }
 }
 
+/// Who works on a table's shards: the worker as its owner, and a user on the connections that they have.
+fn acting_role(table: Oid) -> Oid {
+    relation::owner(table).filter(|_| background::is_background()).unwrap_or_else(role::current)
+}
+
 fn require_coordinator() {
     if sql("SELECT citus_is_coordinator()").value() != Some(true) {
         Error::unsupported(
@@ -118,15 +123,15 @@ fn ddl(statement: &str) {
 
 /// As `ddl`, for a statement that may drop shards on this node, which our event triggers must see.
 fn with_events(statement: &str) {
-    let run = || sql(statement).by(crate::pg::role::current()).run();
-    crate::pg::role::with_settings(&[("client_min_messages", "warning")], run);
+    let run = || sql(statement).by(role::current()).run();
+    role::with_settings(&[("client_min_messages", "warning")], run);
 }
 
 fn colocate(table: Oid, column: &str, with: Oid) {
     let call = "SELECT create_distributed_table($1::regclass, $2, colocate_with => $3)";
     let run = || {
         sql(call)
-            .by(crate::pg::role::current())
+            .by(role::current())
             .bind(table)
             .bind(column)
             .bind(relation::qualified_name(with))

@@ -45,31 +45,37 @@ pub fn claim(rollup: &Rollup) {
 pub fn follow_change() {
     const FUNCTIONS: &str = "SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_proc'::regclass AND NOT in_extension";
     sql(FUNCTIONS).column().into_iter().for_each(|function| lock(function, Mode::Exclusive));
-    for id in users() {
+    for (id, distributed) in users() {
         Query::of_view(id.oid(Part::Definition)).into_iter().for_each(check::require_immutable);
-        Rollup::find(id).into_iter().for_each(invalidate);
+        if let Some(rollup) = Rollup::find(id) {
+            invalidate(&rollup, distributed);
+        }
     }
 }
 
 /// For an event trigger: invalidates the rollups whose states may name what the command has renamed.
 pub fn follow_renaming() {
-    let users = users().into_iter().filter_map(Rollup::find);
-    users.filter(|rollup| rollup.definition.keeps_names).for_each(invalidate);
+    for (id, distributed) in users() {
+        if let Some(rollup) = Rollup::find(id).filter(|rollup| rollup.definition.keeps_names) {
+            invalidate(&rollup, distributed);
+        }
+    }
 }
 
 /// The rollups that use what the command names.
-fn users() -> Vec<RollupId> {
+fn users() -> Vec<(RollupId, Option<Distributed>)> {
     if !catalog::has_had_rollups() && !catalog::has_had_rows("distributed") {
         return Vec::new();
     }
     let all: Vec<RollupId> =
         sql("SELECT * FROM strata_internal.rollups_using_touched_objects()").column();
-    all.into_iter().filter(|&id| id.is_ready() || Distributed::of(id).is_some()).collect()
+    let found = all.into_iter().map(|id| (id, Distributed::of(id)));
+    found.filter(|(id, distributed)| distributed.is_some() || id.is_ready()).collect()
 }
 
 /// Citus sends the command on to the nodes, which do this for their shards.
-fn invalidate(rollup: Rollup) {
-    let distributed = Distributed::of(rollup.id).map(|found| (found.view, found.horizon));
+fn invalidate(rollup: &Rollup, distributed: Option<Distributed>) {
+    let distributed = distributed.map(|found| (found.view, found.horizon));
     let (view, horizon) = distributed.unwrap_or_else(|| {
         let entry = rollup.entry();
         (entry.view, entry.horizon)

@@ -7,7 +7,7 @@ use crate::define::views;
 use crate::definition::marker;
 use crate::pg::lock::Mode;
 use crate::pg::query::Query;
-use crate::pg::sql::sql;
+use crate::pg::sql::{has_rows, sql};
 use crate::pg::{Oid, relation, role, setting, transaction};
 use crate::{read, worker};
 
@@ -148,11 +148,6 @@ fn source_of(rollup: &Rollup) -> Option<Oid> {
 
 /// Stored rows with no watermark would be stored again.
 fn is_empty(rollup: &Rollup) -> bool {
-    let has_rows = |part: Oid| {
-        sql(&format!("SELECT true FROM {} LIMIT 1", relation::qualified_name(part)))
-            .by(rollup.owner)
-            .value()
-            == Some(true)
-    };
-    Part::WITH_ROWS.into_iter().filter_map(|part| rollup.id.find(part)).all(|part| !has_rows(part))
+    let mut parts = Part::WITH_ROWS.into_iter().filter_map(|part| rollup.id.find(part));
+    !parts.any(|part| has_rows(&relation::qualified_name(part), rollup.owner))
 }
