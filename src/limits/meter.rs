@@ -117,8 +117,7 @@ pub fn set_ceilings(ceilings: Ceilings) {
 /// The alarm is left running between statements, as setting it costs a system call.
 pub fn keep_alarm() {
     if IS_DOZING.take() != 0 || !alarm::is_set() {
-        let statement = LAST_BYTES.get();
-        set_alarm(self::statement().ceilings().pause(&Usage { statement, ..Usage::default() }) / 4);
+        set_alarm(statement().ceilings().first_pause(LAST_BYTES.get()));
     }
 }
 

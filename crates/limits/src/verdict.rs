@@ -115,11 +115,23 @@ impl Ceilings {
 
     /// Microseconds in which nobody can get more than a tenth past a ceiling.
     pub fn pause(&self, usage: &Usage) -> u64 {
+        self.time_to_overshoot(usage).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    }
+
+    /// As `pause`, before any look at other processes. They may have filled a shared ceiling, and
+    /// some may be the statement's own workers.
+    pub fn first_pause(&self, held: u64) -> u64 {
+        const PROCESSES: u64 = 4;
+        let [user, server] = [self.user, self.server].map(|bytes| Share { bytes, statements: 1 });
+        let worst = Usage { statement: held, processes: PROCESSES, user, server };
+        self.time_to_overshoot(&worst).clamp(SHORTEST_PAUSE / PROCESSES, LONGEST_PAUSE)
+    }
+
+    fn time_to_overshoot(&self, usage: &Usage) -> u64 {
         let room = |Breach { ceiling, used, .. }| {
             (ceiling.saturating_sub(used.bytes) + ceiling / 10) / usage.processes.max(1)
         };
-        let least = self.on_memory(usage).map(room).min().unwrap_or(u64::MAX);
-        (least / BYTES_PER_MICROSECOND).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+        self.on_memory(usage).map(room).min().unwrap_or(u64::MAX) / BYTES_PER_MICROSECOND
     }
 
     /// What is left under the ceilings that the statement has to itself. `None` if it has none.

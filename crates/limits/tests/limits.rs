@@ -56,6 +56,14 @@ fn it_looks_more_often_near_a_ceiling() {
 }
 
 #[test]
+fn the_first_look_comes_before_workers_can_overshoot() {
+    let own = Ceilings { query: 64 * MB, ..Ceilings::default() };
+    assert_eq!(own.first_pause(0), own.pause(&Usage { processes: 4, ..Usage::default() }));
+    let shared = Ceilings { server: 64 * MB, ..Ceilings::default() };
+    assert_eq!(shared.first_pause(0), own.first_pause(64 * MB), "others may have filled it");
+}
+
+#[test]
 fn budgets_shrink_and_end() {
     assert_eq!(work_mem(64 * MB, 8.0), 4 * MB);
     assert_eq!(work_mem(MB, 1000.0), 64 << 10);
