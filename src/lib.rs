@@ -54,7 +54,8 @@ extension_sql_file!("../sql/cluster.sql", name = "cluster");
 extension_sql_file!("../sql/status.sql", name = "status", requires = ["cluster"]);
 extension_sql_file!("../sql/limits.sql", name = "limits");
 extension_sql_file!("../sql/restore.sql", name = "restore");
-extension_sql_file!("../sql/ddl.sql", name = "ddl", requires = ["restore"]);
+extension_sql_file!("../sql/dependencies.sql", name = "dependencies", requires = ["cluster"]);
+extension_sql_file!("../sql/ddl.sql", name = "ddl", requires = ["restore", "dependencies"]);
 extension_sql_file!(
     "../sql/privileges.sql",
     name = "privileges",
