@@ -1,4 +1,4 @@
-//! The extension's SQL scripts, and the check that a release's script never changes.
+//! The extension's SQL scripts, and the check that a release's scripts never change.
 
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
@@ -15,7 +15,7 @@ fn current() -> Result<String> {
     Ok(paths.map(std::fs::read_to_string).collect::<Result<Vec<_>, _>>()?.join("\n"))
 }
 
-/// With the scripts of earlier releases, and those that upgrade them.
+/// With the scripts that upgrade earlier releases.
 pub fn write_into(folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder)?;
     std::fs::write(
@@ -38,6 +38,37 @@ fn digest(script: &str) -> String {
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(words.join(" ").as_bytes()))
 }
 
+/// A line of sql/versions.txt.
+pub struct Release {
+    pub version: String,
+    /// Of its whole script.
+    digest: String,
+    /// Of the script that upgrades the release before it.
+    upgrade_digest: Option<String>,
+}
+
+/// The oldest comes first.
+pub fn releases() -> Result<Vec<Release>> {
+    parse(&std::fs::read_to_string("sql/versions.txt")?)
+}
+
+fn parse(versions: &str) -> Result<Vec<Release>> {
+    let release = |line: &str| {
+        let mut words = line.split_whitespace().map(String::from);
+        Some(Release {
+            version: words.next()?,
+            digest: words.nth(1)?,
+            upgrade_digest: words.next(),
+        })
+    };
+    let lines = versions.lines().filter(|line| !line.starts_with('#'));
+    lines
+        .map(|line| {
+            release(line).with_context(|| format!("sql/versions.txt has a bad line: {line}"))
+        })
+        .collect()
+}
+
 pub fn check() -> Result<()> {
     let meta = std::fs::read_to_string("META.json")?;
     ensure!(
@@ -45,54 +76,58 @@ pub fn check() -> Result<()> {
         "META.json does not have version {VERSION}"
     );
     let read = |name: &str| std::fs::read_to_string(Path::new("sql").join(name)).ok();
-    check_against(
-        &read("versions.txt").context("sql/versions.txt is missing")?,
-        VERSION,
-        &current()?,
-        read,
-    )
+    check_against(&releases()?, VERSION, &current()?, read)
 }
 
-/// `versions` has a line for each version, with the digest of its script.
+/// `version` and `script` are those of the checkout, which are free to change until they are released.
 fn check_against(
-    versions: &str,
+    releases: &[Release],
     version: &str,
     script: &str,
     read: impl Fn(&str) -> Option<String>,
 ) -> Result<()> {
-    let known: Vec<(&str, &str)> =
-        versions.lines().filter_map(|line| line.split_once(' ')).collect();
-    ensure!(
-        known.last() == Some(&(version, &digest(script))),
-        "the SQL is not what sql/versions.txt records. It changes only with a new version and an upgrade script: see \
-         docs/development.md. The last line would be: {version} {}",
-        digest(script)
-    );
-    for pair in known.windows(2) {
-        let ((old, old_digest), (new, _)) = (pair[0], pair[1]);
-        let (whole, upgrade) =
-            (format!("pg_strata--{old}.sql"), format!("pg_strata--{old}--{new}.sql"));
+    let upgrade = |old: &str, new: &str| {
+        let name = format!("pg_strata--{old}--{new}.sql");
+        read(&name)
+            .map(|text| (digest(&text), name.clone()))
+            .with_context(|| format!("sql/{name} is missing"))
+    };
+    for pair in releases.windows(2) {
+        let (found, name) = upgrade(&pair[0].version, &pair[1].version)?;
         ensure!(
-            read(&whole).is_some_and(|script| digest(&script) == old_digest),
-            "sql/{whole} is missing, or has changed"
+            pair[1].upgrade_digest.as_ref() == Some(&found),
+            "sql/{name} is released and must not change, but its digest is {found}, unlike that in sql/versions.txt"
         );
-        ensure!(read(&upgrade).is_some(), "sql/{upgrade} is missing");
+    }
+    match releases.last() {
+        Some(last) if last.version == version => ensure!(
+            last.digest == digest(script),
+            "{version} is released, but its SQL has the digest {}, unlike that in sql/versions.txt. \
+             To change it, start a new version: see docs/development.md",
+            digest(script)
+        ),
+        Some(last) => drop(upgrade(&last.version, version)?),
+        None => {}
     }
     Ok(())
 }
 
 #[test]
-fn the_script_changes_only_with_a_version_and_an_upgrade() {
-    let (old, new) = ("CREATE TABLE t ();", "CREATE TABLE t (a int);");
-    let (one, two) =
-        (format!("1 {}\n", digest(old)), format!("1 {}\n2 {}\n", digest(old), digest(new)));
-    assert!(check_against(&one, "1", "-- Why.\nCREATE  TABLE t\n();", |_| None).is_ok());
-    assert!(check_against(&one, "1", new, |_| None).is_err());
-    assert!(check_against(&one, "2", new, |_| None).is_err());
-    assert!(
-        check_against(&two, "2", new, |name| (name == "pg_strata--1.sql").then(|| old.into()))
-            .is_err()
-    );
-    assert!(check_against(&two, "2", new, |_| Some(new.into())).is_err());
-    assert!(check_against(&two, "2", new, |_| Some(old.into())).is_ok());
+fn only_the_unreleased_version_can_change() {
+    let (old, new, upgrade) =
+        ("CREATE TABLE t ();", "CREATE TABLE t (a int);", "ALTER TABLE t ADD a int;");
+    let one = format!("# A heading.\n1 abc {}\n", digest(old));
+    let two = format!("{one}2 def {} {}\n", digest(new), digest(upgrade));
+    let passes = |versions: &str, version, script, upgrade: Option<&str>| {
+        check_against(&parse(versions).unwrap(), version, script, |_| upgrade.map(String::from))
+            .is_ok()
+    };
+    assert!(passes(&one, "1", "-- Why.\nCREATE  TABLE t\n();", None));
+    assert!(!passes(&one, "1", new, None));
+    assert!(!passes(&one, "2", new, None));
+    assert!(passes(&one, "2", "anything", Some("anything")));
+    assert!(passes(&two, "2", new, Some(upgrade)));
+    assert!(!passes(&two, "2", old, Some(upgrade)));
+    assert!(passes(&two, "3", "anything", Some(upgrade)));
+    assert!(!passes(&two, "3", "anything", Some("changed")));
 }
