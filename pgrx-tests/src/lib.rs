@@ -47,10 +47,14 @@ pub fn with_common<'a>(settings: &[&'a str]) -> Vec<&'a str> {
         "jit = off",
         "wal_init_zero = off",
         "strata.refresh_interval = 100ms",
-        // The plain query is the oracle, so it must stay plain.
-        "strata.route = off",
     ];
     [&common[..], settings].concat()
+}
+
+/// Statements that run `query` with routing off, as an oracle must, or a rollup would be compared with
+/// itself. They discard the session's cached plans, and leave routing on until the transaction ends.
+pub fn unrouted(query: &str) -> String {
+    format!("SET LOCAL strata.route = off; {query}; SET LOCAL strata.route TO DEFAULT")
 }
 
 /// Says so past the harness, which shows nothing that a passing test prints.
@@ -190,6 +194,12 @@ impl Session {
         self.rows(sql).join("\n")
     }
 
+    /// As `value`, from the tables themselves: for a query that gives a test its expected value.
+    #[track_caller]
+    pub fn plain_value(&mut self, query: &str) -> String {
+        self.value(&unrouted(query))
+    }
+
     #[track_caller]
     pub fn expect(&mut self, sql: &str, expected: &str) {
         assert_eq!(self.value(sql), expected, "{sql}");
@@ -259,15 +269,15 @@ impl Session {
         self.oracles.retain(|(known, _)| known != name);
     }
 
-    /// For each rollup, a query for the rows in which it and its oracle differ, in one snapshot.
+    /// For each rollup, statements that give the rows in which it and its oracle differ, in one snapshot.
     pub fn comparisons(&self) -> Vec<String> {
         let compare = |(name, query): &(String, String)| {
-            format!(
+            unrouted(&format!(
                 "WITH actual AS MATERIALIZED (SELECT row::text FROM {name} AS row), expected AS MATERIALIZED (SELECT row::text FROM ({query}) AS row)
                  SELECT '{0}', 'has', * FROM (TABLE actual EXCEPT ALL TABLE expected) AS extra
                  UNION ALL SELECT '{0}', 'lacks', * FROM (TABLE expected EXCEPT ALL TABLE actual) AS missing LIMIT 10",
                 name.replace('\'', "''")
-            )
+            ))
         };
         self.oracles.iter().map(compare).collect()
     }

@@ -5,7 +5,7 @@ use crate::fixtures::*;
 use crate::random::setting;
 use fastrand::Rng;
 use std::sync::Arc;
-use strata_server_tests::{Server, Session, place_for_server, skip, with_common};
+use strata_server_tests::{Server, Session, place_for_server, skip, unrouted, with_common};
 
 const BY_TENANT: &str = "SELECT time_bucket('1 hour', ts) AS bucket, tenant, k, count(*) AS n, avg(v) AS mean, uniq(v) AS kinds FROM events GROUP BY 1, 2, 3";
 const NAMED: &str = "SELECT time_bucket('6 hours', ts) AS bucket, name, stddev(v), quantile(v, 0.5), sum(v) / count(*) AS share
@@ -493,13 +493,15 @@ fn write_at_random(mut db: Session, first_tenant: u32, mut rng: Rng) {
             format!("SELECT * FROM ({query}) AS own WHERE tenant = {tenant} ORDER BY 1, 2, 3")
         };
         let mut run = || {
-            db.try_rows(&format!("BEGIN; {change}; {}", change.replace("events", "archive")))?;
+            // A worker answers the oracle, so it must learn that routing is off.
+            db.try_rows("BEGIN; SET LOCAL citus.propagate_set_commands = 'local'")?;
+            db.try_rows(&format!("{change}; {}", change.replace("events", "archive")))?;
             for (name, query) in
                 db.oracles().to_vec().into_iter().filter(|(name, _)| name.contains("tenant"))
             {
                 assert_eq!(
                     db.try_rows(&own(&format!("TABLE {name}")))?,
-                    db.try_rows(&own(&query))?,
+                    db.try_rows(&unrouted(&own(&query)))?,
                     "{name} after {change}"
                 );
             }

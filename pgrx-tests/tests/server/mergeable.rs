@@ -236,7 +236,7 @@ fn a_state_view_answers_for_any_range() {
             );
             let direct = "SELECT count(*), uniq(i2), quantile(i2, 0.9), round(avg(i4)), stddev(exact)::float4, variance(f8)::float4,
                                  sum(i2)::numeric / count(i4), last(word, ts), avg(f8) FROM t WHERE ts >= '2024-01-01'";
-            assert_eq!(db.value(&merged), db.value(direct));
+            assert_eq!(db.value(&merged), db.plain_value(direct));
         }
         db.refresh_all();
     }

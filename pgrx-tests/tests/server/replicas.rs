@@ -35,7 +35,7 @@ fn a_standby_reads_exactly_and_takes_over() {
     standby.expect("SELECT count(*) FROM strata.rollups, strata.verify(rollup)", "0");
     standby.expect("SELECT count(rollups), sum(pending_buckets) > 0 FROM strata.rollups", "5|t");
     let daily = "SELECT time_bucket('1 day', ts), count(*) FROM events GROUP BY 1 ORDER BY 1";
-    standby.expect(&format!("SET LOCAL strata.route = on; {daily}"), &primary.value(daily));
+    standby.expect(daily, &primary.plain_value(daily));
     standby.expect_error("REFRESH MATERIALIZED VIEW hourly", "25006", "read-only");
 
     primary.server.stop("immediate").unwrap();

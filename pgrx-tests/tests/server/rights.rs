@@ -105,5 +105,5 @@ fn an_owner_who_has_lost_the_table_gets_no_more_of_its_rows() {
     let (mut db, _) = owned_by_ordinary_role();
     db.run("RESET ROLE; CREATE SCHEMA private; ALTER TABLE events SET SCHEMA private; INSERT INTO private.events (ts) VALUES ('2024-01-02')");
     db.expect("SELECT count(*) FROM strata_internal.late_1", "0");
-    db.expect("SET strata.route = on; SELECT count(*) FROM private.events", "1441");
+    db.expect("SELECT count(*) FROM private.events", "1441");
 }

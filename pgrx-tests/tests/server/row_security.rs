@@ -80,7 +80,7 @@ fn a_readers_function_is_shown_no_other_rows() {
     let (mut db, _, reader) = tenants(database());
     db.run(&format!("{BY_SETTING}; UPDATE events SET v = 0 WHERE id < 9; ALTER VIEW daily RESET (security_barrier); SELECT strata.add_state_view('later', 'hourly')"));
     db.run(&format!(
-        "SET ROLE {reader}; SET app.tenant = 'a'; SET strata.route = on;
+        "SET ROLE {reader}; SET app.tenant = 'a';
          CREATE FUNCTION peek(k text) RETURNS boolean IMMUTABLE COST 0.0001 LANGUAGE plpgsql AS $$ BEGIN ASSERT k = 'a'; RETURN true; END $$"
     ));
     for view in ["hourly", "daily", "weekly", "states", "later"] {

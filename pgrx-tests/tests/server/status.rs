@@ -57,7 +57,7 @@ fn verify_allows_rounding_and_sketch_error_and_no_more() {
     db.run("CREATE INDEX by_x ON t (x); CLUSTER t USING by_x");
     assert_ne!(
         db.value("SELECT sum FROM rough ORDER BY 1"),
-        db.value("SELECT sum(x) FROM t GROUP BY n / 20000 ORDER BY 1")
+        db.plain_value("SELECT sum(x) FROM t GROUP BY n / 20000 ORDER BY 1")
     );
     db.expect("SELECT problem FROM strata.verify('rough')", "");
     let storage = db.status("rough", "storage");
