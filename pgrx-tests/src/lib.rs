@@ -1,5 +1,7 @@
 //! The harness: servers, databases and sessions that panic with the statement that went wrong.
 
+pub mod upgrade;
+
 use postgres::error::DbError;
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -16,12 +18,14 @@ pub fn unique(prefix: &str) -> String {
     format!("{prefix}_{}_{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
+fn pg_config(variable: &str) -> std::ffi::OsString {
+    std::env::var_os(variable).expect("run these tests with `cargo xtask test`")
+}
+
 /// A place for a server of the PostgreSQL that the variable names, which goes when it is dropped.
 pub fn place_for_server(variable: &str) -> Server {
-    let pg_config = std::env::var_os(variable).expect("run these tests with `cargo xtask test`");
-    let mut server =
-        Server::at(pg_config.as_ref(), &std::path::Path::new("/tmp").join(unique("pg_strata")))
-            .unwrap();
+    let folder = std::path::Path::new("/tmp").join(unique("pg_strata"));
+    let mut server = Server::at(pg_config(variable).as_ref(), &folder).unwrap();
     server.make_temporary().unwrap();
     server
 }
@@ -97,6 +101,14 @@ pub fn empty_database_on(server: &Arc<Server>, options: &str) -> Session {
     Session::open(server, "postgres")
         .run(&format!("CREATE DATABASE {name} TEMPLATE template0 {options}"));
     Session::open(server, &name)
+}
+
+/// Asserts that the extension's objects in `db` are those of a new installation.
+#[track_caller]
+pub fn assert_objects_as_new(db: &mut Session) {
+    if let Err(error) = strata_devserver::compare_objects(&mut db.client, &mut database().client) {
+        panic!("{error:#}");
+    }
 }
 
 pub struct Session {

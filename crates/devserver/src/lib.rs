@@ -1,10 +1,14 @@
 //! Private PostgreSQL servers, reachable only through a Unix socket in their own folder.
 
+mod objects;
+
 use anyhow::{Context, Result, ensure};
+pub use objects::compare_objects;
 use std::os::unix::fs::{DirBuilderExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 /// The superuser of every private server.
 pub const SUPERUSER: &str = "postgres";
@@ -69,13 +73,22 @@ pub struct Server {
     folder: PathBuf,
     /// Removes the server when its input closes, which it does however this process ends.
     janitor: Option<Child>,
+    /// The value that owns the folder, if that is another, so that its janitor waits for this one.
+    _owner: Option<Arc<Self>>,
 }
 
 impl Server {
     /// The server in `folder`, whether or not there is one yet.
     pub fn at(pg_config: &Path, folder: &Path) -> Result<Self> {
         let programs = output(Command::new(pg_config).arg("--bindir"))?.into();
-        Ok(Self { programs, folder: folder.to_owned(), janitor: None })
+        Ok(Self { programs, folder: folder.to_owned(), janitor: None, _owner: None })
+    }
+
+    /// The same cluster under another installation of the same PostgreSQL, which has its own extensions.
+    pub fn under(self: &Arc<Self>, pg_config: &Path) -> Result<Self> {
+        let mut server = Self::at(pg_config, &self.folder)?;
+        server._owner = Some(Arc::clone(self));
+        Ok(server)
     }
 
     /// Replaces what is in the folder with a new cluster, and starts it.
