@@ -66,7 +66,9 @@ extension_sql_file!("../sql/comments.sql", name = "comments", finalize);
 #[pg_guard]
 #[allow(unsafe_code)]
 pub extern "C-unwind" fn _PG_init() {
+    pg::backtrace::disable();
     settings::define();
+    pg::caches::listen();
     pg::relation::listen(definition::forget);
     pg::transaction::listen(|event| {
         capture::on_transaction(event);

@@ -159,6 +159,7 @@ struct Defined {
 
 /// Checks the query and stores it.
 fn define(query: Query, given_names: &[String]) -> Defined {
+    check::depth(query.depth());
     check::clauses(query);
     let outputs = query.targets().into_iter().filter(|target| target.is_output);
     let mut columns: Vec<String> = outputs.map(|target| target.name.unwrap_or_default()).collect();

@@ -43,10 +43,27 @@ fn refuse_clause(clause: Clause) -> ! {
 
 /// A user's expression on the query's FROM.
 pub fn expression(query: Query, text: &str) -> Expr {
-    query.expression(text).unwrap_or_else(|fault| match fault {
+    let expr = query.expression(text).unwrap_or_else(|fault| match fault {
         Fault::NotOne => Error::NotAnExpression.raise(),
         Fault::Has(clause) => refuse_clause(clause),
-    })
+    });
+    depth(expr.depth());
+    expr
+}
+
+/// For a new query or column. Readers, writers and restores all load a definition, with whatever
+/// stack they have left.
+pub fn depth(depth: usize) {
+    const DEEPEST: usize = 1_000;
+    if depth > DEEPEST {
+        Error::Explained {
+            code: pgrx::PgSqlErrorCode::ERRCODE_STATEMENT_TOO_COMPLEX,
+            message: format!("the query of a rollup cannot be nested more than {DEEPEST} deep"),
+            hint: "Group the terms of a long chain with parentheses, or move it into a function."
+                .into(),
+        }
+        .raise();
+    }
 }
 
 /// What must hold before a `Definition` can be made.

@@ -55,6 +55,18 @@ pub fn decode_time_zone(name: *mut c_char) -> *mut pg_sys::pg_tz {
     }
 }
 
+pub fn may_execute(function: Oid, role: Oid) -> bool {
+    let right = pg_sys::ACL_EXECUTE as _;
+    let verdict = unsafe {
+        before_16!({
+            pg_sys::pg_proc_aclcheck(function, role, right)
+        } else {
+            pg_sys::object_aclcheck(pg_sys::ProcedureRelationId, function, role, right)
+        })
+    };
+    verdict == pg_sys::AclResult::ACLCHECK_OK
+}
+
 /// From 1 for "less" to 6 for "different".
 pub fn btree_strategy(operator: Oid) -> Option<usize> {
     unsafe {

@@ -8,6 +8,14 @@ use pgrx::pg_sys::{self, NodeTag};
 // SAFETY, for this file: a `Query` is a live tree of our own, and what is put into it is a live node.
 
 impl Expr {
+    /// A copy whose columns are all of table 1.
+    pub fn on_table_1(self) -> Self {
+        self.rewrite(|node| match node.shape() {
+            Shape::Column { column, .. } => Some(node.as_column(1, column)),
+            _ => None,
+        })
+    }
+
     /// A copy with each column replaced. They count from zero here.
     pub fn with_columns(self, replace: impl Fn(usize) -> Self) -> Self {
         self.rewrite(|node| match node.shape() {
@@ -75,6 +83,38 @@ impl Query {
         unsafe { (*query.jointree).quals = clause(filter) };
         (query.havingQual, query.sortClause) = (clause(having), std::ptr::null_mut());
         as_portable_text(|| Self::of(&copy.text(), None))
+    }
+
+    /// Makes a SELECT of nothing into one that aggregates. Unlike `regrouped`, it parses nothing, and so
+    /// looks up no names. The expressions must have their collations.
+    pub fn aggregate(self, outputs: &[Output], having: Option<Expr>) {
+        self.set_outputs(outputs.iter().map(|output| output.expr.copy()));
+        let keys = self.entries().into_iter().zip(outputs).filter(|(_, output)| output.is_key);
+        let clause = |(entry, output): (&mut pg_sys::TargetEntry, &Output)| {
+            entry.ressortgroupref = entry.resno as _;
+            let mut key = pg_sys::SortGroupClause {
+                type_: NodeTag::T_SortGroupClause,
+                tleSortGroupRef: entry.ressortgroupref,
+                ..Default::default()
+            };
+            unsafe {
+                pg_sys::get_sort_group_operators(
+                    output.expr.type_oid(),
+                    false,
+                    true,
+                    false,
+                    &mut key.sortop,
+                    &mut key.eqop,
+                    std::ptr::null_mut(),
+                    &mut key.hashable,
+                );
+            }
+            memory::boxed(key)
+        };
+        let query = self.tree();
+        query.groupClause = list::of(keys.map(clause));
+        query.havingQual = having.map_or(std::ptr::null_mut(), Expr::as_ptr);
+        query.hasAggs = true;
     }
 
     pub fn text(self) -> String {

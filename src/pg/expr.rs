@@ -1,8 +1,7 @@
 //! Expression trees.
 
 use super::datum::Value;
-use super::{compat, list, types};
-use pgrx::pg_guard;
+use super::{list, types};
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -185,6 +184,25 @@ impl Expr {
         unsafe { self.0.as_ref().type_ == NodeTag::T_NamedArgExpr }
     }
 
+    /// AND, OR, CASE and their like, which may evaluate only their first part.
+    pub fn is_conditional(self) -> bool {
+        use NodeTag::{T_BoolExpr, T_CaseExpr, T_CoalesceExpr, T_RowCompareExpr};
+        [T_BoolExpr, T_CaseExpr, T_CoalesceExpr, T_RowCompareExpr]
+            .contains(unsafe { &self.0.as_ref().type_ })
+    }
+
+    /// Whether it only gives its one part a name, a position or a collation.
+    pub fn is_wrapper(self) -> bool {
+        use NodeTag::{T_CollateExpr, T_NamedArgExpr, T_TargetEntry};
+        [T_CollateExpr, T_NamedArgExpr, T_TargetEntry].contains(unsafe { &self.0.as_ref().type_ })
+    }
+
+    /// IS DISTINCT FROM or NULLIF, with a built-in operator.
+    pub fn is_distinctness_test(self) -> bool {
+        [NodeTag::T_DistinctExpr, NodeTag::T_NullIfExpr].contains(unsafe { &self.0.as_ref().type_ })
+            && self.functions().into_iter().all(super::routine::is_builtin)
+    }
+
     /// Whether it is text, or the like, made from parts whose collations conflict.
     pub fn lacks_collation(self) -> bool {
         self.collation() == Oid::INVALID && unsafe { pg_sys::type_is_collatable(self.type_oid()) }
@@ -209,21 +227,6 @@ impl Expr {
 
     pub fn type_oid(self) -> Oid {
         unsafe { pg_sys::exprType(self.as_ptr()) }
-    }
-
-    pub fn children(self) -> Vec<Self> {
-        unsafe extern "C-unwind" fn collect(node: *mut Node, children: *mut c_void) -> bool {
-            unsafe { &mut *children.cast::<Vec<Expr>>() }.extend(Expr::new(node));
-            false
-        }
-        let mut children: Vec<Self> = Vec::new();
-        let context = (&raw mut children).cast();
-        unsafe {
-            pg_sys::ffi::pg_guard_ffi_boundary(|| {
-                pg_sys::expression_tree_walker(self.as_ptr(), Some(collect), context)
-            })
-        };
-        children
     }
 
     /// This node and all below it, in the order in which they are written.
@@ -318,22 +321,6 @@ impl Expr {
     /// A copy in the current memory context.
     pub fn copy(self) -> Self {
         Self::of(unsafe { pg_sys::copyObjectImpl(self.as_ptr()) })
-    }
-
-    /// A copy in which each topmost node that `replace` answers for is replaced, by one of its type.
-    pub fn rewrite(self, mut replace: impl FnMut(Self) -> Option<Self>) -> Self {
-        type Replace<'a> = &'a mut dyn FnMut(Expr) -> Option<Expr>;
-        #[pg_guard]
-        unsafe extern "C-unwind" fn mutator(node: *mut Node, replace: *mut c_void) -> *mut Node {
-            let Some(expr) = Expr::new(node) else { return node };
-            match unsafe { &mut *replace.cast::<Replace<'_>>() }(expr) {
-                Some(replacement) => replacement.as_ptr(),
-                None => unsafe { compat::mutate_children(node, mutator, replace) },
-            }
-        }
-        let mut replace: Replace<'_> = &mut replace;
-        let context = (&raw mut replace).cast();
-        Self::of(unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| mutator(self.as_ptr(), context)) })
     }
 
     /// A column that has this expression's type.

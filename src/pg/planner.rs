@@ -5,7 +5,7 @@ use super::query::Query;
 use super::{compat, list, memory, relation, text};
 use pgrx::pg_sys::{self, Node, NodeTag, Oid, PlannedStmt, RTEKind};
 use std::cell::Cell;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int};
 use std::ptr::null_mut;
 
 // SAFETY, for this file: the planner may change the tree that it is given, whose lists hold the node
@@ -36,17 +36,20 @@ impl Parameters {
     }
 }
 
+type Handler = fn(Query, Parameters) -> bool;
+
 thread_local! {
-    static HANDLER: Cell<fn(Query, Parameters)> = const { Cell::new(|_, _| ()) };
+    static HANDLER: Cell<Handler> = const { Cell::new(|_, _| false) };
     static ON_CITUS: Cell<fn(Query)> = const { Cell::new(|_| ()) };
-static ON_LOAD: Cell<fn(Oid)> = const { Cell::new(|_| ()) };
-static PREVIOUS: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
+    static ON_LOAD: Cell<fn(Oid)> = const { Cell::new(|_| ()) };
+    static PREVIOUS: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
 }
 
 /// The handler gets the statements that may aggregate, but for those in a restricted operation, as
-/// all our own are, or in a parallel one.
+/// all our own are, or in a parallel one. It returns whether the plan holds only for the current role
+/// and its present rights.
 /// `on_citus` gets every statement on a server that has Citus, and `on_load` each table that a dump inserts into.
-pub fn install_hook(handler: fn(Query, Parameters), on_citus: fn(Query), on_load: fn(Oid)) {
+pub fn install_hook(handler: Handler, on_citus: fn(Query), on_load: fn(Oid)) {
     ON_LOAD.set(on_load);
     ON_CITUS.set(on_citus);
     HANDLER.set(handler);
@@ -70,9 +73,9 @@ unsafe extern "C-unwind" fn hook(
         ) -> *mut PlannedStmt;
     }
     let handle = || {
-        if unsafe { !pg_sys::InSecurityRestrictedOperation() && !pg_sys::IsInParallelMode() } {
-            HANDLER.get()(Query(query), Parameters(parameters));
-        }
+        let is_free =
+            unsafe { !pg_sys::InSecurityRestrictedOperation() && !pg_sys::IsInParallelMode() };
+        is_free && HANDLER.get()(Query(query), Parameters(parameters))
     };
     if super::setting::is_replaying_dump()
         && unsafe { (*query).commandType } == pg_sys::CmdType::CMD_INSERT
@@ -87,10 +90,15 @@ unsafe extern "C-unwind" fn hook(
     if super::setting::has_citus() {
         unsafe { pg_sys::panic::pgrx_extern_c_guard(|| ON_CITUS.get()(Query(query))) };
     }
-    if Query(query).is_aggregating() || Query(query).has_inner_queries() {
-        unsafe { pg_sys::panic::pgrx_extern_c_guard(handle) };
+    let depends_on_role = (Query(query).is_aggregating() || Query(query).has_inner_queries())
+        && unsafe { pg_sys::panic::pgrx_extern_c_guard(handle) };
+    let plan =
+        unsafe { PREVIOUS.get().unwrap_or(standard_planner)(query, source, options, parameters) };
+    if depends_on_role {
+        unsafe { (*plan).dependsOnRole = true };
+        super::caches::replan_at_next_change();
     }
-    unsafe { PREVIOUS.get().unwrap_or(standard_planner)(query, source, options, parameters) }
+    plan
 }
 
 impl Query {
@@ -98,7 +106,7 @@ impl Query {
         self.tree().hasAggs || !self.tree().groupClause.is_null()
     }
 
-    fn has_inner_queries(self) -> bool {
+    pub(super) fn has_inner_queries(self) -> bool {
         let query = self.tree();
         let is_subquery = |cell: &pg_sys::ListCell| unsafe {
             (*cell.ptr_value.cast::<pg_sys::RangeTblEntry>()).rtekind == RTEKind::RTE_SUBQUERY
@@ -106,28 +114,6 @@ impl Query {
         query.hasSubLinks
             || !query.cteList.is_null()
             || unsafe { list::cells(query.rtable) }.iter().any(is_subquery)
-    }
-
-    /// Itself, and its subqueries, CTEs and expanded views at any depth.
-    pub fn and_inner(self) -> Vec<Self> {
-        #[pgrx::pg_guard]
-        unsafe extern "C-unwind" fn collect(node: *mut Node, found: *mut c_void) -> bool {
-            unsafe {
-                match node.as_ref().map(|node| node.type_) {
-                    None => false,
-                    Some(NodeTag::T_Query) => {
-                        (*found.cast::<Vec<Query>>()).push(Query(node.cast()));
-                        Query(node.cast()).has_inner_queries()
-                            && pg_sys::query_tree_walker(node.cast(), Some(collect), found, 0)
-                    }
-                    Some(_) => pg_sys::expression_tree_walker(node, Some(collect), found),
-                }
-            }
-        }
-        let mut found: Vec<Self> = Vec::new();
-        let context = (&raw mut found).cast();
-        unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| collect(self.0.cast(), context)) };
-        found
     }
 
     /// The tables that it names itself.

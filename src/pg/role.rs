@@ -16,6 +16,11 @@ pub fn is_superuser() -> bool {
     unsafe { pg_sys::superuser() }
 }
 
+/// As `is_superuser`, for any role.
+pub fn has_superuser(role: Oid) -> bool {
+    unsafe { pg_sys::superuser_arg(role) }
+}
+
 pub fn has_rights_of(role: Oid) -> bool {
     unsafe { pg_sys::has_privs_of_role(current(), role) }
 }

@@ -30,6 +30,14 @@ pub fn is_immutable(function: Oid) -> bool {
     unsafe { pg_sys::func_volatile(function) as u8 == pg_sys::PROVOLATILE_IMMUTABLE }
 }
 
+pub fn is_leakproof(function: Oid) -> bool {
+    unsafe { pg_sys::get_func_leakproof(function) }
+}
+
+pub fn may_execute(function: Oid) -> bool {
+    compat::may_execute(function, super::role::current())
+}
+
 pub fn is_builtin(object: Oid) -> bool {
     object.to_u32() < pg_sys::FirstNormalObjectId
 }

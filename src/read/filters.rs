@@ -4,6 +4,7 @@ use crate::pg::datum::Value;
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::routine::{self, Comparison};
 use crate::pg::zone::TimeZone;
+use crate::route::DEEPEST;
 use crate::time::TimeType;
 use strata_time::calendar::{DAY, TIMESTAMPS};
 use strata_time::{FIRST, NULL, RangeSet, Span, Tick, Zone};
@@ -48,25 +49,29 @@ fn is_safe(expr: Expr, may_be_skipped: bool) -> bool {
 }
 
 pub fn safe(conditions: &[Expr]) -> Vec<Expr> {
-    conditions.iter().copied().filter(|&condition| is_safe(condition, false)).collect()
+    let is_passed = |&condition: &Expr| condition.depth() <= DEEPEST && is_safe(condition, false);
+    conditions.iter().copied().filter(is_passed).collect()
 }
 
 /// The expressions with a parameter for each part that the reader's own executor is to evaluate,
 /// and those parts.
 pub fn templates(exprs: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
     let mut values = Vec::new();
-    let template = |expr: &Expr| {
-        expr.rewrite(|node| match node.shape() {
-            Shape::Column { column, .. } => Some(node.as_column(1, column)),
-            Shape::Constant(_) => None,
-            _ if node.is_list() || has_columns(node) => None,
-            _ => {
-                values.push(node);
-                Some(node.as_parameter(values.len()))
-            }
-        })
-    };
-    (exprs.iter().map(template).collect(), values)
+    let is_value = |node: Expr| node.constant().is_none() && !node.is_list() && !has_columns(node);
+    (exprs.iter().map(|&expr| template(expr, is_value, &mut values)).collect(), values)
+}
+
+/// The expression on table 1, with a parameter for each topmost part that `is_value` picks. Those
+/// parts are added to `values`.
+pub fn template(expr: Expr, is_value: impl Fn(Expr) -> bool, values: &mut Vec<Expr>) -> Expr {
+    expr.rewrite(|node| match node.shape() {
+        Shape::Column { column, .. } => Some(node.as_column(1, column)),
+        _ if is_value(node) => {
+            values.push(node);
+            Some(node.as_parameter(values.len()))
+        }
+        _ => None,
+    })
 }
 
 pub fn bind(template: Expr, values: &[Option<Value>]) -> Expr {

@@ -4,27 +4,30 @@
 //! bucket, a time at which every *step* of the query, such as its own bucket or a comparison, is as
 //! for all the rows that it stands for. That is decided here, when the parameters and the time zone
 //! are known: a bucket in which a step changes comes from a finer level, and at last from the source.
+//!
+//! The source is read as the query itself would read it: as the reader, under all its conditions,
+//! and computing only what it uses. So a row on which the rollup fails cannot fail the query.
 
 use super::Pending;
 use super::filters::{self, BucketColumn};
 use crate::catalog::log::Unseen;
 use crate::catalog::{Entry, Part, Rollup};
-use crate::definition::bucket;
+use crate::definition::{bucket, marker};
 use crate::merge::relinked::Groups;
-use crate::merge::{Gathering, Narrowing, as_owner, pieces, source};
+use crate::merge::{Gathering, Narrowing, RANGES_PER_QUERY, pieces, source};
 use crate::pg::columnar::{Batch, Test};
 use crate::pg::datum::Value;
 use crate::pg::edit::Output;
 use crate::pg::executor::Rows;
-use crate::pg::expr::Expr;
+use crate::pg::expr::{Expr, Shape};
 use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner};
 use crate::pg::query::Query;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::zone::TimeZone;
-use crate::pg::{Oid, relation, transaction};
-use crate::route::steps;
+use crate::pg::{Oid, memory, relation, role, transaction};
+use crate::route::{failing, rights, steps};
 use serde::{Deserialize, Serialize};
-use std::cell::LazyCell;
+use std::cell::{Cell, LazyCell};
 use std::collections::HashMap;
 use strata_time::steps::is_flat;
 use strata_time::{NULL, RangeSet, Tick};
@@ -32,8 +35,18 @@ use strata_time::{NULL, RangeSet, Tick};
 #[derive(Serialize, Deserialize)]
 struct Planned {
     unused_outputs: Vec<usize>,
-    /// The templates start with this many steps, and go on with filters.
+    /// The templates are the steps, the filters and the conditions, in that order.
     step_count: usize,
+    filter_count: usize,
+}
+
+/// What the query asks for, as expressions of the rollup's outputs.
+#[derive(Clone, Copy)]
+struct Asked<'a> {
+    steps: &'a [Expr],
+    /// Those of the conditions that the rollup's owner can test.
+    filters: &'a [Expr],
+    conditions: &'a [Expr],
 }
 
 pub struct RoutedScan {
@@ -64,9 +77,12 @@ impl Scanner for RoutedScan {
         // The first is the bucket itself, which ties the condition to the table.
         let mut steps = request.carried.unwrap_or_default().split_off(1);
         steps.retain(|&step| filters::has_columns(step));
-        let planned = Planned { unused_outputs, step_count: steps.len() };
-        let (filters, values) =
-            filters::templates(&[steps, filters::safe(&request.conditions)].concat());
+        let safe = filters::safe(&request.conditions);
+        let planned = Planned { unused_outputs, step_count: steps.len(), filter_count: safe.len() };
+        let (mut filters, mut values) = filters::templates(&[steps, safe].concat());
+        let is_parameter = |node: Expr| matches!(node.shape(), Shape::Parameter(_));
+        let steady = request.conditions.into_iter().filter(|condition| condition.is_steady());
+        filters.extend(steady.map(|whole| filters::template(whole, is_parameter, &mut values)));
         Plan {
             private: bincode::serde::encode_to_vec(planned, bincode::config::standard())
                 .expect("writing to memory cannot fail"),
@@ -98,10 +114,12 @@ impl Scanner for RoutedScan {
         if self.rows.is_none() {
             self.bound = bound.iter().map(|&expr| query.keep(expr)).collect();
         }
-        let (steps, filters) = bound.split_at(self.planned.step_count);
+        let (steps, rest) = bound.split_at(self.planned.step_count);
+        let (filters, conditions) = rest.split_at(self.planned.filter_count);
+        let asked = Asked { steps, filters, conditions };
         while self.rows.is_none() {
             let rows = query.rows_like(self.rollup.id.oid(Part::Definition));
-            match snapshot::with_active(|snapshot| self.gather(steps, filters, &rows, snapshot)) {
+            match snapshot::with_active(|snapshot| self.gather(asked, &rows, snapshot)) {
                 Some(supplied) => (self.rows, self.supplied) = (Some(rows), supplied),
                 None => rows.close(),
             }
@@ -141,14 +159,20 @@ impl RoutedScan {
     /// `None` if DDL on the source came in between, so that the rows are of no one state of it.
     fn gather(
         &self,
-        steps: &[Expr],
-        filters: &[Expr],
+        asked: Asked<'_>,
         rows: &Rows,
         snapshot: &Snapshot,
     ) -> Option<Vec<(Option<Rollup>, i64)>> {
+        if rights::require_usable(&self.rollup).is_err() {
+            self.add_source(&RangeSet::everything(), asked, rows, snapshot);
+            return Some(vec![(None, rows.count())]);
+        }
+        let Asked { steps, filters, .. } = asked;
         let (definition, base) = (&self.rollup.definition, self.rollup.base());
+        // One that can fail may rely on another that is not among the filters.
         let is_on_keys = |filter: &Expr| {
             filter.columns().all(|(_, number)| number as usize != definition.bucket_output + 1)
+                && !failing::can_fail(*filter)
         };
         let on_keys: Vec<Expr> = filters.iter().copied().filter(is_on_keys).collect();
         let narrowing =
@@ -209,70 +233,81 @@ impl RoutedScan {
         }
 
         let (count, tail) = (rows.count(), pending.unstored_within(&wanted));
-        self.add_source(&rest.union(&tail), steps, narrowing, rows, snapshot);
+        self.add_source(&rest.union(&tail), asked, rows, snapshot);
         supplied.push((None, rows.count() - count));
         let after = unseen();
         (after.changed == before.changed && after.expired == before.expired).then_some(supplied)
     }
 
+    /// A step that fails at some time is left to the rows, which may not have that time.
     fn are_flat(
         &self,
         (tests, zones): &(Vec<Test>, Vec<TimeZone>),
         times: strata_time::Span,
     ) -> bool {
         let time_type = self.rollup.definition.bucket_type;
-        tests.iter().all(|test| is_flat(&times, zones, |time| test.image(time_type.value(time))))
+        let has_failed = Cell::new(false);
+        let image = |test: &Test, time: Tick| {
+            let image = test.try_image(time_type.value(time));
+            has_failed.set(has_failed.get() || image.is_none());
+            image
+        };
+        tests.iter().all(|test| is_flat(&times, zones, |time| image(test, time)))
+            && !has_failed.get()
     }
 
-    /// Grouped by the steps too, with the earliest time of each group as its bucket.
-    fn add_source(
-        &self,
-        times: &RangeSet,
-        steps: &[Expr],
-        narrowing: Narrowing<'_>,
-        rows: &Rows,
-        snapshot: &Snapshot,
-    ) {
-        let (rollup, bucket_output) = (&self.rollup, self.rollup.definition.bucket_output);
-        for times in times.groups(crate::merge::RANGES_PER_QUERY) {
-            as_owner(rollup, &[], || {
-                let query = Query::of_view(rollup.id.oid(Part::Definition))
-                    .expect("the foreign table is locked");
-                let targets = query.targets();
-                let time = bucket::find(&targets).time;
-                let mut outputs: Vec<Output> = targets
-                    .iter()
-                    .map(|target| Output { expr: target.expr, is_key: target.is_key })
-                    .collect();
-                let own_bucket = std::mem::replace(
-                    &mut outputs[bucket_output],
-                    Output { expr: Expr::template("min($1)", &[time]), is_key: false },
-                );
-                outputs.push(own_bucket);
-                outputs.extend(
-                    steps.iter().map(|step| Output {
-                        expr: step.with_columns(|_| time.copy()),
-                        is_key: true,
-                    }),
-                );
-                let mut filter = crate::definition::marker::split(query).1;
-                filter.push(source::time_condition(rollup, query, &times));
-                filter.extend(
-                    narrowing
-                        .filters
-                        .iter()
-                        .map(|filter| filter.with_columns(|output| targets[output].expr.copy())),
-                );
-
-                let query = query.regrouped(&outputs, &filter, &[]);
-                query.hide_outputs_from(targets.len());
-                narrowing
-                    .unused_outputs
-                    .iter()
-                    .filter(|&&output| !targets[output].is_key)
-                    .for_each(|&output| query.blank_output(output));
-                rows.append(query, None, snapshot);
+    fn add_source(&self, times: &RangeSet, asked: Asked<'_>, rows: &Rows, snapshot: &Snapshot) {
+        for times in times.groups(RANGES_PER_QUERY) {
+            memory::scratch(|| {
+                let query = role::run_as(role::SYSTEM, || self.source_query(&times, asked));
+                // A restricted operation is not routed again.
+                let append = || rows.append(query, None, snapshot);
+                role::with_identity(role::current(), || {
+                    role::with_settings(&[("jit", "off")], append)
+                });
             });
         }
+    }
+
+    /// Grouped by the steps and the keys that are used, with the earliest time of each group as its
+    /// bucket. The routed query has checked the rights on the table, and that no policy applies.
+    fn source_query(&self, times: &RangeSet, asked: Asked<'_>) -> Query {
+        let (rollup, definition) = (&self.rollup, &self.rollup.definition);
+        let own =
+            Query::of_view(rollup.id.oid(Part::Definition)).expect("the foreign table is locked");
+        let targets = own.targets();
+        let time = bucket::find(&targets).time;
+        let of_source = |output: usize| {
+            if output == definition.bucket_output { time } else { targets[output].expr }
+                .on_table_1()
+        };
+        let output = |output: usize| match of_source(output) {
+            time if output == definition.bucket_output => {
+                Output { expr: Expr::template("min($1)", &[time]), is_key: false }
+            }
+            unused if self.planned.unused_outputs.contains(&output) => {
+                Output { expr: unused.as_constant(None), is_key: false }
+            }
+            expr => Output { expr, is_key: targets[output].is_key },
+        };
+        let step = |step: &Expr| Output { expr: step.with_columns(of_source), is_key: true };
+        let outputs: Vec<Output> =
+            (0..targets.len()).map(output).chain(asked.steps.iter().map(step)).collect();
+
+        let mut filter = failing::in_safe_order(
+            marker::split(own).1.into_iter().map(Expr::on_table_1).collect(),
+            asked.conditions.iter().map(|condition| condition.with_columns(of_source)).collect(),
+        );
+        if *times != RangeSet::everything() {
+            filter.insert(0, source::time_condition(rollup, own, times).on_table_1());
+        }
+        let table = relation::qualified_name(definition.source());
+        let query = Query::of(&format!("SELECT FROM {table}"), None);
+        query.waive_rights();
+        query.set_where(&filter);
+        // With no key, or only constant ones, there would be a group of no rows.
+        query.aggregate(&outputs, Some(Expr::template("count(*) > 0", &[])));
+        query.hide_outputs_from(targets.len());
+        query
     }
 }

@@ -1,7 +1,8 @@
 //! A query's expressions in the terms of one rollup, if they can be had from it.
 
-use super::Reason;
+use super::failing::{self, can_fail, evaluated};
 use super::steps::{self, Step};
+use super::{Reason, rights};
 use crate::catalog::{Part, Rollup, SCHEMA};
 use crate::definition::{bucket, marker};
 use crate::pg::expr::{Expr, Shape};
@@ -37,12 +38,8 @@ pub struct Fit {
     having: Option<Expr>,
 }
 
-fn on_table_1(expr: Expr) -> Expr {
-    expr.rewrite(|node| match node.shape() {
-        Shape::Column { column, .. } => Some(node.as_column(1, column)),
-        _ => None,
-    })
-}
+/// The scan groups by each step, and tries each on every bucket.
+const MOST_STEPS: usize = 100;
 
 /// Copies `expr`, with each topmost node that `replace` answers for replaced, or stops at a refusal.
 pub fn try_rewrite(
@@ -66,23 +63,27 @@ impl Fit {
             return Err("its HAVING leaves groups out".into());
         }
         let mut conditions: Vec<Expr> =
-            query.where_clause().map(on_table_1).map(Expr::conjuncts).unwrap_or_default();
-        let implied: Vec<Expr> = marker::split(own).1.into_iter().map(on_table_1).collect();
+            query.where_clause().map(Expr::on_table_1).map(Expr::conjuncts).unwrap_or_default();
+        let implied: Vec<Expr> = marker::split(own).1.into_iter().map(Expr::on_table_1).collect();
         if !implied
             .iter()
             .all(|&implied| conditions.iter().any(|condition| condition.same_as(implied)))
         {
             return Err("the query lacks a condition that its WHERE has".into());
         }
+        failing::require_same_order(&implied, &conditions)?;
         conditions.retain(|condition| !implied.iter().any(|implied| implied.same_as(*condition)));
 
         let (own_targets, targets) = (own.targets(), query.targets());
-        let keys: Vec<Expr> =
-            targets.iter().filter(|target| target.is_key).map(|key| on_table_1(key.expr)).collect();
+        let keys: Vec<Expr> = targets
+            .iter()
+            .filter(|target| target.is_key)
+            .map(|key| key.expr.on_table_1())
+            .collect();
         let mut terms = Terms {
             index: query.next_index(),
-            time: on_table_1(bucket::find(&own_targets).time),
-            outputs: own_targets.iter().map(|target| on_table_1(target.expr)).collect(),
+            time: bucket::find(&own_targets).time.on_table_1(),
+            outputs: own_targets.iter().map(|target| target.expr.on_table_1()).collect(),
             steps: RefCell::default(),
             has_same_groups: false,
             needs_same_groups: Cell::new(false),
@@ -95,7 +96,7 @@ impl Fit {
         let new_keys = keys.iter().map(|&key| terms.of_rows(key)).collect::<Result<Vec<_>, _>>()?;
         terms.has_same_groups = terms.are_own_groups(&keys, &conditions);
         let of_groups = |expr: Expr| {
-            try_rewrite(on_table_1(expr), |node| {
+            try_rewrite(expr.on_table_1(), |node| {
                 match keys.iter().position(|key| key.same_as(node)) {
                     Some(key) => Some(Ok(new_keys[key].copy())),
                     None if node.is_aggregate() => Some(terms.of_aggregate(node)),
@@ -112,21 +113,20 @@ impl Fit {
         if terms.needs_same_groups.get() && !terms.are_own_groups(&keys, &conditions) {
             return Err("a FILTER on time splits its groups, which cannot be merged".into());
         }
-        let is_plain = |node: Expr| {
-            matches!(node.shape(), Shape::Call { .. } | Shape::Operator { .. } | Shape::Relabel(_))
-        };
-        let always: Vec<Expr> = conditions
-            .iter()
-            .chain(&keys)
-            .flat_map(|expr| expr.nodes_down_to(|node| !is_plain(node)))
+        let of_rows = [&filter[..], &new_keys].concat();
+        let of_groups = new_targets.iter().chain(&having);
+        let aggregates = of_groups.flat_map(|expr| expr.nodes()).filter(|node| node.is_aggregate());
+        terms.require_no_new_errors(&of_rows, &aggregates.collect::<Vec<_>>())?;
+
+        let replacement = [&of_rows[..], &new_targets, having.as_slice()].concat();
+        let used = replacement.iter().flat_map(|expr| expr.columns());
+        let stored = used.map(|(_, column)| column as usize - 1);
+        let computed: Vec<Expr> = stored
+            .filter(|&output| output != terms.rollup.definition.bucket_output)
+            .map(|output| terms.outputs[output])
+            .chain(implied)
             .collect();
-        if !terms.steps.borrow().iter().all(|&(step, _)| {
-            always.iter().any(|node| node.same_as(step)) || steps::has_safe_arguments(step)
-        }) {
-            return Err(
-                "a bound on the time could fail where the query would not evaluate it".into()
-            );
-        }
+        rights::require_executable(&[query.expressions(), replacement, computed].concat())?;
 
         let (bucket, steps) =
             (terms.column(terms.rollup.definition.bucket_output), terms.steps.take());
@@ -179,6 +179,36 @@ impl Terms {
         self.outputs[output].as_column(self.index, output as i16 + 1)
     }
 
+    /// `of_rows` are the new conditions and keys, which are evaluated for every row, as `aggregates` are.
+    fn require_no_new_errors(&self, of_rows: &[Expr], aggregates: &[Expr]) -> Result<(), Reason> {
+        let nodes = |exprs: &[Expr]| exprs.iter().flat_map(|&expr| evaluated(expr)).collect();
+        let (of_rows, of_aggregates): (Vec<_>, Vec<_>) = (nodes(of_rows), nodes(aggregates));
+        let skippable = || of_rows.iter().chain(&of_aggregates).filter(|(_, is_sure)| !is_sure);
+        let is_skipped = |part: Expr| {
+            skippable().any(|(node, _)| node.same_as(part))
+                && !of_rows.iter().any(|&(node, is_sure)| is_sure && node.same_as(part))
+        };
+        let bucket_output = self.rollup.definition.bucket_output;
+        for &(step, _) in self.steps.borrow().iter() {
+            if is_skipped(step.with_columns(|_| self.column(bucket_output)))
+                && (can_fail(step) || !steps::has_safe_arguments(step))
+            {
+                return Err(
+                    "an expression of the time could fail where the query would not evaluate it"
+                        .into(),
+                );
+            }
+        }
+        let mut others = (0..self.outputs.len()).filter(|&output| output != bucket_output);
+        match others.find(|&at| is_skipped(self.column(at)) && can_fail(self.outputs[at])) {
+            Some(output) => Err(format!(
+                "its \"{}\" could fail on rows for which the query would not evaluate it",
+                self.rollup.definition.names[output]
+            )),
+            None => Ok(()),
+        }
+    }
+
     fn key(&self, node: Expr) -> Option<usize> {
         self.rollup
             .definition
@@ -219,6 +249,9 @@ impl Terms {
             let mut steps = self.steps.borrow_mut();
             if !steps.iter().any(|(known, _)| known.same_as(node)) {
                 steps.push((node, kind));
+            }
+            if steps.len() > MOST_STEPS {
+                return Some(Err(format!("the query has over {MOST_STEPS} expressions of time")));
             }
             return Some(Ok(
                 node.with_columns(|_| self.column(self.rollup.definition.bucket_output))

@@ -6,14 +6,16 @@
 mod aggregates;
 mod cost;
 mod explain;
+pub mod failing;
 mod fit;
+pub mod rights;
 pub mod steps;
 
 use crate::catalog::{Part, Rollup, RollupId};
 use crate::pg::expr::Expr;
 use crate::pg::planner::Parameters;
 use crate::pg::query::Query;
-use crate::pg::{Oid, lock, relation, transaction};
+use crate::pg::{Oid, lock, relation, transaction, trial};
 use crate::read::routed::and_finer;
 use crate::{catalog, settings};
 use fit::Fit;
@@ -24,12 +26,16 @@ type Reason = String;
 /// Each rollup of a query's tables, and why it was not used, if it was not.
 type Verdicts = Vec<(RollupId, Option<Reason>)>;
 
-pub fn on_plan(statement: Query, parameters: Parameters) {
-    if settings::ROUTE.get() {
-        for query in statement.and_inner().into_iter().filter(|query| query.is_aggregating()) {
-            route(query, parameters);
-        }
-    }
+/// A query whose expressions or joins are nested deeper is left alone. Fitting one recurses, and takes
+/// more than linear time.
+pub const DEEPEST: usize = 100;
+
+/// Returns whether any part of it is routed.
+pub fn on_plan(statement: Query, parameters: Parameters) -> bool {
+    let queries = if settings::ROUTE.get() { statement.and_inner() } else { Vec::new() };
+    let aggregating = queries.into_iter().filter(|query| query.is_aggregating());
+    let verdicts: Verdicts = aggregating.flat_map(|query| route(query, parameters)).collect();
+    verdicts.iter().any(|(_, reason)| reason.is_none())
 }
 
 /// The bases that have triggers on a table. Most tables have none, and cost no more than this.
@@ -60,18 +66,11 @@ fn route(query: Query, parameters: Parameters) -> Verdicts {
     let mut best: Option<(f64, Fit)> = None;
     for table in query.tables() {
         for id in bases_of(table).into_iter().flat_map(catalog::members) {
-            let Some(rollup) = available(id) else {
-                verdicts.push((id, Some("it is being changed".into())));
-                continue;
-            };
-            if rollup.definition.source() != table {
-                continue;
-            }
-            let outcome = only_table(query).and_then(|()| {
-                require_usable(&rollup)?;
-                let fit = Fit::of(query, rollup)?;
-                Ok((cost::share(query, &fit, parameters)?, fit))
-            });
+            // Fitting evaluates parts of the query, at times that no row may have.
+            let outcome = trial::attempt(|| consider(query, table, id, parameters));
+            let outcome =
+                outcome.unwrap_or_else(|error| Some(Err(format!("trying it failed: {error}"))));
+            let Some(outcome) = outcome else { continue };
             verdicts.push((id, outcome.as_ref().err().cloned()));
             best =
                 best.into_iter().chain(outcome).min_by(|(one, _), (other, _)| one.total_cmp(other));
@@ -92,10 +91,32 @@ fn route(query: Query, parameters: Parameters) -> Verdicts {
     verdicts
 }
 
+/// The share of the table's rows that the rollup would read. `None` if it only looks the table up.
+fn consider(
+    query: Query,
+    table: Oid,
+    id: RollupId,
+    parameters: Parameters,
+) -> Option<Result<(f64, Fit), Reason>> {
+    let Some(rollup) = available(id) else { return Some(Err("it is being changed".into())) };
+    (rollup.definition.source() == table).then(|| {
+        only_table(query, table)?;
+        require_plain(&rollup)?;
+        rights::require_usable(&rollup)?;
+        let fit = Fit::of(query, rollup)?;
+        Ok((cost::share(query, &fit, parameters)?, fit))
+    })
+}
+
 /// What is required of the query whatever the rollup.
-fn only_table(query: Query) -> Result<(), Reason> {
+fn only_table(query: Query, table: Oid) -> Result<(), Reason> {
+    if query.depth() > DEEPEST {
+        return Err(format!("the query is nested more than {DEEPEST} deep"));
+    }
     let refusal = match &query.from()[..] {
         [_, _, ..] => "the query joins tables",
+        // A rule's query also names the table that the rule is on.
+        [item] if item.relation != Some(table) => "the query does not read the table itself",
         [item] if item.is_sampled || item.is_only => "the query has TABLESAMPLE or ONLY",
         [item] if query.has_row_security(item.index) => "the table has row security",
         _ if query.has_subqueries_in_expressions() => "the query has a subquery in an expression",
@@ -112,16 +133,14 @@ fn only_table(query: Query) -> Result<(), Reason> {
     Err(refusal.into())
 }
 
-fn require_usable(rollup: &Rollup) -> Result<(), Reason> {
+fn require_plain(rollup: &Rollup) -> Result<(), Reason> {
     let definition = &rollup.definition;
     let columns = &definition.source_table().used_columns;
     Err(match () {
         _ if rollup.has_lookups() => "it joins other tables",
-        _ if !rollup.base_id().is_ready() => "its capture is incomplete",
         _ if columns[0].1.type_oid() != definition.bucket_type.oid() => {
             "its bucket is not of the time column's type"
         }
-        _ if !rollup.may_read_source() => "its owner may no longer read the table",
         _ => return Ok(()),
     }
     .into())

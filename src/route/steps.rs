@@ -117,7 +117,7 @@ pub fn has_safe_arguments(step: Expr) -> bool {
     arguments.flat_map(|argument| argument.simplified().nodes()).all(is_safe)
 }
 
-/// The time zones that steps with constant arguments may follow.
+/// The time zones that steps with constant arguments may follow. A step with an unknown one fails.
 pub fn zones(steps: &[Expr]) -> Vec<TimeZone> {
     let named = |node: Expr| {
         let (name, arguments, at) = call(node)?;
@@ -126,9 +126,9 @@ pub fn zones(steps: &[Expr]) -> Vec<TimeZone> {
             "time_bucket" | "date_trunc" => arguments.get(at + 1),
             _ => None,
         };
-        Some(TimeZone::named(
+        TimeZone::find(
             &zone?.constant()?.filter(|zone| zone.type_oid() == TEXTOID)?.get::<String>(),
-        ))
+        )
     };
     let nodes = || steps.iter().flat_map(|step| step.nodes());
     let is_temporal =

@@ -19,6 +19,7 @@ mod feeds;
 mod fixtures;
 mod forget;
 mod golden;
+mod harmless_routing;
 mod known_faults;
 mod levels;
 mod limits;

@@ -1,5 +1,7 @@
-//! Random queries, routable and nearly so, with routing on and off over changing rows.
+//! Random queries, routable and nearly so, with routing on and off over changing rows,
+//! and under changing roles, rights and rules, with rows that fail.
 
+use crate::harmless_routing::outcome;
 use crate::random::setting;
 use crate::routing::{create_busy_events, routed_to, same_either_way};
 use fastrand::Rng;
@@ -149,6 +151,69 @@ impl Generator {
         ];
         if self.0.u8(..5) == 0 { self.mostly(&rare, &rare) } else { self.mostly(&changes, &rare) }
     }
+
+    /// Outputs, and all that follows the table. Every failure is a division by zero, so that it does
+    /// not matter which row comes first.
+    fn risky_query(&mut self) -> (String, String) {
+        let key = self.mostly(
+            &["k", "ts::date", "100 / length(note)", "tag(k)", "'all'::text"],
+            &[
+                "CASE WHEN k = 'a' THEN 100 / length(note) END",
+                "coalesce(length(k), 100 / length(note))",
+            ],
+        );
+        let aggregate = self.mostly(
+            &[
+                "count(*)",
+                "sum(v)",
+                "sum(100 / (v + 1))",
+                "sum(v) FILTER (WHERE k = 'a')",
+                "max(100 / length(note))",
+            ],
+            &[
+                "sum(100 / (v + 1)) FILTER (WHERE k = 'a')",
+                "max(100 / length(note)) FILTER (WHERE k = 'b')",
+            ],
+        );
+        let filter = self.mostly(
+            &[
+                "true",
+                "k = 'a'",
+                "k <> 'c'",
+                "ts >= EARLY_",
+                "ts < LATE_ AND k = 'b'",
+                "100 / length(note) > 60",
+                "tag(k) = 'A'",
+            ],
+            &["k = 'c' OR 100 / length(note) > 60"],
+        );
+        match self.0.u8(..3) {
+            0 => (aggregate, format!("WHERE {filter}")),
+            _ => (format!("{key}, {aggregate}"), format!("WHERE {filter} GROUP BY {key}")),
+        }
+    }
+
+    fn risky_change(&mut self) -> String {
+        let changes = [
+            "INSERT INTO events (ts, k, v, note) VALUES (LATE_, 'c', -1, 'x')",
+            "INSERT INTO events (ts, k, v, note) VALUES (EARLY_, 'c', 1, '')",
+            "UPDATE events SET note = '' WHERE id = (SELECT min(id) FROM events WHERE ts > LATE_ AND k = 'b')",
+            "DELETE FROM events WHERE note = '' OR v = -1; REFRESH MATERIALIZED VIEW risky",
+            "ALTER MATERIALIZED VIEW risky OWNER TO OWNER_",
+            "ALTER MATERIALIZED VIEW risky OWNER TO postgres",
+            "ALTER TABLE events OWNER TO OWNER_",
+            "ALTER TABLE events OWNER TO postgres",
+            "REVOKE SELECT ON events FROM ROLE_; GRANT SELECT (ts, k, v) ON events TO ROLE_",
+            "GRANT SELECT ON events TO READER_, OWNER_",
+            "GRANT SELECT ON events TO READER_, OWNER_; GRANT EXECUTE ON FUNCTION tag TO PUBLIC",
+            "REVOKE EXECUTE ON FUNCTION tag FROM PUBLIC; GRANT EXECUTE ON FUNCTION tag TO OWNER_",
+        ];
+        // The owner must be able to refresh.
+        let change = self
+            .mostly(&changes, &changes)
+            .replace("REFRESH", "GRANT SELECT ON events TO OWNER_; REFRESH");
+        change.replace("ROLE_", &self.one(&["READER_", "OWNER_"]))
+    }
 }
 
 fn assert_same(partitioning: &str) {
@@ -179,4 +244,45 @@ fn on_a_plain_table() {
 #[test]
 fn on_a_partitioned_table() {
     assert_same("PARTITION BY RANGE (ts)");
+}
+
+#[test]
+fn under_any_role_rights_and_rules_with_rows_that_fail() {
+    let (mut db, count) = (database(), setting("STRATA_TRANSACTIONS", 96));
+    create_busy_events(&mut db, "");
+    let (owner, reader) = (db.new_role(), db.new_role());
+    let named = |text: &str| text.replace("OWNER_", &owner).replace("READER_", &reader);
+    db.run(&named(
+        "DROP VIEW days, hours, quarters; DELETE FROM events WHERE id % 4 > 0;
+         CREATE FUNCTION tag(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN upper($1); END';
+         CREATE TABLE twin AS SELECT * FROM events WHERE id % 7 = 0; CREATE TABLE log (line text);
+         GRANT SELECT, INSERT ON events, twin, log TO OWNER_, READER_; GRANT INSERT ON events TO PUBLIC",
+    ));
+    db.rollup("risky", "SELECT time_bucket('1 day', ts), k, tag(k), 100 / length(note) AS share, sum(v) AS total, sum(100 / (v + 1)) FROM events GROUP BY 1, 2, 3, 4");
+    let mut generator = Generator(Rng::with_seed(setting("STRATA_SEED", 1)));
+    let (mut routed, mut errors) = (0, std::collections::BTreeSet::new());
+    for _ in 0..count * 2 {
+        let (change, (outputs, rest)) = (named(&generator.risky_change()), generator.risky_query());
+        let role = named(&generator.one(&["postgres", "OWNER_", "READER_"]));
+        let query = format!("SELECT {outputs} FROM events {rest}");
+        let statements = match generator.0.u8(..5) {
+            0 => format!("CREATE VIEW shown (a) AS SELECT ROW({outputs})::text FROM events {rest}; GRANT SELECT ON shown TO {role}; SET ROLE {role}; TABLE shown"),
+            1 => format!(
+                "CREATE RULE note AS ON INSERT TO events DO ALSO INSERT INTO log SELECT ROW({outputs})::text FROM {} {rest};
+                 SET ROLE {role}; INSERT INTO events (id, ts, k, v, note) VALUES (0, '2024-10-27', 'a', 1, 'x'); TABLE log",
+                generator.one(&["events", "twin"])
+            ),
+            _ => format!("SET ROLE {role}; {query}"),
+        };
+        println!("{change};\n{statements};");
+        db.run(&change);
+        db.run("BEGIN");
+        let plan = outcome(&mut db, "on", &format!("SET ROLE {role}; EXPLAIN {query}"));
+        routed += u64::from(plan.is_ok_and(|lines| lines.concat().contains("Routed to Rollup")));
+        let plain = outcome(&mut db, "off", &statements);
+        assert_eq!(outcome(&mut db, "on", &statements), plain, "{statements}");
+        errors.extend(plain.err());
+        db.run("COMMIT");
+    }
+    assert!(routed > count / 2 && errors.len() >= 3, "{routed} were routed, with {errors:?}");
 }

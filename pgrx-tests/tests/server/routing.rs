@@ -129,7 +129,7 @@ fn what_follows_from_the_stored_states_is_routed() {
     let plan =
         db.value(&format!("EXPLAIN (ANALYZE, VERBOSE) SELECT count(*) FROM events WHERE {RANGE}"));
     assert!(
-        plan.contains("21 from days, 117 from hours, 15 from quarters, 6 from the table"),
+        plan.contains("21 from days, 117 from hours, 15 from quarters, 1 from the table"),
         "{plan}"
     );
 }
