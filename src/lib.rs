@@ -25,10 +25,15 @@ mod route;
 mod settings;
 mod states;
 mod status;
+#[cfg(feature = "pg_test")]
+#[allow(unsafe_code)]
+mod tests;
 mod time;
 mod worker;
 
 use pgrx::{extension_sql_file, pg_guard};
+#[cfg(all(test, feature = "pg_test"))]
+use tests::harness as pg_test;
 
 pgrx::pg_module_magic!(name, version);
 
@@ -59,7 +64,20 @@ extension_sql_file!("../sql/ddl.sql", name = "ddl", requires = ["restore", "depe
 extension_sql_file!(
     "../sql/privileges.sql",
     name = "privileges",
-    requires = ["ddl", "status", "limits", "aggregating", "routing", "history", "merging"]
+    requires = [
+        "ddl",
+        "status",
+        "limits",
+        "aggregating",
+        "routing",
+        "history",
+        "merging",
+        "buckets",
+        "uniq_states",
+        "quantile_states",
+        "arg_states",
+        "ohlc_states"
+    ]
 );
 extension_sql_file!("../sql/comments.sql", name = "comments", finalize);
 

@@ -18,7 +18,6 @@ mod families;
 mod feeds;
 mod fixtures;
 mod forget;
-mod golden;
 mod harmless_routing;
 mod known_faults;
 mod levels;
