@@ -1,14 +1,23 @@
 //! `test` and `lint`.
 
 use crate::toolchain::{Profile, Toolchain, run};
-use crate::{packages, script};
+use crate::{packages, pgrx, release, script};
 use anyhow::{Context, Result};
 
 pub fn lint() -> Result<()> {
     script::check()?;
     let toolchain = Toolchain::prepare(Profile::Debug)?;
     run(toolchain.cargo("fmt")?.args(["--all", "--check"]))?;
-    run(toolchain.cargo_on_workspace("clippy")?.args(["--all-targets", "--", "-D", "warnings"]))
+    // The first has the same dependencies as the second, and shows code that only the tests use.
+    for feature in ["pg_strata/pgrx-tests", "pg_strata/pg_test"] {
+        let mut clippy = toolchain.cargo_on_workspace("clippy")?;
+        run(clippy.args(["--features", feature, "--all-targets", "--", "-D", "warnings"]))?;
+    }
+    Ok(())
+}
+
+pub fn pgrx_test() -> Result<()> {
+    pgrx::test(&Toolchain::prepare(Profile::Debug)?)
 }
 
 /// `versions` is a list such as `15,18`. `pg_upgrade` is tested from the first to each of the others.
@@ -30,8 +39,12 @@ pub fn test(versions: Option<&str>, filters: &[&str]) -> Result<()> {
     for version in versions {
         let toolchain =
             Toolchain::prepare_with(Profile::Debug, version, packages::install_for_tests)?;
+        if filters.is_empty() {
+            pgrx::test(&toolchain)?;
+        }
         toolchain.install_extension()?;
         let mut test = toolchain.cargo_on_workspace("test")?;
+        test.envs(release::install(&toolchain)?.map(|old| ("STRATA_RELEASED_PG_CONFIG", old)));
         if oldest.is_some() || !filters.is_empty() {
             test.args(["--test", "server"]);
         }

@@ -5,6 +5,8 @@ mod checks;
 mod demo;
 mod package;
 mod packages;
+mod pgrx;
+mod release;
 mod script;
 mod toolchain;
 mod workload;
@@ -20,7 +22,9 @@ usage: cargo xtask COMMAND
   test [FILTER]  run all tests, or the server tests whose names contain FILTER
   test --pg 15,18 [FILTER]
                  the same on each of these versions, from apt or else from conda-forge
-  lint           run rustfmt and clippy, and check that the SQL has not changed without an upgrade script
+  lint           run rustfmt and clippy, and check that no released SQL has changed
+  pgrx-test      run only the #[pg_test] tests, with `cargo pgrx test`
+  pgrx-install   run the README's `cargo pgrx install` on a private PostgreSQL, and try what it installs
   package [PG_CONFIG]
                  build a .deb and a tarball into dist/, and try them
   bench          measure the sketches beside their peers, and their memory
@@ -46,6 +50,8 @@ fn main() -> Result<()> {
         ["test", ref filters @ ..] => checks::test(None, filters),
         ["package"] => package::build(None),
         ["package", pg_config] => package::build(Some(pg_config)),
+        ["pgrx-test"] => checks::pgrx_test(),
+        ["pgrx-install"] => pgrx::try_install(),
         ["lint"] => checks::lint(),
         ["bench"] => bench::sketches(),
         ["bench", "rollups"] => bench::rollups(),

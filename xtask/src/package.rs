@@ -2,7 +2,7 @@
 
 use crate::packages;
 use crate::script::VERSION;
-use crate::toolchain::{Profile, Toolchain, copy_postgres, run, work_folder};
+use crate::toolchain::{Profile, Toolchain, copy_postgres, fresh_folder, run, work_folder};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,12 +17,12 @@ pub fn build(pg_config: Option<&str>) -> Result<()> {
         Some(given) => PathBuf::from(given),
         None => packages::install_postgres(None)?.1,
     };
-    let (toolchain, root) = (Toolchain::of(pg_config, Profile::Release)?, fresh("package")?);
+    let (toolchain, root) = (Toolchain::of(pg_config, Profile::Release)?, fresh_folder("package")?);
     let name = format!("postgresql-{}-pg-strata", toolchain.version);
     let inside = |path: PathBuf| root.join(path.strip_prefix("/").unwrap_or(&path));
     let (libraries, manual) =
         (inside(toolchain.ask("--pkglibdir")?), root.join("usr/share/doc").join(&name));
-    toolchain.build_into(&libraries, &inside(toolchain.ask("--sharedir")?.join("extension")))?;
+    toolchain.build_into(&libraries, &inside(toolchain.extension_folder()?))?;
     run(Command::new("strip").arg("--strip-debug").arg(libraries.join("pg_strata.so")))?;
     std::fs::create_dir_all(&manual)?;
     run(Command::new("cp").args(["--recursive", "README.md", "docs"]).arg(&manual))?;
@@ -52,13 +52,6 @@ pub fn build(pg_config: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-fn fresh(name: &str) -> Result<PathBuf> {
-    let folder = work_folder()?.join(name);
-    run(Command::new("rm").arg("-rf").arg(&folder))?;
-    std::fs::create_dir(&folder)?;
-    Ok(folder)
-}
-
 fn control(name: &str, architecture: &str, version: u32) -> Result<String> {
     let libc = output(Command::new("getconf").arg("GNU_LIBC_VERSION"))?.replace("glibc ", "");
     Ok(format!(
@@ -70,7 +63,7 @@ fn control(name: &str, architecture: &str, version: u32) -> Result<String> {
 
 /// `unpack` takes the folder as its last argument.
 fn try_out(pg_config: &Path, unpack: &mut Command) -> Result<()> {
-    let root = fresh("package-trial")?;
+    let root = fresh_folder("package-trial")?;
     let copy = copy_postgres(pg_config, &root)?;
     run(Command::new("find").arg(&root).args(["-name", "pg_strata*", "-delete"]))?;
     run(unpack.arg(&root))?;

@@ -6,29 +6,36 @@ use std::path::Path;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The files that src/lib.rs names, in its order.
-fn current() -> Result<String> {
-    let source = std::fs::read_to_string("src/lib.rs")?;
+fn whole(checkout: &Path) -> Result<String> {
+    let read = |path: &str| std::fs::read_to_string(checkout.join(path));
+    let source = read("src/lib.rs")?;
     let paths = source
         .split('"')
         .filter_map(|literal| literal.strip_prefix("../"))
         .filter(|path| path.ends_with(".sql"));
-    Ok(paths.map(std::fs::read_to_string).collect::<Result<Vec<_>, _>>()?.join("\n"))
+    Ok(paths.map(read).collect::<Result<Vec<_>, _>>()?.join("\n"))
 }
 
 /// With the scripts that upgrade earlier releases.
 pub fn write_into(folder: &Path) -> Result<()> {
+    write_from(Path::new("."), VERSION, folder)
+}
+
+/// As `write_into`, for the checkout of any version.
+pub fn write_from(checkout: &Path, version: &str, folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder)?;
     std::fs::write(
         folder.join("pg_strata.control"),
-        std::fs::read_to_string("pg_strata.control")?.replace("@CARGO_VERSION@", VERSION),
+        std::fs::read_to_string(checkout.join("pg_strata.control"))?
+            .replace("@CARGO_VERSION@", version),
     )?;
-    for entry in std::fs::read_dir("sql")? {
+    for entry in std::fs::read_dir(checkout.join("sql"))? {
         let entry = entry?;
         if entry.file_name().to_string_lossy().starts_with("pg_strata--") {
             std::fs::copy(entry.path(), folder.join(entry.file_name()))?;
         }
     }
-    Ok(std::fs::write(folder.join(format!("pg_strata--{VERSION}.sql")), current()?)?)
+    Ok(std::fs::write(folder.join(format!("pg_strata--{version}.sql")), whole(checkout)?)?)
 }
 
 /// Comment lines and spacing do not count.
@@ -41,6 +48,7 @@ fn digest(script: &str) -> String {
 /// A line of sql/versions.txt.
 pub struct Release {
     pub version: String,
+    pub commit: String,
     /// Of its whole script.
     digest: String,
     /// Of the script that upgrades the release before it.
@@ -57,7 +65,8 @@ fn parse(versions: &str) -> Result<Vec<Release>> {
         let mut words = line.split_whitespace().map(String::from);
         Some(Release {
             version: words.next()?,
-            digest: words.nth(1)?,
+            commit: words.next()?,
+            digest: words.next()?,
             upgrade_digest: words.next(),
         })
     };
@@ -76,7 +85,7 @@ pub fn check() -> Result<()> {
         "META.json does not have version {VERSION}"
     );
     let read = |name: &str| std::fs::read_to_string(Path::new("sql").join(name)).ok();
-    check_against(&releases()?, VERSION, &current()?, read)
+    check_against(&releases()?, VERSION, &whole(Path::new("."))?, read)
 }
 
 /// `version` and `script` are those of the checkout, which are free to change until they are released.

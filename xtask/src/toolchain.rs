@@ -2,6 +2,7 @@
 
 use crate::{packages, script};
 use anyhow::{Context, Result, ensure};
+use std::ffi::OsStr;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -27,6 +28,19 @@ pub fn work_folder() -> Result<PathBuf> {
     );
     std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o755))?;
     Ok(folder)
+}
+
+/// An empty folder in the work folder.
+pub fn fresh_folder(name: &str) -> Result<PathBuf> {
+    let folder = work_folder()?.join(name);
+    run(Command::new("rm").arg("-rf").arg(&folder))?;
+    std::fs::create_dir(&folder)?;
+    Ok(folder)
+}
+
+pub fn target_folder() -> Result<PathBuf> {
+    let this_program = std::env::current_exe()?;
+    Ok(this_program.ancestors().nth(2).context("xtask is not in a target folder")?.to_owned())
 }
 
 /// Each has its own copy of PostgreSQL, so that tests do not replace the library under the demo.
@@ -86,23 +100,38 @@ impl Toolchain {
         Ok(Self { pg_config, version, profile })
     }
 
+    /// The same for a copy of its PostgreSQL.
+    pub fn on(&self, pg_config: PathBuf) -> Self {
+        Self { pg_config, ..*self }
+    }
+
     pub fn ask(&self, flag: &str) -> Result<PathBuf> {
         Ok(output(Command::new(&self.pg_config).arg(flag))?.into())
     }
 
+    pub fn extension_folder(&self) -> Result<PathBuf> {
+        Ok(self.ask("--sharedir")?.join("extension"))
+    }
+
     pub fn cargo(&self, subcommand: &str) -> Result<Command> {
+        let mut command = self.command("cargo")?;
+        command.arg(subcommand);
+        Ok(command)
+    }
+
+    /// With the environment that builds for this PostgreSQL.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Result<Command> {
         // conda-forge's headers include this, which glibc no longer has.
         let headers = work_folder()?.join("include");
         if !headers.join("xlocale.h").exists() {
             std::fs::create_dir_all(&headers)?;
             std::fs::write(headers.join("xlocale.h"), "#include <locale.h>\n")?;
         }
-        let (mut command, include) = (Command::new("cargo"), format!("-I{}", headers.display()));
+        let (mut command, include) = (Command::new(program), format!("-I{}", headers.display()));
         command.env("CFLAGS", &include).env("BINDGEN_EXTRA_CLANG_ARGS", &include);
         command
             .env("PGRX_PG_CONFIG_PATH", &self.pg_config)
-            .env("STRATA_PG_CONFIG", &self.pg_config)
-            .arg(subcommand);
+            .env("STRATA_PG_CONFIG", &self.pg_config);
         Ok(command)
     }
 
@@ -115,10 +144,21 @@ impl Toolchain {
     }
 
     pub fn install_extension(&self) -> Result<()> {
-        self.build_into(&self.ask("--pkglibdir")?, &self.ask("--sharedir")?.join("extension"))
+        self.build_into(&self.ask("--pkglibdir")?, &self.extension_folder()?)
     }
 
-    /// The files that `cargo pgrx install` makes, without the minutes that it takes to build that tool.
+    pub fn remove_extension(&self) -> Result<()> {
+        let folders = [self.ask("--pkglibdir")?, self.extension_folder()?];
+        run(Command::new("find").args(folders).args([
+            "-maxdepth",
+            "1",
+            "-name",
+            "pg_strata*",
+            "-delete",
+        ]))
+    }
+
+    /// The files that `cargo pgrx install` makes, without that tool, and from the build that the tests share.
     pub fn build_into(&self, libraries: &Path, extensions: &Path) -> Result<()> {
         let is_release = self.profile == Profile::Release;
         if is_release {
@@ -129,10 +169,9 @@ impl Toolchain {
         } else {
             run(self.cargo_on_workspace("build")?.args(["--lib", "--tests"]))?;
         }
-        let this_program = std::env::current_exe()?;
-        let target = this_program.ancestors().nth(2).context("xtask is not in a target folder")?;
-        let built =
-            target.join(if is_release { "release" } else { "debug" }).join("libpg_strata.so");
+        let built = target_folder()?
+            .join(if is_release { "release" } else { "debug" })
+            .join("libpg_strata.so");
         std::fs::create_dir_all(libraries)?;
         // A running server has the old file mapped, so it must not be written over.
         output(Command::new("install").arg(built).arg(libraries.join("pg_strata.so")))?;
@@ -151,5 +190,13 @@ pub fn copy_postgres(pg_config: &Path, folder: &Path) -> Result<PathBuf> {
         copy.args(["--archive", "--update", "--remove-destination", "--no-target-directory"]);
         output(copy.arg(&original).arg(copy_of(&original)))?;
     }
-    Ok(copy_of(&ask("--bindir")?).join("pg_config"))
+    let copy = copy_of(&ask("--bindir")?).join("pg_config");
+    let libraries = output(Command::new(&copy).arg("--pkglibdir"))?;
+    // Otherwise, what is meant for the copy would be done to the original.
+    ensure!(
+        Path::new(&libraries).starts_with(folder.canonicalize()?),
+        "a copy of the PostgreSQL of {} does not use its own folders",
+        pg_config.display()
+    );
+    Ok(copy)
 }
