@@ -5,7 +5,7 @@
 
 use super::expr::{Expr, Shape};
 use super::memory::{self, Context};
-use super::{list, routine};
+use super::{heap, list, routine};
 use pgrx::pg_sys::{self, Oid, QueryDesc};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -46,8 +46,9 @@ unsafe fn prepare(state: &pg_sys::EState) {
     unsafe {
         for target in list::items::<pg_sys::ResultRelInfo>(state.es_opened_result_relations) {
             let Some(triggers) = target.ri_TrigDesc.as_ref() else { continue };
+            let table = (*target.ri_RelationDesc).rd_id;
             for at in 0..triggers.numtriggers as usize {
-                if let Some(clause) = parsed(&*triggers.triggers.add(at)) {
+                if let Some(clause) = parsed(&*triggers.triggers.add(at), table) {
                     *target.ri_TrigWhenExprs.add(at) = Context(state.es_query_cxt).enter(|| {
                         pg_sys::ExecInitQual(Expr::list(&[clause]), std::ptr::null_mut())
                     });
@@ -59,7 +60,7 @@ unsafe fn prepare(state: &pg_sys::EState) {
 
 /// # Safety
 /// `trigger` must be live.
-unsafe fn parsed(trigger: &pg_sys::Trigger) -> Option<Expr> {
+unsafe fn parsed(trigger: &pg_sys::Trigger, table: Oid) -> Option<Expr> {
     let is_for_insert = trigger.tgtype as u32 & pg_sys::TRIGGER_TYPE_INSERT != 0;
     // SAFETY: both are terminated strings.
     let stored = unsafe {
@@ -71,19 +72,20 @@ unsafe fn parsed(trigger: &pg_sys::Trigger) -> Option<Expr> {
         all.get(&trigger.tgoid).filter(|(text, _)| **text == *stored).map(|&(_, tree)| tree)
     };
     PARSED.with_borrow(known).unwrap_or_else(|| {
-        let tree = memory::scratch(|| parse(stored));
+        let tree = memory::scratch(|| parse(stored, table));
         PARSED.with_borrow_mut(|all| all.insert(trigger.tgoid, (stored.into(), tree)));
         tree
     })
 }
 
-/// `None` unless it is a call of ours on columns and constants, which planning would leave as it is.
-fn parse(stored: &CStr) -> Option<Expr> {
+/// `None` unless it is a call of ours on stored columns and constants, which planning would leave as it is.
+fn parse(stored: &CStr, table: Oid) -> Option<Expr> {
     // SAFETY: the text is a stored expression.
     let clause = Expr::of(unsafe { pg_sys::stringToNode(stored.as_ptr()) });
     let Shape::Call { function, arguments } = clause.shape() else { return None };
-    let is_plain = |argument: &Expr| {
-        matches!(argument.shape(), Shape::Column { table: 2, .. } | Shape::Constant(_))
+    let is_plain = |argument: &Expr| match argument.shape() {
+        Shape::Column { table: 2, column } => !heap::is_virtual(table, column),
+        shape => matches!(shape, Shape::Constant(_)),
     };
     let is_fit = routine::is_ours(function)
         && routine::name(function).starts_with("note_")
