@@ -5,6 +5,8 @@ mod commands;
 pub mod create;
 mod dependencies;
 mod events;
+#[allow(dead_code)]
+mod first_last;
 pub mod internals;
 pub mod level;
 pub mod options;
@@ -16,6 +18,8 @@ mod state_view;
 pub mod views;
 
 pub use commands::on_utility;
+#[allow(unused_imports)]
+pub use first_last::convert_first_and_last;
 
 use crate::pg::sql::sql;
 use crate::pg::{Oid, role, routine, setting};

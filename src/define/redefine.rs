@@ -5,9 +5,9 @@
 
 use super::create::{all_names, say_why_not_mergeable};
 use super::level::{self, query_of};
-use super::relayout::Layout;
+use super::relayout::{Heir, Layout};
 use super::state_view::{self, StateColumn};
-use super::{ddl, dependencies, parts, views};
+use super::{ddl, dependencies, first_last, parts, views};
 use crate::capture::{notes, triggers};
 use crate::catalog::late::LateRows;
 use crate::catalog::log::{self, Restructuring};
@@ -17,6 +17,7 @@ use crate::definition::forms::{self, Coarsening};
 use crate::definition::{Definition, check};
 use crate::error::Error;
 use crate::merge::positional_names;
+use crate::pg::edit::Output;
 use crate::pg::expr::Expr;
 use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
@@ -33,6 +34,8 @@ pub enum Revision<'a> {
     Drop {
         output: usize,
     },
+    /// The same query, whose `first` and `last` get states of their own.
+    Convert,
 }
 
 /// A base or a level as it was.
@@ -99,7 +102,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
         Revision::Drop { output } => {
             Some(&*base.definition.names[output]).filter(|name| members[0].has_key(name))
         }
-        Revision::Add { .. } => None,
+        Revision::Add { .. } | Revision::Convert => None,
     };
     let queries = role::run_as(base.owner, || Queries::of(&members, query, revision));
     if dropped_key.is_some() && base.definition.merging.is_none() && base.entry().horizon.is_some()
@@ -152,7 +155,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     dependencies::claim(&new);
     for member in &members {
         let new = Rollup::get(member.rollup().id);
-        member.layout.finish(&new);
+        member.layout.finish(&new, &queries.heirs);
         parts::follow_view(&new, new.entry().view);
         log::restructure(new.id, Restructuring::Moved, &RangeSet::everything());
     }
@@ -164,7 +167,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     if starts_over || dropped_key.is_some() {
         above.iter().for_each(|&above| log::invalidate(above, &RangeSet::everything()));
     }
-    recapture(base, &new, starts_over || matches!(revision, Revision::Add { .. }));
+    recapture(base, &new, starts_over || !matches!(revision, Revision::Drop { .. }));
     drop_all(&in_triggers);
     read::security::follow(&new);
     new.and_levels(None).iter().for_each(|member| parts::hand_over_parts(member, member.owner));
@@ -175,14 +178,19 @@ struct Queries {
     written: Query,
     with_states: Option<Query>,
     names: Vec<String>,
+    heirs: Vec<Heir>,
 }
 
 impl Queries {
     fn of(members: &[Member], query: Query, revision: Revision<'_>) -> Self {
         let (base, view) = (members[0].rollup(), members[0].view);
+        // A conversion leaves the query as it is, and must not fail on a right that its owner has lost.
+        let is_new = !matches!(revision, Revision::Convert);
         check::clauses(query);
         let (written, _) = forms::completed(query);
-        check::require_immutable(written);
+        if is_new {
+            check::require_immutable(written);
+        }
         let definition = Definition::of(written);
         if definition.time_column != base.definition.time_column
             || definition.bucket_type != base.definition.bucket_type
@@ -193,7 +201,9 @@ impl Queries {
             )
             .raise();
         }
-        check::tables(written, &definition);
+        if is_new {
+            check::tables(written, &definition);
+        }
         let (was_mergeable, has_history) =
             (base.definition.merging.is_some(), base.entry().horizon.is_some());
         let with_states = match forms::with_states(written, &catalog::extension_schema()) {
@@ -217,11 +227,17 @@ impl Queries {
                 None
             }
         };
-        Self {
-            written,
-            with_states,
-            names: inherited_names(&members[0], with_states.unwrap_or(written), revision),
-        }
+        let stored = with_states.unwrap_or(written);
+        let before = forms::outputs(forms::reparsed(query_of(base, Part::Definition)));
+        let names = inherited_names(&members[0], &before, stored, revision);
+        let heir = |(output, name): (Output, &String)| {
+            let from =
+                base.definition.names[first_last::predecessor(output.expr, &before)?].clone();
+            Some(Heir { name: name.clone(), from })
+        };
+        let outputs = forms::outputs(stored).into_iter().zip(&names);
+        let heirs = outputs.filter(|_| !is_new).filter_map(heir).collect();
+        Self { written, with_states, names, heirs }
     }
 
     fn store(&self, base: &Rollup) {
@@ -244,11 +260,22 @@ impl Queries {
 }
 
 /// The columns of the view keep their names by position, and the other outputs by expression.
-fn inherited_names(old: &Member, query: Query, revision: Revision<'_>) -> Vec<String> {
-    let (base, old_names) = (old.rollup(), &old.rollup().definition.names);
-    let before = forms::outputs(forms::reparsed(query_of(base, Part::Definition)));
+fn inherited_names(
+    old: &Member,
+    before: &[Output],
+    query: Query,
+    revision: Revision<'_>,
+) -> Vec<String> {
+    let old_names = &old.rollup().definition.names;
+    let in_place = match (revision, &old.rollup().definition.merging) {
+        // The result of HAVING is spelled with other states too, and keeps its stored values.
+        (Revision::Convert, Some(merging)) => {
+            merging.shown_output().map_or(merging.query_outputs, |output| output + 1)
+        }
+        _ => old.columns.len(),
+    };
     let (mut shown, mut others): (Vec<usize>, Vec<usize>) =
-        (0..before.len()).partition(|&output| output < old.columns.len());
+        (0..before.len()).partition(|&output| output < in_place);
     if let Revision::Drop { output } = revision {
         others.push(shown.remove(output));
     }
@@ -295,6 +322,7 @@ fn replace_views(old: &Member, new: &Rollup, revision: Revision<'_>, replaced: &
         _ if new.is_level() => relation::column_count(base.entry().view),
         Revision::Add { .. } => old.columns.len() + 1,
         Revision::Drop { .. } => old.columns.len() - 1,
+        Revision::Convert => old.columns.len(),
     }];
     let was = |output: usize| {
         old.rollup()
@@ -305,7 +333,7 @@ fn replace_views(old: &Member, new: &Rollup, revision: Revision<'_>, replaced: &
     let name = |output: usize| match (was(output), revision) {
         (Some(was), _) => old.columns[was].clone(),
         (None, Revision::Add { name }) => name.to_owned(),
-        (None, Revision::Drop { .. }) => Error::InternalsAltered.raise(),
+        (None, _) => Error::InternalsAltered.raise(),
     };
     let shown = new.definition.names.iter().take_while(|name| shown_in_base.contains(name)).count();
     let columns: Vec<String> = (0..shown).map(name).collect();
@@ -323,14 +351,9 @@ fn replace_views(old: &Member, new: &Rollup, revision: Revision<'_>, replaced: &
     );
 
     for (state_view, old_columns) in &old.state_views {
-        let columns = state_view::columns(new, view);
-        let mut kept = old_columns
-            .iter()
-            .filter(|old| columns.iter().any(|column| was(column.output) == Some(old.output)));
-        let name = |column: &StateColumn| {
-            was(column.output).and_then(|_| kept.next()).unwrap_or(column).name.clone()
-        };
-        let names: Vec<String> = columns.iter().map(name).collect();
+        let mut columns = state_view::columns(new, view);
+        state_view::take_over(*state_view, old_columns, &mut columns, was);
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
         views::replace(*state_view, &names, &state_view::query(new, view, &columns), replaced, &[]);
     }
 }

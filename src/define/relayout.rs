@@ -3,13 +3,20 @@
 use super::{ddl, parts, views};
 use crate::catalog::{Part, Rollup, SCHEMA};
 use crate::columnstore::segments;
+use crate::error::Error;
 use crate::history::remains;
 use crate::merge::relinked::Groups;
 use crate::merge::{Gathering, Narrowing};
 use crate::pg::sql::sql;
-use crate::pg::{relation, snapshot, text};
+use crate::pg::{relation, snapshot, text, types};
 use crate::refresh::{chunks, storage};
 use strata_time::{NULL, RangeSet};
+
+/// A new output that starts with the values of an old one, cast to its type. Both go by their names in the definition.
+pub struct Heir {
+    pub name: String,
+    pub from: String,
+}
 
 /// A rollup as it was.
 pub struct Layout {
@@ -71,8 +78,38 @@ impl Layout {
         parts::build_live(new, &names);
     }
 
+    /// For each heir, its position, that of the old output, and its type as SQL.
+    fn casts(&self, new: &Rollup, heirs: &[Heir]) -> Vec<(usize, usize, String)> {
+        let cast = |heir: &Heir| {
+            let output = new.definition.names.iter().position(|name| *name == heir.name)?;
+            let was = self.rollup.definition.names.iter().position(|name| *name == heir.from)?;
+            let kind = relation::column_type(new.id.oid(Part::Definition), output as i16 + 1);
+            Some((output, was, types::spelling(kind)))
+        };
+        heirs
+            .iter()
+            .map(|heir| cast(heir).unwrap_or_else(|| Error::InternalsAltered.raise()))
+            .collect()
+    }
+
+    /// Gives the heirs their values in the hypertable.
+    fn fill(&self, new: &Rollup, casts: &[(usize, usize, String)]) {
+        if casts.is_empty() {
+            return;
+        }
+        let columns = new.stored_columns();
+        let assignment = |(output, was, kind): &(usize, usize, String)| {
+            format!("{} = {}::{kind}", columns[*output], text::quote(&self.stored_names[*was]))
+        };
+        let assignments = casts.iter().map(assignment).collect::<Vec<_>>().join(", ");
+        relation::learn_partitions(new.id.oid(Part::Storage));
+        sql(&format!("UPDATE {} SET {assignments}", new.id.qualified(Part::Storage)))
+            .by(new.owner)
+            .run();
+    }
+
     /// Once no view has the old columns.
-    pub fn finish(&self, new: &Rollup) {
+    pub fn finish(&self, new: &Rollup, heirs: &[Heir]) {
         let (before, kept, storage) =
             (&self.rollup.definition, self.kept(new), new.id.qualified(Part::Storage));
         let is_kept = |old: usize| kept.iter().any(|&(_, was)| was == old);
@@ -83,23 +120,31 @@ impl Layout {
         if has_other_keys {
             ddl(&format!("DROP INDEX {SCHEMA}.{}", parts::groups_index(new)));
         }
+        let casts = self.casts(new, heirs);
+        self.fill(new, &casts);
         for (_, name) in self.stored_names.iter().enumerate().filter(|&(old, _)| !is_kept(old)) {
             ddl(&format!("ALTER TABLE {storage} DROP COLUMN {}", text::quote(name)));
         }
-        let names: Vec<String> =
-            kept.iter().map(|&(output, _)| text::quote(&new.definition.names[output])).collect();
-        copy(new, Part::Remains, remains::create, &names, &names);
-        let of_segments = |side: fn(&(usize, usize)) -> usize| {
-            let columns = kept.iter().map(side).flat_map(segments::column_names);
-            segments::HEADING.map(String::from).into_iter().chain(columns).collect::<Vec<_>>()
-        };
-        copy(
-            new,
-            Part::Segments,
-            segments::create,
-            &of_segments(|pair| pair.1),
-            &of_segments(|pair| pair.0),
+        let (mut of_remains, mut of_segments) = (
+            Vec::new(),
+            Vec::from(segments::HEADING.map(|name| (name.to_owned(), name.to_owned()))),
         );
+        let plain = kept.iter().map(|&(output, was)| (output, was, None));
+        for (output, was, kind) in
+            plain.chain(casts.iter().map(|(output, was, kind)| (*output, *was, Some(kind))))
+        {
+            let cast =
+                |array: &str| kind.map(|kind| format!("::{kind}{array}")).unwrap_or_default();
+            let ([codes, dictionary], [old_codes, old_dictionary]) =
+                (segments::column_names(output), segments::column_names(was));
+            of_remains.push((
+                text::quote(&new.definition.names[output]),
+                text::quote(&before.names[was]) + &cast(""),
+            ));
+            of_segments.extend([(codes, old_codes), (dictionary, old_dictionary + &cast("[]"))]);
+        }
+        copy(new, Part::Remains, remains::create, of_remains);
+        copy(new, Part::Segments, segments::create, of_segments);
         if has_lost_key && new.definition.merging.is_some() && before.merging.is_some() {
             regroup(new);
         }
@@ -112,12 +157,14 @@ impl Layout {
     }
 }
 
-/// Makes a part anew, if it is there, with the rows that it had.
-fn copy(rollup: &Rollup, part: Part, create: fn(&Rollup), from: &[String], to: &[String]) {
+/// Makes a part anew, if it is there, with the rows that it had. Each new column comes with its
+/// value in terms of the old ones.
+fn copy(rollup: &Rollup, part: Part, create: fn(&Rollup), columns: Vec<(String, String)>) {
     let Some(old) = rollup.id.find(part) else { return };
     const INDEXES: &str = "SELECT indexrelid FROM pg_index WHERE indrelid = $1";
     sql(INDEXES).bind(old).column().into_iter().chain([old]).for_each(views::set_aside);
     create(rollup);
+    let (to, from): (Vec<String>, Vec<String>) = columns.into_iter().unzip();
     let (old, new) = (relation::qualified_name(old), rollup.id.qualified(part));
     sql(&format!("INSERT INTO {new} ({}) SELECT {} FROM {old}", to.join(", "), from.join(", ")))
         .by(rollup.owner)

@@ -3,6 +3,7 @@
 use super::create::{lasting_schema, require_free};
 use super::level::mergeable_argument;
 use super::parts;
+use crate::aggregating::rules::state_kind;
 use crate::catalog::Rollup;
 use crate::cluster::{self, Distributed};
 use crate::definition::marker;
@@ -11,9 +12,10 @@ use crate::merge::positional_name;
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::utility::NewView;
-use crate::pg::{Oid, role, routine, transaction};
+use crate::pg::{Oid, relation, role, routine, transaction};
 use crate::read;
 use pgrx::pg_sys::INTERVALOID;
+use strata_states::Kind;
 use strata_time::NULL;
 
 sql_function!(strata_add_state_view, add_state_view);
@@ -45,6 +47,8 @@ pub(super) struct StateColumn {
     pub output: usize,
     pub name: String,
     sql: String,
+    /// The family of the stored state that it shows, if it shows one as it is.
+    family: Option<Kind>,
 }
 
 pub(super) fn columns(rollup: &Rollup, view: Oid) -> Vec<StateColumn> {
@@ -62,13 +66,44 @@ pub(super) fn columns(rollup: &Rollup, view: Oid) -> Vec<StateColumn> {
             1 => vec![name.clone()],
             count => numbered.filter(is_free).take(count).collect(),
         };
-        columns.extend(names.into_iter().zip(states).map(|(name, sql)| StateColumn {
+        columns.extend(names.into_iter().zip(states).map(|(name, (sql, family))| StateColumn {
             output,
             name,
             sql,
+            family,
         }));
     }
     columns
+}
+
+/// Gives the new columns of a state view the names of the `old` ones. `was` gives an output's old position.
+///
+/// Version 0.1.0 showed `first` and `last` as states of `arg_min` and `arg_max`. Such a column keeps
+/// its type for as long as anything depends on the view.
+pub(super) fn take_over(
+    state_view: Oid,
+    old: &[StateColumn],
+    new: &mut [StateColumn],
+    was: impl Fn(usize) -> Option<usize>,
+) {
+    let keeps_types = super::views::has_dependents(state_view);
+    for columns in new.chunk_by_mut(|one, other| one.output == other.output) {
+        let output = was(columns[0].output);
+        let places: Vec<usize> =
+            (0..old.len()).filter(|&at| Some(old[at].output) == output).collect();
+        if places.len() != columns.len() {
+            continue;
+        }
+        for (column, place) in columns.iter_mut().zip(places) {
+            column.name = old[place].name.clone();
+            let declared = state_kind(relation::column_type(state_view, place as i16 + 1));
+            if let Some(declared) =
+                declared.filter(|&kind| keeps_types && column.family.is_some_and(|own| own != kind))
+            {
+                column.sql = format!("strata_internal.{}_of({})", declared.name(), column.sql);
+            }
+        }
+    }
 }
 
 fn outputs(columns: &[StateColumn]) -> String {
@@ -83,10 +118,13 @@ pub(super) fn query(rollup: &Rollup, view: Oid, columns: &[StateColumn]) -> Stri
     )
 }
 
-/// The states that an output is made from, as SQL. One that is made from none stands for itself.
-fn states(rollup: &Rollup, output: usize) -> Vec<String> {
+/// The states that an output is made from, as SQL and with their families. One that is made from none
+/// stands for itself.
+fn states(rollup: &Rollup, output: usize) -> Vec<(String, Option<Kind>)> {
     let columns = &rollup.definition.merging.as_ref().expect("it is mergeable").columns;
-    let Column::Value { expr, .. } = &columns[output] else { return vec![positional_name(output)] };
+    let Column::Value { expr, .. } = &columns[output] else {
+        return vec![(positional_name(output), None)];
+    };
     let mut expr = expr.load();
     if rollup.definition.merging.as_ref().and_then(|merging| merging.shown_output()).is_some() {
         // It stands under `CASE WHEN having THEN`.
@@ -112,10 +150,11 @@ fn states(rollup: &Rollup, output: usize) -> Vec<String> {
             _ => None,
         }
     };
-    let mut states: Vec<String> = Vec::new();
+    let mut states = Vec::new();
     for node in expr.nodes_down_to(|node| packed(node).is_some()) {
         let state = packed(node)
             .or_else(|| matches!(node.shape(), Shape::Column { .. }).then(|| names(node).pop())?);
+        let state = state.map(|state| (state, state_kind(node.type_oid())));
         states.extend(state.filter(|state| !states.contains(state)));
     }
     // Before the horizon that a column was added at, its states are of only some of the rows.
@@ -127,7 +166,7 @@ fn states(rollup: &Rollup, output: usize) -> Vec<String> {
             .condition(&bucket, &(definition.bucket_type.tick(horizon.word())..NULL + 1).into());
         states
             .iter_mut()
-            .for_each(|state| *state = format!("CASE WHEN {is_known} THEN {state} END"));
+            .for_each(|(state, _)| *state = format!("CASE WHEN {is_known} THEN {state} END"));
     }
-    if states.is_empty() { vec![positional_name(output)] } else { states }
+    if states.is_empty() { vec![(positional_name(output), None)] } else { states }
 }

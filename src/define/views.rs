@@ -55,6 +55,15 @@ pub fn readers(relation: Oid) -> Vec<Oid> {
     sql(READERS).bind(relation).column()
 }
 
+/// Whether anything but its own rule would keep a view from being dropped.
+pub fn has_dependents(view: Oid) -> bool {
+    const DEPENDS: &str = "SELECT true FROM pg_depend
+        WHERE deptype = 'n' AND (refclassid = 'pg_class'::regclass AND refobjid = $1 OR refclassid = 'pg_type'::regclass
+                                 AND refobjid IN (SELECT unnest(ARRAY[oid, typarray]) FROM pg_type WHERE typrelid = $1))
+          AND (classid, objid) NOT IN (SELECT tableoid, oid FROM pg_rewrite WHERE ev_class = $1) LIMIT 1";
+    sql(DEPENDS).bind(view).value() == Some(true)
+}
+
 /// Gives a relation a name of no use, so that another can have its own.
 pub fn set_aside(relation: Oid) {
     ddl(&format!(
@@ -75,9 +84,9 @@ fn define(name: &str, like: Oid, columns: &[String], query: &str) {
     ddl(&format!("CREATE OR REPLACE VIEW {name} {columns} {options} AS {query}"));
 }
 
-/// The view's columns become `columns`. Where it loses one, which PostgreSQL cannot do, a new view
-/// takes its place, its rights and its readers, and it joins `replaced`, for the caller to drop.
-/// Readers among `replaced` and `left` are left alone. Returns the view as it is afterwards.
+/// The view's columns become `columns`. Where it loses one or changes its type, which PostgreSQL
+/// cannot do, a new view takes its place, its rights and its readers, and it joins `replaced`, for the
+/// caller to drop. Readers among `replaced` and `left` are left alone. Returns the view as it is afterwards.
 pub fn replace(
     view: Oid,
     columns: &[String],
@@ -86,7 +95,12 @@ pub fn replace(
     left: &[Oid],
 ) -> Oid {
     let (name, old_columns) = (relation::qualified_name(view), column_names(view));
-    if columns.starts_with(&old_columns) {
+    let keeps_types = || {
+        let [old, new] =
+            [&format!("TABLE {name}"), query].map(|text| Query::of(text, None).targets());
+        old.iter().zip(new).all(|(old, new)| old.expr.has_type_of(new.expr))
+    };
+    if columns.starts_with(&old_columns) && role::run_as(role::SYSTEM, keeps_types) {
         define(&name, view, columns, query);
         return view;
     }
