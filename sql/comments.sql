@@ -39,8 +39,6 @@ BEGIN
             ('drop_feed', 'drops a feed, and leaves what it has fed'),
             ('merge_now', 'merges the pending rows of an aggregating table'),
             ('add_merged_column', 'adds a column to an aggregating table'),
-            ('first', 'the value of the row with the earliest time'),
-            ('last', 'the value of the row with the latest time'),
             ('any_value', 'any one of the values'),
             ('candle', 'the result of ohlc'),
             ('stats_summary', 'the result of stats'),
@@ -76,6 +74,7 @@ BEGIN
             ('variance', 'a sample variance'), ('uniq', 'an estimated count of distinct values'),
             ('uniq_exact', 'an exact count of distinct values'), ('quantile', 'an estimated quantile'),
             ('arg_min', 'the value at the least of another'), ('arg_max', 'the value at the greatest of another'),
+            ('first', 'the value of the earliest row'), ('last', 'the value of the latest row'),
             ('ohlc', 'a candle of open, high, low, close, volume and vwap')
         ), verbs (suffix, form) AS (VALUES
             ('', 'aggregates rows to %s'), ('_state', 'aggregates rows to the state of %s'), ('_merge', 'merges states to %s'),
@@ -105,6 +104,7 @@ BEGIN
                               WHERE (classid, objid) = ('pg_type'::regclass, pg_type.oid) AND (typelem <> 0 OR relkind <> 'c'))
         )
         SELECT format('COMMENT ON %s %s IS %L', replace(type, 'foreign-data', 'foreign data'), identity, CASE
+            WHEN type = 'cast' THEN 'the same row, as a state of another family'
             WHEN is_helper THEN (SELECT min(comment) FROM helpers WHERE name ~ pattern)
             ELSE coalesce((SELECT comment FROM named WHERE named.name = btrim(objects.name, '"')),
                           (SELECT format(form, subject) FROM families, verbs WHERE family || suffix = name))

@@ -45,6 +45,11 @@ extension_sql_file!("../sql/states/moments.sql", name = "moments_states", requir
 extension_sql_file!("../sql/states/uniq.sql", name = "uniq_states", requires = ["states"]);
 extension_sql_file!("../sql/states/quantile.sql", name = "quantile_states", requires = ["states"]);
 extension_sql_file!("../sql/states/arg.sql", name = "arg_states", requires = ["states"]);
+extension_sql_file!(
+    "../sql/states/first_last.sql",
+    name = "first_last_states",
+    requires = ["arg_states"]
+);
 extension_sql_file!("../sql/states/ohlc.sql", name = "ohlc_states", requires = ["states"]);
 extension_sql_file!(
     "../sql/merging.sql",

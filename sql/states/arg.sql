@@ -34,10 +34,6 @@ CREATE AGGREGATE arg_min(value anyelement, by "any") (
     SFUNC = strata_internal.arg_min_add, FINALFUNC = strata_internal.arg_finish, FINALFUNC_EXTRA,
     COMBINEFUNC = strata_internal.arg_min_combine, SERIALFUNC = strata_internal.arg_min_serialize,
     DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
-CREATE AGGREGATE first(value anyelement, by "any") (
-    SFUNC = strata_internal.arg_min_add, FINALFUNC = strata_internal.arg_finish, FINALFUNC_EXTRA,
-    COMBINEFUNC = strata_internal.arg_min_combine, SERIALFUNC = strata_internal.arg_min_serialize,
-    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
 CREATE AGGREGATE arg_min_state(value anyelement, by "any") (
     SFUNC = strata_internal.arg_min_add, FINALFUNC = strata_internal.arg_min_store,
     COMBINEFUNC = strata_internal.arg_min_combine, SERIALFUNC = strata_internal.arg_min_serialize,
@@ -83,10 +79,6 @@ CREATE FUNCTION strata_internal.arg_max_finish(internal, strata.arg_max_partial,
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_arg_finish';
 
 CREATE AGGREGATE arg_max(value anyelement, by "any") (
-    SFUNC = strata_internal.arg_max_add, FINALFUNC = strata_internal.arg_finish, FINALFUNC_EXTRA,
-    COMBINEFUNC = strata_internal.arg_max_combine, SERIALFUNC = strata_internal.arg_max_serialize,
-    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
-CREATE AGGREGATE last(value anyelement, by "any") (
     SFUNC = strata_internal.arg_max_add, FINALFUNC = strata_internal.arg_finish, FINALFUNC_EXTRA,
     COMBINEFUNC = strata_internal.arg_max_combine, SERIALFUNC = strata_internal.arg_max_serialize,
     DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);

@@ -24,11 +24,11 @@ CREATE FUNCTION strata_internal.ohlc_store(internal) RETURNS strata.ohlc_partial
 CREATE FUNCTION strata_internal.ohlc_finish(internal) RETURNS strata.candle
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_finish';
 CREATE FUNCTION strata_internal.ohlc_add(internal, timestamptz, float8, float8) RETURNS internal
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add';
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_timestamptz';
 CREATE FUNCTION strata_internal.ohlc_add(internal, timestamp, float8, float8) RETURNS internal
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add';
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_timestamp';
 CREATE FUNCTION strata_internal.ohlc_add(internal, bigint, float8, float8) RETURNS internal
-    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add';
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_integer';
 
 CREATE AGGREGATE ohlc(ts timestamptz, price float8, volume float8) (
     SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_finish,

@@ -69,7 +69,7 @@ pub fn from_states(aggregate: Expr, schema: &str) -> Result<Expr, Obstacle> {
         _ if types::base_type(aggregate.type_oid()) != aggregate.type_oid() => {
             return obstacle(format!("{name} of a domain"), "Cast its argument to the base type.");
         }
-        _ => Some(of_ours(&name, arguments.len())),
+        _ => Some(of_ours(function, &name, arguments.len())),
     };
     let Some(template) = template else { return obstacle(name, ANY_OTHER) };
     let null = format!("${}", arguments.len() + 1);
@@ -113,10 +113,12 @@ fn of_core(name: &str, input: Oid) -> Option<String> {
     Some(if is_root { format!("strata_internal.exact_root({variance})") } else { variance })
 }
 
-fn of_ours(name: &str, argument_count: usize) -> String {
+fn of_ours(function: Oid, name: &str, argument_count: usize) -> String {
+    // Until the extension is updated from 0.1.0, `first` and `last` are `arg_min` and `arg_max`.
+    let step = || routine::name(routine::aggregate_steps(function)[0]);
     let (reader, verb) = match name {
-        "first" => ("arg_min", "state"),
-        "last" => ("arg_max", "state"),
+        "first" if step() == "arg_min_add" => ("arg_min", "state"),
+        "last" if step() == "arg_max_add" => ("arg_max", "state"),
         "any_value" => ("any", "state"),
         _ => name.strip_suffix("_merge").map_or((name, "state"), |reader| (reader, "merge_state")),
     };
@@ -127,7 +129,7 @@ fn of_ours(name: &str, argument_count: usize) -> String {
     match family {
         "count" | "sum" | "min" | "max" | "any" => state,
         "quantile" => format!("@quantile_value({state}, $2)"),
-        "arg_min" | "arg_max" => format!("@{family}_value({state}, ?)"),
+        "arg_min" | "arg_max" | "first" | "last" => format!("@{family}_value({state}, ?)"),
         _ => format!("@{reader}_value({state})"),
     }
 }
@@ -190,6 +192,8 @@ pub fn keeps_names(aggregate: Expr) -> bool {
             || !routine::is_builtin(argument.collation())
     };
     !routine::is_builtin(function)
-        && routine::name(function).starts_with("arg_m")
+        && ["arg_m", "first_", "last_"]
+            .iter()
+            .any(|start| routine::name(function).starts_with(start))
         && arguments.iter().any(can_change)
 }

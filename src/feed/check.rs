@@ -172,7 +172,7 @@ pub fn stored(feed: &Feed) {
 fn typed_states(feed: &Feed) -> Vec<(String, Vec<Oid>)> {
     let of = |(output, name): (Target, String)| match output.expr.shape() {
         Shape::Aggregate { function, arguments, .. }
-            if ["arg_min_state", "arg_max_state", "ohlc_state"]
+            if ["arg_min_state", "arg_max_state", "first_state", "last_state", "ohlc_state"]
                 .contains(&&*routine::name(function)) =>
         {
             Some((name, arguments.iter().map(|argument| argument.type_oid()).collect()))

@@ -1,6 +1,7 @@
-//! The `arg_min` and `arg_max` families.
+//! The families that keep the value of one row. `first` and `last` keep it even if it is NULL, and
+//! `arg_min` and `arg_max` skip such a row.
 //!
-//! Of rows that tie, the one whose value has the lesser or greater binary form wins. That needs
+//! Of rows that tie, a value wins over a NULL, and then the lesser or greater binary form. That needs
 //! no ordering of the value's type, and is the same before and after the state is stored.
 
 use super::{or_raise, state_type};
@@ -33,6 +34,22 @@ sql_function!(strata_arg_max_store, |call| call
     .map(|best| best.store(Kind::ArgMax)));
 sql_function!(strata_arg_max_value, |call| value(call, Kind::ArgMax));
 
+state_type!(First, strata_first_in, strata_first_out, strata_first_receive);
+sql_function!(strata_first_add, |call| add(call, Kind::First));
+sql_function!(strata_first_merge, |call| merge(call, Kind::First));
+sql_function!(strata_first_store, |call| call.state::<Best>().map(|best| best.store(Kind::First)));
+sql_function!(strata_first_value, |call| value(call, Kind::First));
+sql_function!(strata_first_of_arg_min, |call| relabel(call, Kind::ArgMin, Kind::First));
+sql_function!(strata_arg_min_of_first, |call| relabel(call, Kind::First, Kind::ArgMin));
+
+state_type!(Last, strata_last_in, strata_last_out, strata_last_receive);
+sql_function!(strata_last_add, |call| add(call, Kind::Last));
+sql_function!(strata_last_merge, |call| merge(call, Kind::Last));
+sql_function!(strata_last_store, |call| call.state::<Best>().map(|best| best.store(Kind::Last)));
+sql_function!(strata_last_value, |call| value(call, Kind::Last));
+sql_function!(strata_last_of_arg_max, |call| relabel(call, Kind::ArgMax, Kind::Last));
+sql_function!(strata_arg_max_of_last, |call| relabel(call, Kind::Last, Kind::ArgMax));
+
 sql_function!(strata_arg_finish, finish);
 
 #[derive(Clone, Copy)]
@@ -53,8 +70,10 @@ impl Types {
         .flatten()
         .next()
         {
-            let construct =
-                format!("arg_min and arg_max cannot keep a value of type {}", types::name(unfit));
+            let construct = format!(
+                "first, last, arg_min and arg_max cannot keep a value of type {}",
+                types::name(unfit)
+            );
             Error::unsupported(
                 construct,
                 "Cast it to text, or a row to a named type. What is compared must have no domain inside it.",
@@ -78,6 +97,7 @@ impl Types {
 }
 
 /// A value from a row stays a datum, and one from a state stays bytes, until it is asked for.
+#[derive(Clone, Copy)]
 enum Candidate<'a> {
     Datum(Value),
     Sent(&'a [u8]),
@@ -95,9 +115,10 @@ impl Candidate<'_> {
 struct Best {
     types: Types,
     by: Kept,
-    /// If this is empty, the value is in `sent`.
+    /// If this is empty, the value is in `sent`, or is NULL.
     value: Kept,
     sent: VecIn<u8, Context>,
+    is_null: bool,
 }
 
 impl Best {
@@ -107,32 +128,42 @@ impl Best {
             by: Kept::new(types.by, memory),
             value: Kept::new(types.value, memory),
             sent: VecIn::new_in(memory),
+            is_null: true,
         }
     }
 
-    fn candidate(&self) -> Candidate<'_> {
-        self.value.get().map_or(Candidate::Sent(&self.sent), Candidate::Datum)
+    fn candidate(&self) -> Option<Candidate<'_>> {
+        (!self.is_null)
+            .then(|| self.value.get().map_or(Candidate::Sent(&self.sent), Candidate::Datum))
     }
 
     #[inline]
-    fn offer(&mut self, kind: Kind, value: Candidate<'_>, by: Value) {
-        let better = if kind == Kind::ArgMin { Ordering::Less } else { Ordering::Greater };
-        let beats = |best| {
-            self.types
-                .order
-                .compare(by, best)
-                .then_with(|| value.sent().cmp(&self.candidate().sent()))
-                == better
+    fn offer(&mut self, kind: Kind, value: Option<Candidate<'_>>, by: Value) {
+        let better = if matches!(kind, Kind::ArgMin | Kind::First) {
+            Ordering::Less
+        } else {
+            Ordering::Greater
+        };
+        let wins_tie = || {
+            value.is_some_and(|value| {
+                self.candidate().is_none_or(|kept| value.sent().cmp(&kept.sent()) == better)
+            })
+        };
+        let beats = |best| match self.types.order.compare(by, best) {
+            Ordering::Equal => wins_tie(),
+            order => order == better,
         };
         if self.by.get().is_none_or(beats) {
             self.by.set(Some(by));
             self.sent.clear();
+            self.is_null = value.is_none();
             match value {
-                Candidate::Datum(value) => self.value.set(Some(value)),
-                Candidate::Sent(bytes) => {
+                Some(Candidate::Datum(value)) => self.value.set(Some(value)),
+                Some(Candidate::Sent(bytes)) => {
                     self.value.set(None);
                     self.sent.extend_from_slice(bytes);
                 }
+                None => self.value.set(None),
             }
         }
     }
@@ -143,7 +174,7 @@ impl Best {
             value_type: &wire::type_name(value_type),
             by_type: &wire::type_name(by_type),
             collation: &wire::collation_name(collation),
-            value: Bytes(&self.candidate().sent()),
+            value: self.candidate().map(|value| value.sent()).as_deref().map(Bytes),
             by: Bytes(&wire::send(self.by.get().expect("a state is made for a row"))),
         }
         .store(kind)
@@ -159,10 +190,12 @@ fn add(call: &Call, kind: Kind) -> Opaque {
         });
         Types::new(call.argument_type(1), call.argument_type(2), collation)
     });
-    match call.typed(1, types.value.type_oid()).zip(call.typed(2, types.by.type_oid())) {
-        Some((value, by)) => call.transition(
+    let value = call.typed(1, types.value.type_oid());
+    let counts = value.is_some() || matches!(kind, Kind::First | Kind::Last);
+    match call.typed(2, types.by.type_oid()).filter(|_| counts) {
+        Some(by) => call.transition(
             |memory| Best::new(*types, memory),
-            |best| best.offer(kind, Candidate::Datum(value), by),
+            |best| best.offer(kind, value.map(Candidate::Datum), by),
         ),
         None => call.unchanged(),
     }
@@ -202,14 +235,14 @@ fn merge(call: &Call, kind: Kind) -> Opaque {
             }
             best.offer(
                 kind,
-                Candidate::Sent(extreme.value.0),
+                extreme.value.map(|value| Candidate::Sent(value.0)),
                 wire::receive(extreme.by.0, types.by.type_oid()),
             );
         },
     )
 }
 
-fn answer(call: &Call, value_type: Oid, candidate: Candidate<'_>) -> Opaque {
+fn answer(call: &Call, value_type: Oid, candidate: Option<Candidate<'_>>) -> Opaque {
     let wanted = call.result_type();
     if types::base_type(wanted) != value_type {
         let name = types::name(value_type);
@@ -217,6 +250,7 @@ fn answer(call: &Call, value_type: Oid, candidate: Candidate<'_>) -> Opaque {
             format!("the state holds a value of type {name}, not {}", types::name(wanted));
         Error::TypeMismatch { problem, hint: format!("Pass NULL::{name}.") }.raise();
     }
+    let Some(candidate) = candidate else { return Opaque::NULL };
     Opaque::value(match candidate {
         Candidate::Datum(value) if wanted == value_type => value.copy(),
         _ => wire::receive(&candidate.sent(), wanted),
@@ -231,7 +265,16 @@ fn finish(call: &Call) -> Opaque {
 fn value(call: &Call, kind: Kind) -> Opaque {
     let Some(stored) = call.bytes(0) else { return Opaque::NULL };
     let extreme = or_raise(Extreme::read(kind, stored));
-    answer(call, wire::find_type(extreme.value_type), Candidate::Sent(extreme.value.0))
+    answer(
+        call,
+        wire::find_type(extreme.value_type),
+        extreme.value.map(|value| Candidate::Sent(value.0)),
+    )
+}
+
+/// The same row, as a state of another family.
+fn relabel(call: &Call, from: Kind, to: Kind) -> Option<Vec<u8>> {
+    call.bytes(0).map(|stored| or_raise(Extreme::read(from, stored)).store(to))
 }
 
 /// The start of a simple value, and otherwise its type. A dump prints every state, so this must
@@ -239,9 +282,9 @@ fn value(call: &Call, kind: Kind) -> Opaque {
 pub fn describe(kind: Kind, stored: &[u8]) -> String {
     const LONGEST: usize = 60;
     let extreme = or_raise(Extreme::read(kind, stored));
+    let Some(Bytes(value)) = extreme.value else { return "NULL".into() };
     let simple = wire::look_up_type(extreme.value_type).filter(|&found| wire::is_simple(found));
-    let printed =
-        simple.and_then(|type_oid| wire::try_receive(extreme.value.0, type_oid)).map(Value::print);
+    let printed = simple.and_then(|type_oid| wire::try_receive(value, type_oid)).map(Value::print);
     let printed = printed.as_deref().unwrap_or(extreme.value_type);
     printed
         .chars()

@@ -36,9 +36,7 @@ fn from_text(call: &Call, kind: Kind) -> Option<Vec<u8>> {
 
 fn to_text(call: &Call, kind: Kind) -> Opaque {
     let text = |stored| match kind {
-        Kind::ArgMin | Kind::ArgMax => {
-            external::to_text_as(kind, &arg::describe(kind, stored), stored)
-        }
+        _ if kind.keeps_a_row() => external::to_text_as(kind, &arg::describe(kind, stored), stored),
         _ => or_raise(external::to_text(kind, stored)),
     };
     call.bytes(0).map_or(Opaque::NULL, |stored| Opaque::c_string(&text(stored)))

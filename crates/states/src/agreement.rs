@@ -65,7 +65,9 @@ fn states_agree(kind: Kind, one: &str, other: &str) -> Result<bool> {
         Kind::Avg | Kind::Stats | Kind::Ohlc => {
             figures(&one)?.into_iter().zip(figures(&other)?).all(is_close)
         }
-        Kind::Uniq | Kind::UniqExact | Kind::ArgMin | Kind::ArgMax => one == other,
+        Kind::Uniq | Kind::UniqExact | Kind::ArgMin | Kind::ArgMax | Kind::First | Kind::Last => {
+            one == other
+        }
     })
 }
 

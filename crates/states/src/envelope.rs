@@ -3,8 +3,6 @@
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-const VERSION: u8 = 1;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Uniq = 1,
@@ -15,10 +13,12 @@ pub enum Kind {
     ArgMin = 6,
     ArgMax = 7,
     Ohlc = 8,
+    First = 9,
+    Last = 10,
 }
 
 impl Kind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Uniq,
         Self::Quantile,
         Self::UniqExact,
@@ -27,6 +27,8 @@ impl Kind {
         Self::ArgMin,
         Self::ArgMax,
         Self::Ohlc,
+        Self::First,
+        Self::Last,
     ];
 
     pub fn name(self) -> &'static str {
@@ -39,7 +41,18 @@ impl Kind {
             Self::ArgMin => "arg_min",
             Self::ArgMax => "arg_max",
             Self::Ohlc => "ohlc",
+            Self::First => "first",
+            Self::Last => "last",
         }
+    }
+
+    /// Whether its state is an `arg::Extreme`: the value of one row, of any type.
+    pub fn keeps_a_row(self) -> bool {
+        matches!(self, Self::ArgMin | Self::ArgMax | Self::First | Self::Last)
+    }
+
+    fn newest_version(self) -> u8 {
+        if self.keeps_a_row() || self == Self::Ohlc { 2 } else { 1 }
     }
 
     pub(crate) fn damaged(self, fault: &'static str) -> Error {
@@ -51,18 +64,24 @@ impl Kind {
     }
 
     pub(crate) fn seal(self, body: &impl Serialize) -> Vec<u8> {
-        let mut stored = vec![self as u8, VERSION];
+        self.seal_as(1, body)
+    }
+
+    pub(crate) fn seal_as(self, version: u8, body: &impl Serialize) -> Vec<u8> {
+        let mut stored = vec![self as u8, version];
         bincode::serde::encode_into_std_write(body, &mut stored, bincode::config::standard())
             .expect("writing to memory cannot fail");
         stored
     }
 
-    /// The bytes after the kind and the version.
-    pub(crate) fn body(self, stored: &[u8]) -> Result<&[u8]> {
+    /// The version, and the bytes after it.
+    pub(crate) fn body(self, stored: &[u8]) -> Result<(u8, &[u8])> {
         let found = Self::ALL.into_iter().find(|&kind| stored.first() == Some(&(kind as u8)));
         match stored {
             _ if found != Some(self) => Err(Error::WrongKind { expected: self, found }),
-            [_, VERSION, body @ ..] => Ok(body),
+            [_, version, body @ ..] if (1..=self.newest_version()).contains(version) => {
+                Ok((*version, body))
+            }
             &[_, version, ..] => Err(Error::UnknownVersion { kind: self, version }),
             _ => Err(self.damaged("it is cut short")),
         }
@@ -70,7 +89,7 @@ impl Kind {
 
     /// Bodies borrow all that has a variable length, so a false length allocates nothing.
     pub(crate) fn open<'a, Body: Deserialize<'a>>(self, stored: &'a [u8]) -> Result<Body> {
-        let bytes = self.body(stored)?;
+        let (_, bytes) = self.body(stored)?;
         let (body, used) =
             bincode::serde::borrow_decode_from_slice(bytes, bincode::config::standard())
                 .map_err(|_| self.damaged("it is cut short or malformed"))?;

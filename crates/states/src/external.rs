@@ -39,7 +39,9 @@ fn describe(kind: Kind, stored: &[u8]) -> Result<String> {
             )
         }),
         // Only the server can print a value of any type, so it gives `to_text_as` its own.
-        Kind::ArgMin | Kind::ArgMax => Extreme::read(kind, stored)?.value_type.to_owned(),
+        Kind::ArgMin | Kind::ArgMax | Kind::First | Kind::Last => {
+            Extreme::read(kind, stored)?.value_type.to_owned()
+        }
     })
 }
 

@@ -33,8 +33,30 @@ struct Trades {
     traded: Option<(Sum, Sum)>,
 }
 
+/// What the times of a state count. Times of two types cannot be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TimeType {
+    Timestamptz,
+    Timestamp,
+    Integer,
+}
+
+impl TimeType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Timestamptz => "timestamptz",
+            Self::Timestamp => "timestamp",
+            Self::Integer => "bigint",
+        }
+    }
+}
+
 #[derive(Default)]
-pub struct Ohlc(Option<Trades>);
+pub struct Ohlc {
+    trades: Option<Trades>,
+    /// `None` for version 1 of the format, which does not say, and so merges with any.
+    time_type: Option<TimeType>,
+}
 
 /// As SQL orders floats, with NaN above all others.
 fn by_price(one: &f64, other: &f64) -> Ordering {
@@ -47,6 +69,15 @@ fn by_time(one: &(i64, f64), other: &(i64, f64)) -> Ordering {
 }
 
 impl Ohlc {
+    pub fn new(time_type: Option<TimeType>) -> Self {
+        Self { trades: None, time_type }
+    }
+
+    /// The time types of this state and of another, if they differ.
+    pub fn clash_with(&self, other: &Self) -> Option<(TimeType, TimeType)> {
+        self.time_type.zip(other.time_type).filter(|(own, other)| own != other)
+    }
+
     #[inline]
     pub fn add(&mut self, time: i64, price: f64, volume: Option<f64>) -> Result<()> {
         // Adding zero turns -0 into 0.
@@ -68,8 +99,8 @@ impl Ohlc {
 
     #[inline]
     fn absorb(&mut self, other: Trades) -> Result<()> {
-        let Some(own) = &mut self.0 else {
-            self.0 = Some(other);
+        let Some(own) = &mut self.trades else {
+            self.trades = Some(other);
             return Ok(());
         };
         own.first = min_by(own.first, other.first, by_time);
@@ -85,7 +116,7 @@ impl Ohlc {
     }
 
     pub fn candle(&self) -> Option<Candle> {
-        let Trades { first, last, high, low, traded } = self.0?;
+        let Trades { first, last, high, low, traded } = self.trades?;
         let traded = traded.map(|(volume, turnover)| (volume.value(), turnover.value()));
         let vwap =
             traded.filter(|&(volume, _)| volume != 0.0).map(|(volume, turnover)| turnover / volume);
@@ -106,18 +137,31 @@ impl<A: Memory> State<A> for Ohlc {
     }
 
     fn merge(&mut self, stored: &[u8]) -> Result<()> {
-        let trades =
-            KIND.open::<Option<Trades>>(stored)?.ok_or(KIND.damaged("it has no trades"))?;
+        let (trades, time_type) = match KIND.body(stored)?.0 {
+            1 => (
+                KIND.open::<Option<Trades>>(stored)?.ok_or(KIND.damaged("it has no trades"))?,
+                None,
+            ),
+            _ => KIND.open(stored).map(|(time_type, trades)| (trades, Some(time_type)))?,
+        };
         let in_range =
             |price| by_price(&trades.low, price).is_le() && by_price(price, &trades.high).is_le();
         let is_possible = by_time(&trades.first, &trades.last).is_le()
             && in_range(&trades.first.1)
             && in_range(&trades.last.1);
         KIND.require(is_possible, "no trades make its candle")?;
+        KIND.require(
+            self.clash_with(&Self::new(time_type)).is_none(),
+            "its time is of another type",
+        )?;
+        self.time_type = self.time_type.or(time_type);
         self.absorb(trades)
     }
 
     fn store(&self) -> Vec<u8> {
-        KIND.seal(&self.0)
+        match self.time_type.zip(self.trades) {
+            Some(typed) => KIND.seal_as(2, &typed),
+            None => KIND.seal(&self.trades),
+        }
     }
 }

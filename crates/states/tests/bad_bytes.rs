@@ -5,7 +5,7 @@ use fastrand::Rng;
 use strata_states::arg::Extreme;
 use strata_states::key::{self, Class, Key};
 use strata_states::moments::{Average, Stats};
-use strata_states::ohlc::Ohlc;
+use strata_states::ohlc::{Ohlc, TimeType};
 use strata_states::quantile::Quantile;
 use strata_states::uniq::Uniq;
 use strata_states::uniq_exact::UniqExact;
@@ -54,14 +54,24 @@ fn valid_states() -> Vec<(Kind, Vec<u8>)> {
             ),
         ]);
     }
-    let extreme = Extreme {
-        value_type: "text",
-        by_type: "int2",
-        collation: "",
-        value: Bytes(b"x"),
-        by: Bytes(&[0, 1]),
-    };
-    states.extend([Kind::ArgMin, Kind::ArgMax].map(|kind| (kind, extreme.store(kind))));
+    let mut typed = Ohlc::new(Some(TimeType::Timestamp));
+    typed.add(1, 2.0, None).unwrap();
+    states.push((Kind::Ohlc, State::<Global>::store(&typed)));
+    for (kind, value) in [
+        (Kind::ArgMin, Some(Bytes(b"x"))),
+        (Kind::ArgMax, Some(Bytes(b"x"))),
+        (Kind::First, Some(Bytes(b""))),
+        (Kind::Last, None),
+    ] {
+        let extreme = Extreme {
+            value_type: "text",
+            by_type: "int2",
+            collation: "",
+            value,
+            by: Bytes(&[0, 1]),
+        };
+        states.push((kind, extreme.store(kind)));
+    }
     states
 }
 
@@ -95,6 +105,7 @@ fn exercise<S: State<Global>>(kind: Kind, odd: &[u8], good: &[u8]) {
             external::to_text(kind, &state.store())
                 .unwrap_or_else(|error| panic!("{error:?} after merging {odd:?}")),
         ),
+        Err(Error::Damaged { fault: "its time is of another type", .. }) => {}
         Err(error) => {
             assert!(matches!(error, Error::Overflow(_) | Error::FloatOverflow(_)), "{error:?}")
         }
@@ -122,7 +133,7 @@ fn forged_states_are_refused_or_harmless() {
                 Kind::Avg => exercise::<Average>(kind, &odd, &good),
                 Kind::Stats => exercise::<Stats>(kind, &odd, &good),
                 Kind::Ohlc => exercise::<Ohlc>(kind, &odd, &good),
-                Kind::ArgMin | Kind::ArgMax => {}
+                Kind::ArgMin | Kind::ArgMax | Kind::First | Kind::Last => {}
             }
         }
     }

@@ -16,6 +16,7 @@ mod expiry;
 mod failures;
 mod families;
 mod feeds;
+mod first_last;
 mod fixtures;
 mod forget;
 mod harmless_routing;

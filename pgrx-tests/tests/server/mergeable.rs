@@ -232,7 +232,7 @@ fn a_state_view_answers_for_any_range() {
         for (view, column) in [("states", "time_bucket"), ("weekly_states", "time_bucket")] {
             let merged = format!(
                 "SELECT count_merge(a0), uniq_merge(a1), quantile_merge(a2, 0.9), round(avg_merge(a3)), stddev_merge(a4)::float4, variance_merge(a5)::float4,
-                        sum(a6_1) / sum(a6_2), arg_max_merge(a7, NULL::varchar), avg_merge(a8) FROM {view} WHERE {column} >= '2024-01-01'"
+                        sum(a6_1) / sum(a6_2), last_merge(a7, NULL::varchar), avg_merge(a8) FROM {view} WHERE {column} >= '2024-01-01'"
             );
             let direct = "SELECT count(*), uniq(i2), quantile(i2, 0.9), round(avg(i4)), stddev(exact)::float4, variance(f8)::float4,
                                  sum(i2)::numeric / count(i4), last(word, ts), avg(f8) FROM t WHERE ts >= '2024-01-01'";
