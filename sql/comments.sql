@@ -10,6 +10,7 @@ BEGIN
             ('strata_live', 'computes the buckets of a rollup that are not stored'),
             ('strata_ddl_start', 'keeps the history of a partition that is about to leave a source'),
             ('strata_ddl_end', 'follows DDL on rollups and on what they read, and refuses what would make one wrong'),
+            ('strata_new_routine', 'explains or settles a clash between a routine of pg_strata and one of yours'),
             ('strata_rewrite', 'invalidates what a rewritten table has given to a rollup'),
             ('strata_drop', 'removes the parts of a dropped rollup, aggregating table or feed'),
 

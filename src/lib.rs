@@ -38,8 +38,9 @@ use tests::harness as pg_test;
 pgrx::pg_module_magic!(name, version);
 
 extension_sql_file!("../sql/catalog.sql", name = "catalog", bootstrap);
-extension_sql_file!("../sql/buckets.sql", name = "buckets");
-extension_sql_file!("../sql/states/common.sql", name = "states");
+extension_sql_file!("../sql/namesakes.sql", name = "namesakes");
+extension_sql_file!("../sql/buckets.sql", name = "buckets", requires = ["namesakes"]);
+extension_sql_file!("../sql/states/common.sql", name = "states", requires = ["namesakes"]);
 extension_sql_file!("../sql/states/plain.sql", name = "plain_states", requires = ["states"]);
 extension_sql_file!("../sql/states/moments.sql", name = "moments_states", requires = ["states"]);
 extension_sql_file!("../sql/states/uniq.sql", name = "uniq_states", requires = ["states"]);
@@ -56,8 +57,8 @@ extension_sql_file!(
     name = "merging",
     requires = ["plain_states", "moments_states"]
 );
-extension_sql_file!("../sql/rollups.sql", name = "rollups");
-extension_sql_file!("../sql/history.sql", name = "history");
+extension_sql_file!("../sql/rollups.sql", name = "rollups", requires = ["namesakes"]);
+extension_sql_file!("../sql/history.sql", name = "history", requires = ["namesakes"]);
 extension_sql_file!("../sql/aggregating.sql", name = "aggregating", requires = ["rollups"]);
 extension_sql_file!("../sql/routing.sql", name = "routing", requires = ["rollups"]);
 extension_sql_file!("../sql/cluster.sql", name = "cluster");

@@ -41,6 +41,10 @@ BEGIN
             ('sum', verbs, 'interval', format(adding, 'interval_pl', 'interval')),
             ('sum', verbs, 'money', format(adding, 'cash_pl', 'money'))
         ) AS families (family, its_verbs, input, steps), unnest(its_verbs) AS verb
+        -- Many have made their own any_value for PostgreSQL 15, which then stays in place of ours.
+        WHERE verb <> 'value' OR NOT EXISTS (
+            SELECT FROM pg_proc JOIN pg_type ON pg_type.oid = proargtypes[0] JOIN pg_namespace ON pg_namespace.oid = pronamespace
+            WHERE (nspname, proname, pronargs, typtype) = (current_schema(), 'any_value', 1, 'p'))
     LOOP
         EXECUTE statement;
     END LOOP;

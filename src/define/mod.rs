@@ -9,6 +9,7 @@ mod events;
 mod first_last;
 pub mod internals;
 pub mod level;
+mod namesakes;
 pub mod options;
 pub mod parts;
 mod redefine;

@@ -41,6 +41,7 @@ pub mod routine;
 pub mod scans;
 pub mod setting;
 pub mod shared;
+pub mod signature;
 pub mod snapshot;
 pub mod sql;
 pub mod statement;
