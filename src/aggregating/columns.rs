@@ -94,15 +94,7 @@ pub fn drop_column(call: &Call) {
     triggers::create(table.view);
     table.alter_tables(&format!("DROP COLUMN {}", text::quote(&name)));
     if was_key {
-        table.index_groups();
-        let keys: Vec<String> =
-            table.keys().into_iter().map(|key| table.columns()[key].clone()).collect();
-        let storage = table.id.name(Part::Storage);
-        ddl(&format!(
-            "CREATE INDEX IF NOT EXISTS {storage}_key ON {} ({})",
-            table.id.qualified(Part::Storage),
-            keys.join(", ")
-        ));
+        table.index(&table.key_names());
         table.merge_again();
     }
 }

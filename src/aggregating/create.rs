@@ -52,15 +52,7 @@ fn replace_and_merge(
         .by(new.owner())
         .first(|row| (row.get::<i64>(0), row.get::<i64>(1)))
         .unwrap_or_default();
-    new.index_groups();
-    let leading = relation::column_number(table, &key[0]).expect("the key is a column");
-    if !relation::has_index_on(table, leading) {
-        ddl(&format!(
-            "CREATE INDEX {}_key ON {storage} ({})",
-            new.id.name(Part::Storage),
-            text::quote_all(key)
-        ));
-    }
+    new.index(key);
     snapshot::with_latest(|snapshot| new.claim(rows, snapshot));
     if rows > keys {
         new.merge_again();
@@ -161,11 +153,7 @@ fn require_plain(table: Oid, readers: &[Oid]) {
 impl Aggregating {
     /// After CREATE INDEX.
     pub fn check_indexes(&self) {
-        let names = views::column_names(self.view);
-        require_unique_by(
-            self.id.oid(Part::Storage),
-            &self.keys().into_iter().map(|key| names[key].clone()).collect::<Vec<_>>(),
-        );
+        require_unique_by(self.id.oid(Part::Storage), &self.key_names());
     }
 }
 

@@ -1,8 +1,7 @@
 //! Moving partial rows into the merged ones.
 
 use super::{Aggregating, view};
-use crate::catalog::{Part, SCHEMA};
-use crate::define::ddl;
+use crate::catalog::Part;
 use crate::merge::as_role;
 use crate::merge::keyed::{BY_INDEX, Keyed};
 use crate::pg::call::{Call, sql_function};
@@ -37,16 +36,6 @@ impl Aggregating {
             input_filter: "true".into(),
             scope: "true".into(),
         }
-    }
-
-    pub(super) fn index_groups(&self) {
-        let (stored, index) =
-            (self.keyed(Part::Storage), format!("{}_groups", self.id.name(Part::Storage)));
-        let indexed = stored.indexed(&|output| stored.columns[output].clone()).join(", ");
-        ddl(&format!(
-            "DROP INDEX IF EXISTS {SCHEMA}.{index}; CREATE INDEX {index} ON {} ({indexed})",
-            stored.table
-        ));
     }
 
     /// For merged rows that may share a key.
@@ -105,6 +94,7 @@ impl Aggregating {
             as_role(owner, BY_INDEX, || {
                 merged.append(Query::of(&with_stored, Some(&partial)), Some(&partial), snapshot)
             });
+            self.make_room(&merged);
             stored.upsert(&merged, snapshot);
             [partial, merged].into_iter().for_each(Rows::close);
         });

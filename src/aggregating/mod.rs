@@ -6,6 +6,7 @@
 mod columns;
 mod create;
 pub mod follow;
+mod indexes;
 mod merge;
 mod remove;
 pub mod rules;

@@ -103,11 +103,14 @@ impl Keyed {
         snapshot: &Snapshot,
     ) -> i64 {
         let run = || sql(statement).by(self.owner).at(snapshot).with_rows("input", rows).run();
-        let hint = "If a group key is too long for its index, drop that index. A rollup with strata.create_group_indexes = false has none.";
+        let hint = format!(
+            "A value may be too long for an index that was added to {}. Find that in pg_indexes, and drop it with DROP INDEX.",
+            self.table
+        );
         let is_too_long = |failure: &transaction::Failure| {
             failure.code() == pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED
         };
-        let explained = || transaction::with_hint(is_too_long, hint, run);
+        let explained = || transaction::with_hint(is_too_long, &hint, run);
         role::with_settings(&[settings, &[("jit", "off")]].concat(), explained) as i64
     }
 

@@ -3,6 +3,7 @@
 
 mod gathering;
 pub mod keyed;
+pub mod long_keys;
 pub mod pieces;
 pub mod relinked;
 pub mod source;

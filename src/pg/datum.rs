@@ -190,6 +190,16 @@ impl Value {
         }
     }
 
+    /// The bytes of a value of variable length before any compression, which it reads from its header.
+    pub fn raw_size(self, layout: types::Layout) -> usize {
+        assert!(layout.type_oid == self.type_oid && layout.is_variable());
+        unsafe extern "C-unwind" {
+            fn toast_raw_datum_size(value: Datum) -> usize;
+        }
+        // SAFETY: the value was just checked to be a varlena.
+        unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| toast_raw_datum_size(self.datum)) }
+    }
+
     /// Whether two values have the same bytes, once detoasted.
     pub fn is_identical(self, other: Self, layout: types::Layout) -> bool {
         assert!(layout.type_oid == self.type_oid && layout.type_oid == other.type_oid);

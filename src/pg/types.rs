@@ -19,6 +19,10 @@ impl Layout {
         self.type_oid
     }
 
+    pub fn is_variable(self) -> bool {
+        self.length == -1
+    }
+
     pub fn of(type_oid: Oid) -> Self {
         let (mut length, mut by_value, mut align) = (0, false, 0);
         unsafe { pg_sys::get_typlenbyvalalign(type_oid, &mut length, &mut by_value, &mut align) };

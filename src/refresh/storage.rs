@@ -2,7 +2,9 @@
 
 use super::chunks;
 use crate::catalog::{Part, Rollup};
+use crate::definition::Key;
 use crate::merge::keyed::{self, Keyed};
+use crate::merge::long_keys;
 use crate::merge::relinked::Groups;
 use crate::pg::executor::Rows;
 use crate::pg::relation;
@@ -49,13 +51,37 @@ pub fn for_rows(rollup: &Rollup, rows: &Rows) -> Option<Keyed> {
     (!chunks.is_empty()).then(|| keyed(rollup, &chunks, cut))
 }
 
+/// Lets the indexes take the keys of `rows`. The base and all its levels change at once, as a reader of
+/// a level could otherwise hold its lock while it waits for the base's.
+fn make_room(rollup: &Rollup, rows: &Rows) {
+    let (definition, view) = (&rollup.definition, rollup.id.oid(Part::Definition));
+    let typed = |key: &Key| (key.output, relation::column_type(view, key.output as i16 + 1));
+    let Some(longest) = long_keys::measure(rows, definition.keys.iter().map(typed)) else { return };
+    let table = |member: &Rollup| {
+        let key = |(key, &longest): (&Key, &usize)| {
+            let name = member.stored_name(member.definition.output_like(definition, key.output)?);
+            Some(long_keys::Key { name, longest, is_hashable: key.is_hashable })
+        };
+        long_keys::Table {
+            oid: member.id.oid(Part::Storage),
+            keys: definition.keys.iter().zip(&longest).filter_map(key).collect(),
+            bucket: Some(member.stored_name(member.definition.bucket_output)),
+        }
+    };
+    long_keys::make_room(
+        &rollup.base().and_levels(None).iter().rev().map(table).collect::<Vec<_>>(),
+    );
+}
+
 /// For groups that are not stored yet. Like the others here, it returns how many rows it wrote.
 pub fn insert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
+    make_room(rollup, rows);
     for_rows(rollup, rows).map_or(0, |chunks| chunks.insert(rows, snapshot))
 }
 
 /// Stores the groups that are new or have changed.
 pub fn upsert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
+    make_room(rollup, rows);
     for_rows(rollup, rows).map_or(0, |chunks| chunks.upsert(rows, snapshot))
 }
 
