@@ -64,6 +64,7 @@ BEGIN
             ('job_run', 'recent refreshes'),
             ('aggregating', 'a row for each aggregating table and stream'),
             ('feed', 'a row for each feed'),
+            ('author_path', 'the search_path of whoever created each rollup, feed and clock'),
             ('integer_clock', 'the view that gives the present, for each source with integer time'),
             ('distributed', 'a row for each rollup and aggregating table that Citus distributes'),
             ('local_rollups', 'the part of strata.rollups that asks no other node'),

@@ -8,6 +8,9 @@ CREATE FUNCTION strata_internal.recipe(number integer) RETURNS jsonb
         'job', (SELECT to_jsonb(job) - '{id, next_run, failures, last_error, failed_at}'::text[]
                 FROM strata_internal.job WHERE rollup_id = number),
         'clock', (SELECT view::text FROM strata_internal.integer_clock WHERE source = rollup.source),
+        'path', (SELECT schemas FROM strata_internal.author_path WHERE author_path.id = number),
+        'clock_path', (SELECT schemas FROM strata_internal.integer_clock AS clock, strata_internal.author_path
+                       WHERE clock.source = rollup.source AND clock.view::text = 'strata_internal.clock_' || author_path.id),
         'rules', rules,
         'chores', (SELECT jsonb_agg(jsonb_build_object('kind', kind, 'age', age, 'schedule_interval', schedule_interval,
                                                        'is_of_source', relation = rollup.source) ORDER BY id)
@@ -38,6 +41,15 @@ CREATE FUNCTION strata_internal.adopt_chores(recipe jsonb, own regclass, source 
     ON CONFLICT DO NOTHING;
 $$;
 
+CREATE FUNCTION strata_internal.adopt_paths(number integer, recipe jsonb) RETURNS void
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO strata_internal.author_path
+    SELECT id, ARRAY(SELECT jsonb_array_elements_text(schemas))::name[]
+    FROM (VALUES (number, recipe -> 'path'), (substring(recipe ->> 'clock' FROM '[0-9]+$')::integer, recipe -> 'clock_path')) AS paths (id, schemas)
+    WHERE schemas IS NOT NULL
+    ON CONFLICT DO NOTHING;
+$$;
+
 -- The relations are its view, its source and then its tables.
 CREATE FUNCTION strata_internal.adopt_rollup(number integer, recipe jsonb, VARIADIC relations regclass[]) RETURNS void
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -47,6 +59,7 @@ CREATE FUNCTION strata_internal.adopt_rollup(number integer, recipe jsonb, VARIA
            base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval
     FROM jsonb_populate_record(NULL::strata_internal.rollup, recipe -> 'rollup');
     SELECT strata_internal.adopt_chores(recipe, relations[1], relations[2]);
+    SELECT strata_internal.adopt_paths(number, recipe);
     INSERT INTO strata_internal.job (rollup_id, schedule_interval, schedule_start, start_offset, end_offset)
     SELECT number, schedule_interval, schedule_start, start_offset, end_offset
     FROM jsonb_populate_record(NULL::strata_internal.job, recipe -> 'job') WHERE recipe ? 'job'
@@ -69,7 +82,8 @@ CREATE FUNCTION strata_internal.adopt_feed(number integer, recipe jsonb, VARIADI
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO strata_internal.feed
     SELECT number, sources[1], view, recipe ->> 'feed' FROM strata_internal.aggregating WHERE id = (recipe ->> 'target')::integer;
+    SELECT strata_internal.adopt_paths(number, recipe);
 $$;
 
-REVOKE ALL ON FUNCTION strata_internal.recipe, strata_internal.orphans, strata_internal.adopt_chores,
+REVOKE ALL ON FUNCTION strata_internal.recipe, strata_internal.orphans, strata_internal.adopt_chores, strata_internal.adopt_paths,
     strata_internal.adopt_rollup, strata_internal.adopt_table, strata_internal.adopt_feed FROM PUBLIC;

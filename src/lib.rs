@@ -8,6 +8,7 @@ mod aggregating;
 mod capture;
 mod catalog;
 mod cluster;
+mod code;
 mod columnstore;
 mod define;
 mod definition;
@@ -64,7 +65,8 @@ extension_sql_file!("../sql/routing.sql", name = "routing", requires = ["rollups
 extension_sql_file!("../sql/cluster.sql", name = "cluster");
 extension_sql_file!("../sql/status.sql", name = "status", requires = ["cluster"]);
 extension_sql_file!("../sql/limits.sql", name = "limits");
-extension_sql_file!("../sql/restore.sql", name = "restore");
+extension_sql_file!("../sql/paths.sql", name = "paths");
+extension_sql_file!("../sql/restore.sql", name = "restore", requires = ["paths"]);
 extension_sql_file!("../sql/dependencies.sql", name = "dependencies", requires = ["cluster"]);
 extension_sql_file!("../sql/ddl.sql", name = "ddl", requires = ["restore", "dependencies"]);
 extension_sql_file!(

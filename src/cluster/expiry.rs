@@ -8,7 +8,7 @@ use super::{Distributed, distribution_column};
 use crate::catalog::Rollup;
 use crate::definition::{bucket, used_columns};
 use crate::error::Error;
-use crate::merge::as_role;
+use crate::merge::{as_owner_of, as_role};
 use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
 use crate::pg::query::Query;
@@ -143,7 +143,7 @@ pub(super) fn on_shard(source: Oid, number: i64, states: &[Oid], cut: Tick) {
             .expect("the shard has it");
         for &blueprint in blueprints.iter().filter(|_| !expired.is_empty()) {
             let history = Rows::like(blueprint.states);
-            as_role(blueprint.owner, &[], || {
+            as_owner_of(blueprint.states, || {
                 let query = blueprint.query_on(number);
                 let (index, nodes) = (
                     bucket::find(&query.targets()).table,

@@ -6,7 +6,7 @@ use crate::define::options::Options;
 use crate::define::{level, views};
 use crate::definition::{bucket, forms, marker};
 use crate::error::Error;
-use crate::merge::as_role;
+use crate::merge::as_owner_of;
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::edit::as_portable_text;
 use crate::pg::executor::Rows;
@@ -206,7 +206,7 @@ fn compute_shard(call: &Call) -> Opaque {
     worker::stir(URGENT);
     let (number, rows) = (number_of(shard, blueprint.storage), Rows::like(blueprint.states));
     snapshot::with_active(|snapshot| {
-        as_role(blueprint.owner, &[], || {
+        as_owner_of(blueprint.states, || {
             rows.append(blueprint.query_on(number).expanded(), None, snapshot)
         })
     });

@@ -75,8 +75,16 @@ pub fn create_in(schema: Oid, request: Request) -> Oid {
     let Defined { rollup, columns, dependent, obstacle } =
         role::with_fixed_path(|| define(request.query, &request.column_names));
     capture::members::check(&rollup);
+    let is_distributed =
+        cluster::spread_of(rollup.definition.source()) == Some(cluster::Spread::Hashed);
+    if is_distributed {
+        dependencies::require_default_path(&rollup);
+    } else if relation::schema_name(schema) != SCHEMA {
+        // Only a shard's rollup is in our schema, and its author is not this session.
+        dependencies::record_path(rollup.id.oid(Part::Definition));
+    }
     dependencies::claim(&rollup);
-    if cluster::spread_of(rollup.definition.source()) == Some(cluster::Spread::Hashed) {
+    if is_distributed {
         return cluster::define::create(&rollup, &request, schema, &columns, obstacle);
     }
     rollup.tables().into_iter().for_each(|table| cluster::require_local(table, "this rollup"));

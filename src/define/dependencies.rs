@@ -1,50 +1,127 @@
 //! The functions and types that a rollup's query uses.
 
+use super::code_changes;
 use crate::capture::notes;
 use crate::catalog::{self, Part, Rollup, RollupId};
 use crate::cluster::Distributed;
+use crate::code::{Code, path};
 use crate::definition::check;
 use crate::error::Error;
+use crate::pg::call::sql_function;
 use crate::pg::datum::Row;
-use crate::pg::lock::{Lock, Mode};
+use crate::pg::event::Ddl;
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation};
+use crate::pg::{Oid, relation, search_path, text};
+use crate::restore::recipe;
 use strata_time::EVERYTHING;
 
-/// Keeps a new rollup and a change to a function that it uses from missing each other.
-fn lock(function: Oid, mode: Mode) {
-    Lock::private(4, function.to_u32()).acquire(mode);
+// The upgrade script calls it, for each base.
+sql_function!(strata_may_be_stale, |call| {
+    may_be_stale(&Rollup::get(call.required(0, "the rollup")))
+});
+
+/// Whether 0.1.0, which recorded no paths, may have stored other rows for a base than its query gives.
+pub fn may_be_stale(base: &Rollup) -> bool {
+    let is_doubtful = |level: &Rollup| may_have_other_code(level) || may_have_other_zones(level);
+    path::recorded(base.id).is_none() && base.and_levels(None).iter().any(is_doubtful)
 }
 
-/// For a rollup that is being created.
-pub fn claim(rollup: &Rollup) {
-    const USED: &str =
-        "SELECT objid, classid = 'pg_proc'::regclass, starts_with(schema, 'pg_temp'), identity
-        FROM strata_internal.objects_used_by($1), pg_identify_object(classid, objid, 0)
-        WHERE classid <> 'pg_class'::regclass";
-    let used = sql(USED).bind(rollup.id.oid(Part::Definition));
-    for (object, is_function, is_temporary, name) in
-        used.rows(|row| (row.get(0), row.get(1), row.optional(2), row.get::<String>(3)))
-    {
-        // It would take the view with it at the end of the session, and fire no event trigger.
-        if is_temporary == Some(true) {
-            Error::unsupported(
-                format!("a rollup cannot use {name}, which is temporary"),
-                "Create it in a lasting schema.",
-            )
-            .raise();
-        }
-        if is_function {
-            lock(object, Mode::Read);
-        }
+/// 0.1.0 ran bodies under `pg_catalog` alone, and missed changes to what
+/// they name and to text search.
+pub fn may_have_other_code(rollup: &Rollup) -> bool {
+    let reach = &Code::of(rollup).reach;
+    reach.has_bodies || reach.uses_text_search
+}
+
+/// 0.1.0 read abbreviations as each session did.
+pub fn may_have_other_zones(rollup: &Rollup) -> bool {
+    Code::of(rollup).reach.zones.may_be_ambiguous()
+}
+
+fn require_lasting(view: Oid) {
+    const TEMPORARY: &str = "SELECT identity FROM strata_internal.objects_used_by($1), pg_identify_object(classid, objid, 0)
+        WHERE classid <> 'pg_class'::regclass AND starts_with(schema, 'pg_temp')";
+    // It would take the view with it at the end of the session, and fire no event trigger.
+    if let Some(name) = sql(TEMPORARY).bind(view).value::<String>() {
+        Error::unsupported(
+            format!("a rollup cannot use {name}, which is temporary"),
+            "Create it in a lasting schema.",
+        )
+        .raise();
     }
 }
 
-/// For an event trigger: invalidates the rollups that use what the command has changed.
-pub fn follow_change() {
-    const FUNCTIONS: &str = "SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_proc'::regclass AND NOT in_extension";
-    sql(FUNCTIONS).column().into_iter().for_each(|function| lock(function, Mode::Exclusive));
+/// For a rollup that is being created, or whose columns are being changed.
+pub fn claim(rollup: &Rollup) {
+    let view = rollup.id.oid(Part::Definition);
+    require_lasting(view);
+    let path = path::recorded(rollup.id).unwrap_or_else(|| path::default_for(rollup.owner));
+    code_changes::claim(|| Code::with_path(view, &path));
+}
+
+/// For the view of a new rollup, feed or clock, whose code is to mean what it does to the session.
+pub fn record_path(view: Oid) {
+    let path = search_path::of_session();
+    let code = Code::with_path(view, &path);
+    code.require_whole_path();
+    code.reach.zones.require_one_meaning();
+    path::record(RollupId::in_name(&relation::name(view)).expect("a part has a number"), &path);
+}
+
+/// For a new distributed rollup. Its shards have no recorded path, so the default must do.
+pub fn require_default_path(rollup: &Rollup) {
+    let code = Code::with_path(rollup.id.oid(Part::Definition), &search_path::of_session());
+    code.reach.zones.require_one_meaning();
+    code.within(&path::default_for(rollup.owner)).require_whole_path();
+}
+
+/// For a rollup that has gained a column, and is to be computed again. The column's author may have
+/// other schemas, which come after those that the older columns need.
+pub fn extend_path(rollup: &Rollup) {
+    let mut path = path::recorded(rollup.id).unwrap_or_else(|| path::default_for(rollup.owner));
+    let mut missing = search_path::of_session();
+    missing.retain(|schema| !path.contains(schema) && schema != "pg_catalog");
+    path.extend(missing);
+    let code = Code::with_path(rollup.id.oid(Part::Definition), &path);
+    code.require_whole_path();
+    if code.depends_on_order() && code.path != search_path::of_session() {
+        Error::unsupported(
+            format!("the functions of rollup \"{}\" may mean other objects than they do under this search_path", rollup.view_name()),
+            format!("Run SET search_path = {} first.", text::quote_all(&code.path)),
+        )
+        .raise();
+    }
+    path::record(rollup.id, &path);
+    recipe::save(rollup.id);
+}
+
+/// For the end of any command: invalidates the rollups whose expressions it may have given another
+/// meaning, or refuses it.
+pub fn on_end(ddl: &Ddl) {
+    const NAMED: &str = "SELECT objid FROM pg_event_trigger_ddl_commands()";
+    // It waits for rollups that are being created, so it comes first.
+    code_changes::on_end(ddl);
+    if ddl.changes_meaning() {
+        follow_change();
+    }
+    if ddl.adds_column() {
+        require_in_no_key(&sql(NAMED).column());
+    }
+    if ddl.renames() {
+        follow_renaming();
+    }
+}
+
+/// As `on_end`, for what a command has dropped.
+pub fn on_drop() {
+    const NARROWED: &str = "SELECT objid FROM pg_event_trigger_dropped_objects() WHERE classid = 'pg_class'::regclass AND objsubid > 0";
+    require_in_no_key(&sql(NARROWED).column());
+    code_changes::on_drop();
+}
+
+/// Invalidates the rollups that depend on what the command has changed.
+fn follow_change() {
     for (id, distributed) in users() {
         Query::of_view(id.oid(Part::Definition)).into_iter().for_each(check::require_immutable);
         if let Some(rollup) = Rollup::find(id) {
@@ -53,8 +130,8 @@ pub fn follow_change() {
     }
 }
 
-/// For an event trigger: invalidates the rollups whose states may name what the command has renamed.
-pub fn follow_renaming() {
+/// Invalidates the rollups whose states may name what the command has renamed.
+fn follow_renaming() {
     for (id, distributed) in users() {
         if let Some(rollup) = Rollup::find(id).filter(|rollup| rollup.definition.keeps_names) {
             invalidate(&rollup, distributed);
@@ -103,7 +180,7 @@ fn require_readable_history(view: Oid) {
 }
 
 /// For row types that gain or lose a column. Stored groups are found by a hash of their keys, which that would change.
-pub fn require_in_no_key(relations: &[Oid]) {
+fn require_in_no_key(relations: &[Oid]) {
     const KEYED: &str = "WITH RECURSIVE holders (changed, type) AS (
             SELECT oid, reltype FROM pg_class WHERE oid = ANY ($1)
             UNION SELECT changed, coalesce((SELECT reltype FROM pg_class WHERE (classid, objid) = (tableoid, oid)), objid)

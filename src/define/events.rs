@@ -69,20 +69,11 @@ fn ready(ids: Vec<RollupId>) -> impl Iterator<Item = Rollup> {
 }
 
 fn on_end(ddl: &Ddl) {
-    if ddl.changes_meaning() {
-        dependencies::follow_change();
-    }
+    dependencies::on_end(ddl);
     let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
     internals::guard(ddl, &touched);
-    if ddl.adds_column() {
-        const NAMED: &str = "SELECT objid FROM pg_event_trigger_ddl_commands()";
-        dependencies::require_in_no_key(&sql(NAMED).column());
-    }
     cluster::follow::altered(ddl, &touched);
     aggregating::follow::altered(ddl, &touched);
-    if ddl.renames() {
-        dependencies::follow_renaming();
-    }
     if !catalog::has_had_rollups() {
         return;
     }
@@ -130,8 +121,7 @@ fn follow_security(touched: Vec<Oid>) {
 fn on_drop(_: &Ddl) {
     const RELATIONS: &str = "SELECT objid FROM pg_event_trigger_dropped_objects() WHERE classid = 'pg_class'::regclass AND objsubid = 0";
     let dropped: Vec<Oid> = sql(RELATIONS).column();
-    const NARROWED: &str = "SELECT objid FROM pg_event_trigger_dropped_objects() WHERE classid = 'pg_class'::regclass AND objsubid > 0";
-    dependencies::require_in_no_key(&sql(NARROWED).column());
+    dependencies::on_drop();
     // Our triggers and parts have their rollup's number in their names.
     const OURS: &str = "SELECT object_type = 'trigger', address_names[cardinality(address_names)]
         FROM pg_event_trigger_dropped_objects()

@@ -1,9 +1,10 @@
 //! Creating, altering and dropping rollups, and following DDL on what they read.
 
+mod code_changes;
 mod columns;
 mod commands;
 pub mod create;
-mod dependencies;
+pub mod dependencies;
 mod events;
 #[allow(dead_code)]
 mod first_last;

@@ -152,6 +152,9 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     drop_all(&replaced);
 
     let new = Rollup::get(base.id);
+    if matches!(revision, Revision::Add { .. }) {
+        dependencies::extend_path(&new);
+    }
     dependencies::claim(&new);
     for member in &members {
         let new = Rollup::get(member.rollup().id);

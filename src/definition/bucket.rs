@@ -7,6 +7,7 @@ use crate::pg::query::Target;
 use crate::pg::zone::{self, TimeZone};
 use crate::pg::{Oid, routine, text};
 use crate::time::buckets::{self, Temporal};
+use crate::time::zones::{self, Zones};
 use crate::time::{Grid, Length, TimeType};
 use pgrx::pg_sys;
 
@@ -59,13 +60,13 @@ impl Bucket {
         };
         let unit =
             if self.result_type.is_integer() { self.result_type.sql_name() } else { "interval" };
-        Expr::template(
-            &format!(
-                "{schema}.time_bucket({}::{unit}, $2{rest})",
-                text::literal(&width.spelling())
-            ),
-            &arguments,
-        )
+        let width = text::literal(&width.spelling());
+        let call =
+            Expr::template(&format!("{schema}.time_bucket({width}::{unit}, $2{rest})"), &arguments);
+        if zone.is_some() {
+            Zones::of(&[call]).require_one_meaning();
+        }
+        call
     }
 }
 
@@ -152,7 +153,7 @@ fn read(output: usize, call: Expr, function: Function, result_type: TimeType) ->
             .and_then(|argument| argument.constant().unwrap_or_else(|| not_constant()))
     };
     let required = |index: usize| constant(index).unwrap_or_else(|| not_constant());
-    let zone = |index: usize| TimeZone::named(&required(index).get::<String>());
+    let zone = |index: usize| zones::resolve(&required(index).get::<String>());
 
     let (grid, width) = if function == Function::DateTrunc {
         let zone = (arguments.len() > 2).then(|| zone(2));

@@ -9,6 +9,7 @@ use crate::pg::query::{Clause, Query};
 use crate::pg::relation::{self, Kind};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, routine};
+use crate::time::zones::Zones;
 
 pub use stability::require_immutable;
 
@@ -48,6 +49,7 @@ pub fn expression(query: Query, text: &str) -> Expr {
         Fault::Has(clause) => refuse_clause(clause),
     });
     depth(expr.depth());
+    Zones::of(&[expr]).require_one_meaning();
     expr
 }
 

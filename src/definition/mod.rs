@@ -77,6 +77,7 @@ thread_local! {
 }
 
 pub fn forget(view: Option<Oid>) {
+    crate::code::forget(view);
     LOADED.with_borrow_mut(|loaded| match view {
         Some(view) => drop(loaded.remove(&view)),
         None => loaded.clear(),

@@ -54,6 +54,7 @@ fn create_feed(call: &Call) {
     query.store_as_view(SCHEMA, &feed.id.name(Part::Feed), &columns, role::current());
     make_private(&feed.id.qualified(Part::Feed));
     check::stored(&feed);
+    crate::define::dependencies::record_path(feed.view());
     // With no rows, this still tries the rights and the casts.
     let none = Rows::like(feed.view());
     snapshot::with_next(|snapshot| feed.deliver(&none, snapshot));

@@ -12,7 +12,7 @@ use crate::catalog::{self, Part, RollupId};
 use crate::define::{ddl, views};
 use crate::definition;
 use crate::error::{self, Error};
-use crate::merge::as_role;
+use crate::merge::as_owner_of;
 use crate::pg::datum::Row;
 use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
@@ -91,7 +91,7 @@ impl Feed {
 
     /// Appends the result of the query over rows with the columns `inputs`, or over its source.
     fn evaluate(&self, over: Option<(&Rows, &[i16])>, result: &Rows, snapshot: &Snapshot) {
-        as_role(self.owner(), &[], || {
+        as_owner_of(self.view(), || {
             let query =
                 Query::of(&format!("TABLE {}", self.id.qualified(Part::Feed)), None).expanded();
             if let Some((rows, inputs)) = over {

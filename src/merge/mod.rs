@@ -11,8 +11,10 @@ pub mod source;
 pub use gathering::Gathering;
 
 use crate::catalog::Rollup;
+use crate::code::Code;
+use crate::error::Error;
 use crate::pg::expr::Expr;
-use crate::pg::{Oid, memory, role, transaction};
+use crate::pg::{Oid, memory, relation, role, search_path, transaction};
 use pgrx::PgSqlErrorCode::{
     ERRCODE_UNDEFINED_FUNCTION, ERRCODE_UNDEFINED_OBJECT, ERRCODE_UNDEFINED_TABLE,
 };
@@ -40,22 +42,34 @@ pub fn positional_names(count: usize) -> String {
 /// Runs queries that may evaluate the rollup's expressions, and frees what they allocate.
 pub fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce()) {
     crate::read::security::require_owner_sees_all(rollup);
-    as_role(rollup.owner, settings, run);
+    with_code(rollup.owner, &Code::of(rollup), settings, run);
 }
 
+/// As `as_owner`, for the view of a feed, a clock or the states of a distributed rollup.
+pub fn as_owner_of(view: Oid, run: impl FnOnce()) {
+    let owner = relation::owner(view).unwrap_or_else(|| Error::RollupDropped.raise());
+    with_code(owner, &Code::of_view(view), &[], run);
+}
+
+/// As `as_owner`, for queries that have no expression of a user's.
 pub fn as_role(owner: Oid, settings: &[(&str, &str)], run: impl FnOnce()) {
+    with_code(owner, &Code::default(), settings, run);
+}
+
+fn with_code(owner: Oid, code: &Code, settings: &[(&str, &str)], run: impl FnOnce()) {
     let explained = || {
-        let hint = "The query of a rollup or a feed runs with search_path set to pg_catalog. Qualify the names inside its functions, \
-                    or give each its own path with ALTER FUNCTION ... SET search_path.";
+        let hint = "A rollup, a feed or a clock searches only those of its author's schemas in which no other role can create. \
+                    Qualify the names inside its functions, or give each its own path with ALTER FUNCTION ... SET search_path.";
         transaction::with_hint(
             |failure| {
                 [ERRCODE_UNDEFINED_FUNCTION, ERRCODE_UNDEFINED_OBJECT, ERRCODE_UNDEFINED_TABLE]
                     .contains(&failure.code())
             },
             hint,
-            run,
+            || search_path::lend(code.path_to_run(), run),
         )
     };
-    let settings = [&[("jit", "off"), ("extra_float_digits", "1")], settings].concat();
+    let zones = code.reach.zones.settings();
+    let settings = [&[("jit", "off"), ("extra_float_digits", "1")], &zones[..], settings].concat();
     memory::scratch(|| role::run_as(owner, || role::with_settings(&settings, explained)));
 }

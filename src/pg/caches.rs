@@ -5,12 +5,14 @@ use pgrx::pg_sys::{self, SysCacheIdentifier::*};
 use std::cell::Cell;
 
 thread_local! {
+    static CHANGES: Cell<u64> = const { Cell::new(0) };
     static HAS_DEPENDENT_PLANS: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn listen() {
     #[pg_guard]
     unsafe extern "C-unwind" fn on_change(_argument: pg_sys::Datum, _cache: i32, _hash: u32) {
+        CHANGES.set(CHANGES.get() + 1);
         if HAS_DEPENDENT_PLANS.replace(false) {
             // SAFETY: it only marks plans, and PostgreSQL's own callbacks call it too.
             unsafe { pg_sys::ResetPlanCache() };
@@ -26,6 +28,11 @@ pub fn listen() {
             )
         };
     }
+}
+
+/// A number that rises when a function, an operator, a schema, a role or a database changes.
+pub fn changes() -> u64 {
+    CHANGES.get()
 }
 
 /// Has cached plans made again at the next such change.

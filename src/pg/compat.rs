@@ -67,6 +67,32 @@ pub fn may_execute(function: Oid, role: Oid) -> bool {
     verdict == pg_sys::AclResult::ACLCHECK_OK
 }
 
+pub fn may_use(schema: Oid, role: Oid) -> bool {
+    let right = pg_sys::ACL_USAGE as _;
+    let verdict = unsafe {
+        before_16!({
+            pg_sys::pg_namespace_aclcheck(schema, role, right)
+        } else {
+            pg_sys::object_aclcheck(pg_sys::NamespaceRelationId, schema, role, right)
+        })
+    };
+    verdict == pg_sys::AclResult::ACLCHECK_OK
+}
+
+/// Whether an abbreviation is looked up in the session's TimeZone first.
+pub const HAS_OWN_ABBREVIATIONS: bool = before_18!({ false } else { true });
+
+/// Those that come before `timezone_abbreviations` while the zone is the session's.
+pub unsafe fn abbreviations(zone: *const pg_sys::pg_tz) -> Vec<String> {
+    before_18!({
+        let _ = zone;
+        Vec::new()
+    } else {
+        let mut position = 0;
+        std::iter::from_fn(|| super::text::read(pg_sys::pg_get_next_timezone_abbrev(&mut position, zone))).collect()
+    })
+}
+
 /// From 1 for "less" to 6 for "different".
 pub fn btree_strategy(operator: Oid) -> Option<usize> {
     unsafe {

@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 
 // SAFETY, for this file: an event has the command's parse tree, whose tag tells its type.
 
-pub struct Ddl(*mut Node);
+pub struct Ddl(pub(super) *mut Node);
 
 impl Call {
     pub fn ddl(&self) -> Ddl {

@@ -71,8 +71,12 @@ impl Rows {
     }
 
     /// Plans and runs a query whose views are expanded, with the `input` that it was parsed with.
-    /// It runs to its end, so it may run in parallel.
+    /// It runs to its end, so it may run in parallel, and with any `search_path` that is lent.
     pub fn append(&self, query: Query, input: Option<&Self>, snapshot: &Snapshot) {
+        super::search_path::with_lent(|| self.run(query, input, snapshot));
+    }
+
+    fn run(&self, query: Query, input: Option<&Self>, snapshot: &Snapshot) {
         let source = c"<pg_strata rollup>".as_ptr();
         unsafe {
             let plan = pg_sys::pg_plan_query(

@@ -197,6 +197,11 @@ impl Expr {
         [T_CollateExpr, T_NamedArgExpr, T_TargetEntry].contains(unsafe { &self.0.as_ref().type_ })
     }
 
+    /// The domain whose constraints it checks.
+    pub fn domain_cast(self) -> Option<Oid> {
+        (unsafe { self.0.as_ref().type_ } == NodeTag::T_CoerceToDomain).then(|| self.type_oid())
+    }
+
     /// IS DISTINCT FROM or NULLIF, with a built-in operator.
     pub fn is_distinctness_test(self) -> bool {
         [NodeTag::T_DistinctExpr, NodeTag::T_NullIfExpr].contains(unsafe { &self.0.as_ref().type_ })

@@ -11,6 +11,7 @@ pub enum Mode {
     Read = pg_sys::AccessShareLock as isize,
     Write = pg_sys::RowExclusiveLock as isize,
     Maintenance = pg_sys::ShareUpdateExclusiveLock as isize,
+    Share = pg_sys::ShareLock as isize,
     NoWrites = pg_sys::ShareRowExclusiveLock as isize,
     Exclusive = pg_sys::AccessExclusiveLock as isize,
 }

@@ -21,6 +21,11 @@ pub fn has_superuser(role: Oid) -> bool {
     unsafe { pg_sys::superuser_arg(role) }
 }
 
+/// Whether `member` is `role`, can become it, or is a superuser.
+pub fn is_member(member: Oid, role: Oid) -> bool {
+    unsafe { pg_sys::is_member_of_role(member, role) }
+}
+
 pub fn has_rights_of(role: Oid) -> bool {
     unsafe { pg_sys::has_privs_of_role(current(), role) }
 }

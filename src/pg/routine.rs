@@ -16,9 +16,18 @@ pub fn operator_name(operator: Oid) -> String {
     unsafe { text::read(pg_sys::get_opname(operator)) }.unwrap_or_default()
 }
 
+pub fn schema_name(function: Oid) -> String {
+    super::relation::schema_name(unsafe { pg_sys::get_func_namespace(function) })
+}
+
 /// The name of the function's schema, as SQL text.
 pub fn quoted_schema(function: Oid) -> String {
-    text::quote(&super::relation::schema_name(unsafe { pg_sys::get_func_namespace(function) }))
+    text::quote(&schema_name(function))
+}
+
+pub fn owner(function: Oid) -> Option<Oid> {
+    let (cache, column) = (pg_sys::SysCacheIdentifier::PROCOID, pg_sys::Anum_pg_proc_proowner);
+    with_cached_row(cache, function, None, column, pg_sys::OIDOID, Value::get)
 }
 
 /// The name with its argument types, for messages.
@@ -28,6 +37,20 @@ pub fn signature(function: Oid) -> String {
 
 pub fn is_immutable(function: Oid) -> bool {
     unsafe { pg_sys::func_volatile(function) as u8 == pg_sys::PROVOLATILE_IMMUTABLE }
+}
+
+/// Whether it has never been replaced or altered. OR REPLACE does not tell if there was one to replace.
+pub fn is_first_version(function: Oid) -> bool {
+    let cache = pg_sys::SysCacheIdentifier::PROCOID as i32;
+    // SAFETY: the row is pinned until it is released.
+    unsafe {
+        let Some(row) = pg_sys::SearchSysCache1(cache, function.into()).as_mut() else {
+            return false;
+        };
+        let is_first = u32::from((*row.t_data).t_infomask) & pg_sys::HEAP_UPDATED == 0;
+        pg_sys::ReleaseSysCache(row);
+        is_first
+    }
 }
 
 pub fn is_leakproof(function: Oid) -> bool {

@@ -47,6 +47,28 @@ impl Expr {
             .then(|| Query(self.as_ptr()))
     }
 
+    /// As `nodes`, with those of each query that `is_entered` picks.
+    fn nodes_through(self, is_entered: fn(Query) -> bool) -> Vec<Self> {
+        let (mut found, mut unvisited) = (Vec::new(), vec![self]);
+        while let Some(node) = unvisited.pop() {
+            let below = match node.as_query() {
+                Some(query) if is_entered(query) => query.parts(),
+                Some(_) => Vec::new(),
+                None => node.children(),
+            };
+            found.push(node);
+            unvisited.extend(below.into_iter().rev());
+        }
+        found
+    }
+
+    /// The calls in a `pg_node_tree` from the catalogs, which holds expressions or queries.
+    pub fn calls_in(tree: &str) -> Vec<Self> {
+        let root = Self::new(unsafe { pg_sys::stringToNode(super::text::c_string(tree)) });
+        let nodes = root.into_iter().flat_map(|root| root.nodes_through(|_| true));
+        nodes.filter(|node| !node.functions().is_empty()).collect()
+    }
+
     /// A copy of this node alone, with what `part` gives for each of its parts, lists among them.
     #[inline(never)]
     fn with_parts(self, mut part: &mut dyn FnMut(Self) -> Self) -> Self {
@@ -112,16 +134,7 @@ impl Query {
 
     /// Itself, and its subqueries, CTEs and expanded views at any depth.
     pub fn and_inner(self) -> Vec<Self> {
-        let (mut found, mut unvisited) = (Vec::new(), vec![Expr::of(self.0)]);
-        while let Some(node) = unvisited.pop() {
-            let below = match node.as_query() {
-                Some(query) if query.has_inner_queries() => query.parts(),
-                Some(_) => Vec::new(),
-                None => node.children(),
-            };
-            found.extend(node.as_query());
-            unvisited.extend(below.into_iter().rev());
-        }
-        found
+        let nodes = Expr::of(self.0).nodes_through(Query::has_inner_queries);
+        nodes.into_iter().filter_map(Expr::as_query).collect()
     }
 }

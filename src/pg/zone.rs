@@ -5,11 +5,13 @@ use pgrx::pg_sys;
 use strata_time::calendar::SECOND;
 use strata_time::{Tick, Zone, ZoneSpan};
 
+pub use compat::HAS_OWN_ABBREVIATIONS;
+
 /// Seconds from 1970 to 2000.
 const UNIX_TO_POSTGRES: i64 = 946_684_800;
 
 /// Loaded zones are never freed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TimeZone(*const pg_sys::pg_tz);
 
 impl TimeZone {
@@ -21,6 +23,41 @@ impl TimeZone {
     pub fn of_session() -> Self {
         // SAFETY: reads a global.
         Self(unsafe { pg_sys::session_timezone })
+    }
+
+    pub fn name(self) -> String {
+        // SAFETY: the zone is live, and has a terminated name.
+        unsafe { text::read(pg_sys::pg_get_timezone_name(self.0.cast_mut())) }.unwrap_or_default()
+    }
+
+    /// Those that it gives a meaning of its own while it is the session's.
+    pub fn abbreviations(self) -> Vec<String> {
+        // SAFETY: the zone is live.
+        unsafe { compat::abbreviations(self.0) }
+    }
+}
+
+/// The value of `timezone_abbreviations`.
+pub fn abbreviation_set() -> String {
+    // SAFETY: the name is terminated, and the value is null or terminated.
+    unsafe { text::read(pg_sys::GetConfigOption(c"timezone_abbreviations".as_ptr(), false, false)) }
+        .unwrap_or_default()
+}
+
+/// The names of the zones that have `name` among their `abbreviations`. It reads every zone's file.
+pub fn abbreviating(name: &str) -> Vec<String> {
+    if !HAS_OWN_ABBREVIATIONS {
+        return Vec::new();
+    }
+    let has_it =
+        |zone: &TimeZone| zone.abbreviations().iter().any(|own| own.eq_ignore_ascii_case(name));
+    // SAFETY: each zone is live until the next is asked for, and only its name is kept.
+    unsafe {
+        let all = pg_sys::pg_tzenumerate_start();
+        let next = || pg_sys::pg_tzenumerate_next(all).as_ref().map(|zone| TimeZone(zone));
+        let found = std::iter::from_fn(next).filter(has_it).map(TimeZone::name).collect();
+        pg_sys::pg_tzenumerate_end(all);
+        found
     }
 }
 

@@ -6,6 +6,7 @@ use crate::pg::routine::{self, Comparison};
 use crate::pg::zone::TimeZone;
 use crate::route::DEEPEST;
 use crate::time::TimeType;
+use crate::time::zones::Zones;
 use strata_time::calendar::{DAY, TIMESTAMPS};
 use strata_time::{FIRST, NULL, RangeSet, Span, Tick, Zone};
 
@@ -49,7 +50,12 @@ fn is_safe(expr: Expr, may_be_skipped: bool) -> bool {
 }
 
 pub fn safe(conditions: &[Expr]) -> Vec<Expr> {
-    let is_passed = |&condition: &Expr| condition.depth() <= DEEPEST && is_safe(condition, false);
+    let is_passed = |&condition: &Expr| {
+        // The live query may read a zone's abbreviation otherwise than the reader.
+        condition.depth() <= DEEPEST
+            && is_safe(condition, false)
+            && Zones::of(&[condition]).are_full_names()
+    };
     conditions.iter().copied().filter(is_passed).collect()
 }
 

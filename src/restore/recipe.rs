@@ -32,7 +32,9 @@ pub fn save_for(relation: Oid) {
     sql(KEEPERS).bind(relation).column().into_iter().for_each(save);
 }
 
+/// The path that it has a copy of goes too.
 pub fn remove(id: RollupId) {
+    crate::code::path::remove_orphans();
     if id.find(Part::Recipe).is_some() {
         ddl(&format!("DROP VIEW {}", id.qualified(Part::Recipe)));
     }

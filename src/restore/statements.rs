@@ -119,6 +119,7 @@ fn make_room(table: Oid) {
         "integer_clock" => "source NOT IN (SELECT source FROM kept)",
         "aggregating" => "cut IS NULL",
         "feed" => "true",
+        "author_path" => "id NOT IN (SELECT id FROM kept)",
         _ => return,
     };
     sql(&format!("{KEPT} DELETE FROM {} WHERE {gives_way}", relation::qualified_name(table))).run();

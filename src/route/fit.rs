@@ -126,6 +126,7 @@ impl Fit {
             .map(|output| terms.outputs[output])
             .chain(implied)
             .collect();
+        rights::require_same_code(&terms.rollup, &computed)?;
         rights::require_executable(&[query.expressions(), replacement, computed].concat())?;
 
         let (bucket, steps) =

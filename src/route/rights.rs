@@ -2,6 +2,7 @@
 
 use super::Reason;
 use crate::catalog::{Part, Rollup};
+use crate::code::{self, Code};
 use crate::pg::expr::Expr;
 use crate::pg::{policy, relation, role, routine};
 use crate::read::routed::and_finer;
@@ -25,6 +26,10 @@ pub fn require_usable(rollup: &Rollup) -> Result<(), Reason> {
         {
             "row security hides rows from its owner"
         }
+        _ if !Code::of(rollup).has_its_schemas() => "its functions need a schema that is not safe",
+        _ if !Code::of(rollup).reach.zones.settings().is_empty() => {
+            "this session may read one of its time zones otherwise"
+        }
         _ => return Ok(()),
     }
     .into())
@@ -37,4 +42,17 @@ pub fn require_executable(exprs: &[Expr]) -> Result<(), Reason> {
         Some(function) => Err(format!("you may not execute {}", routine::signature(function))),
         None => Ok(()),
     }
+}
+
+/// `computed` are the rollup's expressions that the query would have evaluated itself.
+pub fn require_same_code(rollup: &Rollup, computed: &[Expr]) -> Result<(), Reason> {
+    let nodes: Vec<Expr> = computed.iter().flat_map(|expr| expr.nodes()).collect();
+    let code = Code::of(rollup);
+    Err(match () {
+        _ if code::called(&nodes).is_empty() => return Ok(()),
+        _ if !code.has_path_of_session() => "its functions run with another search_path",
+        _ if !code.may_run() => "you lack a right that its functions may need",
+        _ => return Ok(()),
+    }
+    .into())
 }

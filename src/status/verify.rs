@@ -141,14 +141,14 @@ fn differences(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Vec<Option<String>>>
         .into_iter()
         .flat_map(Expr::nodes)
         .any(|node| quantile_fraction(node).is_some());
-    let bounds: Vec<(&str, Rows)> =
-        (["nudge_down", "nudge_up"].into_iter().filter(|_| has_quantiles))
-            .map(|function| (function, nudged(rollup, function, snapshot)))
-            .collect();
-    let mut sides = vec![
-        format!("({})", read::view_query(rollup, &names)),
-        rollup.id.qualified(rollup.query_part()),
-    ];
+    // The query runs apart from the comparison, so that its functions get their author's path.
+    let exact = Rows::like(rollup.id.oid(rollup.query_part()));
+    source::run_query(rollup, snapshot, &exact, |_| ());
+    let nudges = ["nudge_down", "nudge_up"].into_iter().filter(|_| has_quantiles);
+    let bounds: Vec<(&str, Rows)> = std::iter::once(("exact", exact))
+        .chain(nudges.map(|function| (function, nudged(rollup, function, snapshot))))
+        .collect();
+    let mut sides = vec![format!("({})", read::view_query(rollup, &names))];
     sides.extend(bounds.iter().map(|(name, _)| name.to_string()));
 
     let text = comparison(rollup, &columns, &sides, &names, &provable);

@@ -1,12 +1,16 @@
 //! The present, in the terms of a rollup's time column.
 
 use super::{Length, TimeType};
-use crate::catalog::{Rollup, SCHEMA};
-use crate::define::{ddl, hand_over};
+use crate::catalog::{self, Rollup, SCHEMA};
+use crate::code::path;
+use crate::define::{ddl, dependencies, hand_over};
 use crate::error::Error;
+use crate::merge::as_owner_of;
 use crate::pg::call::{Call, sql_function};
+use crate::pg::executor::Rows;
+use crate::pg::query::Query;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, datum, relation, role, transaction};
+use crate::pg::{Oid, datum, relation, role, snapshot, transaction};
 use strata_time::Tick;
 
 sql_function!(strata_set_integer_now_func, set_integer_now_func);
@@ -24,7 +28,13 @@ pub fn now(rollup: &Rollup) -> Option<Tick> {
     }
     let clock = clock_of(rollup.bottom().definition.source())?;
     let query = format!("SELECT * FROM {}", relation::qualified_name(clock));
-    sql(&query).by(relation::owner(clock)?).value::<i64>().map(Tick::from)
+    let (rows, mut now) = (Rows::like(clock), None);
+    snapshot::with_latest(|snapshot| {
+        as_owner_of(clock, || rows.append(Query::of(&query, None).expanded(), None, snapshot))
+    });
+    rows.for_each(|row| now = row.optional::<i64>(0));
+    rows.close();
+    now.map(Tick::from)
 }
 
 pub fn before_now(rollup: &Rollup, length: Length) -> Tick {
@@ -75,9 +85,11 @@ fn set_integer_now_func(call: &Call) {
         forget(&[old]);
     }
     let number: i64 = sql("SELECT nextval('strata_internal.serial')").value().unwrap_or_default();
-    let view = format!("{SCHEMA}.clock_{number}");
+    let name = format!("clock_{number}");
+    let view = format!("{SCHEMA}.{name}");
     ddl(&format!("CREATE VIEW {view} AS SELECT {function}()::bigint AS now"));
     hand_over(&view, owner);
+    dependencies::record_path(catalog::table(&name));
     sql("INSERT INTO strata_internal.integer_clock VALUES ($1, $2::regclass)")
         .bind(source)
         .bind(view)
@@ -89,7 +101,10 @@ fn set_integer_now_func(call: &Call) {
 pub fn forget(relations: &[Oid]) {
     const FORGET: &str = "DELETE FROM strata_internal.integer_clock WHERE source = ANY ($1) OR view = ANY ($1) RETURNING view";
     let views: Vec<Oid> = sql(FORGET).bind(relations.to_vec()).column();
-    for view in views.into_iter().filter(|&view| relation::kind(view).is_some()) {
+    for view in views.iter().copied().filter(|&view| relation::kind(view).is_some()) {
         ddl(&format!("DROP VIEW {}", relation::qualified_name(view)));
+    }
+    if !views.is_empty() {
+        path::remove_orphans();
     }
 }

@@ -5,6 +5,7 @@ pub mod clock;
 mod functions;
 mod length;
 mod time_type;
+pub mod zones;
 
 pub use length::Length;
 pub use time_type::TimeType;

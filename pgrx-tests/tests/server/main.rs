@@ -1,5 +1,6 @@
 //! One binary, so that the tests share a server.
 
+mod abbreviations;
 mod administration;
 mod aggregating;
 mod buckets;
@@ -19,6 +20,7 @@ mod feeds;
 mod first_last;
 mod fixtures;
 mod forget;
+mod function_changes;
 mod harmless_routing;
 mod known_faults;
 mod levels;
@@ -46,6 +48,7 @@ mod retention;
 mod rights;
 mod routing;
 mod row_security;
+mod search_paths;
 mod sketches;
 mod stacking;
 mod status;

@@ -1,0 +1,32 @@
+//! What a command tells that the catalogs no longer do once it has run.
+
+use super::event::Ddl;
+use super::{list, text};
+use pgrx::pg_sys::{self, NodeTag, ObjectType};
+
+// SAFETY, for this file: a command is a live parse tree, whose tags tell the types of its nodes.
+
+impl Ddl {
+    /// The name that ALTER … RENAME has taken from a schema, a relation, a function, a type or the like.
+    pub fn former_name(&self) -> Option<String> {
+        unsafe {
+            let rename = ((*self.0).type_ == NodeTag::T_RenameStmt)
+                .then(|| &*self.0.cast::<pg_sys::RenameStmt>())?;
+            if !rename.subname.is_null() {
+                let is_schema = rename.renameType == ObjectType::OBJECT_SCHEMA;
+                return text::read(rename.subname).filter(|_| is_schema);
+            }
+            if let Some(relation) = rename.relation.as_ref() {
+                return text::read(relation.relname);
+            }
+            let parts = match rename.object.as_ref()?.type_ {
+                NodeTag::T_List => rename.object.cast(),
+                NodeTag::T_ObjectWithArgs => {
+                    (*rename.object.cast::<pg_sys::ObjectWithArgs>()).objname
+                }
+                _ => return None,
+            };
+            text::read(list::items::<pg_sys::String>(parts).last()?.sval)
+        }
+    }
+}

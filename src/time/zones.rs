@@ -1,0 +1,138 @@
+//! The time zones that a definition names.
+//!
+//! An abbreviation follows `timezone_abbreviations` and, from PostgreSQL 18 on, the session's TimeZone.
+//! What is stored must not, so a definition reads it as the Default set does under TimeZone UTC.
+
+use crate::error::Error;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::zone::{self, TimeZone};
+use crate::pg::{role, routine};
+use pgrx::pg_sys::TEXTOID;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+
+/// Each name that may be an abbreviation, and `None` for a zone that is not a constant.
+#[derive(Default)]
+pub struct Zones(BTreeSet<Option<String>>);
+
+const DEFAULT_SET: &str = "Default";
+
+fn is_full_name(name: &str) -> bool {
+    name.contains('/')
+}
+
+/// The settings under which abbreviations are read, where the session has others.
+fn pins() -> Vec<(&'static str, &'static str)> {
+    let set = (zone::abbreviation_set() != DEFAULT_SET)
+        .then_some(("timezone_abbreviations", DEFAULT_SET));
+    let has_own = zone::HAS_OWN_ABBREVIATIONS && TimeZone::of_session().name() != "UTC";
+    set.into_iter().chain(has_own.then_some(("TimeZone", "UTC"))).collect()
+}
+
+/// The zone that a definition means by a name.
+pub fn resolve(name: &str) -> TimeZone {
+    let pins = if is_full_name(name) { Vec::new() } else { pins() };
+    role::with_settings(&pins, || TimeZone::named(name))
+}
+
+fn find_pinned(name: &str) -> Option<TimeZone> {
+    role::with_settings(&pins(), || TimeZone::find(name))
+}
+
+/// For `None`, whether the session reads every name alike that a definition can use.
+fn is_read_alike(name: &Option<String>) -> bool {
+    type Question = (TimeZone, String, Option<String>);
+    thread_local! {
+        static ANSWERS: RefCell<HashMap<Question, bool>> = RefCell::default();
+    }
+    let question = (TimeZone::of_session(), zone::abbreviation_set(), name.clone());
+    ANSWERS.with_borrow(|known| known.get(&question).copied()).unwrap_or_else(|| {
+        let is_usable_alike = |name: &String| {
+            find_pinned(name).is_none_or(|pinned| TimeZone::find(name) == Some(pinned))
+        };
+        let answer = match name {
+            Some(name) => TimeZone::find(name) == find_pinned(name),
+            None => {
+                question.1 == DEFAULT_SET && question.0.abbreviations().iter().all(is_usable_alike)
+            }
+        };
+        ANSWERS.with_borrow_mut(|known| known.insert(question, answer));
+        answer
+    })
+}
+
+/// The arguments of a call that are time zones.
+fn arguments_of(node: Expr) -> Vec<Expr> {
+    let Shape::Call { function, mut arguments } = node.shape() else { return Vec::new() };
+    let is_builtin = routine::is_builtin(function);
+    let first = match &*routine::name(function) {
+        "timezone" | "make_timestamptz" if is_builtin => 0,
+        "date_trunc" if is_builtin => 2,
+        "time_bucket" if routine::is_ours(function) => 0,
+        _ => return Vec::new(),
+    };
+    arguments.drain(first..).filter(|argument| argument.type_oid() == TEXTOID).collect()
+}
+
+impl Zones {
+    pub fn of(exprs: &[Expr]) -> Self {
+        let mut zones = Self::default();
+        exprs.iter().for_each(|expr| zones.add_nodes(&expr.nodes()));
+        zones
+    }
+
+    pub fn add(&mut self, name: Option<String>) {
+        if !name.as_deref().is_some_and(is_full_name) {
+            self.0.insert(name);
+        }
+    }
+
+    pub fn add_nodes(&mut self, nodes: &[Expr]) {
+        let is_cast = |node: Expr| node.is_wrapper() || matches!(node.shape(), Shape::Relabel(_));
+        for argument in nodes.iter().flat_map(|&node| arguments_of(node)) {
+            let inner = argument.nodes_down_to(|node| !is_cast(node)).pop();
+            match inner.and_then(Expr::constant) {
+                Some(name) => name.into_iter().for_each(|name| self.add(Some(name.print()))),
+                None => self.add(None),
+            }
+        }
+    }
+
+    /// Whether no setting bears on them.
+    pub fn are_full_names(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether any is not UTC, which only a TimeZone that redefines it reads otherwise.
+    pub fn may_be_ambiguous(&self) -> bool {
+        self.0
+            .iter()
+            .any(|name| !name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("UTC")))
+    }
+
+    /// What to set so that they are read as a definition means them. It is nothing if the session
+    /// agrees, as the settings also bear on functions that are wrongly marked IMMUTABLE.
+    pub fn settings(&self) -> Vec<(&'static str, &'static str)> {
+        let pins = if self.0.is_empty() { Vec::new() } else { pins() };
+        if pins.is_empty() || self.0.iter().all(is_read_alike) { Vec::new() } else { pins }
+    }
+
+    /// For a new definition, which must mean what its author does, and the same to every reader.
+    pub fn require_one_meaning(&self) {
+        for name in self.0.iter().flatten() {
+            let differs_in = |other: &String| {
+                role::with_settings(&[("TimeZone", other)], || !is_read_alike(&Some(name.clone())))
+            };
+            if !is_read_alike(&Some(name.clone()))
+                || !name.eq_ignore_ascii_case("UTC")
+                    && zone::abbreviating(name).iter().any(differs_in)
+            {
+                Error::unsupported(
+                    format!("the time zone \"{name}\" is an abbreviation whose meaning depends on the session"),
+                    "Use a full name from pg_timezone_names, such as 'Asia/Kolkata' or 'Etc/UTC'.",
+                )
+                .raise();
+            }
+        }
+    }
+}
