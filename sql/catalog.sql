@@ -63,6 +63,17 @@ CREATE TABLE strata_internal.restructuring (
 );
 CREATE INDEX restructuring_rollup ON strata_internal.restructuring (rollup_id);
 
+-- Buckets on which a rollup's query fails: for a row, or for a value that is made from the stored states.
+CREATE TABLE strata_internal.fault (
+    rollup_id integer NOT NULL,
+    first bigint NOT NULL,
+    last bigint NOT NULL,
+    is_of_value boolean NOT NULL,
+    code integer NOT NULL,
+    message text
+);
+CREATE INDEX fault_rollup ON strata_internal.fault (rollup_id);
+
 -- The leaf tables that a rollup reads, the time that each can hold, and how many FROM items have it.
 CREATE TABLE strata_internal.member (
     rollup_id integer,
@@ -139,12 +150,14 @@ CREATE TABLE strata_internal.integer_clock (
 ALTER TABLE strata_internal.invalidation REPLICA IDENTITY FULL;
 ALTER TABLE strata_internal.relinking REPLICA IDENTITY FULL;
 ALTER TABLE strata_internal.restructuring REPLICA IDENTITY FULL;
+ALTER TABLE strata_internal.fault REPLICA IDENTITY FULL;
 ALTER TABLE strata_internal.job_run REPLICA IDENTITY FULL;
 
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.serial', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.rollup', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.invalidation', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.relinking', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.fault', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.member', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.job', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.chore', '');

@@ -21,6 +21,8 @@ CREATE FUNCTION strata_internal.cut(regclass) RETURNS text
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_cut';
 CREATE FUNCTION strata_internal.ignored_rows(regclass) RETURNS bigint
     LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_ignored_rows';
+CREATE FUNCTION strata_internal.is_readable_by_owner(regclass) RETURNS boolean
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_is_readable_by_owner';
 
 -- The rollups that the current role may read. An error can quote a raw row, so only owners see it.
 CREATE VIEW strata_internal.visible_rollup WITH (security_barrier) AS
@@ -46,8 +48,13 @@ SELECT view AS rollup,
        CASE WHEN NOT (SELECT relispopulated FROM pg_catalog.pg_class
                       WHERE relnamespace = 'strata_internal'::regnamespace AND relname = ('ready_' || base_id)::name)
                 THEN 'capture is incomplete: finish the restore, or repair it with REFRESH MATERIALIZED VIEW'
+            WHEN NOT strata_internal.is_readable_by_owner(view)
+                THEN 'its owner may not read all the rows of its tables'
             WHEN failed_at > coalesce(last_refresh, '-infinity')
                 THEN CASE WHEN is_own THEN last_error ELSE 'the refresh failed' END
+            ELSE (SELECT CASE WHEN is_own THEN message ELSE 'the refresh failed' END FROM strata_internal.fault
+                  WHERE (rollup_id = rollup.id OR rollup_id = base_id AND NOT is_of_value) AND message IS NOT NULL
+                  ORDER BY first LIMIT 1)
        END AS last_error,
        strata_internal.horizon(view) AS horizon,
        strata_internal.cut(view) AS cut,
@@ -104,7 +111,7 @@ GRANT SELECT ON strata.rollups, strata.jobs, strata.job_history TO PUBLIC;
 GRANT EXECUTE ON FUNCTION strata_internal.bucket_width, strata_internal.watermark, strata_internal.lag,
     strata_internal.integer_lag, strata_internal.pending_buckets, strata_internal.is_mergeable,
     strata_internal.total_bytes, strata_internal.row_reduction, strata_internal.horizon, strata_internal.cut,
-    strata_internal.ignored_rows TO PUBLIC;
+    strata_internal.ignored_rows, strata_internal.is_readable_by_owner TO PUBLIC;
 
 CREATE FUNCTION strata.verify(rollup regclass)
     RETURNS TABLE (bucket text, keys jsonb, problem text, expected jsonb, actual jsonb)

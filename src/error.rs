@@ -26,6 +26,7 @@ pub enum Error {
     },
     NullArgument(&'static str),
     NotInstalled,
+    NotUpdated,
     NotPreloaded,
     /// An internal function.
     NotByHand(&'static str),
@@ -166,6 +167,11 @@ impl Error {
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                 "extension \"pg_strata\" is not installed in this database".into(),
                 "Run CREATE EXTENSION pg_strata.",
+            ),
+            Self::NotUpdated => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "extension \"pg_strata\" is older in this database than its library".into(),
+                "Run ALTER EXTENSION pg_strata UPDATE.",
             ),
             Self::NotPreloaded => say(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,

@@ -1,5 +1,6 @@
 //! Finding a rollup, its parts and its state. The tables are in sql/catalog.sql.
 
+pub mod fault;
 mod id;
 pub mod late;
 pub mod log;
@@ -10,7 +11,8 @@ mod timeline;
 pub use id::{Part, RollupId};
 pub use timeline::Timeline;
 
-use crate::definition::Definition;
+use crate::definition::{Definition, Table};
+use crate::definition::merging::Column;
 use crate::error::Error;
 use crate::pg::call::Call;
 use crate::pg::datum::Row;
@@ -34,6 +36,18 @@ pub fn is_installed() -> bool {
     !crate::pg::setting::is_upgrading()
         && routine::extension("pg_strata").is_some()
         && find("rollup_view_key").is_some()
+}
+
+/// Between a restart with a new library and ALTER EXTENSION UPDATE, readers and writers go on, and
+/// nothing is stored or expired.
+pub fn is_up_to_date() -> bool {
+    find("fault").is_some()
+}
+
+pub fn require_up_to_date() {
+    if !is_up_to_date() {
+        Error::NotUpdated.raise();
+    }
 }
 
 /// A cheap test that spares DDL the rest in a database that uses only the states.
@@ -186,6 +200,8 @@ pub struct Rollup {
     pub id: RollupId,
     pub owner: Oid,
     pub definition: Rc<Definition>,
+    /// Whether the rows that are made for it have states only, and NULL for the values that those give.
+    pub omits_values: bool,
 }
 
 impl Rollup {
@@ -195,7 +211,7 @@ impl Rollup {
         for _ in 0..PATIENCE_MS {
             let view = id.find(Part::Definition)?;
             if let Some((owner, definition)) = relation::owner(view).zip(Definition::load(view)) {
-                return Some(Self { id, owner, definition });
+                return Some(Self { id, owner, definition, omits_values: false });
             }
             std::thread::sleep(std::time::Duration::from_millis(1));
             relation::hear_of_ddl();
@@ -300,13 +316,31 @@ impl Rollup {
         Rows::like(self.id.oid(Part::Definition))
     }
 
+    /// The outputs that are made from its states. One such as `1 / sum(x)` can fail where they are sound.
+    pub fn value_outputs(&self) -> Vec<usize> {
+        let columns = self.definition.merging.iter().flat_map(|merging| &merging.columns);
+        let values = columns.enumerate().filter(|(_, column)| matches!(column, Column::Value { .. }));
+        values.map(|(output, _)| output).collect()
+    }
+
+    pub fn omitted_outputs(&self) -> Vec<usize> {
+        if self.omits_values { self.value_outputs() } else { Vec::new() }
+    }
+
+    pub fn without_values(&self) -> Self {
+        Self { omits_values: true, ..self.clone() }
+    }
+
     /// Whether its owner still may.
     pub fn may_read_source(&self) -> bool {
         let source = self.definition.source_table();
-        let columns = source.used_columns.iter().map(|&(column, _)| column);
-        role::with_identity(self.owner, || {
-            relation::may_use_schema_of(source.oid) && relation::may_select_all(source.oid, columns)
-        })
+        self.may_read(source) && role::with_identity(self.owner, || relation::may_use_schema_of(source.oid))
+    }
+
+    /// Whether its owner may select what its query uses of a table.
+    pub fn may_read(&self, table: &Table) -> bool {
+        let columns = table.used_columns.iter().map(|&(column, _)| column);
+        role::with_identity(self.owner, || relation::may_select_all(table.oid, columns))
     }
 
     pub fn has_lookups(&self) -> bool {

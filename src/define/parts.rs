@@ -2,13 +2,13 @@
 
 use super::{ddl, ddl_by, hand_over, views};
 use crate::catalog::{Part, Rollup, RollupId, late};
-use crate::error::Error;
+use crate::error::{self, Error};
 use crate::merge::positional_name;
 use crate::pg::datum::Row;
 use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, table, text, types};
-use crate::refresh;
+use crate::{read, refresh};
 
 /// The declaration of each of a relation's columns, as `declare` makes it from its position and type.
 pub fn declarations(
@@ -187,6 +187,13 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
             }
             hand_over_parts(&member, owner);
         }
+        if !read::security::is_readable_by_owner(&Rollup::get(rollup.id)) {
+            let (name, owner) = (relation::name(view), role::quoted_name(owner));
+            error::warning(
+                format!("rollup \"{name}\" can be neither read nor refreshed until its new owner may read its tables"),
+                format!("Grant {owner} SELECT on them, and USAGE on their schemas."),
+            );
+        }
     }
     for output in 0..relation::column_count(view) {
         let wanted = relation::column_name(view, output as i16 + 1);
@@ -200,7 +207,29 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
                 sql("SELECT 'strata_' || md5(random()::text)").value().unwrap_or_default();
             rename_column(rollup, other as usize - 1, &free);
         }
+        let old = rollup.stored_name(output);
         rename_column(rollup, output, &wanted);
+        rename_in_levels(rollup, output, &old, &wanted);
+    }
+}
+
+/// Levels and state views follow a new name, where they have the old one and the new one is free.
+fn rename_in_levels(rollup: &Rollup, output: usize, old: &str, new: &str) {
+    let rename = |view: Oid| {
+        if relation::column_number(view, old).is_some() && relation::column_number(view, new).is_none() {
+            let (old, new) = (text::quote(old), text::quote(new));
+            ddl(&format!("ALTER VIEW {} RENAME {old} TO {new}", relation::qualified_name(view)));
+        }
+    };
+    views::readers(rollup.id.oid(Part::Live)).into_iter().for_each(rename);
+    for level in rollup.base().levels(None) {
+        let own = level.definition.output_like(&rollup.definition, output);
+        if level.definition.ancestors.last() == Some(&rollup.id)
+            && own.is_some_and(|own| level.stored_name(own) == old)
+        {
+            rename(level.entry().view);
+            follow_view(&level, level.entry().view);
+        }
     }
 }
 

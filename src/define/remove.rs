@@ -2,7 +2,7 @@
 
 use super::ddl;
 use crate::capture::triggers;
-use crate::catalog::{Entry, Part, RollupId};
+use crate::catalog::{self, Entry, Part, RollupId};
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
 use crate::refresh;
@@ -22,7 +22,8 @@ pub fn remove(id: RollupId) {
     });
     [Part::Definition, Part::Query, Part::Late, Part::Fence].into_iter().for_each(drop);
     crate::restore::recipe::remove(id);
-    for table in ["invalidation", "relinking", "restructuring", "member", "job", "job_run"] {
+    let tables = ["invalidation", "relinking", "restructuring", "fault", "departure", "member", "job", "job_run"];
+    for table in tables.into_iter().filter(|table| catalog::find(table).is_some()) {
         sql(&format!("DELETE FROM strata_internal.{table} WHERE rollup_id = $1")).bind(id).run();
     }
     sql("DELETE FROM strata_internal.rollup WHERE id = $1").bind(id).run();

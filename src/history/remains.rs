@@ -2,7 +2,6 @@
 
 use crate::catalog::{Part, Rollup};
 use crate::define::{ddl, hand_over};
-use crate::definition::merging::Column;
 use crate::merge::{Gathering, Narrowing};
 use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
@@ -27,13 +26,11 @@ pub fn replace(
     snapshot: &Snapshot,
     gather: impl FnOnce(&Gathering<'_>),
 ) {
-    let Some(merging) = rollup.definition.merging.as_ref().filter(|_| !buckets.is_empty()) else {
+    if buckets.is_empty() {
         return;
-    };
-    // A value such as `1 / sum(x)` may fail on a part of a bucket.
-    let is_value = |&output: &usize| matches!(merging.columns[output], Column::Value { .. });
-    let values: Vec<usize> = (0..merging.columns.len()).filter(is_value).collect();
-    let gathering = Gathering::new(rollup, Narrowing { filters: &[], unused_outputs: &values });
+    }
+    let rollup = &rollup.without_values();
+    let gathering = Gathering::new(rollup, Narrowing::default());
     let merged = rollup.no_rows();
     gather(&gathering);
     gathering.merge_into(&merged, snapshot);

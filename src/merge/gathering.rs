@@ -9,6 +9,7 @@ use crate::columnstore;
 use crate::definition::merging::Column;
 use crate::error::Error;
 use crate::pg::executor::Rows;
+use crate::pg::expr::Expr;
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{relation, text};
@@ -18,7 +19,8 @@ use strata_time::RangeSet;
 /// Pieces come from the target itself or from a rollup that it is a level of.
 pub struct Gathering<'a> {
     pub(super) target: &'a Rollup,
-    narrowing: Narrowing<'a>,
+    filters: &'a [Expr],
+    unused_outputs: Vec<usize>,
     /// Whether rows from a finer level keep its bucket.
     keeps_buckets: bool,
     /// They have keys and states. If the target is not mergeable, no two are of one group.
@@ -27,7 +29,13 @@ pub struct Gathering<'a> {
 
 impl<'a> Gathering<'a> {
     pub fn new(target: &'a Rollup, narrowing: Narrowing<'a>) -> Self {
-        Self { target, narrowing, keeps_buckets: false, rows: target.no_rows() }
+        Self {
+            target,
+            filters: narrowing.filters,
+            unused_outputs: [narrowing.unused_outputs, &target.omitted_outputs()].concat(),
+            keeps_buckets: false,
+            rows: target.no_rows(),
+        }
     }
 
     /// For rows that another query merges, by buckets of its own.
@@ -150,7 +158,7 @@ impl<'a> Gathering<'a> {
     /// Turns a query for all the columns of `from` into one for the target's partial rows.
     fn project(&self, from: &Rollup, query: Query) -> Query {
         let (definition, unused, given) =
-            (&self.target.definition, self.narrowing.unused_outputs, query.targets());
+            (&self.target.definition, &self.unused_outputs, query.targets());
         let column = |output: usize| {
             let found = from
                 .definition
@@ -161,7 +169,7 @@ impl<'a> Gathering<'a> {
         let is_key = |(_, number): (usize, i16)| {
             definition.keys.iter().any(|key| key.output + 1 == number as usize)
         };
-        for filter in self.narrowing.filters.iter().filter(|filter| filter.columns().all(is_key)) {
+        for filter in self.filters.iter().filter(|filter| filter.columns().all(is_key)) {
             query.add_condition(filter.with_columns(column));
         }
         query.set_outputs((0..definition.output_count()).map(|output| match &definition.merging {
@@ -258,8 +266,7 @@ impl<'a> Gathering<'a> {
         let query = Query::of(&text, Some(&self.rows));
         merging.fill_in_values(query);
         let is_key = |&output: &usize| matches!(merging.columns[output], Column::Key);
-        self.narrowing
-            .unused_outputs
+        self.unused_outputs
             .iter()
             .filter(|output| !is_key(output))
             .for_each(|&output| query.blank_output(output));

@@ -138,6 +138,27 @@ impl Failure {
         class(self.code()) == class(PgSqlErrorCode::ERRCODE_DATA_EXCEPTION)
     }
 
+    /// Whether an expression has failed on its input: as for `is_about_data`, in the check of a
+    /// domain, or by a function's own RAISE.
+    pub fn is_about_rows(&self) -> bool {
+        use PgSqlErrorCode::*;
+        let causes = [
+            ERRCODE_DATA_EXCEPTION,
+            ERRCODE_CHECK_VIOLATION,
+            ERRCODE_RAISE_EXCEPTION,
+            ERRCODE_SQL_ROUTINE_EXCEPTION,
+            ERRCODE_EXTERNAL_ROUTINE_EXCEPTION,
+            ERRCODE_CASE_NOT_FOUND,
+        ];
+        causes.map(class).contains(&class(self.code()))
+    }
+
+    /// A missing privilege, or one of our own refusals. Their messages quote no row.
+    pub fn is_about_rights(&self) -> bool {
+        use PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_INSUFFICIENT_PRIVILEGE};
+        [ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_FEATURE_NOT_SUPPORTED].contains(&self.code())
+    }
+
     pub fn is_lock_timeout(&self) -> bool {
         self.code() == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE
     }

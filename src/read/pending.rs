@@ -1,6 +1,7 @@
 //! The buckets that storage cannot answer for, in one snapshot.
 
 use crate::capture::notes;
+use crate::catalog::fault::{self, Kind};
 use crate::catalog::late::LateRows;
 use crate::catalog::log::{Invalidations, Unseen};
 use crate::catalog::relinking::Relinkings;
@@ -88,12 +89,15 @@ impl Pending {
     /// As the view has it, which is nothing under `materialized_only`.
     pub fn as_read(rollup: &Rollup, snapshot: &Snapshot) -> Self {
         let entry = Entry::of(rollup.id, Some(snapshot));
-        if entry.is_some_and(|entry| entry.materialized_only) {
+        let mut pending = if entry.is_some_and(|entry| entry.materialized_only) {
             let lost = Unseen::by(rollup.id, snapshot).moved;
             Self { is_materialized_only: true, lost, ..Self::nothing(rollup, entry) }
         } else {
             Self::read(rollup, entry, snapshot)
-        }
+        };
+        // These are made from their own stored states.
+        pending.stale = pending.stale.union(&fault::buckets(rollup.id, Kind::Value, snapshot));
+        pending
     }
 
     /// Whatever `materialized_only` says.
@@ -200,6 +204,7 @@ impl Pending {
         }
         invalid = invalid
             .union(&Invalidations::read(id, Some(snapshot)).ranges())
+            .union(&fault::buckets(id, Kind::Row, snapshot))
             .union(&notes::unlogged(id, snapshot));
         self.late = LateRows::read(base, self.stored.end, Some(snapshot)).buckets(base);
         if base.has_lookups() {

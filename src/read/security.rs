@@ -94,12 +94,21 @@ pub fn discreetly<R>(rollup: &Rollup, compute: impl FnOnce() -> R) -> R {
     if !relation::has_row_security(table) || !policy::applies(table) {
         return compute();
     }
-    transaction::with_wording(Failure::is_about_data, compute, |_| {
+    transaction::with_wording(Failure::is_about_rows, compute, |_| {
         (
             format!("the query of rollup \"{}\" fails on some rows", rollup.view_name()),
-            "Its owner can see the error in strata.rollups.".into(),
+            "Its owner can see the error with REFRESH MATERIALIZED VIEW.".into(),
         )
     })
+}
+
+/// An error's message, to be kept where a member of `pg_read_all_data` can read it.
+pub fn redacted(rollup: &Rollup, message: &str) -> String {
+    if !relation::has_row_security(raw_table(rollup)) {
+        return message.into();
+    }
+    let name = rollup.view_name();
+    format!("the query of rollup \"{name}\" fails; its owner can see why with REFRESH MATERIALIZED VIEW")
 }
 
 /// What is stored must not depend on a policy.
@@ -107,10 +116,20 @@ pub fn require_owner_sees_all(rollup: &Rollup) {
     require_sight(rollup, raw_table(rollup));
 }
 
+fn is_owner_filtered(rollup: &Rollup, table: Oid) -> bool {
+    relation::has_row_security(table) && role::with_identity(rollup.owner, || policy::applies(table))
+}
+
+/// Whether its owner, and those of the rollups below, may read all that their queries do.
+pub fn is_readable_by_owner(rollup: &Rollup) -> bool {
+    rollup.and_below().all(|rollup| {
+        rollup.may_read_source() && rollup.definition.tables.iter().all(|table| rollup.may_read(table))
+            && !is_owner_filtered(&rollup, raw_table(&rollup))
+    })
+}
+
 fn require_sight(rollup: &Rollup, table: Oid) {
-    if relation::has_row_security(table)
-        && role::with_identity(rollup.owner, || policy::applies(table))
-    {
+    if is_owner_filtered(rollup, table) {
         Error::unsupported(
             format!("\"{}\" has row-level security, which applies to the owner of rollup \"{}\"", relation::name(table), rollup.view_name()),
             "A rollup stores all rows' groups. Give it to the table's owner, or to a role with BYPASSRLS.",

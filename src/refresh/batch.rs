@@ -1,8 +1,9 @@
 //! One transaction's worth of a refresh.
 
 use super::change::{Change, Tally};
-use super::portion;
+use super::{faults, portion};
 use crate::capture::{fence, notes};
+use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::late::LateRows;
 use crate::catalog::log::{self, Invalidations};
 use crate::catalog::relinking::Relinkings;
@@ -31,10 +32,14 @@ pub struct Request {
     /// The time from the first row of the last batch to its end.
     pub last_length: Option<Tick>,
     pub thrift: Thrift,
-    /// Whether a batch may end inside a bucket, to save memory.
-    pub may_split: bool,
-    /// Whether the target has been taken back to the start of its bucket.
-    pub has_retreated: bool,
+    /// Whether the buckets that have failed are tried again though they have not changed.
+    pub retries_faults: bool,
+    /// The buckets in which this refresh has found a row that cannot be counted.
+    pub uncountable: Vec<Fault>,
+    /// Whether the states are stored first, and the values bucket by bucket, since one has failed.
+    pub defers_values: bool,
+    /// The times that the last batch tried to store.
+    pub attempted: RangeSet,
 }
 
 #[derive(Default)]
@@ -44,6 +49,7 @@ pub struct Outcome {
     /// Where the next batch starts, and where the last will end.
     pub rest: Option<Span>,
     pub length: Option<Tick>,
+    pub faults: Vec<Fault>,
 }
 
 impl Request {
@@ -55,8 +61,10 @@ impl Request {
             is_final: false,
             last_length: None,
             thrift: Thrift::default(),
-            may_split: !force,
-            has_retreated: false,
+            retries_faults: true,
+            uncountable: Vec::new(),
+            defers_values: false,
+            attempted: RangeSet::default(),
         }
     }
 
@@ -64,11 +72,12 @@ impl Request {
     pub fn go_on_from(&mut self, rollup: &Rollup, rest: &Span, length: Option<Tick>) {
         self.window.start = rollup.definition.grid.cut_below(rest.start);
         self.last_length = length;
+        self.defers_values = false;
     }
 }
 
 /// Everything is read under the one snapshot, so a log row is consumed only with its change.
-pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot) -> Outcome {
+pub fn run(rollup: &Rollup, entry: Entry, request: &mut Request, snapshot: &Snapshot) -> Outcome {
     let (grid, window) = (&rollup.definition.grid, RangeSet::from(request.window.clone()));
     let stored = Entry::stored(Some(entry), grid);
     let (old, target) = (stored.end, request.target.unwrap_or(stored.end).max(stored.end));
@@ -82,9 +91,18 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     if entry.materialized_only {
         invalid = invalid.union(&relinked.ranges.without(&window));
     }
-    let invalid =
-        grid.cover_all(&invalid.union(&log.ranges()).within(stored.clone())).within(stored.clone());
     let late_rows = LateRows::read(rollup, LAST, Some(snapshot));
+    invalid = invalid.union(&log.ranges());
+    let mut retried = fault::buckets(rollup.id, Kind::Row, snapshot);
+    if !retried.is_empty() {
+        let asked = if request.retries_faults { window.clone() } else { (old..target).into() };
+        let changed = invalid.union(&late_rows.buckets(rollup)).union(&relinked.ranges);
+        retried = retried.intersection(&grid.cover_all(&changed.union(&asked)));
+    }
+    let uncountable: RangeSet =
+        request.uncountable.iter().map(|fault| fault.buckets.clone()).collect();
+    invalid = invalid.union(&retried).union(&uncountable);
+    let invalid = grid.cover_all(&invalid.within(stored.clone())).within(stored.clone());
     let past = history::revive(rollup, entry, &invalid, &late_rows, snapshot);
     let sealed = past.sealed(grid);
     let invalid = invalid.without(&sealed);
@@ -93,7 +111,8 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     let mut work = invalid
         .union(&(if request.force { stored.start } else { old }..target).into())
         .intersection(&window)
-        .without(&sealed);
+        .without(&sealed)
+        .without(&uncountable);
     // Changes past the bottom's watermark are logged nowhere, so what is built on them stays invalid.
     let unsettled = match rollup.below().filter(|_| !work.is_empty() || target > old) {
         Some(below) => grid.cover_all(Pending::as_read(&below, snapshot).tail(snapshot)),
@@ -106,7 +125,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
         fence::settle(rollup.id);
     }
     let (batch, length) = portion::first(rollup, &work, request, old, snapshot);
-    let batch = batch.without(&sealed);
+    let batch = batch.without(&sealed).without(&uncountable);
     let rest = work.without(&batch).hull();
     let new = match rest {
         Some(_) => batch.hull().map_or(old, |done| done.end.clamp(old, target)),
@@ -135,8 +154,12 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     let skipped = occupied(rollup, &advance.without(&batch), snapshot);
     let still_invalid =
         invalid.without(&batch).union(&covered.intersection(&unsettled)).union(&skipped);
+    let still_invalid = still_invalid.without(&uncountable);
     let has_logs = !relinkings.versions.is_empty() || late_rows.count_in(&left.complement()) > 0;
-    if covered.is_empty() && !has_logs && log.are(&still_invalid) {
+    let asked = if request.retries_faults { window } else { RangeSet::default() };
+    let has_faults = !retried.union(&uncountable).is_empty()
+        || members.iter().any(|member| !unvalued(member, &asked, snapshot).is_empty());
+    if covered.is_empty() && !has_logs && !has_faults && log.are(&still_invalid) {
         return Outcome::default();
     }
     if transaction::is_repeatable() {
@@ -147,6 +170,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
     // First, because in an old snapshot this is what fails if another refresh has committed since.
     set_watermark(rollup, if new > old { Some(new) } else { entry.watermark }, snapshot);
     let changed = covered.union(&late_buckets).union(&relinked.ranges);
+    let for_above = changed.union(&invalid.intersection(&uncountable));
     let late = late_buckets.hull().map(|hull| late.within(hull)).unwrap_or_default();
     let change = Change {
         added: batch.without(&replaced),
@@ -158,14 +182,42 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &Request, snapshot: &Snapshot
         old,
         watermark: new,
     };
-    let tally = change.apply(&members, &changed, snapshot);
+    request.attempted = changed.within(FIRST..new);
+    fault::clear(rollup.id, Kind::Row, &retried.union(&uncountable), snapshot);
+    let mut found = request.uncountable.clone();
+    found.retain(|fault| fault.buckets.start < new);
+    found.iter().for_each(|fault| faults::record(rollup, fault));
+
+    let as_stored =
+        |member: &Rollup| Rollup { omits_values: request.defers_values, ..member.clone() };
+    let tally = change.apply(&Vec::from_iter(members.iter().map(as_stored)), &changed, snapshot);
+    for member in &members {
+        let mut buckets = unvalued(member, &changed.union(&asked), snapshot);
+        if request.defers_values {
+            buckets = buckets.union(&member.definition.grid.cover_all(&changed));
+        }
+        if !buckets.is_empty() {
+            let of_values = faults::fill_values(member, &buckets, snapshot);
+            of_values.iter().for_each(|fault| faults::record(member, fault));
+            found.extend(of_values);
+        }
+    }
     log.replace(&still_invalid, snapshot);
     relinkings.consume(snapshot);
     late_rows.consume(rollup, &left, snapshot);
     for (above, read) in rollup.above() {
-        log::invalidate(above, &Rollup::get(read).definition.grid.cover_all(&changed));
+        log::invalidate(above, &Rollup::get(read).definition.grid.cover_all(&for_above));
     }
-    Outcome { did_work: !changed.is_empty(), tally, rest, length }
+    Outcome { did_work: !changed.is_empty() || has_faults, tally, rest, length, faults: found }
+}
+
+/// The buckets at `times` whose values have failed.
+fn unvalued(member: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> RangeSet {
+    if times.is_empty() {
+        return RangeSet::default();
+    }
+    let buckets = fault::buckets(member.id, Kind::Value, snapshot);
+    buckets.intersection(&member.definition.grid.cover_all(times))
 }
 
 /// For a base and its levels.

@@ -9,9 +9,7 @@ use crate::columnstore;
 use crate::merge::relinked::{Groups, Relinked};
 use crate::merge::{Gathering, Narrowing, source};
 use crate::pg::executor::Rows;
-use crate::pg::relation;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::transaction::{self, Failure};
 use strata_time::{FIRST, NULL, RangeSet, Tick};
 
 /// All in times of the source.
@@ -83,7 +81,7 @@ impl Change {
             for level in levels {
                 let groups =
                     if self.relinked.shows_in(&level.definition) { groups } else { Groups::All };
-                tally.rows_written += in_level(level, || rebuild(level, buckets, groups, snapshot));
+                tally.rows_written += rebuild(level, buckets, groups, snapshot);
             }
         }
         tally
@@ -97,9 +95,12 @@ impl Change {
         snapshot: &Snapshot,
     ) -> Rows {
         let rows = base.no_rows();
+        let narrowing = Narrowing { filters: &[], unused_outputs: &base.omitted_outputs() };
         match groups {
-            Groups::All if self.is_large => source::compute_many(base, times, snapshot, &rows),
-            _ => source::compute(base, times, groups, Narrowing::default(), snapshot, &rows),
+            Groups::All if self.is_large && !base.omits_values => {
+                source::compute_many(base, times, snapshot, &rows)
+            }
+            _ => source::compute(base, times, groups, narrowing, snapshot, &rows),
         }
         rows
     }
@@ -115,26 +116,15 @@ impl Change {
             // Those that are made anew have stale states, on which a value may fail.
             let buckets =
                 storable(level, snapshot).without(&level.definition.grid.cover_all(&self.replaced));
-            tally.rows_written += in_level(level, || {
-                [&new, &deltas.rows]
-                    .into_iter()
-                    .for_each(|rows| coarser.add_rows(base, rows, &buckets, snapshot));
-                fold(level, coarser, snapshot)
-            });
+            for rows in [&new, &deltas.rows] {
+                coarser.add_rows(base, rows, &buckets, snapshot);
+            }
+            tally.rows_written += fold(level, coarser, snapshot);
         }
         [&new, &deltas.rows].into_iter().for_each(|rows| tally.read(base, rows));
         tally.rows_written += fold(base, deltas, snapshot) + storage::insert(base, &new, snapshot);
         new.close();
     }
-}
-
-/// Says which level is at fault if its values cannot be computed.
-fn in_level(level: &Rollup, work: impl FnOnce() -> i64) -> i64 {
-    let name = relation::name(level.entry().view);
-    let hint = format!(
-        "It arose in the level \"{name}\", which is refreshed with its base. Correct the rows, or drop the level."
-    );
-    transaction::with_hint(Failure::is_about_data, &hint, work)
 }
 
 /// Merges partial rows into the stored ones.

@@ -2,7 +2,7 @@
 
 use super::{Progress, Run, Window, lock};
 use crate::capture;
-use crate::catalog::{Rollup, RollupId};
+use crate::catalog::{self, Rollup, RollupId};
 use crate::cluster::{self, Distributed};
 use crate::error::{self, Error};
 use crate::pg::call::{Call, sql_function};
@@ -67,11 +67,14 @@ pub fn refresh(rollup: &Rollup, window: Window, force: bool, may_commit: bool) {
 
 /// Refreshes each level in turn, and forces only the last. Given `control`, each batch commits,
 /// and an error is returned with the transaction still usable. Otherwise errors are raised.
+/// A bucket on which the query fails is an error only once all the others are stored.
 pub fn run_levels(
     levels: &[(RollupId, Window)],
     force: bool,
     control: Option<&Control>,
 ) -> Result<(), Failure> {
+    catalog::require_up_to_date();
+    let mut fault = None;
     for (position, &(id, window)) in levels.iter().enumerate() {
         let mut run = Run::new(id, window);
         (run.force, run.commits) = (force && position + 1 == levels.len(), control.is_some());
@@ -90,8 +93,9 @@ pub fn run_levels(
                 reported = share;
             }
         }
+        fault = fault.or(run.fault);
     }
-    Ok(())
+    fault.map_or(Ok(()), |fault| transaction::attempt(|| fault.raise()))
 }
 
 fn step(run: &mut Run) -> Progress {

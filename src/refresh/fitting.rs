@@ -1,11 +1,12 @@
-//! Running a batch again in other ways, until it fits its memory and its values can be computed.
+//! Running a batch again in other ways, until it fits its memory and has left out the buckets that fail.
 
 use super::batch::{self, Outcome, Request};
+use super::faults;
 use crate::catalog::Rollup;
-use crate::definition::merging::Merging;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{memory, relation, role};
 use crate::{limits, settings};
+use strata_time::RangeSet;
 
 /// A hash table admits no new groups once it is full, but the states of those that it has go on growing.
 const ONE_GROUP_AT_A_TIME: &[(&str, &str)] =
@@ -30,27 +31,29 @@ pub fn run(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) -> Outco
         let tighter = request.thrift.tighter(settings::BATCH_ROWS.get().into());
         match tighter.filter(|_| failure.is_out_of_memory()) {
             Some(thrift) => request.thrift = thrift,
-            None if failure.is_about_data() && keep_buckets_whole(rollup, request, snapshot) => {}
+            None if failure.is_about_rows() && isolate_fault(rollup, request, snapshot) => {}
             None => failure.raise(),
         }
     }
 }
 
-/// A value such as `1 / sum(x)` can fail on the stored part of a bucket, and not on the whole. The
-/// watermark then stops before that bucket, on every level. Returns whether that changes anything.
-fn keep_buckets_whole(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) -> bool {
-    if !rollup.definition.merging.as_ref().is_some_and(Merging::has_values) {
-        return false;
-    }
-    if request.thrift.is_on() && std::mem::take(&mut request.may_split) {
+/// Finds the rows that have made a batch fail, or else has its values made apart from its states.
+/// Returns whether the batch is worth another try.
+fn isolate_fault(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) -> bool {
+    let known: RangeSet = request.uncountable.iter().map(|fault| fault.buckets.clone()).collect();
+    let search = |times: &RangeSet| faults::of_rows(rollup, &times.without(&known), snapshot);
+    let mut found = search(&request.attempted);
+    if found.is_empty() && !request.defers_values && !rollup.value_outputs().is_empty() {
+        request.defers_values = true;
         return true;
     }
-    let Some(target) = request.target.filter(|_| !request.is_final && !request.has_retreated)
-    else {
-        return false;
-    };
-    let members = rollup.and_levels(Some(snapshot));
-    request.target = members.iter().map(|member| member.definition.grid.cut_below(target)).min();
-    request.has_retreated = true;
-    request.target < Some(target)
+    if found.is_empty() {
+        // Where rows have expired, a level reads the source for the whole of its own bucket.
+        let widen = |times: RangeSet, level: &Rollup| level.definition.grid.cover_all(&times);
+        let widest = rollup.and_levels(Some(snapshot)).iter().fold(request.attempted.clone(), widen);
+        found = search(&widest.without(&request.attempted));
+    }
+    let has_found = !found.is_empty();
+    request.uncountable.extend(found);
+    has_found
 }

@@ -4,6 +4,7 @@ mod batch;
 mod change;
 pub mod chunks;
 pub mod command;
+mod faults;
 mod fitting;
 mod portion;
 pub mod rebuild;

@@ -25,7 +25,7 @@ pub fn first(
     let grid = &rollup.definition.grid;
     let mut batch = work.groups(MOST_RANGES).next().unwrap_or_default();
     let is_one_bucket = |hull: Span| grid.cut_above(hull.start + 1) >= hull.end;
-    let may_split = request.thrift.is_on() && request.may_split && rollup.definition.takes_deltas;
+    let may_split = request.thrift.is_on() && !request.force && rollup.definition.takes_deltas;
     if work.hull().is_none_or(|hull| is_one_bucket(hull) && !may_split) {
         return (batch, None);
     }

@@ -1,6 +1,7 @@
 //! Making stored buckets anew from finer ones.
 
 use super::storage;
+use crate::catalog::fault::{self, Kind};
 use crate::catalog::{Entry, Rollup, past};
 use crate::columnstore;
 use crate::history::remains;
@@ -64,7 +65,9 @@ pub fn assemble(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> i64
     let stored = Entry::stored(Some(rollup.entry_at(snapshot)), &rollup.definition.grid);
     let (gathering, merged) = (Gathering::new(rollup, Narrowing::default()), rollup.no_rows());
     gathering.add_remains(rollup, buckets, snapshot);
-    let rest = gathering.add_finer(buckets, snapshot);
+    // The bucket is made anew once the row that cannot be counted has been corrected.
+    let uncounted = fault::buckets(rollup.base_id(), Kind::Row, snapshot);
+    let rest = gathering.add_finer(buckets, snapshot).without(&uncounted);
     gathering.add_source(&rollup.base(), &rest.within(stored), Groups::All, snapshot);
     gathering.merge_into(&merged, snapshot);
     let written = storage::replace(rollup, buckets, Groups::All, &merged, snapshot);

@@ -4,11 +4,13 @@ use super::batch::{self, Outcome, Request};
 use super::change::Change;
 use super::{Window, fitting, target};
 use crate::capture::{fence, notes};
+use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::late::LateRows;
 use crate::catalog::{Entry, Rollup, RollupId, log};
 use crate::pg::memory;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
+use crate::read::security;
 use crate::status::history::{self, Record};
 use strata_time::{RangeSet, Span, Tick};
 
@@ -27,6 +29,8 @@ pub struct Run {
     pub is_always_recorded: bool,
     pub record: Record,
     pub did_work: bool,
+    /// The first bucket that it could not store, and why.
+    pub fault: Option<Fault>,
     window: Window,
     /// Fixed by the first step, so that the run ends however fast rows arrive.
     request: Option<Request>,
@@ -43,6 +47,7 @@ impl Run {
             is_always_recorded: true,
             record: Record::starting_now(id),
             did_work: false,
+            fault: None,
             window,
             request: None,
             origin: None,
@@ -72,12 +77,13 @@ impl Run {
             fence::raise(self.id, target);
         }
         snapshot::with_next(|snapshot| {
-            let Outcome { did_work, tally, rest, length } =
+            let Outcome { did_work, tally, rest, length, faults } =
                 fitting::run(rollup, &mut request, snapshot);
             self.did_work |= did_work;
+            self.fault = self.fault.take().into_iter().chain(faults).find(|it| it.message.is_some());
             self.record.rows_read += tally.rows_read;
             self.record.rows_written += tally.rows_written;
-            let Some(rest) = rest else { return self.finish(snapshot) };
+            let Some(rest) = rest else { return self.finish(rollup, snapshot) };
             let share = self.share_done(rollup, request.window.start, &rest, snapshot);
             sql("UPDATE strata_internal.rollup SET progress = $2 WHERE base_id = $1")
                 .bind(self.id)
@@ -93,7 +99,8 @@ impl Run {
         let entry = rollup.entry_at(snapshot);
         let from = Entry::stored(Some(entry), &rollup.definition.grid).end;
         let target = target::find(rollup, entry.materialized_only, self.window, from, snapshot);
-        Request::new(self.window.buckets(rollup), target, self.force)
+        let request = Request::new(self.window.buckets(rollup), target, self.force);
+        Request { retries_faults: !self.record.is_scheduled, ..request }
     }
 
     /// Takes back a watermark that an outlier, since deleted, has carried past the newest row.
@@ -118,6 +125,7 @@ impl Run {
                 ..Change::default()
             };
             let members = rollup.and_levels(Some(snapshot));
+            fault::clear(rollup.id, Kind::Row, &released, snapshot);
             // A level may be made from the source, which has the late rows too.
             LateRows::invalidate(rollup, snapshot);
             change.apply(&members, &released, snapshot);
@@ -138,11 +146,12 @@ impl Run {
         (rest.start - origin) as f64 / (rest.end - origin) as f64
     }
 
-    fn finish(&self, snapshot: &Snapshot) -> Progress {
+    fn finish(&self, rollup: &Rollup, snapshot: &Snapshot) -> Progress {
         if self.did_work || self.is_always_recorded {
             const FINISH: &str = "UPDATE strata_internal.rollup SET last_refresh = clock_timestamp(), progress = NULL WHERE base_id = $1";
             sql(FINISH).bind(self.id).at(snapshot).run();
-            history::add(&self.record, None);
+            let error = self.fault.as_ref().and_then(|fault| fault.message.as_deref());
+            history::add(&self.record, error.map(|it| security::redacted(rollup, it)).as_deref());
             log::forget_old_restructuring(self.id);
         }
         Progress::Done

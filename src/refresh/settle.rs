@@ -1,21 +1,21 @@
 //! A refresh that leaves nothing pending in its caller's snapshot, for rows that are about to leave.
 
 use super::batch::{self, Request};
-use super::{Window, fitting, target::find};
+use super::fitting;
 use crate::capture::{fence, notes};
-use crate::catalog::Rollup;
-use crate::definition::merging::Merging;
+use crate::catalog::{self, Rollup};
 use crate::pg::memory;
 use crate::pg::snapshot::{self, Snapshot};
 use strata_time::{EVERYTHING, FIRST, Tick};
 
 /// Stores all that `bases` have before `end`, or all that is pending below their watermarks, and
-/// lends the snapshot in which that holds. The caller has their refresh locks.
+/// lends the snapshot in which that holds, but for the buckets that have faults. The caller has their refresh locks.
 pub fn with_settled<R>(
     bases: &[Rollup],
     end: Option<Tick>,
     work: impl FnOnce(&Snapshot) -> R,
 ) -> R {
+    catalog::require_up_to_date();
     let targets: Vec<Option<Tick>> =
         bases.iter().map(|base| end.map(|end| target(base, end))).collect();
     for (base, &target) in bases.iter().zip(&targets) {
@@ -42,17 +42,5 @@ pub fn with_settled<R>(
 }
 
 fn target(base: &Rollup, end: Tick) -> Tick {
-    let definition = &base.definition;
-    if !definition.takes_deltas {
-        return definition.grid.cut_above(end);
-    }
-    if !definition.merging.as_ref().is_some_and(Merging::has_values) {
-        return end;
-    }
-    // A value such as `1 / sum(x)` can fail on a part of a bucket, and not on all its rows.
-    let whole =
-        base.and_levels(None).iter().map(|member| member.definition.grid.cut_above(end)).max();
-    snapshot::with_next(|snapshot| find(base, false, Window::default(), end, snapshot))
-        .min(whole)
-        .unwrap_or(end)
+    if base.definition.takes_deltas { end } else { base.definition.grid.cut_above(end) }
 }

@@ -6,8 +6,8 @@ use crate::pg::call::{Call, sql_function};
 use crate::pg::datum::Interval;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, role, text};
-use crate::read::Pending;
+use crate::pg::{Oid, relation, role, text, transaction};
+use crate::read::{Pending, security};
 use crate::{columnstore, history};
 use strata_time::{RangeSet, Tick};
 
@@ -25,6 +25,8 @@ sql_function!(strata_row_reduction, |call| figure(call, row_reduction));
 sql_function!(strata_horizon, |call| point(call, |entry| entry.horizon, |entry| entry.horizon));
 sql_function!(strata_cut, |call| point(call, |entry| entry.cut, |entry| entry.cut));
 sql_function!(strata_ignored_rows, |call| figure(call, history::ignored_rows));
+sql_function!(strata_is_readable_by_owner, |call| readable(call)
+    .map(|rollup| security::is_readable_by_owner(&rollup)));
 
 /// NULL for a rollup that the caller may not read, or that has just been dropped.
 fn readable(call: &Call) -> Option<Rollup> {
@@ -35,9 +37,13 @@ fn readable(call: &Call) -> Option<Rollup> {
     (relation::may_select(view) || role::has_rights_of(rollup.owner)).then_some(rollup)
 }
 
+/// NULL where it cannot be computed, so that one rollup cannot hide how the others are doing.
 fn figure<T>(call: &Call, compute: impl FnOnce(&Rollup, &Snapshot) -> Option<T>) -> Option<T> {
     let rollup = readable(call).filter(|rollup| rollup.id.find(Part::Storage).is_some())?;
-    snapshot::with_active(|snapshot| compute(&rollup, snapshot))
+    let compute = || snapshot::with_active(|snapshot| compute(&rollup, snapshot));
+    transaction::attempt(compute).unwrap_or_else(|failure| {
+        if failure.is_about_rights() || failure.is_about_rows() { None } else { failure.raise() }
+    })
 }
 
 fn saturate(count: Tick) -> i64 {

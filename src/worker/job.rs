@@ -8,6 +8,7 @@ use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
 use crate::pg::transaction::{self, Failure};
 use crate::pg::{background, relation};
+use crate::read::security;
 use crate::refresh::{self, Progress, Run, Window};
 use crate::settings;
 use crate::status::history::{self, Record};
@@ -76,6 +77,9 @@ impl Job {
         ));
         if let Progress::Done = run.step() {
             let run = runs.pop_front().expect("it was just stepped");
+            if let Some((fault, message)) = run.fault.as_ref().and_then(|it| Some((it, it.message.clone()?))) {
+                error::warning(message, fault.hint());
+            }
             if runs.is_empty() {
                 if run.did_work || run.is_always_recorded {
                     self.succeed();
@@ -122,9 +126,13 @@ impl Job {
             WHERE rollup_id = $1";
         let retry =
             transaction::clock() + strata_time::schedule::backoff(self.failures as u32 + 1) as i64;
-        if sql(FAIL).bind(self.id).bind(failure.message()).bind(Instant(retry)).run() > 0 {
+        let mut message = failure.message().to_owned();
+        if let Some(rollup) = Rollup::find(self.id).filter(|_| !failure.is_about_rights()) {
+            message = security::redacted(&rollup, &message);
+        }
+        if sql(FAIL).bind(self.id).bind(message.as_str()).bind(Instant(retry)).run() > 0 {
             self.record.is_scheduled = true;
-            history::add(&self.record, Some(failure.message()));
+            history::add(&self.record, Some(&message));
             error::warning(
                 format!(
                     "could not refresh rollup {}: {}",

@@ -1,0 +1,159 @@
+//! Finding the buckets on which a rollup's query fails, so that a refresh can store the others.
+
+use super::rebuild::storable;
+use super::storage;
+use crate::catalog::fault::{self, Fault, Kind};
+use crate::catalog::{Entry, Rollup};
+use crate::columnstore;
+use crate::merge::relinked::Groups;
+use crate::merge::{Gathering, Narrowing, source};
+use crate::pg::datum::Row;
+use crate::pg::executor::Rows;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::transaction::{self, Failure};
+use crate::pg::{memory, relation, text};
+use crate::read::security;
+use strata_time::{RangeSet, Span};
+
+/// Past this many faults in one search, a range that fails is not narrowed any further.
+const MOST_SOUGHT: usize = 1_000;
+/// Where each try reads the whole table.
+const MOST_SOUGHT_UNINDEXED: usize = 8;
+
+/// The error that `work` raises on account of the rows. It raises any other again.
+fn failure_of(work: impl FnOnce()) -> Option<Failure> {
+    let failure = transaction::attempt(|| memory::scratch(work)).err()?;
+    if failure.is_about_rows() { Some(failure) } else { failure.raise() }
+}
+
+/// Halves `times` down to the buckets on which `work` fails. `extent` covers the rows in a range.
+fn bisect(
+    rollup: &Rollup,
+    times: &RangeSet,
+    most: usize,
+    extent: impl Fn(&RangeSet) -> Option<Span>,
+    work: impl Fn(&RangeSet),
+) -> Vec<(Span, Failure)> {
+    let grid = &rollup.definition.grid;
+    let (mut found, mut untried) = (Vec::new(), vec![times.clone()]);
+    while let Some(times) = untried.pop() {
+        let Some(hull) = times.hull() else { continue };
+        let Some(failure) = failure_of(|| work(&times)) else { continue };
+        let span = grid.cover(extent(&times).unwrap_or(hull));
+        let middle = span.start + (span.end - span.start) / 2;
+        let mut cuts = [grid.cut_below(middle), grid.cut_above(middle + 1)].into_iter();
+        match cuts.find(|&cut| span.start < cut && cut < span.end) {
+            Some(cut) if found.len() < most => {
+                untried.extend([cut..span.end, span.start..cut].map(|half| times.within(half)));
+            }
+            _ => found.push((span, failure)),
+        }
+    }
+    found
+}
+
+/// The buckets of a base that have, at `times`, a row which cannot be counted.
+pub fn of_rows(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Fault> {
+    let (rows, values) = (base.source_rows(), base.value_outputs());
+    let count = |times: &RangeSet| {
+        let (counted, narrowing) =
+            (base.no_rows(), Narrowing { filters: &[], unused_outputs: &values });
+        source::compute(base, times, Groups::All, narrowing, snapshot, &counted);
+        counted.close();
+    };
+    // The rollup below shows more than it has stored.
+    let extent =
+        |times: &RangeSet| base.below().is_none().then(|| rows.extent(times, "true", snapshot))?;
+    let most = if rows.is_searchable() { MOST_SOUGHT } else { MOST_SOUGHT_UNINDEXED };
+    let fault = |(buckets, failure): (Span, Failure)| Fault {
+        id: base.id,
+        kind: Kind::Row,
+        code: failure.code(),
+        message: Some(format!(
+            "rollup \"{}\" cannot count a row in the bucket {}: {}",
+            base.view_name(),
+            base.definition.bucket_type.display(buckets.start),
+            failure.message()
+        )),
+        buckets,
+    };
+    bisect(base, times, most, extent, count).into_iter().map(fault).collect()
+}
+
+/// Makes the values of some buckets from their stored states, and returns where that fails.
+pub fn fill_values(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> Vec<Fault> {
+    fault::clear(rollup.id, Kind::Value, buckets, snapshot);
+    snapshot.with_own_writes(|snapshot| columnstore::thaw(rollup, buckets, &[], snapshot));
+    snapshot.with_own_writes(|snapshot| {
+        let fill = |buckets: &RangeSet| {
+            let (gathering, rows) = (Gathering::new(rollup, Narrowing::default()), rollup.no_rows());
+            gathering.regroup_into(rollup, buckets, Groups::All, &rows, snapshot);
+            storage::upsert(rollup, &rows, snapshot);
+            rows.close();
+        };
+        let extent = |buckets: &RangeSet| rollup.stored_rows().extent(buckets, "true", snapshot);
+        let fault = |(buckets, failure): (Span, Failure)| Fault {
+            id: rollup.id,
+            kind: Kind::Value,
+            code: failure.code(),
+            message: is_whole(rollup, &buckets, snapshot).then(|| {
+                let (name, group) = (rollup.view_name(), failing_group(rollup, &buckets, snapshot));
+                format!("rollup \"{name}\" cannot compute the group {group}: {}", failure.message())
+            }),
+            buckets,
+        };
+        let buckets = buckets.intersection(&storable(rollup, snapshot));
+        bisect(rollup, &buckets, MOST_SOUGHT, extent, fill).into_iter().map(fault).collect()
+    })
+}
+
+/// Whether no row of the buckets is past the watermark.
+fn is_whole(rollup: &Rollup, buckets: &Span, snapshot: &Snapshot) -> bool {
+    let stored = Entry::stored(Some(rollup.entry_at(snapshot)), &rollup.definition.grid);
+    let rest = RangeSet::from(stored.end..buckets.end);
+    !rollup.bottom().source_rows().has_any(&rest, "true", snapshot)
+}
+
+/// The first stored group whose values fail, as in `(day, shop) = (2024-01-01, 7)`.
+fn failing_group(rollup: &Rollup, buckets: &Span, snapshot: &Snapshot) -> String {
+    let stored = Gathering::new(rollup, Narrowing::default());
+    stored.add_stored(rollup, &buckets.clone().into(), Groups::All, snapshot);
+    let stored = stored.rows;
+    let (mut first, mut end) = (0, stored.count());
+    while end - first > 1 {
+        let middle = first.midpoint(end);
+        let compute = || {
+            let (half, merged) = (Gathering::new(rollup, Narrowing::default()), rollup.no_rows());
+            let mut places = 0..;
+            half.rows.extend(&stored, |_| places.next().is_some_and(|at| (first..middle).contains(&at)));
+            half.merge_into(&merged, snapshot);
+            merged.close();
+        };
+        if failure_of(compute).is_some() { end = middle } else { first = middle }
+    }
+    describe(rollup, stored, first)
+}
+
+fn describe(rollup: &Rollup, rows: Rows, place: i64) -> String {
+    const LONGEST_KEY: usize = 64;
+    let view = rollup.entry().view;
+    let shown = || rollup.definition.grouping().filter(|&key| key < relation::column_count(view));
+    let print = |row: &Row, key: usize| {
+        row.value(key).map_or("null".into(), |value| value.print().chars().take(LONGEST_KEY).collect())
+    };
+    let (mut places, mut values) = (0.., Vec::<String>::new());
+    rows.for_each(|row| {
+        if places.next() == Some(place) {
+            values = shown().map(|key| print(row, key)).collect();
+        }
+    });
+    rows.close();
+    let names = text::quote_all(shown().map(|key| relation::column_name(view, key as i16 + 1)));
+    format!("({names}) = ({})", values.join(", "))
+}
+
+/// Others than the owner can read the catalog, so it must not quote rows that policies hide.
+pub fn record(rollup: &Rollup, fault: &Fault) {
+    let message = fault.message.as_deref().map(|message| security::redacted(rollup, message));
+    Fault { message, ..fault.clone() }.record();
+}
