@@ -31,7 +31,11 @@ CREATE TABLE strata_internal.rollup (
     tables regclass[] NOT NULL,
     chunk_interval text,
     progress double precision,
-    last_refresh timestamptz
+    last_refresh timestamptz,
+    -- Where its source's rows had expired before it was created.
+    source_horizon bigint,
+    -- 1 for a rollup of 0.1.0, until src/upgrade.rs has converted it.
+    format integer NOT NULL DEFAULT 1
 );
 CREATE INDEX rollup_base ON strata_internal.rollup (base_id);
 
@@ -83,6 +87,21 @@ CREATE TABLE strata_internal.member (
     roots integer NOT NULL,
     PRIMARY KEY (rollup_id, relation)
 );
+
+-- The partitions that have left a source with their rows counted. src/catalog/departure.rs explains the columns.
+CREATE TABLE strata_internal.departure (
+    id integer PRIMARY KEY DEFAULT nextval('strata_internal.serial'),
+    rollup_id integer NOT NULL,
+    parent regclass,
+    bound text NOT NULL,
+    times bigint[] NOT NULL DEFAULT '{}',
+    is_counted boolean NOT NULL DEFAULT true,
+    is_undoable boolean NOT NULL DEFAULT false,
+    detached regclass,
+    digest text,
+    floor bigint
+);
+CREATE INDEX departure_rollup ON strata_internal.departure (rollup_id);
 
 -- With no schedule_interval, it is the default schedule.
 CREATE TABLE strata_internal.job (
@@ -159,6 +178,7 @@ SELECT pg_catalog.pg_extension_config_dump('strata_internal.invalidation', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.relinking', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.fault', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.member', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.departure', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.job', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.chore', '');
 SELECT pg_catalog.pg_extension_config_dump('strata_internal.aggregating', '');

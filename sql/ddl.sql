@@ -24,8 +24,8 @@ CREATE FUNCTION strata_internal.on_rewrite() RETURNS event_trigger
 CREATE FUNCTION strata_internal.on_drop() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_on_drop';
 
-CREATE EVENT TRIGGER strata_ddl_start ON ddl_command_start WHEN TAG IN ('ALTER TABLE', 'DROP TABLE', 'DROP SCHEMA')
-    EXECUTE FUNCTION strata_internal.on_ddl_start();
+CREATE EVENT TRIGGER strata_ddl_start ON ddl_command_start
+    WHEN TAG IN ('ALTER TABLE', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED', 'DROP EXTENSION') EXECUTE FUNCTION strata_internal.on_ddl_start();
 CREATE EVENT TRIGGER strata_ddl_end ON ddl_command_end EXECUTE FUNCTION strata_internal.on_ddl_end();
 CREATE EVENT TRIGGER strata_rewrite ON table_rewrite EXECUTE FUNCTION strata_internal.on_rewrite();
 CREATE EVENT TRIGGER strata_drop ON sql_drop EXECUTE FUNCTION strata_internal.on_drop();

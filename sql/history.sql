@@ -26,3 +26,21 @@ CREATE PROCEDURE remove_columnstore_policy(rollup regclass, if_exists boolean DE
 CREATE FUNCTION strata_internal.since("time" anyelement, horizon anyelement) RETURNS boolean
     LANGUAGE sql IMMUTABLE PARALLEL SAFE AS 'SELECT $1 OPERATOR(pg_catalog.>=) $2';
 GRANT EXECUTE ON FUNCTION strata_internal.since TO PUBLIC;
+
+-- See src/history/published.rs. A row is here only while the DELETE that it announces runs.
+CREATE TABLE strata.expiring (relation text PRIMARY KEY, time_column text NOT NULL, times bigint[] NOT NULL);
+CREATE FUNCTION strata_internal.follow_expiry(is_start boolean, relation text, time_column text, times bigint[]) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_follow_expiry';
+CREATE FUNCTION strata_internal.on_expiring() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    mark strata.expiring := CASE TG_OP WHEN 'INSERT' THEN NEW ELSE OLD END;
+BEGIN
+    IF (SELECT backend_type ~ '^logical replication' FROM pg_stat_get_activity(pg_backend_pid())) THEN
+        PERFORM strata_internal.follow_expiry(TG_OP = 'INSERT', mark.relation, mark.time_column, mark.times);
+    END IF;
+    RETURN NULL;
+END $$;
+REVOKE ALL ON FUNCTION strata_internal.follow_expiry, strata_internal.on_expiring FROM PUBLIC;
+CREATE TRIGGER follow AFTER INSERT OR DELETE ON strata.expiring FOR EACH ROW EXECUTE FUNCTION strata_internal.on_expiring();
+ALTER TABLE strata.expiring ENABLE REPLICA TRIGGER follow;

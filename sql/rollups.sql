@@ -59,12 +59,19 @@ CREATE FUNCTION strata_internal.is_visible(definition regclass, VARIADIC keys "a
     LANGUAGE c STABLE PARALLEL RESTRICTED SUPPORT strata_internal.is_visible_support
     AS 'MODULE_PATHNAME', 'strata_is_visible';
 
+-- The policy on the parts of a rollup whose source has row security.
+CREATE FUNCTION strata_internal.refuse_reader() RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_refuse_reader';
+GRANT EXECUTE ON FUNCTION strata_internal.refuse_reader TO PUBLIC;
+
 -- Capture. Writers run these, and so does whoever adds a partition.
 
 CREATE FUNCTION strata_internal.note_row(definition regclass, relation oid, "time" anyelement) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_row';
 CREATE FUNCTION strata_internal.note_insert(definition regclass, relation oid, VARIADIC columns "any") RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_insert';
+CREATE FUNCTION strata_internal.note_inputs(definition regclass, relation oid, VARIADIC columns "any") RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_inputs';
 CREATE FUNCTION strata_internal.note_lookup(
     definition regclass, relation oid, "position" integer, joined "any", witness "any", rematches boolean
 ) RETURNS boolean
@@ -79,7 +86,8 @@ REVOKE ALL ON FUNCTION strata_internal.note_truncate FROM PUBLIC;
 
 -- Default privileges may have withheld these, and readers and writers must need no new rights.
 GRANT EXECUTE ON FUNCTION strata_internal.is_current, strata_internal.is_visible, strata_internal.note_row,
-    strata_internal.note_lookup, strata_internal.note_insert, strata_internal.differ, strata_internal.never_fires TO PUBLIC;
+    strata_internal.note_lookup, strata_internal.note_insert, strata_internal.note_inputs, strata_internal.differ,
+    strata_internal.never_fires TO PUBLIC;
 
 -- A table and its descendants, without locking them. bounded_by lists the partitions on the way
 -- down that are ranges of time_column alone. obstacle says why a member cannot be captured.

@@ -31,9 +31,11 @@ pub enum Error {
     /// An internal function.
     NotByHand(&'static str),
     InternalPart(Oid),
+    GuardedPart,
     NotForDistributed(Oid),
     RestoreOverHistory(Oid),
     DumpOvertaken(Oid),
+    DumpOfDistributed(Oid),
     DumpWhileDetaching {
         partition: Oid,
         view: Oid,
@@ -60,10 +62,27 @@ pub enum Error {
     NotReady(Oid),
     NotASource(Oid),
     SourceHasGroups(Oid),
-    BelowHorizon {
+    OverExpired {
         partition: Oid,
         view: Oid,
-        horizon: String,
+        /// Whether it is the table that was detached, with other rows.
+        is_changed: bool,
+    },
+    PartitionNotExpired {
+        partition: String,
+        view: Oid,
+        keeps_history: bool,
+    },
+    /// What a partition's leaving has come to mean can no longer be carried out.
+    VerdictTooLate {
+        partition: String,
+        view: Oid,
+        is_expiry: bool,
+    },
+    HistoryDropped(String),
+    ExpiryPublished {
+        table: Oid,
+        publication: String,
     },
     RowsSurvive(Oid),
     ExpiryCascades(Oid),
@@ -193,10 +212,20 @@ impl Error {
                 format!("\"{}\" is internal to pg_strata, and only a superuser can change it directly", name(oid)),
                 "Change the rollup or the aggregating table that it belongs to.",
             ),
+            Self::GuardedPart => say(
+                ERRCODE_INSUFFICIENT_PRIVILEGE,
+                "the parts of this rollup have the rows of a table with row-level security".into(),
+                "Read the rollup's view. For a dump, use a role that has BYPASSRLS.",
+            ),
             Self::DumpOvertaken(oid) => say(
                 ERRCODE_T_R_SERIALIZATION_FAILURE,
                 format!("rows of rollup \"{}\" or of its source were moved or removed after this dump took its snapshot", name(oid)),
                 "Run the dump again. Compression, expiry and DDL can do this only while a dump starts.",
+            ),
+            Self::DumpOfDistributed(oid) => say(
+                ERRCODE_FEATURE_NOT_SUPPORTED,
+                format!("cannot dump \"{}\", which Citus distributes, as a restore could not bring it back", name(oid)),
+                "Back the cluster up physically, or name the other tables with --table.",
             ),
             Self::DumpWhileDetaching { partition, view } => say(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -283,10 +312,48 @@ impl Error {
                 format!("\"{}\" still has rows of the groups to forget", name(oid)),
                 "Remove them there first, or they would be counted again.",
             ),
-            Self::BelowHorizon { partition, view, horizon } => say(
+            Self::OverExpired { partition, view, is_changed } => say(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                format!("\"{}\" has rows before {horizon}, the horizon of rollup \"{}\", which may count them already", name(partition), name(view)),
-                "If they were never counted, SET strata.attach_as_new = on and attach it again.",
+                format!(
+                    "\"{}\" {}covers a range whose rows have expired, and are still counted in rollup \"{}\"",
+                    name(partition),
+                    if is_changed { "has changed since it was detached, and " } else { "" },
+                    name(view)
+                ),
+                "If its rows are new, SET strata.attach_as_new = on. If they replace the old ones, erase those with strata.forget first.",
+            ),
+            Self::PartitionNotExpired { partition, view, keeps_history } => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!(
+                    "partition \"{partition}\" would take its rows out of rollup \"{}\", which has history, because {}",
+                    name(view),
+                    if keeps_history { "an earlier partition still has rows" } else { "keep_history is off" }
+                ),
+                "To keep them counted, use strata.expire. To take them out, TRUNCATE the partition first, or SET strata.discard_history = on.",
+            ),
+            Self::VerdictTooLate { partition, view, is_expiry: true } => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("rollup \"{}\" could not keep the rows of partition \"{partition}\", which has become the oldest after it left", name(view)),
+                "Drop or detach the oldest partition first.",
+            ),
+            Self::VerdictTooLate { partition, view, is_expiry: false } => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("the rows of partition \"{partition}\" are history of a rollup that is stacked on \"{}\" already, and cannot be taken back", name(view)),
+                "To replace or delete its rows, TRUNCATE the partition in place of dropping it.",
+            ),
+            Self::HistoryDropped(rollup) => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("cannot drop rollup \"{rollup}\", because nothing else has its history of expired rows"),
+                "To discard that history, SET strata.discard_history = on. To keep the figures, copy them to a table first.",
+            ),
+            Self::ExpiryPublished { table, publication } => Wording(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("rows cannot expire from \"{}\", because publication \"{publication}\" would send that as deletes, and subscribers' rollups would lose their history", name(table)),
+                format!(
+                    "If all subscribers have pg_strata, run ALTER PUBLICATION {} ADD TABLE strata.expiring, and REFRESH PUBLICATION on each. \
+                     To send plain deletes, set strata.expire_published = on, with ALTER DATABASE for a policy.",
+                    crate::pg::text::quote(&publication)
+                ),
             ),
             Self::ExpiryCascades(oid) => say(
                 ERRCODE_FOREIGN_KEY_VIOLATION,

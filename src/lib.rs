@@ -30,6 +30,7 @@ mod status;
 #[allow(unsafe_code)]
 mod tests;
 mod time;
+mod upgrade;
 mod worker;
 
 use pgrx::{extension_sql_file, pg_guard};
@@ -97,6 +98,7 @@ pub extern "C-unwind" fn _PG_init() {
     pg::caches::listen();
     pg::relation::listen(definition::forget);
     pg::transaction::listen(|event| {
+        history::verdict::on_transaction(event);
         capture::on_transaction(event);
         feed::on_transaction(event);
         worker::on_transaction(event);

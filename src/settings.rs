@@ -7,6 +7,8 @@ pub static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(4);
 static REFRESH_INTERVAL_MS: GucSetting<i32> = GucSetting::<i32>::new(5_000);
 pub static BATCH_ROWS: GucSetting<i32> = GucSetting::<i32>::new(500_000);
 pub static ATTACH_AS_NEW: GucSetting<bool> = GucSetting::<bool>::new(false);
+pub static DISCARD_HISTORY: GucSetting<bool> = GucSetting::<bool>::new(false);
+pub static EXPIRE_PUBLISHED: GucSetting<bool> = GucSetting::<bool>::new(false);
 pub static ROUTE: GucSetting<bool> = GucSetting::<bool>::new(true);
 
 /// In microseconds.
@@ -21,14 +23,29 @@ pub fn define() {
         c"The answer is the same either way.",
         &ROUTE,
     );
-    GucRegistry::define_bool_guc(
-        c"strata.attach_as_new",
-        c"Lets a partition with rows below a rollup's horizon be attached.",
-        c"Its rows are added to the history, so they must not have been counted before.",
-        &ATTACH_AS_NEW,
-        GucContext::Userset,
-        GucFlags::default(),
-    );
+    for (name, short, long, setting) in [
+        (
+            c"strata.attach_as_new",
+            c"Lets a partition be created or attached over a range whose rows have expired.",
+            c"Its rows are added to the history, so they must not have been counted before.",
+            &ATTACH_AS_NEW,
+        ),
+        (
+            c"strata.discard_history",
+            c"Lets a rollup with history be dropped, and a time partition under one that is not the oldest.",
+            c"What they counted cannot be computed again.",
+            &DISCARD_HISTORY,
+        ),
+        (
+            c"strata.expire_published",
+            c"Lets rows expire from a table whose deletes are published.",
+            c"Subscribers get plain deletes, which take the rows out of their own rollups.",
+            &EXPIRE_PUBLISHED,
+        ),
+    ] {
+        let (context, flags) = (GucContext::Userset, GucFlags::default());
+        GucRegistry::define_bool_guc(name, short, long, setting, context, flags);
+    }
     GucRegistry::define_bool_guc(
         c"strata.worker",
         c"Runs scheduled refreshes.",

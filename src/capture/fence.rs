@@ -1,9 +1,9 @@
 //! The fence: writers log what they change below it, and the watermark never passes it.
 
-use crate::catalog::{Part, RollupId};
+use crate::catalog::{Part, RollupId, past};
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::table::{sequence_value, set_sequence};
-use strata_time::Tick;
+use strata_time::{FIRST, NULL, Tick};
 
 /// Held by writers from reading the fence until they have committed. Nobody ever blocks it.
 fn gate(id: RollupId) -> Lock {
@@ -13,12 +13,15 @@ fn gate(id: RollupId) -> Lock {
 /// For a transaction that is committing. `None` if the rollup is gone.
 pub fn pass(id: RollupId) -> Option<Tick> {
     gate(id).acquire(Mode::Read);
-    Some(sequence_value(id.find(Part::Fence)?).into())
+    let fence = sequence_value(id.find(Part::Fence)?).map(Tick::from);
+    // A script that sets every sequence can lower it. Until a refresh has put it back, all is logged.
+    let is_sound = |&fence: &Tick| past::progress(id).is_some_and(|it| it.watermark <= Some(fence));
+    Some(fence.filter(is_sound).unwrap_or(NULL))
 }
 
 /// It can rise at any moment.
 pub fn position(id: RollupId) -> Tick {
-    sequence_value(id.oid(Part::Fence)).into()
+    sequence_value(id.oid(Part::Fence)).map_or(FIRST, Tick::from)
 }
 
 /// Afterwards, each change below `position` is either visible to a new snapshot or will be logged.

@@ -66,6 +66,10 @@ fn refuse(obstacle: &str, table: Oid) -> ! {
 }
 
 impl Member {
+    fn is_range(&self) -> bool {
+        self.bounded_by.contains(&Some(self.table)) && relation::own_bounds(self.table).is_some()
+    }
+
     fn span(&self, rollup: &Rollup) -> Span {
         let tick = |bound: Option<Value>, open| {
             bound.map_or(open, |value| rollup.definition.time_type.tick(value.word()))
@@ -112,46 +116,36 @@ fn watch(rollup: &Rollup, roles: &[&Member]) -> Span {
 pub struct TimePartition {
     pub table: Oid,
     pub span: Span,
-    /// Whether it has all the source's rows in that span.
-    pub is_alone: bool,
-    /// The topmost table above it that is partitioned by time.
-    pub series: Oid,
+}
+
+/// The members that are the source or under it.
+fn of_source(rollup: &Rollup) -> Vec<Member> {
+    let mut members = snapshot::with_latest(|snapshot| members(rollup, snapshot));
+    members.retain(|member| rollup.definition.tables[member.position].is_source);
+    members
 }
 
 /// Oldest first, and each before its own partitions.
 pub fn time_partitions(rollup: &Rollup) -> Vec<TimePartition> {
-    let source = rollup.definition.source();
-    let partition = |member: &Member| {
-        let is_source = rollup.definition.tables[member.position].is_source;
-        let is_range = |table: Oid| {
-            member.bounded_by.contains(&Some(table)) && relation::own_bounds(table).is_some()
-        };
-        let ancestors = Some(member.table)
-            .filter(|&table| is_source && is_range(table))
-            .map(relation::ancestors)?;
-        Some(TimePartition {
-            table: member.table,
-            span: member.span(rollup),
-            is_alone: ancestors.into_iter().take_while(|&above| above != source).all(is_range),
-            series: *relation::ancestors(member.bounded_by[0]?).first()?,
-        })
-    };
-    let members = snapshot::with_latest(|snapshot| members(rollup, snapshot));
-    let mut partitions: Vec<TimePartition> = members.iter().filter_map(partition).collect();
+    let ranges = of_source(rollup).into_iter().filter(|member| member.is_range());
+    let mut partitions: Vec<TimePartition> =
+        ranges.map(|member| TimePartition { table: member.table, span: member.span(rollup) }).collect();
     partitions.sort_by_key(|partition| partition.span.start);
     partitions
 }
 
-impl TimePartition {
-    /// Whether it is still watched, and no partition of its series that stays ends before it starts.
-    pub fn is_oldest(&self, id: RollupId, leaving: &[Oid]) -> bool {
-        const IS_OLDEST: &str =
-            "SELECT bool_and(last >= $4 OR relation = ANY ($5)) AND bool_or(relation = ANY ($2))
-            FROM strata_internal.member WHERE rollup_id = $1 AND relation = ANY ($3)";
-        let query =
-            sql(IS_OLDEST).bind(id).bind(families(&[self.table])).bind(families(&[self.series]));
-        query.bind(self.span.start as i64).bind(families(leaving)).value() == Some(true)
-    }
+/// The times that a partition of the source can hold, unless it can hold all.
+pub fn time_bounds(rollup: &Rollup, partition: Oid) -> Option<Span> {
+    let member = of_source(rollup).into_iter().find(|member| member.table == partition)?;
+    Some(member.span(rollup)).filter(|span| *span != (FIRST..LAST + 1))
+}
+
+/// Whether a partition of the source can hold all the rows of some times, or lies under one that can.
+pub fn is_under_time_range(rollup: &Rollup, partition: Oid) -> bool {
+    let source = rollup.definition.source();
+    let chain = std::iter::once(partition).chain(relation::ancestors(partition));
+    let top = chain.take_while(|&table| table != source).last();
+    of_source(rollup).iter().any(|member| Some(member.table) == top && member.is_range())
 }
 
 /// Some tables and their partitions.
@@ -232,9 +226,7 @@ pub fn reconcile(rollup: &Rollup) -> bool {
         }
         for roles in leaves.values().filter(|roles| !recorded.contains_key(&roles[0].table)) {
             let is_empty = relation::is_empty_on_disk(roles[0].table);
-            if !is_empty {
-                history::partitions::admit(rollup, roles[0].table, snapshot);
-            }
+            history::admit(rollup, roles[0].table);
             let note = if is_empty { notes::added_empty } else { notes::restructured };
             note(rollup.id, watch(rollup, roles));
         }

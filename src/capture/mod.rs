@@ -11,8 +11,10 @@ pub use notes::on_transaction;
 
 use crate::catalog::{Part, Rollup, RollupId};
 use crate::define::ddl;
+use crate::definition::Table;
+use crate::error;
 use crate::pg::lock::{self, Mode};
-use crate::{error, pg::relation};
+use crate::pg::{generated, relation};
 use strata_time::EVERYTHING;
 
 /// Starts capture, once all that are writing have finished. Writers wait until the commit.
@@ -27,6 +29,18 @@ pub fn start(rollup: &Rollup) {
 pub fn repair(rollup: &Rollup) {
     start(rollup);
     notes::restructured(rollup.id, EVERYTHING);
+}
+
+/// For a generation expression that may be new. Changing a virtual column's rewrites no row.
+pub fn follow_expressions(rollup: &Rollup) {
+    let has_virtual = |table: &Table| {
+        table.used_columns.iter().any(|&(column, _)| generated::is_virtual(table.oid, column))
+    };
+    if rollup.definition.tables.iter().any(has_virtual) {
+        lock::trees_politely(&rollup.tables(), Mode::NoWrites);
+        triggers::create_for_rows(rollup);
+        notes::restructured(rollup.id, EVERYTHING);
+    }
 }
 
 /// Brings capture in line with the tables as they now are. It refuses what cannot be captured.

@@ -4,14 +4,14 @@ use super::copies::Copies;
 use super::fence;
 use crate::catalog::log::{self, Restructuring};
 use crate::catalog::relinking::{self, Version};
-use crate::catalog::{Rollup, RollupId};
+use crate::catalog::{Part, Rollup, RollupId, past};
 use crate::error::Error;
 use crate::pg::Oid;
 use crate::pg::datum::Value;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::{self, Event};
 use crate::pg::types::Layout;
-use crate::worker;
+use crate::{history, worker};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use strata_time::{EVERYTHING, FIRST, NULL, RangeSet, Span, Tick};
@@ -38,7 +38,11 @@ struct Notes {
     added: RangeSet,
     /// Right in this transaction's snapshot, and perhaps in no later one.
     doubted: RangeSet,
+    /// What this transaction has moved the watermark over.
+    advanced: RangeSet,
     rows: u64,
+    /// From the earliest to the latest time of a row that was written.
+    row_times: Option<Span>,
 }
 
 impl Notes {
@@ -47,6 +51,13 @@ impl Notes {
         if self.changed.len() > MOST_RANGES {
             self.changed.coarsen(MOST_RANGES / 2);
         }
+    }
+
+    #[inline]
+    fn count_row(&mut self, tick: Tick) {
+        self.rows += 1;
+        let times = self.row_times.get_or_insert(tick..tick + 1);
+        *times = times.start.min(tick)..times.end.max(tick + 1);
     }
 
     #[inline]
@@ -117,7 +128,7 @@ pub fn changed_row(rollup: &Rollup, tick: Tick) {
         return;
     }
     update(rollup.id, |notes| {
-        notes.rows += 1;
+        notes.count_row(tick);
         notes.change_row(rollup, tick);
     });
 }
@@ -131,7 +142,7 @@ pub fn inserted_row(
     row: impl Iterator<Item = (Option<Value>, Layout)>,
 ) {
     update(rollup.id, |notes| {
-        notes.rows += 1;
+        notes.count_row(tick);
         if !notes.copies.wants(tick) {
             return notes.change_row(rollup, tick);
         }
@@ -159,6 +170,15 @@ impl Expiring {
         }
         let _restore = Restore(EXPIRING.replace(Some(self)));
         delete()
+    }
+
+    /// For deletes that arrive one by one, until `end` or the end of the transaction.
+    pub fn begin(self) {
+        EXPIRING.set(Some(self));
+    }
+
+    pub fn end() {
+        EXPIRING.set(None);
     }
 
     fn covers(&self, rollup: &Rollup, tick: Tick) -> bool {
@@ -201,6 +221,13 @@ pub fn doubted(id: RollupId, span: Span) {
     update(id, |notes| notes.doubted.insert(span));
 }
 
+/// If the fence is found lowered at the commit, writers may not have logged their changes in `span`.
+pub fn advanced(id: RollupId, span: Span) {
+    if !span.is_empty() {
+        update(id, |notes| notes.advanced.insert(span));
+    }
+}
+
 /// The transaction's changes that the snapshot finds in no log.
 pub fn unlogged(id: RollupId, snapshot: &Snapshot) -> RangeSet {
     // The notes are in the leader's memory. A worker gets here through a function marked PARALLEL SAFE.
@@ -211,6 +238,15 @@ pub fn unlogged(id: RollupId, snapshot: &Snapshot) -> RangeSet {
         notes.changed.union(&notes.copies.times()).union(&since(&notes.logged, snapshot.command()))
     })
     .unwrap_or_default()
+}
+
+/// Whether this transaction has written rows in `span`, or emptied a table that could hold any time.
+pub fn has_removed_rows(id: RollupId, span: Span) -> bool {
+    let test = |notes: &mut Notes| {
+        let written: RangeSet = notes.row_times.clone().into_iter().collect();
+        !written.within(span).is_empty() || since(&notes.restructured, 0).contains(FIRST)
+    };
+    look(id, test) == Some(true)
 }
 
 pub fn unlogged_versions(id: RollupId) -> BTreeSet<Version> {
@@ -238,10 +274,31 @@ pub fn log_early(id: RollupId) {
     }
 }
 
+/// Before the gate is passed, as it runs queries.
+fn warn_of_ignored_rows() {
+    let written = |(id, notes): &(RollupId, Notes)| Some((*id, notes.row_times.clone()?));
+    let all: Vec<(RollupId, Span)> = NOTES.with_borrow(|all| all.iter().filter_map(written).collect());
+    for (id, hull) in all {
+        // A frozen bucket ends at the fence at the latest.
+        if id.find(Part::Fence).is_none_or(|_| hull.start >= fence::position(id)) {
+            continue;
+        }
+        if let Some(rollup) = Rollup::find(id).filter(|_| past::progress(id).is_some_and(|it| it.has_history)) {
+            let noted = |notes: &mut Notes| {
+                notes.changed.union(&notes.copies.times()).union(&since(&notes.logged, 0))
+            };
+            history::warn_writer(&rollup, &look(id, noted).unwrap_or_default().within(hull));
+        }
+    }
+}
+
 fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
     for (id, notes) in NOTES.take() {
         let Some(fence) = fence_of(id) else { continue };
-        let changed = notes.changed.union(&notes.doubted).within(FIRST..fence);
+        let mut changed = notes.changed.union(&notes.doubted).within(FIRST..fence);
+        if notes.advanced.hull().is_some_and(|hull| fence::position(id) < hull.end) {
+            changed = changed.union(&notes.advanced);
+        }
         if !changed.is_empty() || notes.copies.has_any_below(fence) {
             let Some(rollup) = Rollup::find(id) else { continue };
             let invalid = rollup.definition.grid.cover_all(&changed).within(FIRST..fence);
@@ -254,18 +311,27 @@ fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
             Restructuring::Changed,
             &since(&notes.restructured, 0).union(&notes.added.within(FIRST..fence)),
         );
-        worker::stir(1 + notes.rows + changed.len() as u64 * ROWS_PER_RANGE);
+        if notes.rows > 0 || !changed.is_empty() || notes.advanced.is_empty() {
+            worker::stir(1 + notes.rows + changed.len() as u64 * ROWS_PER_RANGE);
+        }
     }
     IS_COMMITTING.set(true);
 }
 
 pub fn on_transaction(event: Event) {
     match event {
-        Event::BeforeCommit => flush(fence::pass),
+        Event::BeforeCommit => {
+            warn_of_ignored_rows();
+            flush(fence::pass);
+        }
         // The fence may rise before it commits, and no refresh may wait that long at the gate.
-        Event::BeforePrepare => flush(|id| id.find(crate::catalog::Part::Fence).map(|_| NULL)),
+        Event::BeforePrepare => {
+            warn_of_ignored_rows();
+            flush(|id| id.find(Part::Fence).map(|_| NULL));
+        }
         Event::Ended { .. } => {
             NOTES.take();
+            Expiring::end();
             IS_COMMITTING.set(false);
         }
         Event::RolledBackTo { subtransaction } => NOTES.with_borrow_mut(|all| {

@@ -8,13 +8,16 @@ use crate::catalog::relinking::Version;
 use crate::catalog::{Part, Rollup, RollupId};
 use crate::error::Error;
 use crate::pg::call::{Call, Opaque, sql_function};
+use crate::pg::datum::Value;
+use crate::pg::expr::Shape;
 use crate::pg::types::Layout;
-use crate::pg::{Oid, relation};
+use crate::pg::{Oid, generated, memory, relation, transaction};
 use pgrx::pg_sys::{OIDOID, REGCLASSOID};
 use strata_time::{EVERYTHING, FIRST, LAST};
 
 sql_function!(strata_note_row, note_row);
 sql_function!(strata_note_insert, note_insert);
+sql_function!(strata_note_inputs, note_inputs);
 sql_function!(strata_note_lookup, note_lookup);
 sql_function!(strata_differ, differ);
 sql_function!(strata_never_fires, |_| Opaque::no_row());
@@ -72,6 +75,28 @@ fn note_insert(call: &Call) -> Option<bool> {
         notes::inserted_row(rollup, tick, (call.word(1)? as u32).into(), row);
     } else {
         notes::changed_row(rollup, tick);
+    }
+    Some(false)
+}
+
+/// For a virtual time column. The arguments are the definition, the row's table, and the columns that it is computed from.
+fn note_inputs(call: &Call) -> Option<bool> {
+    let rollup = rollup(call)?;
+    let (source, definition) = (rollup.definition.source(), &rollup.definition);
+    let compute = || {
+        let inputs = generated::inputs(source, definition.time_column);
+        let bound = generated::expression(source, definition.time_column)?.rewrite(|node| {
+            let Shape::Column { column, .. } = node.shape() else { return None };
+            let at = 2 + inputs.iter().position(|&input| input == column)?;
+            (call.argument_type(at) == node.type_oid()).then(|| node.as_constant(call.value(at)))
+        });
+        let time = bound.simplified().constant()?;
+        Some(definition.time_type.tick_or_null(time.map(Value::word)))
+    };
+    match transaction::attempt(|| memory::scratch(compute)) {
+        Ok(Some(tick)) => notes::changed_row(rollup, tick),
+        Err(failure) if failure.is_interruption() => failure.raise(),
+        _ => notes::changed(rollup.id, EVERYTHING),
     }
     Some(false)
 }

@@ -4,7 +4,7 @@ use crate::catalog::{Part, Rollup, RollupId};
 use crate::define::ddl;
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, text};
+use crate::pg::{Oid, generated, relation, text};
 
 const EVENTS: [&str; 3] = ["insert", "update", "delete"];
 
@@ -42,13 +42,21 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
     };
     let used: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
     // UPDATE OF would miss what a BEFORE trigger changes.
+    // A virtual column is never named, as computing it could fail the writer.
+    let is_virtual = |&number: &i16| generated::is_virtual(table.oid, number);
     let any_differs = |columns: &mut dyn Iterator<Item = &i16>| {
-        let differences = columns.map(|&number| {
+        let stored = columns.flat_map(|&number| generated::inputs(table.oid, number));
+        let differences = stored.map(|number| {
             format!("strata_internal.differ({}, {})", field("OLD", number), field("NEW", number))
         });
         differences.chain(["false".into()]).collect::<Vec<_>>().join(" OR ")
     };
     let note = |row: &str, rematches: &str| match table.is_source {
+        true if is_virtual(&used[0]) => {
+            let inputs = generated::inputs(table.oid, used[0]).into_iter();
+            let inputs: String = inputs.map(|number| format!("{}, ", field(row, number))).collect();
+            format!("strata_internal.note_inputs({definition}, {row}.tableoid, {inputs}true)")
+        }
         true => format!(
             "strata_internal.note_row({definition}, {row}.tableoid, {})",
             field(row, rollup.definition.time_column)
@@ -63,7 +71,8 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
             )
         }
     };
-    let insert = match table.is_source && rollup.definition.copies_late_rows() {
+    let copies = rollup.definition.copies_late_rows() && !used.iter().any(is_virtual);
+    let insert = match table.is_source && copies {
         true => {
             let fields: Vec<String> = used.iter().map(|&number| field("NEW", number)).collect();
             format!(

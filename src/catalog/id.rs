@@ -20,6 +20,8 @@ pub enum Part {
     Storage,
     /// What has expired of the buckets that still have rows in the source, or may get some.
     Remains,
+    /// The history once more, apart by the partitions that it came from, while their expiry can be undone.
+    Shares,
     /// The rows that have left the hypertable for the columnstore.
     Segments,
     /// The foreign table that computes what is not stored.
@@ -36,19 +38,20 @@ pub enum Part {
 }
 
 impl Part {
-    pub const OF_ROLLUP: [Self; 9] = [
+    pub const OF_ROLLUP: [Self; 10] = [
         Self::Definition,
         Self::Query,
         Self::Late,
         Self::Storage,
         Self::Remains,
+        Self::Shares,
         Self::Segments,
         Self::Live,
         Self::Fence,
         Self::Ready,
     ];
 
-    pub const WITH_ROWS: [Self; 4] = [Self::Storage, Self::Late, Self::Remains, Self::Segments];
+    pub const WITH_ROWS: [Self; 5] = [Self::Storage, Self::Late, Self::Remains, Self::Shares, Self::Segments];
 
     fn prefix(self) -> &'static str {
         match self {
@@ -57,6 +60,7 @@ impl Part {
             Self::Late => "late",
             Self::Storage => "storage",
             Self::Remains => "remains",
+            Self::Shares => "shares",
             Self::Segments => "segments",
             Self::Live => "live",
             Self::Fence => "fence",
@@ -70,7 +74,7 @@ impl Part {
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Definition | Self::Query | Self::Feed | Self::Recipe => "VIEW",
-            Self::Storage | Self::Late | Self::Remains | Self::Segments => "TABLE",
+            Self::Storage | Self::Late | Self::Remains | Self::Shares | Self::Segments => "TABLE",
             Self::Live => "FOREIGN TABLE",
             Self::Fence => "SEQUENCE",
             Self::Ready => "MATERIALIZED VIEW",

@@ -1,5 +1,6 @@
 //! Finding a rollup, its parts and its state. The tables are in sql/catalog.sql.
 
+pub mod departure;
 pub mod fault;
 mod id;
 pub mod late;
@@ -61,11 +62,12 @@ pub fn has_had_rows(name: &str) -> bool {
 
 /// The schema that the extension is installed into, as SQL text.
 pub fn extension_schema() -> String {
-    let name = sql(
-        "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'pg_strata'",
-    )
-    .value();
-    name.unwrap_or_else(|| Error::NotInstalled.raise())
+    text::quote(&relation::schema_name(extension_schema_oid()))
+}
+
+pub fn extension_schema_oid() -> Oid {
+    let schema = sql("SELECT extnamespace FROM pg_extension WHERE extname = 'pg_strata'").value();
+    schema.unwrap_or_else(|| Error::NotInstalled.raise())
 }
 
 pub fn find(name: &str) -> Option<Oid> {

@@ -2,7 +2,7 @@
 
 use super::{Entry, RollupId, table};
 use crate::pg::datum::Row;
-use crate::pg::snapshot::Snapshot;
+use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::table::{Key, scan};
 use strata_time::{Past, RangeSet, Tick};
@@ -13,20 +13,45 @@ pub fn of(entry: Entry, snapshot: &Snapshot) -> Past {
     if entry.horizon.is_none() {
         return Past::default();
     }
-    let read = |row: &Row| -> RangeSet {
-        let ticks: Vec<Tick> =
-            row.get::<Vec<Option<i64>>>(GONE).into_iter().flatten().map(Tick::from).collect();
-        ticks.chunks_exact(2).map(|pair| pair[0]..pair[1] + 1).collect()
-    };
     let key = Key::First(entry.id.number());
-    let gone = scan(table("rollup"), table("rollup_pkey"), key, Some(snapshot), read).pop();
+    let gone = scan(table("rollup"), table("rollup_pkey"), key, Some(snapshot), |row| ranges(row, GONE)).pop();
     Past { horizon: entry.horizon, gone: gone.unwrap_or_default() }
 }
 
 pub fn store(base: RollupId, past: &Past, snapshot: &Snapshot) {
     const STORE: &str =
         "UPDATE strata_internal.rollup SET horizon = $2, gone = $3 WHERE base_id = $1";
-    let ticks = past.gone.iter().flat_map(|span| [span.start as i64, (span.end - 1) as i64]);
     let store = sql(STORE).at(snapshot).bind(base).bind(past.horizon.map(|tick| tick as i64));
-    store.bind(ticks.collect::<Vec<_>>()).run();
+    store.bind(ticks(&past.gone)).run();
+}
+
+/// What a committing writer needs of a base's row.
+pub struct Progress {
+    pub watermark: Option<Tick>,
+    pub has_history: bool,
+}
+
+/// As it is this instant, and with no predicate lock. `None` if an update has hidden the row for a moment.
+pub fn progress(id: RollupId) -> Option<Progress> {
+    let read = |row: &Row| Progress {
+        watermark: row.optional::<i64>(3).map(Tick::from),
+        has_history: row.value(6).is_some(),
+    };
+    let key = Key::First(id.number());
+    let versions = snapshot::with_self(|it| scan(table("rollup"), table("rollup_pkey"), key, Some(it), read));
+    versions.into_iter().max_by_key(|version| version.watermark)
+}
+
+/// As the catalog keeps ranges: the first and the last tick of each.
+pub fn ticks(ranges: &RangeSet) -> Vec<i64> {
+    ranges.iter().flat_map(|span| [span.start as i64, (span.end - 1) as i64]).collect()
+}
+
+pub fn pairs(ticks: Vec<Option<i64>>) -> RangeSet {
+    let ticks: Vec<Tick> = ticks.into_iter().flatten().map(Tick::from).collect();
+    ticks.chunks_exact(2).map(|pair| pair[0]..pair[1] + 1).collect()
+}
+
+pub fn ranges(row: &Row, column: usize) -> RangeSet {
+    pairs(row.get(column))
 }

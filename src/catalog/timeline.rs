@@ -33,6 +33,19 @@ impl Rollup {
         }
     }
 
+    /// A query for the columns that it uses of the source, or of a partition, at some times. It ends in its WHERE clause.
+    pub fn used_rows(&self, table: Oid, times: &RangeSet) -> String {
+        let source = self.definition.source_table();
+        let name = |&(number, _): &(i16, _)| relation::column_name(source.oid, number);
+        let columns: Vec<String> = source.used_columns.iter().map(name).collect();
+        format!(
+            "SELECT {} FROM {} WHERE {}",
+            text::quote_all(&columns),
+            relation::qualified_name(table),
+            self.definition.time_type.condition(&text::quote(&columns[0]), times)
+        )
+    }
+
     /// For a rollup on another, what that one has stored.
     pub fn source_rows(&self) -> Timeline {
         self.below().map_or_else(
@@ -54,6 +67,18 @@ thread_local! {
 }
 
 impl Timeline {
+    /// A rollup's owner may have no right to the table's system columns.
+    pub fn by_table_owner(self) -> Self {
+        Self { reader: relation::owner(self.table).unwrap_or(self.reader), ..self }
+    }
+
+    /// The same column of one of its partitions, or of a table that was one.
+    pub fn in_partition(self, table: Oid) -> Self {
+        let name = relation::column_name(self.table, self.column);
+        let column = relation::column_number(table, &name).unwrap_or(self.column);
+        Self { table, column, ..self }.by_table_owner()
+    }
+
     /// Whether a short range can be read without reading the whole table.
     pub fn is_searchable(&self) -> bool {
         relation::kind(self.table) == Some(relation::Kind::Partitioned)
@@ -88,10 +113,12 @@ impl Timeline {
     }
 
     pub fn first(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Tick> {
-        self.select(
-            &format!("SELECT min({}) FROM {}", self.quoted_column(), self.rows_in(ranges)),
-            snapshot,
-        )
+        self.first_where(ranges, "true", snapshot)
+    }
+
+    pub fn first_where(&self, ranges: &RangeSet, condition: &str, snapshot: &Snapshot) -> Option<Tick> {
+        let (column, rows) = (self.quoted_column(), self.rows_in(ranges));
+        self.select(&format!("SELECT min({column}) FROM {rows} AND {condition}"), snapshot)
     }
 
     pub fn last(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Tick> {

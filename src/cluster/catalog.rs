@@ -61,6 +61,10 @@ impl Distributed {
         Self::of_views(&[view]).pop().filter(|found| found.states.is_some())
     }
 
+    pub fn stored_in(table: Oid) -> Option<Self> {
+        Self::select("storage = ANY ($1)", vec![table]).pop()
+    }
+
     /// Levels too.
     pub fn reading(source: Oid) -> Vec<Self> {
         Self::select("source = ANY ($1)", vec![source])

@@ -2,6 +2,7 @@
 
 use super::{Distributed, ddl, shard};
 use crate::catalog::{self, Part};
+use crate::define::dropping::Dropped;
 use crate::define::views;
 use crate::error::Error;
 use crate::pg::event::Ddl;
@@ -129,8 +130,7 @@ fn admit(parent: Oid, partition: Oid) {
             definition.time_type.condition(&time, &below)
         );
         if has_rows(&early, role::current()) {
-            let horizon = definition.time_type.display(horizon);
-            Error::BelowHorizon { partition, view: reader.view, horizon }.raise();
+            Error::OverExpired { partition, view: reader.view, is_changed: false }.raise();
         }
     }
 }
@@ -157,7 +157,8 @@ pub fn before_leaving(partitions: &[Oid]) {
 }
 
 /// For the event trigger on drops.
-pub fn dropped(relations: &[Oid]) {
+pub fn dropped(command: &Ddl, dropped: &Dropped) {
+    let relations = &dropped.relations;
     if !super::is_installed() {
         return;
     }
@@ -176,6 +177,9 @@ pub fn dropped(relations: &[Oid]) {
         WHERE object_type = 'table' AND starts_with(object_name, 'strata_storage_')";
     sql(SHARDS).column::<String>().iter().for_each(|name| shard::drop_rollup_of(name));
     for gone in Distributed::of_views(relations).into_iter().rev() {
+        if gone.horizon.is_some_and(|horizon| gone.cut < Some(horizon)) {
+            dropped.guard_history(command, gone.view, gone.source);
+        }
         sql("DELETE FROM strata_internal.distributed WHERE id = $1").bind(gone.id).run();
         for part in [Some(gone.partial), gone.states, Some(gone.storage)].into_iter().flatten() {
             let keyword = relation::kind(part)

@@ -43,6 +43,7 @@ pub fn create(rollup: &Rollup) {
          ALTER TABLE {table} REPLICA IDENTITY DEFAULT{settings}; CREATE INDEX {name}_last ON {table} (last)"
     ));
     hand_over(&table, rollup.owner);
+    crate::read::security::guard_part(rollup, rollup.id.oid(Part::Segments));
 }
 
 fn index(rollup: &Rollup, column: &str) -> Oid {

@@ -47,6 +47,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
         return Outcome::Done;
     }
     restore::on_lock(command);
+    super::unheard::before(command);
     crate::cluster::follow::before_altering(&command.as_ddl());
     let statement = command.statement();
     if statement.is_some() && catalog::is_installed() {

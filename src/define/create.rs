@@ -15,7 +15,7 @@ use crate::pg::utility::NewView;
 use crate::pg::{Oid, background, relation, role, snapshot};
 use crate::refresh::command::{refresh, run_levels};
 use crate::refresh::{self, Window};
-use crate::{capture, cluster, read, restore, worker};
+use crate::{capture, cluster, history, read, restore, worker};
 
 sql_function!(strata_create_rollup, create_rollup);
 
@@ -59,6 +59,7 @@ fn create_rollup(call: &Call) -> Opaque {
 /// Returns the view, unless the name was taken.
 pub fn create(request: Request) -> Option<Oid> {
     transaction::require_writable(c"CREATE MATERIALIZED VIEW");
+    catalog::require_up_to_date();
     restore::adopt();
     let (name, schema) = (&request.target.name, lasting_schema(&request.target));
     if request.if_not_exists && relation::find(schema, name).is_some() {
@@ -102,9 +103,12 @@ pub fn create_in(schema: Oid, request: Request) -> Oid {
         &columns,
         &read::view_query(&rollup, &positional_names(columns.len())),
     );
-    const REGISTER: &str = "INSERT INTO strata_internal.rollup (id, base_id, view, source, storage, tables) VALUES ($1, $1, $2, $3, $4, $5::regclass[])";
+    const REGISTER: &str = "INSERT INTO strata_internal.rollup (id, base_id, view, source, storage, tables, format)
+        VALUES ($1, $1, $2, $3, $4, $5::regclass[], 2)";
     let register = sql(REGISTER).bind(rollup.id).bind(view).bind(rollup.definition.source());
     register.bind(rollup.id.oid(Part::Storage)).bind(rollup.tables()).run();
+    history::require_one_time_column(&rollup);
+    history::inherit_horizon(&rollup);
     request.options.store(&rollup);
     worker::policy::add_default(rollup.id);
 

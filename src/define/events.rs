@@ -1,15 +1,17 @@
 //! Event triggers. Unlike the hook, they also fire without `shared_preload_libraries`.
 
+use super::dropping::{self, Dropped};
 use super::{dependencies, internals, is_own_ddl, parts, remove};
 use crate::aggregating;
 use crate::capture::{self, fence, members};
 use crate::catalog::{self, Entry, Part, Rollup, RollupId};
 use crate::error::Error;
-use crate::history::partitions::{self, Leaving};
+use crate::history::partitions::{self, Way};
+use crate::history::verdict;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, setting};
+use crate::pg::Oid;
 use crate::time::clock;
 use crate::{cluster, read, restore, worker};
 
@@ -24,14 +26,14 @@ fn handle(call: &Call, handler: fn(&Ddl)) {
     }
 }
 
-fn on_start(ddl: &Ddl) {
+pub(super) fn on_start(ddl: &Ddl) {
     // What --clean drops comes back, and so has not expired.
-    if setting::is_replaying_dump() && ddl.detached().is_none() {
+    if restore::is_cleaning() {
         return;
     }
     restore::adopt_for_ddl();
-    let dropped = dropped_tables(ddl);
-    cluster::follow::before_leaving(&dropped);
+    let doomed = dropping::doomed_tables(ddl);
+    cluster::follow::before_leaving(&doomed);
     if !catalog::has_had_rollups() {
         return;
     }
@@ -39,22 +41,13 @@ fn on_start(ddl: &Ddl) {
         // It is gone for new snapshots when the command's first transaction commits, long before
         // the command ends.
         Some(partition) if ddl.detaches_concurrently() => {
-            partitions::before_leaving(&[partition], Leaving::Concurrently);
+            partitions::before_leaving(&[partition], Way::DetachConcurrently);
             members::replaced_everywhere(partition);
         }
-        Some(partition) => partitions::before_leaving(&[partition], Leaving::AtOnce),
-        None => partitions::before_leaving(&dropped, Leaving::AtOnce),
+        Some(partition) => partitions::before_leaving(&[partition], Way::Detach),
+        None => partitions::before_leaving(&doomed, Way::Drop),
     }
-}
-
-/// Those of a DROP TABLE, or the partitions that a DROP SCHEMA takes from parents elsewhere.
-fn dropped_tables(ddl: &Ddl) -> Vec<Oid> {
-    const IN_SCHEMAS: &str =
-        "SELECT pg_class.oid FROM pg_class JOIN pg_inherits ON inhrelid = pg_class.oid
-            WHERE relnamespace = ANY ($1) AND relkind IN ('r', 'p')
-              AND inhparent NOT IN (SELECT oid FROM pg_class WHERE relnamespace = ANY ($1))";
-    let schemas = Some(ddl.dropped_schemas()).filter(|schemas| !schemas.is_empty());
-    schemas.map_or_else(|| ddl.dropped_tables(), |schemas| sql(IN_SCHEMAS).bind(schemas).column())
+    dropping::prepare(ddl);
 }
 
 fn on_rewrite(_: &Ddl) {
@@ -73,6 +66,11 @@ fn on_end(ddl: &Ddl) {
     let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
     internals::guard(ddl, &touched);
     cluster::follow::altered(ddl, &touched);
+    follow_relations(ddl, touched);
+}
+
+/// `touched` are the relations that a command names, and their ancestors.
+pub(super) fn follow_relations(ddl: &Ddl, touched: Vec<Oid>) {
     aggregating::follow::altered(ddl, &touched);
     if !catalog::has_had_rollups() {
         return;
@@ -88,6 +86,7 @@ fn on_end(ddl: &Ddl) {
         {
             restore::on_ready(entry);
             affected.push(entry.id);
+            crate::upgrade::convert(entry.id);
             // pg_dump reads a sequence after its snapshot, by when the fence may have been lowered.
             entry.watermark.into_iter().for_each(|watermark| fence::raise(entry.id, watermark));
             worker::wake_at_commit();
@@ -104,8 +103,15 @@ fn on_end(ddl: &Ddl) {
         }
     }
     for rollup in ready(affected) {
+        if ddl.sets_expression() {
+            capture::follow_expressions(&rollup);
+        }
         capture::reconcile(&rollup);
     }
+    if let Some((partition, parent)) = ddl.detached_at_last() {
+        partitions::after_detaching(partition, parent);
+    }
+    verdict::review();
     follow_security(touched);
 }
 
@@ -118,28 +124,23 @@ fn follow_security(touched: Vec<Oid>) {
     readers.for_each(|rollup| read::security::follow(&rollup));
 }
 
-fn on_drop(_: &Ddl) {
-    const RELATIONS: &str = "SELECT objid FROM pg_event_trigger_dropped_objects() WHERE classid = 'pg_class'::regclass AND objsubid = 0";
-    let dropped: Vec<Oid> = sql(RELATIONS).column();
+fn on_drop(ddl: &Ddl) {
     dependencies::on_drop();
-    // Our triggers and parts have their rollup's number in their names.
-    const OURS: &str = "SELECT object_type = 'trigger', address_names[cardinality(address_names)]
-        FROM pg_event_trigger_dropped_objects()
-        WHERE object_type = 'trigger' AND starts_with(address_names[3], 'strata_')
-           OR schema_name = 'strata_internal' AND object_type IN ('table', 'sequence', 'materialized view')";
-    let ours: Vec<(bool, String)> = sql(OURS).rows(|row| (row.get(0), row.get(1)));
+    let dropped = Dropped::by_command();
+    cluster::follow::dropped(ddl, &dropped);
+    follow_drop(ddl, &dropped);
+}
 
-    cluster::follow::dropped(&dropped);
-    clock::forget(&dropped);
-    aggregating::follow::dropped(&dropped, &ours);
-    sql("DELETE FROM strata_internal.chore WHERE relation = ANY ($1)").bind(dropped.clone()).run();
-    let gone = sql("SELECT id FROM strata_internal.rollup WHERE view = ANY ($1) ORDER BY id DESC")
-        .bind(dropped)
-        .column();
+pub(super) fn follow_drop(ddl: &Ddl, dropped: &Dropped) {
+    let (relations, gone) = (&dropped.relations, dropped.rollups(ddl));
+    clock::forget(relations);
+    aggregating::follow::dropped(relations, &dropped.ours);
+    sql("DELETE FROM strata_internal.chore WHERE relation = ANY ($1)").bind(relations.clone()).run();
     gone.into_iter().for_each(remove::remove);
+    verdict::forget_tables(relations);
 
     let mut affected = Vec::new();
-    for (is_trigger, name) in ours {
+    for (is_trigger, name) in dropped.ours.iter().cloned() {
         let Some(entry) = RollupId::in_name(&name).and_then(|id| Entry::of(id, None)) else {
             continue;
         };

@@ -83,6 +83,7 @@ pub fn add(
     keys: &[usize],
 ) -> Oid {
     refresh::lock(parent.base_id()).acquire(Mode::Exclusive);
+    crate::history::verdict::make_final(&parent.base());
     let (level, kept, first_stored) =
         role::run_as(parent.owner, || define(parent, parent_view, bucket, keys));
     let shown = kept.iter().filter(|&&output| output < relation::column_count(parent_view));

@@ -5,6 +5,7 @@ mod columns;
 mod commands;
 pub mod create;
 pub mod dependencies;
+pub mod dropping;
 mod events;
 #[allow(dead_code)]
 mod first_last;
@@ -17,6 +18,7 @@ mod redefine;
 mod relayout;
 mod remove;
 mod state_view;
+mod unheard;
 pub mod views;
 
 pub use commands::on_utility;

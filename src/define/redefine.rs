@@ -86,6 +86,7 @@ impl Member {
 
 /// The caller holds the base's refresh lock.
 pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
+    crate::history::verdict::make_final(base);
     let mut above = base.all_above();
     above.sort_by_key(|above| above.number());
     above.iter().for_each(|&above| refresh::lock(above).acquire(Mode::Exclusive));

@@ -15,7 +15,7 @@ pub fn remove(id: RollupId) {
     // What readers may hold goes first, so that writers are not locked out while it is waited for.
     // A routed query locks its table first, so this has to give way to one.
     lock::yielding(&[], || {
-        [Part::Live, Part::Storage, Part::Remains, Part::Segments, Part::Ready]
+        [Part::Live, Part::Storage, Part::Remains, Part::Shares, Part::Segments, Part::Ready]
             .into_iter()
             .for_each(drop);
         triggers::drop_all(id);

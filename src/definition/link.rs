@@ -3,7 +3,7 @@
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::query::{Condition, FromItem, Target};
 use crate::pg::routine::{self, Comparison};
-use crate::pg::{Oid, types};
+use crate::pg::{Oid, generated, types};
 use pgrx::pg_sys;
 use std::collections::BTreeSet;
 
@@ -52,7 +52,8 @@ impl Link {
             let is_plain =
                 [BOOLOID, INT2OID, INT4OID, INT8OID, NUMERICOID, TEXTOID, UUIDOID, VARCHAROID]
                     .contains(&type_oid);
-            (table == lookup.index && is_plain).then_some(Column { number, type_oid })
+            let is_stored = || lookup.relation.is_some_and(|table| !generated::is_virtual(table, number));
+            (table == lookup.index && is_plain && is_stored()).then_some(Column { number, type_oid })
         };
         let equality = |condition: Expr| {
             let Shape::Operator { operator, arguments } = condition.shape() else { return None };

@@ -36,6 +36,7 @@ fn forget(call: &Call) -> i64 {
     let (base, view) = (rollup.base(), rollup.entry().view);
     let predicate = predicate(view, &rollup.definition.grouping().collect::<Vec<_>>(), &text);
 
+    super::verdict::make_final(&base);
     let erased = with_settled(std::slice::from_ref(&base), None, |snapshot| {
         require_gone_from_source(&rollup, predicate, snapshot);
         // Every level is made from the base, so the groups would come back from there.

@@ -3,15 +3,25 @@
 //! A bucket is *sealed* once all its time has expired: its stored rows are then its history. Any
 //! other keeps what has expired of it as *remains*, so that it can be computed again.
 
+mod admission;
 mod cut;
 mod forget;
+pub mod guard;
+mod ignored;
 pub mod partitions;
+mod place;
+mod published;
 pub mod remains;
 mod retire;
 mod revive;
+mod shares;
 mod source;
+mod stacked;
+pub mod verdict;
 
-pub use retire::ignored_rows;
+pub use admission::admit;
+pub use ignored::{ignored_rows, warn_writer};
+pub use source::{inherit_horizon, require_one_time_column};
 pub use revive::{occupied, revive};
 
 use crate::aggregating::Aggregating;
@@ -35,7 +45,7 @@ pub enum Expirable {
     Source {
         table: Oid,
         reader: Rollup,
-        may_drop: bool,
+        removal: source::Removal,
     },
     Rollup(Rollup),
     Aggregating(Aggregating),
@@ -57,7 +67,7 @@ impl Expirable {
                 .into_iter()
                 .find(|base| base.definition.source() == relation);
             let reader = reader.unwrap_or_else(|| Error::NotASource(relation).raise());
-            Self::Source { table: relation, reader, may_drop: true }
+            Self::Source { table: relation, reader, removal: source::Removal::Any }
         })
     }
 
@@ -134,10 +144,19 @@ impl Expirable {
         cut.min(end).min(LAST)
     }
 
+    /// For a policy. It refuses one that could never run, and leaves the rows of a published table to
+    /// go with their partitions.
+    pub fn on_schedule(mut self) -> Self {
+        if let Self::Source { table, removal, .. } = &mut self {
+            *removal = source::Removal::on_schedule(*table);
+        }
+        self
+    }
+
     /// Expires one batch of the rows before `cut`. Returns whether there may be more.
     pub fn step(&mut self, cut: Tick) -> bool {
         match self {
-            Self::Source { table, may_drop, .. } => source::step(*table, cut, may_drop),
+            Self::Source { table, removal, .. } => source::step(*table, cut, removal),
             Self::Aggregating(table) => table.locked().expire(cut),
             Self::Distributed(relation, _) => {
                 cluster::expiry::expire(*relation, cut);
@@ -153,6 +172,7 @@ impl Expirable {
 
 fn expire(call: &Call) {
     transaction::require_writable(c"strata.expire");
+    catalog::require_up_to_date();
     let mut target = Expirable::argument(call);
     let older_than = call.value(1).unwrap_or_else(|| Error::NullArgument("older_than").raise());
     let cut = target.limit(target.time_type().point(older_than));

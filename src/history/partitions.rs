@@ -1,122 +1,312 @@
-//! Partitions that take history away with them, or bring it back.
+//! Counting the rows of a partition that is about to be dropped or detached.
+//!
+//! Only the commit tells whether that is expiry (see `verdict`), and the rows are gone by then. So
+//! they go into the history now, in a way that can be undone.
 
-use super::retire::retire;
+use super::place::Place;
+use super::retire::{Leaving, recount, retire, share_of, spent};
 use super::source::readers;
-use crate::capture::members::{self, TimePartition};
-use crate::capture::notes;
+use super::verdict::{self, Left};
+use super::{ignored, shares, stacked};
+use crate::capture::{members, notes};
+use crate::catalog::departure::Departure;
 use crate::catalog::log::{self, Restructuring};
-use crate::catalog::{Rollup, Timeline};
-use crate::error::Error;
+use crate::catalog::{self, Rollup, Timeline, past};
+use crate::error::{self, Error};
+use crate::pg::edit::as_portable_text;
 use crate::pg::lock::{self, Mode};
 use crate::pg::snapshot::{self, Snapshot};
-use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, role, transaction};
+use crate::pg::sql::{has_rows, sql};
+use crate::pg::{Oid, partition, relation, role, text, transaction, types};
+use crate::read::Pending;
 use crate::refresh::{self, with_settled};
-use crate::settings;
 use crate::time::clock;
-use strata_time::{LAST, RangeSet, Tick};
+use strata_time::{LAST, RangeSet, Span};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Leaving {
-    AtOnce,
-    Concurrently,
+pub enum Way {
+    Drop,
+    Detach,
+    DetachConcurrently,
 }
 
-/// For a command that is about to drop or detach tables. The oldest partitions of a source expire.
-pub fn before_leaving(tables: &[Oid], how: Leaving) {
+/// A partition that is leaving the source of one base.
+struct Candidate {
+    base: Rollup,
+    table: Oid,
+    place: Place,
+    /// From its first row to its last.
+    extent: Option<Span>,
+    /// The times that it would add to the history.
+    times: Option<Span>,
+    is_oldest: bool,
+    /// Whether its rows go into the history now.
+    is_counted: bool,
+}
+
+impl Candidate {
+    fn of(base: &Rollup, table: Oid, leaving: &[Oid], way: Way) -> Self {
+        let (place, finite) = (Place::of(base, table), base.definition.grid.finite());
+        let extent = snapshot::with_latest(|snapshot| {
+            rows_in(base, table).extent(&finite.into(), "true", snapshot)
+        });
+        let may_expire = place.is_ordered() && base.entry().keeps_history;
+        let is_oldest = may_expire && place.is_oldest(base, extent.as_ref(), leaving) == Some(true);
+        // Rows can reach it until a concurrent detach has ended.
+        let is_counted = match &extent {
+            Some(_) => is_oldest || may_expire && !partition::is_lone_ddl(),
+            None => is_oldest && way == Way::DetachConcurrently,
+        };
+        let times = extent.clone().map(|extent| times_of(base, table, extent));
+        Self { base: base.clone(), table, place, extent, times, is_oldest, is_counted }
+    }
+
+    fn all(bases: &[Rollup], leaving: &[Oid], way: Way) -> Vec<Self> {
+        let is_topmost_under = |source: Oid, table: Oid| {
+            let above = relation::ancestors(table);
+            above.contains(&source) && !above.iter().any(|above| leaving.contains(above))
+        };
+        let mut all = Vec::new();
+        for base in bases.iter().filter_map(|base| Rollup::find(base.id)) {
+            let own = leaving.iter().filter(|&&it| is_topmost_under(base.definition.source(), it));
+            all.extend(own.map(|&table| Self::of(&base, table, leaving, way)));
+        }
+        all.sort_by_key(|it| (it.base.id.number(), it.extent.as_ref().map(|rows| rows.start)));
+        all
+    }
+
+    /// Lends a snapshot in which all its rows are stored, and says whether counting them can be undone.
+    fn settle<R>(&self, work: impl FnOnce(bool, &Snapshot) -> R) -> R {
+        refresh::lock(self.base.id).acquire(Mode::Exclusive);
+        let end = self.times.as_ref().map(|times| times.end);
+        let above = stacked::at_risk(&self.base, end);
+        let bases = [vec![self.base.clone()], above].concat();
+        with_settled(end.map_or(&[][..], |_| &bases), end, |it| work(bases.len() == 1, it))
+    }
+
+    /// What fails for a partition that is not the oldest matters only if it is by the commit.
+    fn attempt<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
+        match transaction::attempt(work) {
+            Ok(result) => Some(result),
+            Err(failure) if self.is_oldest || failure.is_interruption() => failure.raise(),
+            Err(_) => None,
+        }
+    }
+
+    /// Returns the number of its departure.
+    fn count(&self, digest: Option<String>) -> Option<i32> {
+        self.settle(|is_undoable, snapshot| {
+            if !is_undoable && !self.is_oldest {
+                return None;
+            }
+            let (base, slot) = (&self.base, self.place.slot());
+            let entry = base.entry_at(snapshot);
+            let times: RangeSet = self.times.clone().into_iter().collect();
+            let departure = Departure {
+                times: times.without(&spent(base, &past::of(entry, snapshot))),
+                is_undoable,
+                detached: digest.as_ref().map(|_| self.table),
+                digest,
+                ..Departure::begin(base.id, slot.parent, &slot.bound, entry.horizon)
+            };
+            departure.save();
+            if let Some(span) = &self.times {
+                require_all_seen(&rows_in(base, self.table), &times, snapshot);
+                let cause = Some(&departure).filter(|_| is_undoable);
+                self.retire(span, cause, snapshot);
+            }
+            // An old snapshot may see rows there that have been deleted since.
+            let bounds = members::time_bounds(base, self.table).unwrap_or_default();
+            RangeSet::from(bounds).without(&times).iter().for_each(|it| notes::restructured(base.id, it));
+            members::release(base.id, self.table);
+            if !self.is_oldest {
+                snapshot.with_own_writes(|snapshot| set_counted(base, &departure, false, snapshot));
+            }
+            Some(departure.id)
+        })
+    }
+
+    /// The buckets are sealed as far as no other partition has rows in them.
+    fn retire(&self, span: &Span, departure: Option<&Departure>, snapshot: &Snapshot) {
+        let (base, rows) = (&self.base, self.base.source_rows().by_table_owner());
+        let stays = format!("NOT {}", members::is_in(&[self.table]));
+        let first_other = match may_seal(base, &self.place) {
+            true => rows.first_where(&span.clone().into(), &stays, snapshot).unwrap_or(span.end),
+            false => span.start,
+        };
+        if first_other > span.start {
+            let start = base.definition.grid.finite().start;
+            let has_earlier = rows.has_any(&(start..span.start).into(), "true", snapshot);
+            let times = RangeSet::from(if has_earlier { span.start } else { start }..first_other);
+            retire(base, Leaving { times: &times, partition: None }, departure, snapshot);
+        }
+        if first_other < span.end {
+            let times = RangeSet::from(first_other..span.end);
+            let leaving = Leaving { times: &times, partition: Some(self.table) };
+            snapshot.with_own_writes(|snapshot| retire(base, leaving, departure, snapshot));
+        }
+    }
+}
+
+/// A sealed bucket that is not mergeable ignores every late row, those of other tenants too.
+pub(super) fn may_seal(base: &Rollup, place: &Place) -> bool {
+    place.is_alone || base.definition.merging.is_some()
+}
+
+/// For a command that is about to drop or detach tables.
+pub fn before_leaving(tables: &[Oid], way: Way) {
     // The command checks this only later, and nobody else may cause the work or take the locks.
-    const MAY_LEAVE: &str = "SELECT own.oid FROM pg_class AS own JOIN pg_inherits ON inhrelid = own.oid AND own.relispartition
+    const MAY_LEAVE: &str = "SELECT own.oid FROM pg_class AS own JOIN pg_inherits ON inhrelid = own.oid AND own.relispartition AND NOT inhdetachpending
         JOIN pg_class AS parent ON parent.oid = inhparent JOIN pg_namespace ON pg_namespace.oid = own.relnamespace
         WHERE own.oid = ANY ($1) AND EXISTS (SELECT FROM unnest(ARRAY[own.relowner, parent.relowner, nspowner]) AS owner WHERE pg_has_role($2, owner, 'USAGE'))";
-    if tables.iter().all(|&table| relation::ancestors(table).is_empty()) {
+    let stays_under = |&table: &Oid| {
+        let above = relation::ancestors(table);
+        !above.is_empty() && !above.iter().any(|above| tables.contains(above))
+    };
+    let partitions: Vec<Oid> = tables.iter().copied().filter(stays_under).collect();
+    // `strata.expire` has counted the rows of those that it drops.
+    if partitions.is_empty() || notes::is_expiring() {
         return;
     }
-    let tables: Vec<Oid> = sql(MAY_LEAVE).bind(tables.to_vec()).bind(role::current()).column();
-    let mut bases: Vec<Rollup> = tables.iter().flat_map(|&table| readers(table)).collect();
+    let leaving: Vec<Oid> = sql(MAY_LEAVE).bind(partitions).bind(role::current()).column();
+    let mut bases: Vec<Rollup> = leaving.iter().flat_map(|&table| readers(table)).collect();
     bases.sort_by_key(|base| base.id.number());
     bases.dedup_by_key(|base| base.id);
-    bases.retain(|base| base.entry().keeps_history);
-
-    if bases.iter().all(|base| oldest(base, &tables).is_empty()) {
+    if bases.is_empty() {
         return;
     }
     let sources: Vec<Oid> = bases.iter().map(|base| base.definition.source()).collect();
     lock::yielding(&sources, || {
-        bases.iter().for_each(|base| refresh::lock(base.id).acquire(Mode::Exclusive));
-        let bases: Vec<Rollup> = bases.iter().filter_map(|base| Rollup::find(base.id)).collect();
         // The long part comes first, while writers are still free.
-        bases.iter().for_each(|base| settle(base, &tables, |_, _, _| ()));
-        match how {
-            Leaving::AtOnce => lock_out(&tables),
-            Leaving::Concurrently => lock::trees_politely(&tables, Mode::NoWrites),
+        let mut digests = Vec::new();
+        for it in Candidate::all(&bases, &leaving, way).into_iter().filter(|it| it.is_counted) {
+            if it.attempt(|| it.settle(|_, _| ())).is_some() && way != Way::Drop {
+                digests.push((it.base.id, it.table, it.extent, digest(&it.base, it.table)));
+            }
         }
-        bases.iter().for_each(|base| {
-            settle(base, &tables, |partition, end, snapshot| expire(base, partition, end, snapshot))
+        match way {
+            Way::DetachConcurrently => lock::trees_politely(&leaving, Mode::NoWrites),
+            _ => lock_out(&leaving),
+        }
+        let candidates = Candidate::all(&bases, &leaving, way);
+        digests.retain(|(id, table, extent, _)| {
+            candidates.iter().any(|it| (it.base.id, it.table, &it.extent) == (*id, *table, extent) && is_stored(it))
         });
-    });
-}
-
-/// Stores the rows of the oldest partitions, and visits each with the horizon that it leaves. No
-/// refresh comes in between, since it would find rows that are history already.
-fn settle(base: &Rollup, leaving: &[Oid], visit: impl Fn(&TimePartition, Option<Tick>, &Snapshot)) {
-    let partitions = oldest(base, leaving);
-    let ends: Vec<Option<Tick>> =
-        partitions.iter().map(|partition| end_of(base, partition)).collect();
-    let last = ends.iter().copied().max().flatten();
-    with_settled(last.map(|_| base.clone()).as_slice(), last, |snapshot| {
-        for (partition, &end) in partitions.iter().zip(&ends) {
-            snapshot.with_own_writes(|snapshot| visit(partition, end, snapshot));
+        for it in candidates {
+            let known = digests.iter().find(|(id, table, ..)| (*id, *table) == (it.base.id, it.table));
+            let digest = || known.map_or_else(|| digest(&it.base, it.table), |known| known.3.clone());
+            let count = || it.count((way != Way::Drop).then(digest));
+            let departure = it.is_counted.then(|| it.attempt(count)).flatten().flatten();
+            if it.extent.is_some() {
+                catalog::require_up_to_date();
+                let may_expire = it.place.is_ordered() && it.base.entry().keeps_history;
+                let extent = it.extent.filter(|_| may_expire);
+                verdict::defer(Left::new(it.base.id, it.table, way, it.place, extent, departure));
+            }
         }
     });
 }
 
-/// The source, as its owner reads it: the rollup's may have no right to its system columns.
-fn rows_of(base: &Rollup) -> Timeline {
-    let mut rows = base.source_rows();
-    rows.reader = relation::owner(rows.table).unwrap_or(rows.reader);
-    rows
+/// Whether nothing has been written at its times since it was settled.
+fn is_stored(candidate: &Candidate) -> bool {
+    let times: RangeSet = candidate.extent.clone().into_iter().collect();
+    let buckets = candidate.base.definition.grid.cover_all(&times);
+    snapshot::with_latest(|snapshot| Pending::in_full(&candidate.base, snapshot).within(&buckets).is_empty())
 }
 
-/// Those of the leaving tables before which no partition stays, in the order of time.
-fn oldest(base: &Rollup, leaving: &[Oid]) -> Vec<TimePartition> {
-    let mut found = members::time_partitions(base);
-    found.retain(|partition| leaving.contains(&partition.table));
-    let others: Vec<Oid> = leaving
-        .iter()
-        .copied()
-        .filter(|&table| found.iter().all(|known| known.table != table))
-        .collect();
-    found.retain(|partition| partition.is_oldest(base.id, leaving));
-    found.extend(others.into_iter().filter_map(|table| oldest_by_rows(base, table, leaving)));
-    let tables: Vec<Oid> = found.iter().map(|partition| partition.table).collect();
-    found.retain(|partition| {
-        !relation::ancestors(partition.table).iter().any(|above| tables.contains(above))
+/// The rows of a partition, or of a table that was one, as its owner reads them.
+pub(super) fn rows_in(base: &Rollup, table: Oid) -> Timeline {
+    base.source_rows().in_partition(table)
+}
+
+/// As far as its bounds go. One that is still being filled, or that time does not bound, ends with its newest row.
+fn times_of(base: &Rollup, table: Oid, extent: Span) -> Span {
+    let Some(bounds) = members::time_bounds(base, table) else { return extent };
+    let (finite, rows) = (base.definition.grid.finite(), base.source_rows().by_table_owner());
+    let is_over = clock::now(base) >= Some(bounds.end)
+        || snapshot::with_latest(|it| rows.has_any(&(bounds.end..finite.end).into(), "true", it));
+    bounds.start.max(finite.start)..if is_over { bounds.end } else { extent.end }.min(LAST)
+}
+
+/// What the columns that a base uses come to over a table's rows, in any order.
+pub(super) fn digest(base: &Rollup, table: Oid) -> String {
+    let source = base.definition.source_table();
+    let field = |&(number, layout): &(i16, types::Layout)| {
+        let name = text::quote(&relation::column_name(source.oid, number));
+        // An enum hashes by its OID, which a restore changes.
+        let is_hashable = types::is_number(layout.type_oid()) || number == base.definition.time_column;
+        if is_hashable { name } else { format!("{name}::text COLLATE \"C\"") }
+    };
+    let fields: Vec<String> = source.used_columns.iter().map(field).collect();
+    let query = format!(
+        "SELECT concat(count(*), ' ', sum(hash_record_extended(ROW({}), 0))) FROM {}",
+        fields.join(", "),
+        relation::qualified_name(table)
+    );
+    let run = || sql(&query).by(rows_in(base, table).reader).value();
+    as_portable_text(|| role::with_settings(&[("TimeZone", "UTC"), ("bytea_output", "hex")], run))
+        .unwrap_or_default()
+}
+
+/// For a partition that has left already. Its share is kept, so that this can be reversed.
+pub(super) fn set_counted(base: &Rollup, departure: &Departure, is_counted: bool, snapshot: &Snapshot) {
+    ignored::keep_count(base, None, None, snapshot, || {
+        recount(base, &Departure { is_counted, ..departure.clone() }, true, snapshot)
     });
-    found.sort_by_key(|partition| partition.span.start);
-    found
 }
 
-/// Where time is only a part of the key, or in an expression or a list, the rows tell.
-fn oldest_by_rows(base: &Rollup, table: Oid, leaving: &[Oid]) -> Option<TimePartition> {
-    const BY_TIME: &str = "SELECT partdefid FROM pg_partitioned_table JOIN pg_depend ON (classid, objid, refobjid, deptype) = ('pg_class'::regclass, $1, $1, 'i')
-        WHERE partrelid = $1 AND partstrat <> 'h' AND partdefid <> $2 AND objsubid = $3";
-    let (rows, finite) = (rows_of(base), RangeSet::from(base.definition.grid.finite()));
-    let series = *relation::ancestors(table)
-        .first()
-        .filter(|&&parent| relation::is_in_tree(parent, rows.table))?;
-    let column = relation::column_number(series, &relation::column_name(rows.table, rows.column))?;
-    let default: Oid = sql(BY_TIME).bind(series).bind(table).bind(i32::from(column)).value()?;
-    snapshot::with_latest(|snapshot| {
-        let span = rows.extent(&finite, &members::is_in(&[table]), snapshot)?;
-        let stays = format!(
-            "{} AND NOT {}",
-            members::is_in(&[series]),
-            members::is_in(&[leaving, &[default]].concat())
-        );
-        let is_oldest =
-            !rows.has_any(&finite.within(strata_time::FIRST..span.end - 1), &stays, snapshot);
-        is_oldest.then_some(TimePartition { table, span, is_alone: false, series })
-    })
+/// Counts the share of a departure that has been taken for a delete.
+pub(super) fn count_after_all(base: &Rollup, departure: &Departure, may_seal: bool) {
+    let (bases, times) = (std::slice::from_ref(base), &departure.times);
+    let end = times.hull().map(|hull| hull.end);
+    with_settled(bases, end, |snapshot| set_counted(base, departure, true, snapshot));
+    with_settled(bases, end, |snapshot| {
+        if may_seal && !base.source_rows().has_any(times, "true", snapshot) {
+            retire(base, Leaving { times, partition: None }, None, snapshot);
+        }
+    });
+}
+
+/// For the end of a concurrent detach. Writers that began before it may have reached the table since it was counted.
+pub fn after_detaching(table: Oid, parent: Oid) {
+    for base in readers(parent) {
+        let Some(counted) = Departure::of_table(base.id, table) else { continue };
+        let digest = Some(digest(&base, table));
+        if digest == counted.digest {
+            if counted.times.is_empty() && !has_rows(&relation::qualified_name(table), rows_in(&base, table).reader) {
+                counted.delete();
+            }
+            continue;
+        }
+        refresh::lock(base.id).acquire(Mode::Exclusive);
+        let finite = RangeSet::from(base.definition.grid.finite());
+        let extent = snapshot::with_latest(|it| rows_in(&base, table).extent(&finite, "true", it));
+        let times = counted.times.union(&extent.into_iter().collect());
+        if !counted.is_undoable || !stacked::at_risk(&base, times.hull().map(|it| it.end)).is_empty() {
+            error::warning(
+                format!("rollup \"{}\" has not counted what was written to \"{}\" while it was being detached", base.view_name(), relation::name(table)),
+                "The rows are still in that table. Insert those that are new into its old parent.".into(),
+            );
+            continue;
+        }
+        let departure = Departure { times, digest, is_counted: false, ..counted.clone() };
+        snapshot::with_latest(|snapshot| {
+            set_counted(&base, &counted, false, snapshot);
+            shares::discard(&base, counted.id);
+            departure.save();
+            snapshot.with_own_writes(|snapshot| {
+                for member in base.and_levels(Some(snapshot)) {
+                    let leaving = Leaving { times: &departure.times, partition: Some(table) };
+                    let (share, stored) =
+                        (share_of(&member, leaving, snapshot), refresh::rebuild::storable(&member, snapshot));
+                    shares::insert(&member, departure.id, &share, &stored, snapshot);
+                    share.close();
+                }
+            });
+        });
+        count_after_all(&base, &departure, base.definition.merging.is_some());
+        log::restructure(base.id, Restructuring::Expired, &departure.times);
+    }
 }
 
 /// Takes the locks that dropping partitions needs.
@@ -124,47 +314,6 @@ pub(super) fn lock_out(partitions: &[Oid]) {
     let parents =
         partitions.iter().filter_map(|&partition| relation::ancestors(partition).first().copied());
     lock::politely(&parents.collect::<Vec<_>>(), partitions, Mode::Exclusive);
-}
-
-fn times(base: &Rollup, partition: &TimePartition) -> RangeSet {
-    RangeSet::from(partition.span.clone()).within(base.definition.grid.finite())
-}
-
-/// The horizon that it leaves, unless it has no rows. One that is still being filled ends with its newest.
-fn end_of(base: &Rollup, partition: &TimePartition) -> Option<Tick> {
-    let (rows, end) = (rows_of(base), partition.span.end);
-    snapshot::with_latest(|snapshot| {
-        let own =
-            if partition.is_alone { "true".into() } else { members::is_in(&[partition.table]) };
-        let after_newest = rows.extent(&times(base, partition), &own, snapshot)?.end;
-        let is_over = clock::now(base) >= Some(end)
-            || rows.has_any(&(end..base.definition.grid.finite().end).into(), "true", snapshot);
-        Some(if is_over { end } else { after_newest }.min(LAST))
-    })
-}
-
-fn expire(base: &Rollup, partition: &TimePartition, end: Option<Tick>, snapshot: &Snapshot) {
-    let (rows, start) = (rows_of(base), base.definition.grid.finite().start);
-    if let Some(end) = end {
-        let (own, is_in) =
-            (times(base, partition).within(start..end), members::is_in(&[partition.table]));
-        require_all_seen(&rows, &own, snapshot);
-        let earlier = RangeSet::from(start..partition.span.start);
-        if !partition.is_alone && rows.has_any(&own, &format!("NOT {is_in}"), snapshot) {
-            retire(base, &own, Some(&is_in), snapshot);
-        } else if rows.has_any(&earlier, "true", snapshot) {
-            retire(base, &own, None, snapshot);
-        } else {
-            retire(base, &own.union(&earlier), None, snapshot);
-        }
-        log::restructure(base.id, Restructuring::Expired, &own);
-    }
-    // An old snapshot may see rows there that have been deleted since.
-    let rest = end.unwrap_or(partition.span.start)..partition.span.end;
-    if !rest.is_empty() {
-        notes::restructured(base.id, rest);
-    }
-    members::release(base.id, partition.table);
 }
 
 /// DDL removes rows that an old snapshot does not see, and that it has therefore not counted.
@@ -177,18 +326,5 @@ pub(super) fn require_all_seen(rows: &Timeline, times: &RangeSet, snapshot: &Sna
     {
         Error::Conflict("rows of an expiring partition have changed since this transaction began")
             .raise();
-    }
-}
-
-/// Refuses a new leaf whose rows may be the very ones that have expired.
-pub fn admit(base: &Rollup, leaf: Oid, snapshot: &Snapshot) {
-    let entry = base.entry();
-    let Some(horizon) = entry.horizon.filter(|_| !settings::ATTACH_AS_NEW.get()) else { return };
-    let below = RangeSet::from(base.definition.grid.finite().start..horizon);
-    if relation::is_in_tree(leaf, base.definition.source())
-        && rows_of(base).has_any(&below, &members::is_in(&[leaf]), snapshot)
-    {
-        let horizon = base.definition.time_type.display(horizon);
-        Error::BelowHorizon { partition: leaf, view: entry.view, horizon }.raise();
     }
 }

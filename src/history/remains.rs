@@ -1,4 +1,5 @@
-//! The table of remains. Its rows have the columns of the definition, with keys and states only.
+//! The table of remains. Its rows have the columns of the definition, with keys and states only,
+//! or those of frozen groups.
 
 use crate::catalog::{Part, Rollup};
 use crate::define::{ddl, hand_over};
@@ -17,6 +18,7 @@ pub fn create(rollup: &Rollup) {
         text::quote(&definition.names[definition.bucket_output]),
     ));
     hand_over(&table, rollup.owner);
+    crate::read::security::guard_part(rollup, rollup.id.oid(Part::Remains));
 }
 
 /// Makes what `gather` adds all the remains of some buckets.
@@ -33,7 +35,7 @@ pub fn replace(
     let gathering = Gathering::new(rollup, Narrowing::default());
     let merged = rollup.no_rows();
     gather(&gathering);
-    gathering.merge_into(&merged, snapshot);
+    gathering.merge_history_into(&merged, snapshot);
     discard(rollup, buckets, snapshot);
     insert(rollup, &merged, snapshot);
     merged.close();

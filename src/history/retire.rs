@@ -1,46 +1,168 @@
-//! Turning rows that a base has stored into its history.
+//! Turning rows that a base has stored into its history, and back.
 
-use super::remains;
-use crate::catalog::{Entry, Rollup, past};
+use super::{ignored, remains, shares, stacked};
+use crate::capture::notes;
+use crate::catalog::departure::Departure;
+use crate::catalog::fault::{Fault, Kind};
+use crate::catalog::{Rollup, past};
 use crate::error::{self, Error};
+use crate::merge::frozen::{self, Wanted};
 use crate::merge::relinked::Groups;
-use crate::pg::relation;
+use crate::merge::{Gathering, Narrowing};
+use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::sql::sql;
+use crate::pg::{Oid, relation};
 use crate::refresh::rebuild::storable;
 use crate::time::clock;
-use strata_time::{Past, RangeSet};
+use strata_time::{FIRST, Past, RangeSet};
 
-/// For the rows at `times` that leave the source in this transaction: all, or those for which
-/// `only` holds. The base is settled in the snapshot, and they have not left yet.
-pub fn retire(base: &Rollup, times: &RangeSet, only: Option<&str>, snapshot: &Snapshot) {
-    let before = past::of(base.entry_at(snapshot), snapshot);
-    if base.definition.merging.is_none() {
-        return freeze(base, &before, times, only, snapshot);
+/// Some of the source's rows.
+#[derive(Clone, Copy)]
+pub struct Leaving<'a> {
+    pub times: &'a RangeSet,
+    /// Without one, all the rows at those times.
+    pub partition: Option<Oid>,
+}
+
+/// For rows that leave the source in this transaction, and have not left yet. The base is settled
+/// in the snapshot, as are those that `stacked::at_risk` names. A `departure` can be undone.
+pub fn retire(base: &Rollup, leaving: Leaving<'_>, departure: Option<&Departure>, snapshot: &Snapshot) {
+    ignored::keep_count(base, None, Some(leaving), snapshot, || {
+        add_to_history(base, leaving, departure, snapshot)
+    });
+}
+
+/// The times at which the source has no row that the base counts.
+pub fn spent(base: &Rollup, past: &Past) -> RangeSet {
+    match base.definition.takes_deltas {
+        true => past.gone.clone(),
+        false => past.sealed(&base.definition.grid),
     }
-    let after = if only.is_some() { before.thinned(times) } else { before.emptied(times) };
-    for member in base.and_levels(Some(snapshot)) {
-        require_stored(base, &member, times, snapshot);
-        let grid = &member.definition.grid;
+}
+
+pub(super) fn add_to_history(
+    base: &Rollup,
+    leaving: Leaving<'_>,
+    departure: Option<&Departure>,
+    snapshot: &Snapshot,
+) {
+    let (before, times) = (past::of(base.entry_at(snapshot), snapshot), leaving.times);
+    let after =
+        if leaving.partition.is_some() { before.thinned(times) } else { before.emptied(times) };
+    if leaving.partition.is_none() || base.definition.merging.is_none() {
+        require_counted(base, times, snapshot);
+    }
+    let (members, undoable) = (base.and_levels(Some(snapshot)), Departure::undoable(base.id));
+    for member in &members {
+        stacked::retire_above(member, member.entry_at(snapshot).cut, after.horizon, snapshot);
+    }
+    let counted = times.without(&spent(base, &before));
+    for member in &members {
+        require_stored(base, member, times, snapshot);
+        let (grid, stored) = (&member.definition.grid, storable(member, snapshot));
         let sealed = after.sealed(grid);
-        let leaving =
-            times.without(&before.gone).without(&sealed).intersection(&storable(&member, snapshot));
-        let buckets = grid.cover_all(&leaving);
-        remains::replace(&member, &buckets, snapshot, |expired| {
-            expired.add_remains(&member, &buckets, snapshot);
-            match only {
-                Some(condition) => expired.add_source_where(base, &leaving, condition, snapshot),
-                None => expired.add_source(
-                    base,
-                    &expired.add_finer(&leaving, snapshot),
-                    Groups::All,
-                    snapshot,
-                ),
+        let open = grid.cover_all(&counted.without(&sealed)).intersection(&stored);
+        let itemized = match departure {
+            Some(departure) => {
+                let whole = departure.times.without(&grid.cover_all(&departure.times.complement()));
+                let own = whole.intersection(&sealed).without(&before.touched(grid).into());
+                grid.cover_all(&departure.times).without(&own)
             }
+            None => RangeSet::default(),
+        };
+        let others = undoable.iter().filter(|other| Some(other.id) != departure.map(|it| it.id));
+        let watched: RangeSet = others.flat_map(|other| other.times.iter()).collect();
+        let itemized = (itemized.union(&grid.cover_all(&watched)))
+            .intersection(&grid.cover_all(&counted))
+            .intersection(&stored);
+
+        let needed = Leaving { times: &counted.intersection(&open.union(&itemized)), ..leaving };
+        let share = share_of(member, needed, snapshot);
+        let cause = departure.map_or(shares::LASTING, |departure| departure.id);
+        snapshot.with_own_writes(|it| shares::itemize(member, &before, &undoable, &itemized, it));
+        shares::insert(member, cause, &share, &itemized, snapshot);
+        remains::replace(member, &open, snapshot, |expired| {
+            expired.add_remains(member, &open, snapshot);
+            expired.add_rows(member, &share, &open, snapshot);
         });
-        remains::discard(&member, &sealed.without(&before.sealed(grid)), snapshot);
+        share.close();
+        remains::discard(member, &sealed.without(&before.sealed(grid)), snapshot);
     }
     past::store(base.id, &after, snapshot);
+    warn_if_present_freezes(base, &before, &after);
+}
+
+/// What some rows add to the history of a base or a level.
+pub(super) fn share_of(member: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Rows {
+    let (base, member, share) = (member.base(), &member.without_values(), member.no_rows());
+    if leaving.times.is_empty() {
+        return share;
+    }
+    if member.definition.merging.is_none() {
+        frozen_groups(member, leaving, &share, snapshot);
+        return share;
+    }
+    let rows = Gathering::new(member, Narrowing::default());
+    match leaving.partition {
+        Some(partition) => rows.add_source_rows(&base, &base.used_rows(partition, leaving.times), snapshot),
+        None => rows.add_source(&base, &rows.add_finer(leaving.times, snapshot), Groups::All, snapshot),
+    }
+    rows.merge_history_into(&share, snapshot);
+    share
+}
+
+/// With no states, the share is the finished row of each group that loses one.
+fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, share: &Rows, snapshot: &Snapshot) {
+    let (source, buckets) = (base.definition.source(), base.definition.grid.cover_all(leaving.times));
+    let table = leaving.partition.unwrap_or(source);
+    let whole = Gathering::new(base, Narrowing::default());
+    whole.add_remains(base, &buckets, snapshot);
+    if relation::is_in_tree(table, source) {
+        whole.add_source(base, &buckets, Groups::All, snapshot);
+    } else {
+        let [staying, detached] = [source, table].map(|table| base.used_rows(table, &buckets));
+        whole.add_source_rows(base, &format!("SELECT * FROM ({staying} UNION ALL {detached}) AS both_"), snapshot);
+    }
+    let rows = base.no_rows();
+    whole.merge_history_into(&rows, snapshot);
+    let (last, named) = (rows.count(), Gathering::counts_of(base, &base.used_rows(table, leaving.times), snapshot));
+    rows.extend(&named, |_| true);
+    frozen::first_of_each(base, &rows, Wanted::NamedAfter(last), share, snapshot);
+    [rows, named].into_iter().for_each(Rows::close);
+}
+
+/// Takes a departure's share out of the history, or puts it back. The caller has settled the base
+/// as far as its times, and `keeps_share` if it may be put back.
+pub(super) fn recount(base: &Rollup, departure: &Departure, keeps_share: bool, snapshot: &Snapshot) {
+    let (before, members) = (past::of(base.entry_at(snapshot), snapshot), base.and_levels(Some(snapshot)));
+    let buckets = |member: &Rollup| {
+        member.definition.grid.cover_all(&departure.times).intersection(&storable(member, snapshot))
+    };
+    for member in members.iter().filter(|_| keeps_share) {
+        shares::itemize(member, &before, &Departure::undoable(base.id), &buckets(member), snapshot);
+    }
+    departure.save();
+    let counted = Departure::all(base.id).into_iter().filter(|other| other.is_counted);
+    let ends = counted.filter_map(|other| Some(other.times.hull()?.end));
+    let after = before.restored(&departure.times, ends.chain(departure.floor).max());
+    snapshot.with_own_writes(|snapshot| {
+        let undoable = Departure::undoable(base.id);
+        for member in &members {
+            remains::replace(member, &buckets(member), snapshot, |history| {
+                shares::gather(history, member, &undoable, &buckets(member), snapshot)
+            });
+        }
+        past::store(base.id, &after, snapshot);
+    });
+    departure.times.iter().for_each(|span| notes::restructured(base.id, span));
+}
+
+/// A row that cannot be counted is never removed.
+fn require_counted(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) {
+    let is_hit = |fault: &Fault| fault.kind == Kind::Row && !times.within(fault.buckets.clone()).is_empty();
+    if let Some(fault) = Fault::all(base.id, Some(snapshot)).into_iter().find(is_hit) {
+        fault.raise();
+    }
 }
 
 fn require_stored(base: &Rollup, level: &Rollup, times: &RangeSet, snapshot: &Snapshot) {
@@ -58,41 +180,20 @@ fn require_stored(base: &Rollup, level: &Rollup, times: &RangeSet, snapshot: &Sn
     }
 }
 
-/// With no states, a bucket cannot be computed again once it has lost a row.
-fn freeze(base: &Rollup, before: &Past, times: &RangeSet, only: Option<&str>, snapshot: &Snapshot) {
-    let (grid, thinned) = (&base.definition.grid, before.thinned(times));
-    let frozen = thinned.touched(grid);
-    let after = Past { gone: frozen.clone().into(), ..thinned };
-    if base.below().is_none() {
-        let count = |times: &RangeSet, condition: &str| {
-            base.source_rows().total("count(*)", times, condition, snapshot)
-        };
-        let staying = count(&after.gone.without(times), "true")
-            + only.map_or(0, |leaves| count(times, &format!("NOT {leaves}")));
-        const OFFSET: &str =
-            "UPDATE strata_internal.rollup SET ignored_offset = ignored_offset + $2 WHERE id = $1";
-        sql(OFFSET).bind(base.id).bind(count(&before.gone, "true") - staying).at(snapshot).run();
-    }
-    past::store(base.id, &after, snapshot);
-    if after.gone != before.gone && clock::now(base).is_some_and(|now| frozen.contains(&now)) {
+fn warn_if_present_freezes(base: &Rollup, before: &Past, after: &Past) {
+    let grid = &base.definition.grid;
+    let end = after.touched(grid).end;
+    if base.definition.merging.is_none()
+        && end > before.touched(grid).end
+        && clock::now(base).is_some_and(|now| (FIRST..end).contains(&now))
+    {
         error::warning(
             format!(
-                "rollup \"{}\" is not mergeable, so it now ignores every change before {}",
-                relation::name(base.entry().view),
-                base.definition.bucket_type.display(frozen.end)
+                "rollup \"{}\" is not mergeable, so the groups that have lost a row now ignore every change before {}",
+                base.view_name(),
+                base.definition.bucket_type.display(end)
             ),
             "Keep raw rows for longer than one of its buckets.".into(),
         );
     }
-}
-
-/// How many more rows the source has had in the frozen buckets than they count.
-pub fn ignored_rows(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
-    let gone = past::of(Entry::of(rollup.id, Some(snapshot))?, snapshot).gone;
-    if gone.is_empty() || rollup.definition.merging.is_some() || rollup.below().is_some() {
-        return Some(0);
-    }
-    const OFFSET: &str = "SELECT ignored_offset FROM strata_internal.rollup WHERE id = $1";
-    let offset: i64 = sql(OFFSET).bind(rollup.id).at(snapshot).value()?;
-    Some((offset + rollup.source_rows().total("count(*)", &gone, "true", snapshot)).max(0))
 }

@@ -1,13 +1,16 @@
 //! Expiring rows from a table.
 
-use super::partitions;
-use super::retire::retire;
+use super::retire::{Leaving, retire};
+use super::{partitions, published, stacked, verdict};
 use crate::capture::members::{self, TimePartition};
 use crate::capture::notes;
+use crate::catalog::departure::{self, Departure};
+use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::log::{self, Restructuring};
 use crate::catalog::{Rollup, RollupId, Timeline};
-use crate::error::Error;
+use crate::error::{self, Error};
 use crate::pg::lock::{self, Mode};
+use crate::pg::partition::Bound;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, transaction};
@@ -24,7 +27,89 @@ pub fn readers(table: Oid) -> Vec<Rollup> {
     ids.into_iter().filter_map(Rollup::find).collect()
 }
 
-struct Source {
+/// All the rollups on a table must agree on which of its rows are old.
+fn require_same_time(table: Oid, bases: &[Rollup]) {
+    let name = relation::name(table);
+    let mut all = bases.iter().map(Rollup::source_rows);
+    if let Some(above) = all.clone().find(|rows| !relation::is_in_tree(rows.table, table)) {
+        Error::unsupported(
+            format!("rows cannot expire from \"{name}\" alone, because a rollup reads a table that it is a partition of"),
+            format!("Expire them from {}.", relation::qualified_name(above.table)),
+        )
+        .raise();
+    }
+    let column = all.next().map(|rows| rows.quoted_column());
+    if all.any(|rows| Some(rows.quoted_column()) != column) {
+        Error::unsupported(
+            format!("rows cannot expire from \"{name}\" while its rollups bucket different time columns"),
+            "Keep only the rollups on one of them, or do without a retention policy and drop old partitions.",
+        )
+        .raise();
+    }
+}
+
+/// For a new rollup, which must not stop a retention policy from running.
+pub fn require_one_time_column(new: &Rollup) {
+    const RETAINED: &str = "SELECT relation FROM strata_internal.chore WHERE kind = 'retention'
+        AND (relation = ANY ($2) OR relation IN (SELECT relation FROM strata_internal.family($1, NULL)))";
+    let source = new.definition.source();
+    for table in sql(RETAINED).bind(source).bind(relation::ancestors(source)).column() {
+        require_same_time(table, &readers(table));
+    }
+}
+
+/// For a new rollup, which lacks the rows that older ones on its table have seen expire.
+pub fn inherit_horizon(new: &Rollup) {
+    const KNOWN: &str = "SELECT max(greatest(horizon, source_horizon)) FROM strata_internal.rollup WHERE id = ANY ($1::integer[])";
+    // One that is stacked reads the history of the rollup below.
+    if new.below().is_some() {
+        return;
+    }
+    let grid = &new.definition.grid;
+    let (table, column) = (new.definition.source(), new.source_rows().quoted_column());
+    let older = readers(table).into_iter().filter(|it| it.source_rows().quoted_column() == column);
+    let older: Vec<i64> = older.map(|base| base.id.number().into()).collect();
+    let Some(horizon) = sql(KNOWN).bind(older).value::<i64>() else { return };
+    sql("UPDATE strata_internal.rollup SET source_horizon = $2 WHERE id = $1").bind(new.id).bind(horizon).run();
+    let (time_type, horizon) = (new.definition.time_type, Tick::from(horizon));
+    let partial = match grid.cut_below(horizon) {
+        start if start < horizon => format!(", so its bucket {} has only a part of its rows", time_type.display(start)),
+        _ => String::new(),
+    };
+    error::warning(
+        format!(
+            "rollup \"{}\" lacks the rows of \"{}\" that have expired, before {}{partial}",
+            new.view_name(),
+            relation::name(table),
+            time_type.display(horizon)
+        ),
+        "For figures that include them, add a level to an older rollup, or stack this one on it.".into(),
+    );
+}
+
+/// How a table's rows may be removed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Removal {
+    Any,
+    /// Something needs a partition.
+    Deletes,
+    /// Deletes would be published.
+    Drops,
+}
+
+impl Removal {
+    pub fn on_schedule(table: Oid) -> Self {
+        let bases = readers(table);
+        require_same_time(table, &bases);
+        let own = bases.iter().find(|base| base.definition.source() == table);
+        if own.is_none_or(|base| members::time_partitions(base).is_empty()) {
+            published::require_no_obstacle(table);
+        }
+        if published::obstacle(table).is_some() { Self::Drops } else { Self::Any }
+    }
+}
+
+pub(super) struct Source {
     /// Read as the table's owner.
     rows: Timeline,
     /// The first reads the table itself.
@@ -34,7 +119,7 @@ struct Source {
 }
 
 impl Source {
-    fn locked(table: Oid) -> Self {
+    pub fn locked(table: Oid) -> Self {
         let lock_all = || {
             readers(table).iter().for_each(|base| refresh::lock(base.id).acquire(Mode::Exclusive))
         };
@@ -45,25 +130,9 @@ impl Source {
         let mut bases = readers(table);
         bases.sort_by_key(|base| base.definition.source() != table);
         let own = bases.first().filter(|base| base.definition.source() == table);
-        let mut rows = own.unwrap_or_else(|| Error::NotASource(table).raise()).source_rows();
-        rows.reader = relation::owner(table).unwrap_or_else(|| Error::NotASource(table).raise());
-        for other in bases.iter().map(Rollup::source_rows) {
-            let name = relation::name(table);
-            if !relation::is_in_tree(other.table, table) {
-                Error::unsupported(
-                    format!("rows cannot expire from \"{name}\" alone, because a rollup reads a table that it is a partition of"),
-                    format!("Expire them from {}.", relation::qualified_name(other.table)),
-                )
-                .raise();
-            }
-            if other.quoted_column() != rows.quoted_column() {
-                Error::unsupported(
-                    format!("rows cannot expire from \"{name}\", because its rollups bucket different time columns"),
-                    "Keep only the rollups on one of them.",
-                )
-                .raise();
-            }
-        }
+        let rows = own.unwrap_or_else(|| Error::NotASource(table).raise()).source_rows().by_table_owner();
+        require_same_time(table, &bases);
+        bases.iter().for_each(verdict::conclude);
         const ENDANGERED: &str = "WITH RECURSIVE reached (relation, is_child) AS (
                 SELECT relation, false FROM strata_internal.family($1, NULL)
                 UNION SELECT conrelid, true FROM reached JOIN pg_constraint ON confrelid = relation AND confdeltype = 'c'
@@ -87,8 +156,41 @@ impl Source {
         found
     }
 
-    /// Removes all the rows at `times`, by dropping `partitions` and deleting the others.
-    fn remove(&self, times: &RangeSet, partitions: &[TimePartition]) {
+    /// Lends a snapshot in which all the rows before `end` are stored, but for those that cannot be counted.
+    fn settled<R>(&self, end: Option<Tick>, work: impl FnOnce(&Snapshot) -> R) -> R {
+        let above = self.bases.iter().flat_map(|base| stacked::at_risk(base, end));
+        with_settled(&Vec::from_iter(self.bases.iter().cloned().chain(above)), end, work)
+    }
+
+    fn uncounted(&self, snapshot: &Snapshot) -> RangeSet {
+        let of_base = |base: &Rollup| fault::buckets(base.id, Kind::Row, snapshot);
+        self.bases.iter().fold(RangeSet::default(), |all, base| all.union(&of_base(base)))
+    }
+
+    fn retire(&self, times: &RangeSet, snapshot: &Snapshot) {
+        for base in &self.bases {
+            retire(base, Leaving { times, partition: None }, None, snapshot);
+            departure::raise_floor(base.id, times.hull().map_or(FIRST, |hull| hull.end));
+        }
+    }
+
+    fn expiring(&self, times: &RangeSet) -> notes::Expiring {
+        let bases = self.bases.iter().map(|base| base.id).collect();
+        notes::Expiring { bases, times: times.clone(), endangered: self.endangered.clone() }
+    }
+
+    fn delete(&self, times: &RangeSet, snapshot: &Snapshot) {
+        let delete = format!("DELETE FROM {}", self.rows.rows_in(times));
+        self.expiring(times).run(|| sql(&delete).by(self.rows.reader).at(snapshot).run());
+        // A row that another has changed since was counted as it no longer is.
+        if snapshot.with_own_writes(|snapshot| self.rows.has_any(times, "true", snapshot)) {
+            Error::RowsSurvive(self.rows.table).raise();
+        }
+    }
+
+    /// Removes all the rows at `times`, by dropping `partitions` and deleting the others. It does
+    /// nothing, and returns false, if it finds one there that cannot be counted.
+    fn remove(&self, times: &RangeSet, partitions: &[TimePartition]) -> bool {
         let end = times.hull().map(|hull| hull.end);
         let tables: Vec<Oid> = partitions.iter().map(|partition| partition.table).collect();
         let has_rows =
@@ -96,53 +198,97 @@ impl Source {
         if !tables.is_empty() {
             // The long part comes first, while writers are still free.
             if has_rows() {
-                with_settled(&self.bases, end, |_| ());
+                self.settled(end, |_| ());
             }
             partitions::lock_out(&tables);
             if !has_rows() {
-                return self.drop(&tables);
+                self.drop(&tables);
+                return true;
             }
         }
-        with_settled(&self.bases, end, |snapshot| {
+        self.settled(end, |snapshot| {
+            if !self.uncounted(snapshot).intersection(times).is_empty() {
+                return false;
+            }
             let dropped: RangeSet =
                 partitions.iter().map(|partition| partition.span.clone()).collect();
             partitions::require_all_seen(&self.rows, &dropped, snapshot);
+            self.retire(times, snapshot);
             for base in &self.bases {
-                retire(base, times, None, snapshot);
-                tables.iter().for_each(|&table| members::release(base.id, table));
+                partitions.iter().for_each(|partition| self.release(base, partition, times));
                 log::restructure(base.id, Restructuring::Expired, &dropped.intersection(times));
             }
             self.drop(&tables);
-            let delete = format!("DELETE FROM {}", self.rows.rows_in(times));
-            let bases = self.bases.iter().map(|base| base.id).collect();
-            notes::Expiring { bases, times: times.clone(), endangered: self.endangered.clone() }
-                .run(|| sql(&delete).by(self.rows.reader).at(snapshot).run());
-            // A row that another has changed since was counted as it no longer is.
-            if snapshot.with_own_writes(|snapshot| self.rows.has_any(times, "true", snapshot)) {
-                Error::RowsSurvive(self.rows.table).raise();
-            }
-        });
+            published::marked(&self.rows, times, || self.delete(times, snapshot));
+            true
+        })
+    }
+
+    /// Records the bound of a partition that has expired, so that no other takes its place unasked.
+    fn release(&self, base: &Rollup, partition: &TimePartition, times: &RangeSet) {
+        members::release(base.id, partition.table);
+        let is_under = relation::ancestors(partition.table).contains(&base.definition.source());
+        if let Some(bound) = Bound::of(partition.table).filter(|_| is_under) {
+            let begun = Departure::begin(base.id, bound.parent(), &bound.spelling(), base.entry().horizon);
+            Departure { times: times.within(partition.span.clone()), ..begun }.save();
+        }
+    }
+
+    /// On a subscriber, before the publisher's DELETE of the rows at `times`.
+    pub fn await_deletes(&self, time_column: &str, times: &RangeSet) {
+        if relation::column_name(self.rows.table, self.rows.column) != time_column {
+            Error::unsupported(
+                format!("the publisher expires rows of \"{}\" by \"{time_column}\", which the rollups here do not bucket", relation::name(self.rows.table)),
+                "Drop those rollups, or take strata.expiring out of the publication.",
+            )
+            .raise();
+        }
+        // Replicated deletes go by no snapshot, so they could take a row that has not been counted.
+        lock::trees_politely(&[self.rows.table], Mode::NoWrites);
+        self.settled(times.hull().map(|hull| hull.end), |snapshot| self.retire(times, snapshot));
+        self.expiring(times).begin();
+    }
+
+    /// Rows that the publisher did not have are history now too.
+    pub fn finish_deletes(&self, times: &RangeSet) {
+        notes::Expiring::end();
+        snapshot::with_latest(|snapshot| self.delete(times, snapshot));
     }
 
     fn drop(&self, partitions: &[Oid]) {
         let names: Vec<String> = partitions.iter().copied().map(relation::qualified_name).collect();
         if !names.is_empty() {
-            sql(&format!("DROP TABLE {}", names.join(", "))).by(self.rows.reader).run();
+            let drop = || sql(&format!("DROP TABLE {}", names.join(", "))).by(self.rows.reader).run();
+            self.expiring(&RangeSet::default()).run(drop);
         }
     }
 }
 
 /// Deletes a batch of the rows before `cut` or, when only whole partitions are left, drops those.
-/// Returns whether there may be more. It clears `may_drop` if something needs a partition.
-pub fn step(table: Oid, cut: Tick, may_drop: &mut bool) -> bool {
+/// Returns whether there may be more.
+pub fn step(table: Oid, cut: Tick, removal: &mut Removal) -> bool {
     let source = Source::locked(table);
-    let all = RangeSet::from(source.bases[0].definition.grid.finite().start..cut);
+    let before_cut = RangeSet::from(source.bases[0].definition.grid.finite().start..cut);
+    let uncounted = |snapshot: &Snapshot| source.uncounted(snapshot).intersection(&before_cut);
+    let mut kept = snapshot::with_next(uncounted);
+    if let Some(hull) = kept.hull() {
+        // The rows may have been corrected since.
+        kept = source.settled(Some(hull.end), uncounted);
+    }
+    let mut all = before_cut.without(&kept);
     let (partitions, batch) = snapshot::with_next(|snapshot| {
-        let partitions =
-            if *may_drop { source.partitions_within(&all, snapshot) } else { Vec::new() };
-        let rest =
-            all.without(&partitions.iter().map(|partition| partition.span.clone()).collect());
-        let batch = source.rows.has_any(&rest, "true", snapshot).then(|| {
+        let partitions = match removal {
+            Removal::Deletes => Vec::new(),
+            _ => source.partitions_within(&all, snapshot),
+        };
+        let whole: RangeSet = partitions.iter().map(|partition| partition.span.clone()).collect();
+        let rest = all.without(&whole);
+        let has_rest = source.rows.has_any(&rest, "true", snapshot);
+        if *removal == Removal::Drops && has_rest {
+            all = all.intersection(&whole);
+            return (partitions, None);
+        }
+        let batch = has_rest.then(|| {
             // Rows that cascade to each other go together.
             let is_one_batch = source.bases.iter().any(|base| source.endangered.contains(&base.id));
             let last = source
@@ -154,22 +300,30 @@ pub fn step(table: Oid, cut: Tick, may_drop: &mut bool) -> bool {
         (partitions, batch)
     });
     // In no subtransaction: whoever waits for a row of one that has ended waits for the whole transaction.
-    if let Some((times, is_full)) = batch {
-        source.remove(&times, &[]);
-        return is_full || !partitions.is_empty();
-    }
-    if partitions.is_empty() {
-        return false;
-    }
-    match transaction::attempt(|| source.remove(&all, &partitions)) {
-        Ok(()) => return false,
-        Err(failure)
-            if [ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE]
-                .contains(&failure.code()) =>
-        {
-            *may_drop = false
+    let has_more = match batch {
+        Some((times, is_full)) => {
+            published::require_no_obstacle(table);
+            !source.remove(&times, &[]) || is_full || !partitions.is_empty()
         }
-        Err(failure) => failure.raise(),
+        None if partitions.is_empty() => false,
+        None => match transaction::attempt(|| source.remove(&all, &partitions)) {
+            Ok(is_done) => !is_done,
+            Err(failure)
+                if [ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE]
+                    .contains(&failure.code()) =>
+            {
+                *removal = Removal::Deletes;
+                true
+            }
+            Err(failure) => failure.raise(),
+        },
+    };
+    if !has_more && !kept.is_empty() {
+        let faults = source.bases.iter().flat_map(|base| Fault::all(base.id, None));
+        if let Some(fault) = faults.into_iter().find(|it| it.kind == Kind::Row && it.buckets.start < cut) {
+            let (name, cause) = (relation::name(table), fault.message.clone().unwrap_or_default());
+            error::warning(format!("some rows of \"{name}\" have not expired, as {cause}"), fault.hint());
+        }
     }
-    true
+    has_more
 }

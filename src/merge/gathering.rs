@@ -1,5 +1,6 @@
 //! Partial rows of one rollup, collected and then merged by group.
 
+use super::frozen::{self, Wanted};
 use super::relinked::Groups;
 use super::{
     Narrowing, RANGES_PER_QUERY, as_owner, keyed, positional_name, positional_names, source,
@@ -12,8 +13,9 @@ use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::{relation, text};
+use crate::pg::role;
 use crate::refresh::{chunks, storage};
+use std::cell::OnceCell;
 use strata_time::RangeSet;
 
 /// Pieces come from the target itself or from a rollup that it is a level of.
@@ -25,6 +27,8 @@ pub struct Gathering<'a> {
     keeps_buckets: bool,
     /// They have keys and states. If the target is not mergeable, no two are of one group.
     pub rows: Rows,
+    /// If it is not, the remains, which count in place of those.
+    frozen: OnceCell<Rows>,
 }
 
 impl<'a> Gathering<'a> {
@@ -35,6 +39,7 @@ impl<'a> Gathering<'a> {
             unused_outputs: [narrowing.unused_outputs, &target.omitted_outputs()].concat(),
             keeps_buckets: false,
             rows: target.no_rows(),
+            frozen: OnceCell::new(),
         }
     }
 
@@ -69,8 +74,19 @@ impl<'a> Gathering<'a> {
             buckets.groups(RANGES_PER_QUERY).filter(|_| from.id.find(Part::Remains).is_some())
         {
             let text = rows_in(from, &from.id.qualified(Part::Remains), &buckets);
-            self.add(None, snapshot, || self.project(from, Query::of(&text, None)));
+            self.add_query(from, &text, snapshot);
         }
+    }
+
+    /// `query` gives rows of the history, with the columns of `from`.
+    pub fn add_query(&self, from: &Rollup, query: &str, snapshot: &Snapshot) {
+        let rows = match self.target.definition.merging {
+            Some(_) => &self.rows,
+            None => self.frozen.get_or_init(|| self.target.no_rows()),
+        };
+        as_owner(self.target, &[], || {
+            rows.append(self.project(from, Query::of(query, None)), None, snapshot)
+        });
     }
 
     pub fn add_source(
@@ -102,45 +118,25 @@ impl<'a> Gathering<'a> {
                 base.id.qualified(Part::Late),
                 crate::time::TimeType::BigInt.condition("tick", &times),
             );
-            self.add_in_place_of_source(base, &text, groups, snapshot);
+            self.add(None, snapshot, || self.project(base, in_place_of_source(base, &text, groups).0));
         }
     }
 
-    /// The source's rows at `times` for which `condition` holds.
-    pub fn add_source_where(
-        &self,
-        base: &Rollup,
-        times: &RangeSet,
-        condition: &str,
-        snapshot: &Snapshot,
-    ) {
-        let table = base.definition.source_table();
-        let name = |&(number, _): &(i16, _)| text::quote(&relation::column_name(table.oid, number));
-        let columns = table.used_columns.iter().map(name).collect::<Vec<_>>().join(", ");
-        for times in times.groups(RANGES_PER_QUERY) {
-            let text = format!(
-                "SELECT {columns} FROM {} AND {condition}",
-                base.source_rows().rows_in(&times)
-            );
-            self.add_in_place_of_source(base, &text, Groups::All, snapshot);
-        }
+    /// `query` gives the columns of the source that are used, as `Rollup::used_rows` does.
+    pub fn add_source_rows(&self, base: &Rollup, query: &str, snapshot: &Snapshot) {
+        self.add(None, snapshot, || self.project(base, in_place_of_source(base, query, Groups::All).0));
     }
 
-    /// `query` gives the columns of the source that are used.
-    fn add_in_place_of_source(
-        &self,
-        base: &Rollup,
-        query: &str,
-        groups: Groups<'_>,
-        snapshot: &Snapshot,
-    ) {
-        let table = base.definition.source_table();
-        let columns: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
-        self.add(None, snapshot, || {
-            let (outer, inner) = source::definition_over(base, &RangeSet::everything(), groups);
-            inner.replace_table(table.index, Query::of(query, None), &columns);
-            self.project(base, outer)
+    /// For a base that is not mergeable: the keys and the count of each group of such a query's rows, whatever HAVING says.
+    pub fn counts_of(base: &Rollup, query: &str, snapshot: &Snapshot) -> Rows {
+        let unused = Vec::from_iter(0..base.definition.output_count());
+        let counts = Gathering::new(base, Narrowing { filters: &[], unused_outputs: &unused });
+        counts.add(None, snapshot, || {
+            let (outer, inner) = in_place_of_source(base, query, Groups::All);
+            inner.remove_having();
+            counts.project(base, outer)
         });
+        counts.rows
     }
 
     /// Those of `rows` that lie in `buckets`.
@@ -169,6 +165,9 @@ impl<'a> Gathering<'a> {
         let is_key = |(_, number): (usize, i16)| {
             definition.keys.iter().any(|key| key.output + 1 == number as usize)
         };
+        let tells_groups = |output: usize| {
+            output == definition.row_count_output || definition.grouping().any(|key| key == output)
+        };
         for filter in self.filters.iter().filter(|filter| filter.columns().all(is_key)) {
             query.add_condition(filter.with_columns(column));
         }
@@ -181,7 +180,7 @@ impl<'a> Gathering<'a> {
                 merging.bucket.load().with_columns(|_| column(output))
             }
             Some(merging) if merging.is_needed(output, unused) => column(output),
-            None if !unused.contains(&output) => column(output),
+            None if !unused.contains(&output) || tells_groups(output) => column(output),
             _ => column(output).as_constant(None),
         }));
         query
@@ -189,7 +188,26 @@ impl<'a> Gathering<'a> {
 
     /// Appends one row for each group.
     pub fn merge_into(self, merged: &Rows, snapshot: &Snapshot) {
-        self.finish(&[], merged, snapshot, |this| this.merging_query("input"));
+        self.merge(Wanted::Shown, merged, snapshot);
+    }
+
+    /// As `merge_into`, with the frozen groups that HAVING hides.
+    pub fn merge_history_into(self, merged: &Rows, snapshot: &Snapshot) {
+        self.merge(Wanted::All, merged, snapshot);
+    }
+
+    fn merge(mut self, wanted: Wanted, merged: &Rows, snapshot: &Snapshot) {
+        let Some(all) = self.frozen.take() else {
+            return self.finish(&[], merged, snapshot, |this| this.merging_query("input"));
+        };
+        all.extend(&self.rows, |_| true);
+        frozen::first_of_each(self.target, &all, wanted, merged, snapshot);
+        [all, self.rows].into_iter().for_each(Rows::close);
+    }
+
+    pub fn has_any(self) -> bool {
+        let all = self.frozen.into_inner().into_iter().chain([self.rows]);
+        all.map(|rows| (rows.count(), rows.close()).0).sum::<i64>() > 0
     }
 
     /// As `merge_into`, with the stored row of each group, and rarely of another group too.
@@ -272,6 +290,18 @@ impl<'a> Gathering<'a> {
             .for_each(|&output| query.blank_output(output));
         query
     }
+}
+
+/// `SELECT * FROM definition` and the query inside it, over the rows of our own `query`, which gives
+/// the columns of the source that are used. The owner needs no rights on a partition that it names.
+fn in_place_of_source(base: &Rollup, query: &str, groups: Groups<'_>) -> (Query, Query) {
+    let table = base.definition.source_table();
+    let columns: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
+    let stand_in = role::run_as(role::SYSTEM, || Query::of(query, None).expanded());
+    stand_in.and_inner().into_iter().for_each(Query::waive_rights);
+    let (outer, inner) = source::definition_over(base, &RangeSet::everything(), groups);
+    inner.replace_table(table.index, stand_in, &columns);
+    (outer, inner)
 }
 
 /// The part of `buckets` that has chunks, all of which the planner then knows.

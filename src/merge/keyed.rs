@@ -71,7 +71,7 @@ impl Keyed {
         pairs.map(|(own, other)| format!("{own} = {other}")).collect::<Vec<_>>().join(" AND ")
     }
 
-    fn is_same_group(&self) -> String {
+    pub fn is_same_group(&self) -> String {
         let [own, other] =
             [row(self.keys.clone(), &|output| self.stored(output)), row(self.keys.clone(), &fresh)];
         format!("{} AND record_eq({own}, {other})", self.is_found_by(self.indexed(&fresh)))

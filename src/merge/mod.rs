@@ -1,6 +1,7 @@
 //! Making a rollup's rows from pieces: the source, late rows, and what is stored at any level.
 //! Readers and refreshes both do it this way.
 
+pub mod frozen;
 mod gathering;
 pub mod keyed;
 pub mod long_keys;
@@ -42,6 +43,7 @@ pub fn positional_names(count: usize) -> String {
 /// Runs queries that may evaluate the rollup's expressions, and frees what they allocate.
 pub fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce()) {
     crate::read::security::require_owner_sees_all(rollup);
+    let _lifted = crate::read::LiftedCut::for_reader(rollup);
     with_code(rollup.owner, &Code::of(rollup), settings, run);
 }
 

@@ -260,3 +260,28 @@ pub unsafe fn waive_rights(query: *mut pg_sys::Query) {
         list::items::<pg_sys::RTEPermissionInfo>((*query).rteperminfos).into_iter().for_each(|entry| entry.requiredPerms = 0);
     })
 }
+
+/// The setting `event_triggers`.
+pub fn are_event_triggers_on() -> bool {
+    before_17!({ true } else {
+        unsafe extern "C" {
+            static mut event_triggers: bool;
+        }
+        unsafe { event_triggers }
+    })
+}
+
+pub const SET_EXPRESSION: Option<pg_sys::AlterTableType::Type> =
+    before_17!({ None } else { Some(pg_sys::AlterTableType::AT_SetExpression) });
+
+/// The role whose rights reach a foreign table: a view's owner, or else the current one.
+pub unsafe fn role_of_scan(node: *mut pg_sys::ForeignScanState) -> Oid {
+    let plan = &*(*node).ss.ps.plan.cast::<pg_sys::ForeignScan>();
+    let named = before_16!({
+        let entries = list::cells((*(*node).ss.ps.state).es_range_table);
+        (*entries[plan.scan.scanrelid as usize - 1].ptr_value.cast::<pg_sys::RangeTblEntry>()).checkAsUser
+    } else {
+        plan.checkAsUser
+    });
+    if named == Oid::INVALID { pg_sys::GetUserId() } else { named }
+}

@@ -71,6 +71,11 @@ impl Command {
         }
     }
 
+    /// Whether it creates a relation.
+    pub fn creates(&self) -> bool {
+        self.created().is_some()
+    }
+
     /// The tables of a LOCK without NOWAIT.
     pub fn awaited_locks(&self) -> Vec<Oid> {
         if self.tag() != NodeTag::T_LockStmt || self.node::<pg_sys::LockStmt>().nowait {

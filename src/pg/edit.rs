@@ -128,6 +128,10 @@ impl Query {
         };
     }
 
+    pub fn remove_having(self) {
+        self.tree().havingQual = std::ptr::null_mut();
+    }
+
     /// The relations that it names itself need no rights.
     pub fn waive_rights(self) {
         unsafe { super::compat::waive_rights(self.0) }

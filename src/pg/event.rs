@@ -1,7 +1,8 @@
 //! The command that fired an event trigger.
 
 use super::call::Call;
-use super::{list, utility};
+use super::table::with_named_row;
+use super::{compat, list, text, utility};
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 
 // SAFETY, for this file: an event has the command's parse tree, whose tag tells its type.
@@ -21,7 +22,19 @@ impl utility::Command {
     }
 }
 
+/// Whether an event trigger is there, and fires whatever `session_replication_role` says.
+pub fn fires(trigger: &str) -> bool {
+    let (cache, state) =
+        (pg_sys::SysCacheIdentifier::EVENTTRIGGERNAME, pg_sys::Anum_pg_event_trigger_evtenabled);
+    let state = with_named_row(cache, trigger, state, pg_sys::CHAROID, |state| state.word() as u8);
+    compat::are_event_triggers_on() && unsafe { pg_sys::IsUnderPostmaster } && state == Some(b'A')
+}
+
 impl Ddl {
+    fn node<T>(&self, tag: NodeTag) -> Option<&T> {
+        (self.tag() == tag).then(|| unsafe { &*self.0.cast() })
+    }
+
     fn tag(&self) -> NodeTag {
         unsafe { (*self.0).type_ }
     }
@@ -42,9 +55,86 @@ impl Ddl {
         self.step(pg_sys::AlterTableType::AT_AddColumn).is_some()
     }
 
-    /// The partition of a DETACH PARTITION.
+    pub fn sets_expression(&self) -> bool {
+        compat::SET_EXPRESSION.and_then(|kind| self.step(kind)).is_some()
+    }
+
+    fn altered_table(&self) -> Option<Oid> {
+        unsafe { utility::resolve(self.node::<pg_sys::AlterTableStmt>(NodeTag::T_AlterTableStmt)?.relation) }
+    }
+
+    /// The partition of a DETACH PARTITION, if it is one of the table that is named.
     pub fn detached(&self) -> Option<Oid> {
-        unsafe { utility::resolve(self.detach()?.name) }
+        let (partition, parent) = (unsafe { utility::resolve(self.detach()?.name) }?, self.altered_table()?);
+        (super::relation::ancestors(partition).first() == Some(&parent)).then_some(partition)
+    }
+
+    /// The partition and its parent, if the command ends a concurrent detach.
+    pub fn detached_at_last(&self) -> Option<(Oid, Oid)> {
+        let finalize = self.step(pg_sys::AlterTableType::AT_DetachPartitionFinalize);
+        let finalize = finalize.map(|step| unsafe { &*step.def.cast::<pg_sys::PartitionCmd>() });
+        let detach = self.detach().filter(|detach| detach.concurrent).or(finalize)?;
+        unsafe { utility::resolve(detach.name) }.zip(self.altered_table())
+    }
+
+    /// The roles of a DROP OWNED.
+    pub fn dropped_owners(&self) -> Vec<Oid> {
+        let roles = self.node::<pg_sys::DropOwnedStmt>(NodeTag::T_DropOwnedStmt).map(|drop| drop.roles);
+        let roles = unsafe { list::pointers::<pg_sys::RoleSpec>(roles.unwrap_or_default()) };
+        roles.into_iter().map(|role| unsafe { pg_sys::get_rolespec_oid(role, false) }).collect()
+    }
+
+    /// By its name, or with the schema that it is in.
+    pub fn drops_extension(&self, extension: &str, schema: Oid) -> bool {
+        let drop = self.drop_of(pg_sys::ObjectType::OBJECT_EXTENSION);
+        let drop = drop.filter(|drop| drop.behavior == pg_sys::DropBehavior::DROP_CASCADE);
+        let names = drop.map(|drop| unsafe { list::items::<pg_sys::String>(drop.objects) });
+        let is_it = |name: &mut pg_sys::String| unsafe { text::read(name.sval) }.as_deref() == Some(extension);
+        names.into_iter().flatten().any(is_it) || self.dropped_schemas().contains(&schema)
+    }
+
+    /// The relations that its text names as its subject, as far as they exist.
+    pub fn named_relations(&self) -> Vec<Oid> {
+        macro_rules! field {
+            ($kind:ident . $field:ident) => {
+                vec![(*self.0.cast::<pg_sys::$kind>()).$field]
+            };
+        }
+        let names = unsafe {
+            match self.tag() {
+                NodeTag::T_AlterTableStmt => field!(AlterTableStmt.relation),
+                NodeTag::T_RenameStmt => field!(RenameStmt.relation),
+                NodeTag::T_AlterObjectSchemaStmt => field!(AlterObjectSchemaStmt.relation),
+                NodeTag::T_ViewStmt => field!(ViewStmt.view),
+                NodeTag::T_RuleStmt => field!(RuleStmt.relation),
+                NodeTag::T_CreateTrigStmt => field!(CreateTrigStmt.relation),
+                NodeTag::T_CreatePolicyStmt => field!(CreatePolicyStmt.table),
+                NodeTag::T_AlterPolicyStmt => field!(AlterPolicyStmt.table),
+                NodeTag::T_RefreshMatViewStmt => field!(RefreshMatViewStmt.relation),
+                NodeTag::T_CreateStmt | NodeTag::T_CreateForeignTableStmt => {
+                    list::pointers((*self.0.cast::<pg_sys::CreateStmt>()).inhRelations)
+                }
+                _ => Vec::new(),
+            }
+        };
+        names.into_iter().filter(|name| !name.is_null()).filter_map(|name| unsafe { utility::resolve(name) }).collect()
+    }
+
+    /// Whether some query could give other rows afterwards, other than by partitions that come and go.
+    pub fn may_change_results(&self) -> bool {
+        use NodeTag::*;
+        let harmless = [
+            T_CreateStmt, T_IndexStmt, T_CreateTableAsStmt, T_RefreshMatViewStmt, T_CreateSeqStmt, T_AlterSeqStmt,
+            T_CreateSchemaStmt, T_CreateTrigStmt, T_CreatePolicyStmt, T_AlterPolicyStmt, T_CreateStatsStmt,
+            T_CommentStmt, T_GrantStmt, T_GrantRoleStmt, T_CreateRoleStmt, T_AlterRoleStmt, T_AlterRoleSetStmt,
+            T_DropRoleStmt, T_CreatedbStmt, T_DropdbStmt, T_AlterDatabaseStmt, T_AlterDatabaseSetStmt,
+            T_AlterSystemStmt, T_AlterEventTrigStmt, T_ClusterStmt,
+        ];
+        let drops = [pg_sys::ObjectType::OBJECT_TABLE, pg_sys::ObjectType::OBJECT_INDEX];
+        !harmless.contains(&self.tag())
+            && drops.into_iter().all(|kind| self.drop_of(kind).is_none())
+            && self.detach().is_none()
+            && self.attached().is_none()
     }
 
     /// The parent and the partition of an ATTACH PARTITION.

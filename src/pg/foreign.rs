@@ -27,6 +27,9 @@ pub trait Scanner: Sized + 'static {
     /// The state's destructor must not call PostgreSQL.
     fn begin(table: Oid, private: &[u8], filters: Vec<Expr>) -> Self;
 
+    /// May refuse the role whose rights on the table have been checked.
+    fn admit(&self, _reader: Oid) {}
+
     /// Called before the first row, and again after each rescan, with the plan's values.
     fn open(&mut self, values: &[Option<Value>], query: QueryMemory) -> Option<&Rows>;
 
@@ -342,6 +345,7 @@ unsafe extern "C-unwind" fn fetch<S: Scanner>(node: *mut ForeignScanState) -> *m
             };
             let values: Vec<_> = scan.values.iter().map(evaluate).collect();
             let query = QueryMemory(Context((*(*node).ss.ps.state).es_query_cxt));
+            scan.scanner.admit(compat::role_of_scan(node));
             pg_sys::ExecClearTuple(scan.slot);
             if let Some(rows) = scan.scanner.open(&values, query) {
                 rows.rewind_for(scan.slot);

@@ -70,6 +70,12 @@ pub fn with_latest<R>(work: impl FnOnce(&Snapshot) -> R) -> R {
     with(Which::Latest, work)
 }
 
+/// For a direct scan only: what has committed when each row is looked at. It may miss a row that is
+/// being updated, or see it twice.
+pub fn with_self<R>(scan: impl FnOnce(&Snapshot) -> R) -> R {
+    scan(&Snapshot(&raw mut pg_sys::SnapshotSelfData))
+}
+
 /// For writing a table that could toast, which takes a snapshot. A commit and a worker's turn have none.
 pub(super) fn with_any<R>(work: impl FnOnce() -> R) -> R {
     if unsafe { pg_sys::ActiveSnapshotSet() } {

@@ -7,6 +7,9 @@ use pgrx::pg_sys::{
 use std::ffi::{c_char, c_int};
 
 pub const PG_REWRITE_EV_ACTION: u32 = 8;
+pub const BTORDER_PROC: i16 = 1;
+pub const PG_PARTITIONED_PARTCLASS: u32 = 6;
+pub const PG_PARTITIONED_PARTCOLLATION: u32 = 7;
 pub const PG_AGGREGATE_AGGTRANSFN: u32 = 4;
 pub const PG_AGGREGATE_AGGFINALFN: u32 = 5;
 
@@ -58,6 +61,11 @@ guarded! {
     pub fn ExecHashAccumInstrumentation(figures: *mut pgrx::pg_sys::HashInstrumentation, table: pgrx::pg_sys::HashJoinTable);
     pub fn check_enable_rls(table: Oid, role: Oid, is_quiet: bool) -> c_int;
     pub fn get_partition_parent(partition: Oid, even_if_detached: bool) -> Oid;
+    pub fn transformPartitionBound(
+        state: *mut ParseState,
+        parent: pgrx::pg_sys::Relation,
+        bound: *mut pgrx::pg_sys::PartitionBoundSpec,
+    ) -> *mut pgrx::pg_sys::PartitionBoundSpec;
     pub fn datumCopy(value: Datum, by_value: bool, length: c_int) -> Datum;
 }
 

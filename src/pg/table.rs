@@ -172,8 +172,8 @@ impl std::fmt::Display for RowAddress {
     }
 }
 
-/// The least value for a sequence that has not been set, as after a restore with no data.
-pub fn sequence_value(sequence: Oid) -> i64 {
+/// `None` for a sequence that has not been set, as after a restore with no data.
+pub fn sequence_value(sequence: Oid) -> Option<i64> {
     #[repr(C)]
     struct Call(pg_sys::FunctionCallInfoBaseData, pg_sys::NullableDatum);
     let header = pg_sys::FunctionCallInfoBaseData { nargs: 1, ..Default::default() };
@@ -184,7 +184,7 @@ pub fn sequence_value(sequence: Oid) -> i64 {
     let read =
         || unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| function.unwrap_unchecked()(place)) };
     let value = role::with_identity(role::SYSTEM, read);
-    if call.0.isnull { i64::MIN } else { value.value() as i64 }
+    (!call.0.isnull).then(|| value.value() as i64)
 }
 
 /// Sets a sequence. No rollback undoes that.
@@ -210,10 +210,31 @@ pub(super) fn with_cached_row<T>(
     read: impl FnOnce(Value) -> T,
 ) -> Option<T> {
     let name = name.map_or(Datum::null(), |name| text::c_string(name).into());
+    with_row_of(cache, [object.into(), name], column, type_oid, read)
+}
+
+/// As `with_cached_row`, in a cache whose key is a name alone.
+pub(super) fn with_named_row<T>(
+    cache: pg_sys::SysCacheIdentifier::Type,
+    name: &str,
+    column: u32,
+    type_oid: Oid,
+    read: impl FnOnce(Value) -> T,
+) -> Option<T> {
+    with_row_of(cache, [text::c_string(name).into(), Datum::null()], column, type_oid, read)
+}
+
+fn with_row_of<T>(
+    cache: pg_sys::SysCacheIdentifier::Type,
+    [first, second]: [Datum; 2],
+    column: u32,
+    type_oid: Oid,
+    read: impl FnOnce(Value) -> T,
+) -> Option<T> {
     // SAFETY: callers give the keys of the cache and the type of the column; the row is pinned.
     unsafe {
         let tuple =
-            pg_sys::SearchSysCache(cache as i32, object.into(), name, Datum::null(), Datum::null())
+            pg_sys::SearchSysCache(cache as i32, first, second, Datum::null(), Datum::null())
                 .as_mut()?;
         let mut is_null = true;
         let datum = pg_sys::SysCacheGetAttr(cache as i32, tuple, column as i16, &mut is_null);

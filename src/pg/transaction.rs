@@ -159,6 +159,11 @@ impl Failure {
         [ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_FEATURE_NOT_SUPPORTED].contains(&self.code())
     }
 
+    /// Whether it came from outside the work: a cancel, or another session's locks.
+    pub fn is_interruption(&self) -> bool {
+        self.is_cancel() || self.is_lock_timeout() || self.is_deadlock()
+    }
+
     pub fn is_lock_timeout(&self) -> bool {
         self.code() == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE
     }

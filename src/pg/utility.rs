@@ -1,5 +1,6 @@
 //! The hook on utility statements, and the statements that it shows to its handler.
 
+use super::event::Ddl;
 use super::query::Query;
 use super::{compat, list, relation, sys, text};
 use pgrx::pg_sys::{self, Node, NodeTag, ObjectType, Oid, PlannedStmt, RangeVar};
@@ -14,8 +15,12 @@ pub struct Command {
     /// More statements, to run after it.
     followers: *mut pg_sys::List,
     pub(super) source: *const c_char,
-    is_top_level: bool,
+    context: pg_sys::ProcessUtilityContext::Type,
+    /// What to call after it, and the relations that it named beforehand.
+    after: Option<(After, *mut pg_sys::List)>,
 }
+
+type After = fn(&Ddl, &[Oid]);
 
 pub enum Outcome {
     Done,
@@ -159,7 +164,28 @@ impl Command {
 
     /// Whether the command stands alone, outside a transaction block.
     pub fn may_commit(&self) -> bool {
-        !unsafe { pg_sys::IsInTransactionBlock(self.is_top_level) }
+        let is_top_level = self.context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
+        !unsafe { pg_sys::IsInTransactionBlock(is_top_level) }
+    }
+
+    /// Whether it is DDL, and no step of another command.
+    pub fn is_whole_ddl(&self) -> bool {
+        use NodeTag::*;
+        // For these, the level is that of the statement inside, and finding it can fail.
+        let holders = [T_TransactionStmt, T_ExplainStmt, T_ExecuteStmt, T_PrepareStmt];
+        unsafe extern "C-unwind" {
+            fn GetCommandLogLevel(statement: *mut Node) -> pg_sys::LogStmtLevel::Type;
+        }
+        self.context != pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND
+            && !holders.contains(&self.tag())
+            && unsafe { GetCommandLogLevel(self.node()) } == pg_sys::LogStmtLevel::LOGSTMT_DDL
+    }
+
+    /// Has `after` called once PostgreSQL has run it.
+    pub fn follow_with(&mut self, after: After) {
+        let add = |named, relation| unsafe { pg_sys::lappend_oid(named, relation) };
+        let named = self.as_ddl().named_relations().into_iter().fold(std::ptr::null_mut(), add);
+        self.after = Some((after, named));
     }
 
     /// The field in which the statement says what kind of object it means.
@@ -396,9 +422,9 @@ unsafe extern "C-unwind" fn hook(
             _: *mut pg_sys::QueryCompletion,
         );
     }
-    let is_top_level = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
-    let mut command = Command { planned, followers: std::ptr::null_mut(), source, is_top_level };
+    let mut command = Command { planned, followers: std::ptr::null_mut(), source, context, after: None };
     if command.object_type().is_some()
+        || command.is_whole_ddl()
         || super::setting::is_replaying_dump() && command.tag() != NodeTag::T_TransactionStmt
         || matches!(
             command.tag(),
@@ -434,5 +460,12 @@ unsafe extern "C-unwind" fn hook(
         unsafe {
             next(planned, source, false, context, parameters, environment, receiver, completion)
         };
+    }
+    if let Some((after, named)) = command.after {
+        let follow = || {
+            unsafe { pg_sys::CommandCounterIncrement() };
+            super::snapshot::with_any(|| after(&command.as_ddl(), &unsafe { list::oids(named) }))
+        };
+        unsafe { pg_sys::panic::pgrx_extern_c_guard(follow) };
     }
 }

@@ -9,7 +9,7 @@ pub mod security;
 mod stored;
 mod wrapper;
 
-pub use pending::{MOST_UNINDEXED_RANGES, Pending};
+pub use pending::{LiftedCut, MOST_UNINDEXED_RANGES, Pending};
 
 use crate::catalog::{Part, Rollup};
 use crate::merge::{positional_name, positional_names};

@@ -11,8 +11,9 @@ use crate::history;
 use crate::merge::relinked::{Relinked, Search};
 use crate::pg::lock::{self, Mode};
 use crate::pg::memory::Context;
+use crate::pg::relation;
 use crate::pg::snapshot::{self, Snapshot};
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use strata_time::{Past, RangeSet, Span, Tick};
 
@@ -45,6 +46,8 @@ pub struct Pending {
     pub(super) past: Past,
     /// Buckets that nothing changes: those that have expired from the rollup, and frozen ones.
     closed: RangeSet,
+    /// The buckets below its cut that a rollup above reads all the same.
+    lifted: Span,
     /// Buckets whose stored rows have moved since the snapshot, and that the source cannot supply.
     lost: RangeSet,
     pub(super) has_segments: bool,
@@ -58,6 +61,27 @@ pub struct Pending {
 
 thread_local! {
     static BY_QUERY: RefCell<Vec<(Context, Rc<Pending>)>> = const { RefCell::new(Vec::new()) };
+}
+
+thread_local! {
+    /// The stacked base whose query is running.
+    static READER: Cell<Option<RollupId>> = const { Cell::new(None) };
+}
+
+/// While it lives, a stacked rollup's query finds the rollup below computed from its source where that has been cut.
+pub struct LiftedCut(Option<RollupId>);
+
+impl LiftedCut {
+    pub fn for_reader(rollup: &Rollup) -> Self {
+        let is_stacked = relation::kind(rollup.definition.source()) == Some(relation::Kind::View);
+        Self(READER.replace(is_stacked.then(|| rollup.base_id())))
+    }
+}
+
+impl Drop for LiftedCut {
+    fn drop(&mut self) {
+        READER.set(self.0);
+    }
 }
 
 struct EndOfQuery(Context);
@@ -80,7 +104,12 @@ impl Pending {
         {
             return known;
         }
-        let pending = Rc::new(snapshot::with_active(|snapshot| Self::as_read(rollup, snapshot)));
+        let above = READER.get().and_then(Rollup::find);
+        let above = above.filter(|above| above.below().is_some_and(|below| below.id == rollup.id));
+        let pending = Rc::new(snapshot::with_active(|snapshot| match above {
+            Some(above) => Self::under(&above, rollup, snapshot).with_lifted_buckets(),
+            None => Self::as_read(rollup, snapshot),
+        }));
         query.drop_at_reset(EndOfQuery(query));
         BY_QUERY.with_borrow_mut(|all| all.push((query, Rc::clone(&pending))));
         pending
@@ -88,7 +117,30 @@ impl Pending {
 
     /// As the view has it, which is nothing under `materialized_only`.
     pub fn as_read(rollup: &Rollup, snapshot: &Snapshot) -> Self {
-        let entry = Entry::of(rollup.id, Some(snapshot));
+        Self::with_entry(rollup, Entry::of(rollup.id, Some(snapshot)), snapshot)
+    }
+
+    /// As a rollup above reads it: cut only as far as its buckets can no longer be computed, or are history there.
+    pub fn under(above: &Rollup, rollup: &Rollup, snapshot: &Snapshot) -> Self {
+        let (grid, entry) = (&rollup.definition.grid, Entry::of(rollup.id, Some(snapshot)));
+        let Some(entry) = entry.filter(|entry| entry.cut.is_some()) else {
+            return Self::with_entry(rollup, entry, snapshot);
+        };
+        let retired = Entry::of(above.id, Some(snapshot)).and_then(|above| above.horizon);
+        let lost = entry.horizon.map(|horizon| grid.cut_above(horizon));
+        let lifted = Entry { cut: entry.cut.min(lost.max(retired)), ..entry };
+        Self {
+            lifted: lifted.cut_off(grid).end..entry.cut_off(grid).end,
+            ..Self::with_entry(rollup, Some(lifted), snapshot)
+        }
+    }
+
+    fn with_lifted_buckets(self) -> Self {
+        let lifted = RangeSet::from(self.lifted.clone());
+        Self { invalid: self.invalid.union(&lifted), stale: self.stale.union(&lifted), ..self }
+    }
+
+    fn with_entry(rollup: &Rollup, entry: Option<Entry>, snapshot: &Snapshot) -> Self {
         let mut pending = if entry.is_some_and(|entry| entry.materialized_only) {
             let lost = Unseen::by(rollup.id, snapshot).moved;
             Self { is_materialized_only: true, lost, ..Self::nothing(rollup, entry) }
@@ -118,6 +170,7 @@ impl Pending {
             relinked: Relinked::default(),
             past: Past::default(),
             closed: RangeSet::default(),
+            lifted: Span::default(),
             lost: RangeSet::default(),
             has_segments: entry.is_some_and(|entry| entry.compressed_rows > 0),
             tail_bounds: Region::default(),
@@ -151,7 +204,7 @@ impl Pending {
         pending.relinked.ranges = relinked.without(&historic).without(&pending.closed);
         let mut changed = pending.invalid.union(&pending.late).union(&pending.relinked.ranges);
 
-        if let Some(below) = rollup.below().map(|below| Self::as_read(&below, snapshot)) {
+        if let Some(below) = rollup.below().map(|below| Self::under(rollup, &below, snapshot)) {
             changed = changed.union(&below.changed);
             let unstored = [grid.finite().start..stored.start, stored.end..below.stored.end];
             let stale = below.stale.union(&unstored.into_iter().collect());
@@ -183,7 +236,7 @@ impl Pending {
         self.past = past::of(entry, snapshot);
         self.closed = entry.cut_off(&self.rollup.definition.grid).into();
         if self.rollup.definition.merging.is_none() {
-            self.closed = self.closed.union(&self.past.gone);
+            self.closed = self.closed.union(&self.past.sealed(&self.rollup.definition.grid));
         }
     }
 

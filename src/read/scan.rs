@@ -117,6 +117,10 @@ impl Scanner for LiveScan {
         }
     }
 
+    fn admit(&self, reader: Oid) {
+        super::security::require_unfiltered(&self.rollup, reader);
+    }
+
     fn open(&mut self, values: &[Option<Value>], query: QueryMemory) -> Option<&Rows> {
         let mut filters: Vec<Expr> =
             self.templates.iter().map(|&template| filters::bind(template, values)).collect();

@@ -1,7 +1,7 @@
 //! Row security on a source. A rollup stores every row's group, and its view applies the reader's
 //! policies to the group keys.
 
-use crate::catalog::{Part, Rollup};
+use crate::catalog::{self, Part, Rollup};
 use crate::define::{ddl, views};
 use crate::error::Error;
 use crate::merge::positional_name;
@@ -14,6 +14,8 @@ use crate::pg::{Oid, policy, relation, role};
 
 sql_function!(strata_is_visible_support, |call| simplify(call).unwrap_or_else(Opaque::no_row));
 sql_function!(strata_is_visible, |_| -> bool { Error::NotByHand("is_visible").raise() });
+
+sql_function!(strata_refuse_reader, |_| -> bool { Error::GuardedPart.raise() });
 
 /// A function takes at most 100 arguments.
 const MOST_KEYS: usize = 96;
@@ -138,10 +140,52 @@ fn require_sight(rollup: &Rollup, table: Oid) {
     }
 }
 
+/// A member of `pg_read_all_data` may select from any relation, and is held back by row security alone.
+/// So while the raw table has that, the parts fail for all but their owner and those who bypass it.
+/// They fail, and do not look empty, so that no dump silently lacks their rows.
+pub fn guard_part(rollup: &Rollup, part: Oid) {
+    const IS_INVOKED: &str = "SELECT true FROM pg_class WHERE oid = $1 AND 'security_invoker=true' = ANY (reloptions)";
+    let (name, is_wanted) = (relation::qualified_name(part), relation::has_row_security(raw_table(rollup)));
+    if relation::kind(part) == Some(relation::Kind::View) {
+        if is_wanted && sql(IS_INVOKED).bind(part).value() != Some(true) {
+            ddl(&format!("ALTER VIEW {name} SET (security_invoker = true)"));
+        }
+    } else if is_wanted != relation::has_row_security(part) {
+        lock::politely(&[part], &[], Mode::Exclusive);
+        let statement = match is_wanted {
+            true => format!("ALTER TABLE {name} ENABLE ROW LEVEL SECURITY; CREATE POLICY guard ON {name} USING (strata_internal.refuse_reader())"),
+            false => format!("ALTER TABLE {name} DISABLE ROW LEVEL SECURITY"),
+        };
+        ddl(&format!("DROP POLICY IF EXISTS guard ON {name}; {statement}"));
+    }
+}
+
+pub fn guard_parts(rollup: &Rollup) {
+    const CHUNKS: &str = "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1";
+    let Some(storage) = rollup.id.find(Part::Storage).filter(|_| catalog::is_up_to_date()) else { return };
+    if relation::has_row_security(raw_table(rollup)) || relation::has_row_security(storage) {
+        let parts = [Part::Definition, Part::Query].into_iter().chain(Part::WITH_ROWS);
+        let parts = parts.filter_map(|part| rollup.id.find(part));
+        parts.chain(sql(CHUNKS).bind(storage).column()).for_each(|part| guard_part(rollup, part));
+    }
+}
+
+/// For a scan of the foreign table itself, which can have no policy. `reader` is whose rights reach it.
+pub fn require_unfiltered(rollup: &Rollup, reader: Oid) {
+    let is_filtered = || !role::has_rights_of(rollup.owner) && policy::applies(raw_table(rollup));
+    if reader != rollup.owner && role::with_identity(reader, is_filtered) {
+        Error::GuardedPart.raise();
+    }
+}
+
 /// Refuses policies that a rollup, its levels or those above could not apply, and makes their views barriers.
 pub fn follow(rollup: &Rollup) {
     let table = raw_table(rollup);
     lock::relation(table, Mode::Read);
+    let bases =
+        rollup.base().all_above().into_iter().filter_map(Rollup::find).chain([rollup.base()]);
+    let members: Vec<Rollup> = bases.flat_map(|base| base.and_levels(None)).collect();
+    members.iter().for_each(guard_parts);
     if !relation::has_row_security(table) {
         return;
     }
@@ -149,9 +193,7 @@ pub fn follow(rollup: &Rollup) {
     let policies = sql(POLICIES)
         .bind(table)
         .rows(|row| (row.get::<String>(0), policy::columns_in(&row.get::<String>(1))));
-    let bases =
-        rollup.base().all_above().into_iter().filter_map(Rollup::find).chain([rollup.base()]);
-    for member in bases.flat_map(|base| base.and_levels(None)) {
+    for member in members {
         require_sight(&member, table);
         let keys = raw_columns(&member);
         for (name, columns) in &policies {

@@ -49,6 +49,10 @@ impl Scanner for Scan {
         }
     }
 
+    fn admit(&self, reader: Oid) {
+        either!(self, scan => scan.admit(reader));
+    }
+
     fn open(&mut self, values: &[Option<Value>], query: QueryMemory) -> Option<&Rows> {
         either!(self, scan => scan.open(values, query))
     }

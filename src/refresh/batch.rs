@@ -115,7 +115,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &mut Request, snapshot: &Snap
         .without(&uncountable);
     // Changes past the bottom's watermark are logged nowhere, so what is built on them stays invalid.
     let unsettled = match rollup.below().filter(|_| !work.is_empty() || target > old) {
-        Some(below) => grid.cover_all(Pending::as_read(&below, snapshot).tail(snapshot)),
+        Some(below) => grid.cover_all(Pending::under(rollup, &below, snapshot).tail(snapshot)),
         None => RangeSet::default(),
     };
     if !entry.materialized_only && !request.is_final {
@@ -166,6 +166,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &mut Request, snapshot: &Snap
         // The snapshot is older than the fence, and may have missed changes that were not logged.
         notes::doubted(rollup.id, old..new);
     }
+    notes::advanced(rollup.id, old..new);
 
     // First, because in an old snapshot this is what fails if another refresh has committed since.
     set_watermark(rollup, if new > old { Some(new) } else { entry.watermark }, snapshot);
@@ -243,7 +244,11 @@ fn occupied(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot) -> RangeSet
         let source = Some(rollup.source_rows()).filter(|_| !ranges.is_empty())?;
         Some(source.first(ranges, snapshot)?..source.last(ranges, snapshot)? + 1)
     };
-    let compressed = rollup.below().map(|below| columnstore::spans(&below, ranges, snapshot));
+    let compressed = rollup.below().map(|below| {
+        let cut_off = ranges.within(below.entry_at(snapshot).cut_off(&below.definition.grid));
+        let raw = (!cut_off.is_empty()).then(|| rollup.bottom().source_rows().extent(&cut_off, "true", snapshot));
+        columnstore::spans(&below, ranges, snapshot).union(&raw.flatten().into_iter().collect())
+    });
     let all = compressed.unwrap_or_default().union(&extent().into_iter().collect());
     ranges.intersection(&rollup.definition.grid.cover_all(&all))
 }

@@ -107,6 +107,7 @@ fn add_chunk(rollup: &Rollup, span: Span) {
         "CREATE TABLE {chunk} (LIKE {storage}) USING heap; ALTER TABLE {chunk} REPLICA IDENTITY FULL"
     ));
     define::hand_over(&chunk, rollup.owner);
+    crate::read::security::guard_part(rollup, crate::catalog::table(&name));
     let [start, end] = [span.start, span.end]
         .map(|bound| time_type.least_from(bound).unwrap_or("MAXVALUE".into()));
     // Attaching builds the owner's indexes, and so runs the owner's code.

@@ -75,6 +75,8 @@ impl Run {
         }
         if let Some(target) = request.target {
             fence::raise(self.id, target);
+        } else if fence::position(self.id) < watermark {
+            fence::raise(self.id, watermark);
         }
         snapshot::with_next(|snapshot| {
             let Outcome { did_work, tally, rest, length, faults } =

@@ -43,7 +43,7 @@ pub fn find(
             .last(&(from..grid.finite().end).into(), snapshot)
             .map(|newest| newest + 1)
     };
-    let end = match rollup.below().map(|below| Pending::as_read(&below, snapshot)) {
+    let end = match rollup.below().map(|below| Pending::under(rollup, &below, snapshot)) {
         None if takes_deltas => after_newest(rollup, from)?,
         None => grid.cut_above(after_newest(rollup, from)?),
         Some(below) => {

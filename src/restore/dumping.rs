@@ -2,6 +2,7 @@
 
 use crate::catalog::log::Unseen;
 use crate::catalog::{self, Entry, Part, RollupId};
+use crate::cluster::Distributed;
 use crate::error::Error;
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
@@ -17,6 +18,9 @@ pub fn on_lock(command: &Command) {
         return;
     }
     for table in tables {
+        if let Some(distributed) = Distributed::stored_in(table) {
+            Error::DumpOfDistributed(distributed.view).raise();
+        }
         if let Some(entry) =
             RollupId::of_part(table, Part::Storage).and_then(|id| Entry::of(id, None))
             && relation::may_select(table)

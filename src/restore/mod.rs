@@ -12,7 +12,7 @@ mod statements;
 pub use adoption::{adopt, adopt_for_ddl, finish, or_adopted, or_adopted_for_writer};
 pub use doubts::on_ready;
 pub use dumping::on_lock;
-pub use statements::{on_insert, on_utility};
+pub use statements::{is_cleaning, on_insert, on_utility};
 
 use crate::pg::lock::Lock;
 

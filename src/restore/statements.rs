@@ -19,6 +19,8 @@ use strata_time::RangeSet;
 thread_local! {
     /// The dump has a part under a name that is taken, so its other statements would go to another rollup's.
     static HAS_CLASHED: Cell<bool> = const { Cell::new(false) };
+    /// It has begun to remove our own objects one by one, as only `--clean` does.
+    static IS_CLEANING: Cell<bool> = const { Cell::new(false) };
     static LAST_LOADED: Cell<Oid> = const { Cell::new(Oid::INVALID) };
 }
 
@@ -38,6 +40,12 @@ pub fn on_utility(command: &mut Command) -> Outcome {
     if HAS_CLASHED.get() && command.mentions("strata_internal.") {
         require_no_clash();
     }
+    let is_ours = match &replayed {
+        Some(Replayed::Removal(relation)) => is_internal(*relation),
+        Some(Replayed::TriggerRemoval(name)) => name.starts_with("strata_"),
+        _ => false,
+    };
+    IS_CLEANING.set(is_ours || IS_CLEANING.get() && !command.creates());
     match replayed {
         Some(Replayed::Removal(relation)) => {
             if let Some(feed) = Feed::of_view(relation) {
@@ -56,6 +64,11 @@ pub fn on_utility(command: &mut Command) -> Outcome {
     }
     command.tolerate_missing_internals();
     Outcome::Proceed
+}
+
+/// Whether a restore is removing what it will bring back. The settings of a dump alone do not say so.
+pub fn is_cleaning() -> bool {
+    IS_CLEANING.get() && crate::pg::setting::is_replaying_dump()
 }
 
 /// Itself, unless it is an index or a column's sequence.

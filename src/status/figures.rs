@@ -1,6 +1,6 @@
 //! The computed columns of `strata.rollups`. Each is a function, so that only those asked for run.
 
-use crate::catalog::{Entry, Part, Rollup};
+use crate::catalog::{self, Entry, Part, Rollup};
 use crate::cluster::Distributed;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::datum::Interval;
@@ -22,7 +22,7 @@ sql_function!(strata_integer_lag, |call| figure(call, |rollup, snapshot| lag(
 sql_function!(strata_pending_buckets, |call| figure(call, pending_buckets));
 sql_function!(strata_total_bytes, |call| figure(call, total_bytes));
 sql_function!(strata_row_reduction, |call| figure(call, row_reduction));
-sql_function!(strata_horizon, |call| point(call, |entry| entry.horizon, |entry| entry.horizon));
+sql_function!(strata_horizon, |call| point(call, horizon, |entry| entry.horizon));
 sql_function!(strata_cut, |call| point(call, |entry| entry.cut, |entry| entry.cut));
 sql_function!(strata_ignored_rows, |call| figure(call, history::ignored_rows));
 sql_function!(strata_is_readable_by_owner, |call| readable(call)
@@ -59,6 +59,13 @@ fn point(
     let local = snapshot::with_active(|snapshot| Entry::of(rollup.id, Some(snapshot)));
     let tick = local.map_or_else(|| of_distributed(Distributed::of(rollup.id)?), of_local)?;
     Some(rollup.definition.bucket_type.display(tick))
+}
+
+/// Also where rows had expired before the rollup was created.
+fn horizon(entry: Entry) -> Option<Tick> {
+    const INHERITED: &str = "SELECT source_horizon FROM strata_internal.rollup WHERE id = $1";
+    let inherited = catalog::is_up_to_date().then(|| sql(INHERITED).bind(entry.base).value::<i64>());
+    entry.horizon.max(inherited.flatten().map(Tick::from))
 }
 
 /// How far the newest row is past the watermark, or past the oldest row if nothing is stored.
@@ -115,7 +122,7 @@ fn total_bytes(rollup: &Rollup, _: &Snapshot) -> Option<i64> {
         .bind(rollup.id.oid(Part::Storage))
         .bind(rollup.id)
         .bind(Vec::from_iter(
-            [Part::Late, Part::Remains, Part::Segments]
+            [Part::Late, Part::Remains, Part::Shares, Part::Segments]
                 .into_iter()
                 .filter_map(|part| rollup.id.find(part)),
         ))

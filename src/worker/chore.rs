@@ -81,7 +81,7 @@ impl Chore {
         let name = relation::qualified_name(self.relation);
         background::report_activity(&format!("running the {} policy of {name}", self.kind.name()));
         let (mut target, cut) = self.work.take().unwrap_or_else(|| {
-            let target = Expirable::of(self.relation);
+            let target = Expirable::of(self.relation).on_schedule();
             let cut = target.before_now(Length::parse(&self.age, target.time_type()));
             (target, cut)
         });

@@ -24,7 +24,8 @@ sql_function!(strata_remove_columnstore_policy, |call| remove(call, Kind::Column
 
 fn add(call: &Call, kind: Kind) -> Option<i32> {
     transaction::require_writable(c"adding a policy");
-    let target = Expirable::argument(call);
+    crate::catalog::require_up_to_date();
+    let target = Expirable::argument(call).on_schedule();
     let relation = target.relation();
     let age = call.value(1).unwrap_or_else(|| Error::NullArgument("the age").raise());
     let age = Length::of(age, target.time_type());

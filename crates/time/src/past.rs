@@ -38,6 +38,13 @@ impl Past {
         Self { gone: self.gone.union(times), ..self.thinned(times) }
     }
 
+    /// After the history at `times` has been changed, so that what is left ends at `end`.
+    pub fn restored(&self, times: &RangeSet, end: Option<Tick>) -> Self {
+        let gone = self.gone.without(times);
+        let horizon = end.max(gone.hull().map(|hull| hull.end));
+        end.map_or_else(Self::default, |_| Self { horizon, gone })
+    }
+
     /// After rows have turned up at `times`.
     pub fn revived(&self, times: &RangeSet) -> Self {
         let mut live = self.gone.complement().union(times);

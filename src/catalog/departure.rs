@@ -1,0 +1,105 @@
+//! The partitions that have left a source with their rows counted.
+
+use super::{RollupId, past};
+use crate::pg::Oid;
+use crate::pg::datum::Row;
+use crate::pg::sql::sql;
+use strata_time::{RangeSet, Tick};
+
+/// A row of `strata_internal.departure`.
+#[derive(Clone)]
+pub struct Departure {
+    pub id: i32,
+    pub base: RollupId,
+    /// What it was a partition of, unless that is gone, and its bound there.
+    pub parent: Option<Oid>,
+    pub bound: String,
+    /// The times at which it has added to the history.
+    pub times: RangeSet,
+    /// False only before the commit, while its rows count as deleted.
+    pub is_counted: bool,
+    /// Whether its share of the history can still be told from the rest.
+    pub is_undoable: bool,
+    /// The table, if it was detached and is still there, and what its rows came to then.
+    pub detached: Option<Oid>,
+    pub digest: Option<String>,
+    /// The horizon that is not owed to any departure.
+    pub floor: Option<Tick>,
+}
+
+impl Departure {
+    fn select(condition: &str, base: RollupId) -> Vec<Self> {
+        if !super::is_up_to_date() {
+            return Vec::new();
+        }
+        let read = |row: &Row| Self {
+            id: row.get(0),
+            base: row.get(1),
+            parent: row.optional(2),
+            bound: row.get(3),
+            times: past::ranges(row, 4),
+            is_counted: row.get(5),
+            is_undoable: row.get(6),
+            detached: row.optional(7),
+            digest: row.optional(8),
+            floor: row.optional::<i64>(9).map(Tick::from),
+        };
+        let query = format!("SELECT * FROM strata_internal.departure WHERE rollup_id = $1 AND {condition} ORDER BY id");
+        sql(&query).bind(base).rows(read)
+    }
+
+    pub fn all(base: RollupId) -> Vec<Self> {
+        Self::select("true", base)
+    }
+
+    pub fn undoable(base: RollupId) -> Vec<Self> {
+        Self::select("is_undoable", base)
+    }
+
+    pub fn find(base: RollupId, id: i32) -> Option<Self> {
+        Self::select(&format!("id = {id}"), base).pop()
+    }
+
+    pub fn of_table(base: RollupId, detached: Oid) -> Option<Self> {
+        Self::select(&format!("detached = {}", detached.to_u32()), base).pop()
+    }
+
+    /// A counted one with no times yet. `horizon` is the base's.
+    pub fn begin(base: RollupId, parent: Oid, bound: &str, horizon: Option<Tick>) -> Self {
+        const BEGIN: &str = "INSERT INTO strata_internal.departure (rollup_id, parent, bound, floor)
+            SELECT $1, $2, $3, floor FROM (
+                SELECT floor FROM strata_internal.departure WHERE rollup_id = $1 UNION ALL SELECT $4 LIMIT 1
+            ) AS known RETURNING id";
+        let insert = sql(BEGIN).bind(base).bind(parent).bind(bound);
+        let id = insert.bind(horizon.map(|tick| tick as i64)).value();
+        id.and_then(|id| Self::find(base, id)).expect("it was just inserted")
+    }
+
+    pub fn save(&self) {
+        const SAVE: &str = "UPDATE strata_internal.departure
+            SET (times, is_counted, is_undoable, detached, digest) = ($2, $3, $4, $5, $6) WHERE id = $1";
+        let update = sql(SAVE).bind(self.id).bind(past::ticks(&self.times)).bind(self.is_counted);
+        update.bind(self.is_undoable).bind(self.detached).bind(self.digest.clone()).run();
+    }
+
+    pub fn delete(&self) {
+        sql("DELETE FROM strata_internal.departure WHERE id = $1").bind(self.id).run();
+    }
+}
+
+/// For rows that expire one by one, up to `end`.
+pub fn raise_floor(base: RollupId, end: Tick) {
+    const RAISE: &str = "UPDATE strata_internal.departure SET floor = $2 WHERE rollup_id = $1 AND (floor < $2) IS NOT FALSE";
+    sql(RAISE).bind(base).bind(end as i64).run();
+}
+
+/// For relations that have been dropped. Returns the departures of those that were detached.
+pub fn forget_tables(dropped: &[Oid]) -> Vec<(RollupId, i32)> {
+    const PARENTS: &str = "UPDATE strata_internal.departure SET parent = NULL WHERE parent = ANY ($1)";
+    const DETACHED: &str = "UPDATE strata_internal.departure SET detached = NULL, digest = NULL WHERE detached = ANY ($1) RETURNING rollup_id, id";
+    if !super::is_up_to_date() || !super::has_had_rows("departure") {
+        return Vec::new();
+    }
+    sql(PARENTS).bind(dropped.to_vec()).run();
+    sql(DETACHED).bind(dropped.to_vec()).rows(|row| (row.get(0), row.get(1)))
+}

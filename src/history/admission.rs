@@ -1,0 +1,136 @@
+//! A new partition, whose rows may be the very ones that have expired.
+
+use super::partitions::{digest, rows_in};
+use super::place::Slot;
+use super::retire::{Leaving, recount};
+use super::{ignored, shares, verdict};
+use crate::capture::{members, notes};
+use crate::catalog::departure::Departure;
+use crate::catalog::log::{self, Restructuring};
+use crate::catalog::{Rollup, past};
+use crate::error::{self, Error};
+use crate::merge::{Gathering, Narrowing};
+use crate::pg::lock::Mode;
+use crate::pg::partition::Bound;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation};
+use crate::{refresh, settings};
+use strata_time::RangeSet;
+
+/// Undoes the expiry of a leaf that is back as it was, and refuses any other over expired rows.
+pub fn admit(base: &Rollup, leaf: Oid) {
+    let source = base.definition.source();
+    if !relation::ancestors(leaf).contains(&source) {
+        return;
+    }
+    let chain = std::iter::once(leaf).chain(relation::ancestors(leaf));
+    let tables: Vec<Oid> = chain.take_while(|&table| table != source).collect();
+    let bounds: Vec<Bound> = tables.iter().copied().filter_map(Bound::of).collect();
+    let former = |base: &Rollup| tables.iter().find_map(|&table| Departure::of_table(base.id, table));
+    if former(base).is_some() {
+        refresh::lock(base.id).acquire(Mode::Exclusive);
+    }
+    if let Some(departure) = former(base).filter(|departure| departure.is_undoable)
+        && let Some(table) = departure.detached.filter(|&it| departure.digest == Some(digest(base, it)))
+    {
+        undo(base, &departure, table);
+        return;
+    }
+    let has_lost_default = verdict::make_way(base, &bounds);
+    let Some(horizon) = base.entry().horizon else { return };
+    let former = former(base).filter(|departure| departure.is_counted);
+    if settings::ATTACH_AS_NEW.get() {
+        if let Some(departure) = former {
+            Departure { detached: None, digest: None, is_undoable: false, ..departure }.save();
+            shares::tidy(base);
+        }
+        return;
+    }
+    let start = base.definition.grid.finite().start;
+    let span = members::time_bounds(base, leaf).unwrap_or(base.definition.grid.finite());
+    let takes_rows_of_default =
+        || has_lost_default || has_default(&bounds) && notes::has_removed_rows(base.id, span.clone());
+    let below = RangeSet::from(start..horizon).within(span.clone());
+    if former.is_none() && (below.is_empty() || is_catch_all(&bounds) || takes_rows_of_default()) {
+        return;
+    }
+    snapshot::with_latest(|snapshot| {
+        let suspect = match &former {
+            Some(departure) => departure.times.clone(),
+            None => expired_times(base, leaf, &bounds, &below, snapshot),
+        };
+        if has_history(base, &suspect, snapshot) {
+            let is_changed = former.is_some_and(|departure| departure.is_undoable);
+            Error::OverExpired { partition: leaf, view: base.entry().view, is_changed }.raise();
+        }
+    });
+}
+
+fn undo(base: &Rollup, departure: &Departure, table: Oid) {
+    snapshot::with_next(|snapshot| {
+        refresh::claim(base, snapshot);
+        let arriving = Leaving { times: &departure.times, partition: Some(table) };
+        snapshot.with_own_writes(|snapshot| {
+            ignored::keep_count(base, Some(arriving), None, snapshot, || {
+                recount(base, &Departure { is_counted: false, ..departure.clone() }, false, snapshot)
+            })
+        });
+    });
+    shares::discard(base, departure.id);
+    departure.delete();
+    shares::tidy(base);
+    verdict::withdraw(departure);
+    // An older snapshot would find the rows both in the table and in the history.
+    log::restructure(base.id, Restructuring::Expired, &departure.times);
+    error::notice(format!(
+        "partition \"{}\" is back: rollup \"{}\" counts its rows once, and follows their changes",
+        relation::name(table),
+        base.view_name()
+    ));
+}
+
+/// Under a catch-all of its own parent, or under a range from MINVALUE further up.
+fn is_catch_all(bounds: &[Bound]) -> bool {
+    bounds[0].is_catch_all() || bounds.iter().any(|it| it.is_catch_all() && !it.is_default())
+}
+
+fn has_default(bounds: &[Bound]) -> bool {
+    const HAS_DEFAULT: &str = "SELECT true FROM pg_partitioned_table WHERE partrelid = ANY ($1) AND partdefid <> 0";
+    let parents: Vec<Oid> = bounds.iter().map(|bound| bound.parent()).collect();
+    sql(HAS_DEFAULT).bind(parents).value() == Some(true)
+}
+
+/// Those of the times `below` the horizon at which rows of a leaf's range may have expired.
+fn expired_times(base: &Rollup, leaf: Oid, bounds: &[Bound], below: &RangeSet, snapshot: &Snapshot) -> RangeSet {
+    if members::is_under_time_range(base, leaf) {
+        return below.clone();
+    }
+    let had_its_range = |departure: &Departure| {
+        let new = bounds.iter().find(|new| Some(new.parent()) == departure.parent);
+        let old = |new: &Bound| Slot { parent: new.parent(), bound: departure.bound.clone() }.parsed();
+        new.is_some_and(|new| old(new).is_some_and(|old| new.overlaps(old)))
+    };
+    let mut departures = Departure::all(base.id);
+    departures.retain(|it| it.is_counted && !it.times.intersection(below).is_empty() && had_its_range(it));
+    let by_bounds: RangeSet = departures.iter().flat_map(|departure| departure.times.iter()).collect();
+    // Where all rows have expired, any that it brings may be among them.
+    let gone = past::of(base.entry_at(snapshot), snapshot).gone.intersection(below);
+    let brought = rows_in(base, leaf).extent(&gone, "true", snapshot);
+    by_bounds.intersection(below).union(&brought.map(|rows| gone.within(rows)).unwrap_or_default())
+}
+
+/// Whether expired rows are counted at `times`, by the finest of a base and its levels that still shows them.
+pub fn has_history(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> bool {
+    let mut rest = times.clone();
+    base.and_levels(Some(snapshot)).iter().any(|member| {
+        let (entry, definition) = (member.entry_at(snapshot), &member.definition);
+        let shown = rest.without(&entry.cut_off(&definition.grid).into());
+        rest = rest.without(&shown);
+        let unused = Vec::from_iter(0..definition.output_count());
+        let history = Gathering::new(member, Narrowing { filters: &[], unused_outputs: &unused });
+        let buckets = definition.grid.cover_all(&shown);
+        history.add_history(member, &past::of(entry, snapshot), &buckets, snapshot);
+        history.has_any()
+    })
+}

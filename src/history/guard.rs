@@ -1,0 +1,65 @@
+//! Keeping a command from dropping history that nothing else has.
+
+use crate::catalog::{Entry, Part};
+use crate::error::{self, Error};
+use crate::pg::sql::{has_rows, sql};
+use crate::pg::{Oid, relation};
+use crate::settings;
+use crate::time::TimeType;
+use strata_time::{FIRST, Tick};
+
+/// For a rollup or a level whose view is among `dropped`, or about to go. Its definition may be gone already.
+pub fn has_own_history(entry: Entry, dropped: &[Oid]) -> bool {
+    let Some(mut end) = entry.horizon else { return false };
+    if entry.id != entry.base {
+        // A level can be made again from a finer one that stays, as far as that has not been cut.
+        let finer = std::iter::successors(below(entry), |&it| below(it).filter(|_| it.id != it.base));
+        let mut staying = finer.filter(|finer| !dropped.contains(&finer.view)).peekable();
+        if staying.peek().is_some() {
+            end = end.min(staying.map(|finer| finer.cut).min().flatten().unwrap_or(FIRST));
+        }
+    }
+    entry.cut.unwrap_or(FIRST) < end && has_rows_before(entry, end)
+}
+
+fn source_of(entry: Entry) -> Option<Oid> {
+    sql("SELECT source FROM strata_internal.rollup WHERE id = $1").bind(entry.id).value()
+}
+
+/// Its parent, or the rollup that it is stacked on, whose view may be gone.
+fn below(entry: Entry) -> Option<Entry> {
+    let query = sql("SELECT id FROM strata_internal.rollup WHERE view = $1");
+    Entry::of(query.bind(source_of(entry)?).value()?, None)
+}
+
+/// The table that has its raw rows.
+pub fn raw_table(entry: Entry) -> Option<Oid> {
+    source_of(std::iter::successors(Some(entry), |&above| below(above)).last()?)
+}
+
+fn has_rows_before(entry: Entry, end: Tick) -> bool {
+    const BUCKET: &str = "SELECT quote_ident(attname), atttypid FROM pg_partitioned_table
+        JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0]) WHERE partrelid = $1";
+    let stored = || {
+        let storage = entry.id.find(Part::Storage)?;
+        let (bucket, type_oid) = sql(BUCKET).bind(storage).first(|row| (row.get::<String>(0), row.get(1)))?;
+        let early = TimeType::of(type_oid)?.condition(&bucket, &(FIRST..end).into());
+        let from = format!("{} WHERE {early}", relation::qualified_name(storage));
+        Some(has_rows(&from, relation::owner(storage)?))
+    };
+    entry.compressed_rows > 0 || stored().unwrap_or(true)
+}
+
+/// `is_meant` says that the command has named something whose loss plainly takes the history along.
+pub fn discard(name: &str, is_meant: bool) {
+    if settings::DISCARD_HISTORY.get() {
+        return;
+    }
+    if !is_meant {
+        Error::HistoryDropped(name.to_owned()).raise();
+    }
+    error::warning(
+        format!("the history of rollup \"{name}\" is dropped with it, and the rows that it counted have expired"),
+        "It cannot be computed again. Roll back or restore a backup if it is still needed.".into(),
+    );
+}

@@ -1,0 +1,134 @@
+//! The rows that come too late for a rollup whose history cannot take them: one that is not
+//! mergeable, or that is stacked on another.
+
+use super::retire::Leaving;
+use crate::capture::members;
+use crate::catalog::{Entry, Part, Rollup, past};
+use crate::error;
+use crate::merge::{Gathering, frozen, positional_name, positional_names};
+use crate::pg::relation;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::sql::sql;
+use strata_time::{RangeSet, Span};
+
+/// The times at which a rollup ignores raw rows.
+struct Frozen {
+    whole: RangeSet,
+    /// Here, only those of the groups that have lost a row.
+    by_group: RangeSet,
+}
+
+impl Frozen {
+    fn of(base: &Rollup, within: Span, snapshot: &Snapshot) -> Option<Self> {
+        let entry = Entry::of(base.id, Some(snapshot)).filter(|_| !base.definition.takes_deltas)?;
+        let (definition, past) = (&base.definition, past::of(entry, snapshot));
+        let (grid, mut by_group) = (&definition.grid, RangeSet::default());
+        past.horizon?;
+        let whole = match base.below() {
+            Some(_) if definition.merging.is_some() => past.gone,
+            Some(_) => past.touched(grid).into(),
+            None => past.sealed(grid),
+        };
+        if base.below().is_none() && base.id.find(Part::Remains).is_some() {
+            let bucket = crate::pg::text::quote(&definition.names[definition.bucket_output]);
+            let query = format!(
+                "SELECT DISTINCT {bucket} FROM {} WHERE {}",
+                base.id.qualified(Part::Remains),
+                definition.bucket_type.condition(&bucket, &grid.cover(within.clone()).into())
+            );
+            let starts = sql(&query).by(base.owner).at(snapshot).rows_as_of_snapshot(|row| {
+                definition.bucket_type.tick_or_null(row.value(0).map(|bucket| bucket.word()))
+            });
+            by_group = starts.into_iter().map(|start| grid.cover(start..start + 1)).collect();
+        }
+        Some(Self { whole: whole.within(within), by_group })
+    }
+}
+
+/// The raw rows that are in a base's frozen buckets and groups, but for `except`.
+fn frozen_rows(base: &Rollup, except: Option<Leaving<'_>>, snapshot: &Snapshot) -> i64 {
+    let Some(mut frozen) = Frozen::of(base, base.definition.grid.finite(), snapshot) else {
+        return 0;
+    };
+    let raw = base.bottom().source_rows().by_table_owner();
+    let stays = match except {
+        None => "true".into(),
+        Some(Leaving { times, partition }) => {
+            let is_own = partition.map_or("true".into(), |table| members::is_in(&[table]));
+            format!("NOT ({} AND {is_own})", raw.time_type.condition(&raw.quoted_column(), times))
+        }
+    };
+    let mut count = raw.total("count(*)", &frozen.whole, &stays, snapshot);
+    if !frozen.by_group.is_empty() {
+        frozen.by_group.coarsen(crate::merge::RANGES_PER_QUERY);
+        let rows = format!("{} AND {stays}", base.used_rows(raw.table, &frozen.by_group));
+        let (groups, definition) = (Gathering::counts_of(base, &rows, snapshot), &base.definition);
+        let query = format!(
+            "SELECT sum({})::bigint FROM input AS fresh ({names}) WHERE EXISTS (SELECT FROM {} AS stored ({names}) WHERE {})",
+            positional_name(definition.row_count_output),
+            base.id.qualified(Part::Remains),
+            frozen::is_same_group(base),
+            names = positional_names(definition.output_count()),
+        );
+        let total = sql(&query).by(base.owner).at(snapshot).with_rows("input", &groups);
+        count += total.rows_as_of_snapshot(|row| row.optional(0)).pop().flatten().unwrap_or(0);
+        groups.close();
+    }
+    count
+}
+
+/// Runs a change to the history, after which `ignored_rows` is as before on a base and all above it.
+/// The rows `arriving` are there already, and those `leaving` are there still.
+pub fn keep_count(
+    base: &Rollup,
+    arriving: Option<Leaving<'_>>,
+    leaving: Option<Leaving<'_>>,
+    snapshot: &Snapshot,
+    change: impl FnOnce(),
+) {
+    let above = base.all_above().into_iter().filter_map(Rollup::find);
+    let bases: Vec<Rollup> = above.chain([base.clone()]).collect();
+    let before: Vec<i64> = bases.iter().map(|base| frozen_rows(base, arriving, snapshot)).collect();
+    change();
+    snapshot.with_own_writes(|snapshot| {
+        for (base, before) in bases.iter().zip(before) {
+            const OFFSET: &str = "UPDATE strata_internal.rollup SET ignored_offset = ignored_offset + $2 WHERE id = $1 AND $2 <> 0";
+            sql(OFFSET).bind(base.id).bind(before - frozen_rows(base, leaving, snapshot)).run();
+        }
+    });
+}
+
+/// How many more rows the source has had in the frozen buckets and groups than they count.
+pub fn ignored_rows(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
+    let base = rollup.base();
+    if Entry::of(base.id, Some(snapshot))?.horizon.is_none() {
+        return Some(0);
+    }
+    const OFFSET: &str = "SELECT ignored_offset FROM strata_internal.rollup WHERE id = $1";
+    let offset: i64 = sql(OFFSET).bind(base.id).at(snapshot).value()?;
+    Some((offset + frozen_rows(&base, None, snapshot)).max(0))
+}
+
+/// For a writer that is committing changes to rows at `times`, of which some are below the horizon.
+pub fn warn_writer(base: &Rollup, times: &RangeSet) {
+    let Some(hull) = times.hull() else { return };
+    let above = base.all_above().into_iter().filter_map(Rollup::find);
+    for rollup in above.chain([base.clone()]) {
+        let frozen = snapshot::with_latest(|snapshot| Frozen::of(&rollup, hull.clone(), snapshot));
+        let Some(Frozen { whole, by_group }) = frozen else { continue };
+        let (name, source) = (rollup.view_name(), relation::name(base.definition.source()));
+        let message = match (whole.intersection(times).hull(), by_group.intersection(times).hull()) {
+            (Some(hit), _) => {
+                let time = base.definition.time_type.display(hit.start);
+                format!("rollup \"{name}\" ignores the change to \"{source}\" at {time}, because that bucket is frozen")
+            }
+            (_, Some(hit)) => {
+                let time = base.definition.time_type.display(hit.start);
+                format!("rollup \"{name}\" ignores the change to \"{source}\" at {time} in any group that has lost a row, because those are frozen")
+            }
+            _ => continue,
+        };
+        let hint = "Rows of that time have expired. Keep raw rows for longer than they can be late.";
+        error::warning(message, hint.into());
+    }
+}

@@ -1,0 +1,181 @@
+//! Where a partition stands among its siblings, and so whether it is the oldest.
+
+use crate::capture::members;
+use crate::catalog::Rollup;
+use crate::pg::edit::as_portable_text;
+use crate::pg::executor::Rows;
+use crate::pg::expr::{Expr, SavedExpr, Shape};
+use crate::pg::memory::Context;
+use crate::pg::partition::Bound;
+use crate::pg::query::Query;
+use crate::pg::sql::{has_rows, sql};
+use crate::pg::{Oid, relation, role, snapshot, transaction};
+use strata_time::{RangeSet, Span};
+
+/// What a table is partitioned by.
+#[derive(Clone, Copy)]
+struct Key {
+    /// The rollup's time column, or any date or timestamp.
+    has_time: bool,
+    /// Whether its bounds tell which partition is earlier, and whether its rows do.
+    goes_by_bounds: bool,
+    goes_by_rows: bool,
+}
+
+impl Key {
+    fn of(base: &Rollup, table: Oid) -> Self {
+        const KEY: &str = "SELECT partstrat::text, partnatts > 1, partexprs IS NOT NULL, EXISTS (
+                SELECT FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (objid, objsubid)
+                WHERE (classid, objid, refobjid, deptype) = ('pg_class'::regclass, $1, $1, 'i')
+                  AND (attname = $2::name OR atttypid = ANY ('{date, timestamp, timestamptz}'::regtype[])))
+            FROM pg_partitioned_table WHERE partrelid = $1";
+        let time = relation::column_name(base.definition.source(), base.definition.time_column);
+        let (strategy, is_compound, is_computed, has_time) = (sql(KEY).bind(table).bind(time))
+            .first(|row| (row.get::<String>(0), row.get::<bool>(1), row.get::<bool>(2), row.get(3)))
+            .expect("a parent is partitioned");
+        let (is_range, has_time) = (strategy == "r", has_time && strategy != "h");
+        Self {
+            has_time,
+            goes_by_bounds: is_range && !(is_computed && has_time),
+            goes_by_rows: has_time && (!is_range || is_compound || is_computed),
+        }
+    }
+
+    fn is_ordered(self) -> bool {
+        self.goes_by_bounds || self.goes_by_rows
+    }
+}
+
+/// A partition's bound in its parent, which outlasts the partition.
+pub struct Slot {
+    pub parent: Oid,
+    pub bound: String,
+}
+
+impl Slot {
+    /// `None` if the parent is gone, or no longer knows the values.
+    pub fn parsed(&self) -> Option<Bound> {
+        let owner = relation::owner(self.parent)?;
+        let parse = || as_portable_text(|| Bound::parse(self.parent, &self.bound));
+        transaction::attempt(|| role::run_as(owner, parse))
+            .map_err(|failure| failure.is_about_rows() || failure.raise())
+            .ok()
+    }
+
+    /// The parent's partitions, but for catch-alls.
+    pub fn siblings(&self) -> Vec<(Oid, Bound)> {
+        const CHILDREN: &str = "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1 AND NOT inhdetachpending";
+        let children = sql(CHILDREN).bind(self.parent).column::<Oid>().into_iter();
+        let siblings = children.filter_map(|table| Some((table, Bound::of(table)?)));
+        siblings.filter(|(_, bound)| !bound.is_catch_all()).collect()
+    }
+}
+
+pub struct Place {
+    /// Its own slot, and then those of its ancestors while they go by time too, as months above days do.
+    slots: Vec<(Slot, Key)>,
+    pub is_default: bool,
+    /// Whether no key above it sets the rows of one time apart, as a list of tenants does.
+    pub is_alone: bool,
+    /// Its partition constraint, on the source's columns.
+    constraint: Option<SavedExpr>,
+}
+
+impl Place {
+    /// For a partition somewhere under the base's source.
+    pub fn of(base: &Rollup, partition: Oid) -> Self {
+        let source = base.definition.source();
+        let chain = std::iter::once(partition).chain(relation::ancestors(partition));
+        let bounds: Vec<Bound> =
+            chain.take_while(|&table| table != source).filter_map(Bound::of).collect();
+        let slot = |bound: &Bound| {
+            (Slot { parent: bound.parent(), bound: bound.spelling() }, Key::of(base, bound.parent()))
+        };
+        let mut slots: Vec<(Slot, Key)> = bounds.iter().map(slot).collect();
+        let is_alone = slots.iter().all(|(_, key)| key.is_ordered());
+        slots.truncate(slots.iter().take_while(|(_, key)| key.has_time).count().max(1));
+        let constraint = role::run_as(base.source_rows().by_table_owner().reader, || {
+            as_portable_text(|| {
+                let spelled: String =
+                    sql("SELECT pg_get_partition_constraintdef($1)").bind(partition).value()?;
+                let text = format!("SELECT FROM {} WHERE {spelled}", relation::qualified_name(source));
+                Query::of(&text, None).where_clause().map(SavedExpr::of)
+            })
+        });
+        Self { slots, is_default: bounds[0].is_default(), is_alone, constraint }
+    }
+
+    pub fn slot(&self) -> &Slot {
+        &self.slots[0].0
+    }
+
+    /// Whether some partitions are earlier than others here.
+    pub fn is_ordered(&self) -> bool {
+        !self.is_default && self.slots[0].1.is_ordered()
+    }
+
+    pub fn is_by_time(&self) -> bool {
+        !self.is_default && self.slots[0].1.has_time
+    }
+
+    /// Whether no earlier sibling has rows, but for those `leaving`. `extent` is that of its own rows.
+    /// `None` if its parent is gone.
+    pub fn is_oldest(&self, base: &Rollup, extent: Option<&Span>, leaving: &[Oid]) -> Option<bool> {
+        let mut is_oldest = self.is_ordered();
+        for (slot, key) in &self.slots {
+            let (own, mut siblings) = (slot.parsed()?, slot.siblings());
+            siblings.retain(|(table, bound)| !leaving.contains(table) && !bound.overlaps(own));
+            let stays = format!("NOT {}", members::is_in(leaving));
+            let has_rows = |table: Oid, condition: &str| {
+                let from = format!("{} WHERE {stays} AND {condition}", relation::qualified_name(table));
+                relation::owner(table).is_some_and(|owner| has_rows(&from, owner))
+            };
+            let by_bounds = || {
+                let mut earlier = siblings.iter().filter(|(_, bound)| bound.precedes(own));
+                !earlier.any(|&(table, _)| has_rows(table, "true"))
+            };
+            let by_rows = |extent: &Span| {
+                let (rows, start) = (base.source_rows(), base.definition.grid.finite().start);
+                let earlier = RangeSet::from(start..extent.start);
+                let earlier = rows.time_type.condition(&rows.quoted_column(), &earlier);
+                !siblings.iter().any(|&(table, _)| has_rows(table, &earlier))
+            };
+            is_oldest = is_oldest
+                && (key.goes_by_bounds && by_bounds() || key.goes_by_rows && extent.is_none_or(by_rows));
+        }
+        Some(is_oldest)
+    }
+
+    /// A partition that has been given some of its range.
+    pub fn successor(&self) -> Option<Oid> {
+        let own = self.slot().parsed()?;
+        let mut siblings = self.slot().siblings().into_iter();
+        siblings.find(|(_, bound)| bound.overlaps(own)).map(|(table, _)| table)
+    }
+
+    /// Whether the source has rows in its range.
+    pub fn has_rows(&self, base: &Rollup) -> bool {
+        // The test of a hash names the parent, which may be gone.
+        let is_testable = |condition: &Expr| match condition.shape() {
+            Shape::Call { function, arguments }
+                if function.to_u32() == pgrx::pg_sys::F_SATISFIES_HASH_PARTITION =>
+            {
+                let parent = arguments[0].constant().flatten();
+                parent.is_some_and(|parent| relation::kind(parent.get()).is_some())
+            }
+            _ => true,
+        };
+        let source = base.source_rows().by_table_owner();
+        let found = Rows::of_types(&[], Context::current());
+        role::run_as(source.reader, || {
+            let text = format!("SELECT FROM {} LIMIT 1", relation::qualified_name(source.table));
+            let query = Query::of(&text, None);
+            let conditions = self.constraint.iter().flat_map(|saved| saved.load().conjuncts());
+            query.set_where(&Vec::from_iter(conditions.filter(is_testable)));
+            snapshot::with_latest(|snapshot| found.append(query, None, snapshot));
+        });
+        let has_rows = !found.is_empty();
+        found.close();
+        has_rows
+    }
+}

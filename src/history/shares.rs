@@ -1,0 +1,139 @@
+//! Each departure's share of the history, kept for as long as one can be undone.
+//!
+//! States cannot be subtracted, so a bucket that has history from several causes keeps it a second
+//! time, apart by cause. A bucket with no shares has its history from one departure at most.
+
+use crate::catalog::departure::Departure;
+use crate::catalog::{Part, Rollup};
+use crate::define::{ddl, hand_over, parts};
+use crate::merge::{Gathering, Narrowing, positional_name, positional_names};
+use crate::pg::executor::Rows;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::sql;
+use crate::read::security;
+use strata_time::{Past, RangeSet};
+
+/// In place of a departure's number, for the history that cannot be undone.
+pub const LASTING: i32 = 0;
+
+fn is_in(rollup: &Rollup, buckets: &RangeSet) -> String {
+    let definition = &rollup.definition;
+    definition.bucket_type.condition(&positional_name(definition.bucket_output), buckets)
+}
+
+/// Adds those of `rows` that lie in `buckets`.
+pub fn insert(rollup: &Rollup, cause: i32, rows: &Rows, buckets: &RangeSet, snapshot: &Snapshot) {
+    if rows.is_empty() || buckets.is_empty() {
+        return;
+    }
+    let (table, count) = (rollup.id.qualified(Part::Shares), rollup.definition.output_count());
+    if rollup.id.find(Part::Shares).is_none() {
+        let columns = parts::columns(rollup, &Vec::from_iter((0..count).map(positional_name)));
+        ddl(&format!(
+            "CREATE TABLE {table} (cause integer NOT NULL, {}) USING heap;
+             ALTER TABLE {table} REPLICA IDENTITY FULL; CREATE INDEX ON {table} ({})",
+            columns.join(", "),
+            positional_name(rollup.definition.bucket_output),
+        ));
+        hand_over(&table, rollup.owner);
+        security::guard_part(rollup, rollup.id.oid(Part::Shares));
+    }
+    let insert = format!(
+        "INSERT INTO {table} SELECT {cause}, * FROM input AS given ({}) WHERE {}",
+        positional_names(count),
+        is_in(rollup, buckets)
+    );
+    sql(&insert).by(rollup.owner).at(snapshot).with_rows("input", rows).run();
+}
+
+/// What follows FROM, for the shares that are in the history.
+fn counted(rollup: &Rollup, undoable: &[Departure], buckets: &RangeSet) -> Option<String> {
+    let causes = undoable.iter().filter(|departure| departure.is_counted).map(|it| it.id);
+    let causes: Vec<String> = causes.chain([LASTING]).map(|cause| cause.to_string()).collect();
+    rollup.id.find(Part::Shares)?;
+    let table = rollup.id.qualified(Part::Shares);
+    Some(format!("{table} WHERE cause IN ({}) AND {}", causes.join(", "), is_in(rollup, buckets)))
+}
+
+/// Adds the history of some buckets that have shares.
+pub fn gather(
+    history: &Gathering<'_>,
+    rollup: &Rollup,
+    undoable: &[Departure],
+    buckets: &RangeSet,
+    snapshot: &Snapshot,
+) {
+    if let Some(from) = counted(rollup, undoable, buckets) {
+        let names = positional_names(rollup.definition.output_count());
+        history.add_query(rollup, &format!("SELECT {names} FROM {from}"), snapshot);
+    }
+}
+
+/// Gives shares to those of `buckets` that have history and none yet.
+pub fn itemize(
+    rollup: &Rollup,
+    past: &Past,
+    undoable: &[Departure],
+    buckets: &RangeSet,
+    snapshot: &Snapshot,
+) {
+    let (definition, grid) = (&rollup.definition, &rollup.definition.grid);
+    let mut rest = buckets.within(past.touched(grid));
+    if let Some(from) = counted(rollup, undoable, &rest) {
+        let query =
+            format!("SELECT DISTINCT {} FROM {from}", positional_name(definition.bucket_output));
+        let starts = sql(&query).by(rollup.owner).at(snapshot).rows(|row| {
+            definition.bucket_type.tick_or_null(row.value(0).map(|bucket| bucket.word()))
+        });
+        rest = rest.without(&starts.into_iter().map(|at| grid.cover(at..at + 1)).collect());
+    }
+    let owners = undoable.iter().filter(|departure| departure.is_counted);
+    let owners = owners.map(|departure| (departure.id, grid.cover_all(&departure.times)));
+    for (cause, owned) in owners.chain([(LASTING, RangeSet::everything())]) {
+        let buckets = rest.intersection(&owned);
+        if !buckets.is_empty() {
+            let (without_values, rows) = (rollup.without_values(), rollup.no_rows());
+            let history = Gathering::new(&without_values, Narrowing::default());
+            history.add_history(rollup, past, &buckets, snapshot);
+            history.merge_history_into(&rows, snapshot);
+            insert(rollup, cause, &rows, &buckets, snapshot);
+            rows.close();
+            rest = rest.without(&buckets);
+        }
+    }
+}
+
+fn write(base: &Rollup, statement: impl Fn(&Rollup, String) -> String) {
+    for member in base.and_levels(None).iter().filter(|it| it.id.find(Part::Shares).is_some()) {
+        sql(&statement(member, member.id.qualified(Part::Shares))).by(member.owner).run();
+    }
+}
+
+pub fn discard(base: &Rollup, cause: i32) {
+    write(base, |_, table| format!("DELETE FROM {table} WHERE cause = {cause}"));
+}
+
+/// Keeps only what the departures that can be undone need.
+pub fn tidy(base: &Rollup) {
+    let undoable = Departure::undoable(base.id);
+    let times: RangeSet = undoable.iter().flat_map(|departure| departure.times.iter()).collect();
+    write(base, |member, table| {
+        let grid = &member.definition.grid;
+        let needed = grid.cover_all(&times).without(&member.entry().cut_off(grid).into());
+        format!("DELETE FROM {table} WHERE NOT {}", is_in(member, &needed))
+    });
+    let causes: String = undoable.iter().map(|departure| format!(", {}", departure.id)).collect();
+    write(base, |_, table| {
+        format!("UPDATE {table} SET cause = {LASTING} WHERE cause NOT IN ({LASTING}{causes})")
+    });
+}
+
+/// For a change after which the shares would no longer add up to the history.
+pub fn abandon(base: &Rollup) {
+    for departure in Departure::undoable(base.id) {
+        Departure { is_undoable: false, ..departure }.save();
+    }
+    for member in base.and_levels(None).iter().filter(|it| it.id.find(Part::Shares).is_some()) {
+        ddl(&format!("DROP TABLE {}", member.id.qualified(Part::Shares)));
+    }
+}

@@ -1,0 +1,244 @@
+//! Deciding, at the commit, what it meant that a partition was dropped or detached.
+
+use super::partitions::{self, Way};
+use super::place::Place;
+use super::{shares, stacked};
+use crate::catalog::departure::{self, Departure};
+use crate::catalog::log::{self, Restructuring};
+use crate::catalog::{Rollup, RollupId};
+use crate::error::{self, Error};
+use crate::pg::lock::Mode;
+use crate::pg::partition::Bound;
+use crate::pg::transaction::{self, Event};
+use crate::pg::{Oid, memory, relation, snapshot};
+use crate::{refresh, settings};
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use strata_time::Span;
+
+/// A partition with rows that has left a base's source in this transaction.
+pub struct Left {
+    base: RollupId,
+    table: Oid,
+    name: String,
+    way: Way,
+    place: Place,
+    /// From its first row to its last. `None` if it cannot expire, wherever it stands.
+    extent: Option<Span>,
+    departure: Option<i32>,
+    /// The settings, as they were for its own command and for the one that has filled its place.
+    may_discard: bool,
+    may_be_followed: Cell<bool>,
+    subtransaction: u32,
+    /// The subtransaction that has given the verdict.
+    decided_in: Cell<Option<u32>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Replacement,
+    Expiry,
+    Delete,
+}
+
+thread_local! {
+    static LEFT: RefCell<Vec<Rc<Left>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Left {
+    pub fn new(
+        base: RollupId,
+        table: Oid,
+        way: Way,
+        place: Place,
+        extent: Option<Span>,
+        departure: Option<i32>,
+    ) -> Self {
+        Self {
+            base,
+            table,
+            name: relation::name(table),
+            way,
+            place,
+            extent,
+            departure,
+            may_discard: settings::DISCARD_HISTORY.get(),
+            may_be_followed: Cell::new(false),
+            subtransaction: transaction::subtransaction(),
+            decided_in: Cell::new(None),
+        }
+    }
+
+    fn departure(&self) -> Option<Departure> {
+        Departure::find(self.base, self.departure?)
+    }
+
+    fn verdict(&self, base: &Rollup, is_counted: bool) -> Verdict {
+        // This transaction still sees the rows of one that it has only begun to detach.
+        if self.way != Way::DetachConcurrently && self.place.has_rows(base) {
+            return Verdict::Replacement;
+        }
+        let is_oldest = |extent| self.place.is_oldest(base, Some(extent), &[]).unwrap_or(is_counted);
+        if self.extent.as_ref().is_some_and(is_oldest) { Verdict::Expiry } else { Verdict::Delete }
+    }
+
+    /// Puts its share into the history, or takes it out.
+    fn set_counted(&self, base: &Rollup, is_counted: bool) {
+        let departure = self.departure();
+        if departure.as_ref().is_some_and(|departure| departure.is_counted) == is_counted {
+            return;
+        }
+        let Some(departure) = departure.filter(|it| is_reversible(base, it)) else {
+            let (partition, view) = (self.name.clone(), base.entry().view);
+            Error::VerdictTooLate { partition, view, is_expiry: is_counted }.raise()
+        };
+        if is_counted {
+            partitions::count_after_all(base, &departure, partitions::may_seal(base, &self.place));
+        } else {
+            snapshot::with_next(|it| partitions::set_counted(base, &departure, false, it));
+        }
+    }
+
+    fn conclude(&self, base: &Rollup, verdict: Verdict) {
+        let (partition, view) = (self.name.clone(), base.entry().view);
+        let departure = self.departure();
+        let outcome = match verdict {
+            Verdict::Replacement => "is replaced: rollup \"@\" counts the rows that are in its range now",
+            Verdict::Expiry => "has expired: its rows stay counted in rollup \"@\"",
+            Verdict::Delete => "is deleted: its rows are no longer counted in rollup \"@\"",
+        };
+        match (verdict, departure) {
+            (Verdict::Expiry, Some(departure)) => {
+                if let Some(partition) = self.place.successor().filter(|_| !self.may_be_followed.get()) {
+                    Error::OverExpired { partition, view, is_changed: partition == self.table }.raise();
+                }
+                log::restructure(base.id, Restructuring::Expired, &departure.times);
+                let is_undoable = departure.is_undoable && departure.detached.is_some();
+                Departure { is_undoable, ..departure }.save();
+            }
+            (_, Some(departure)) => {
+                shares::discard(base, departure.id);
+                departure.delete();
+            }
+            (_, None) => {}
+        }
+        let may_discard = self.may_discard || settings::DISCARD_HISTORY.get();
+        if verdict == Verdict::Delete && self.place.is_by_time() && base.entry().horizon.is_some() && !may_discard {
+            Error::PartitionNotExpired { partition, view, keeps_history: base.entry().keeps_history }.raise();
+        }
+        error::notice(format!("partition \"{partition}\" {}", outcome.replace('@', &relation::name(view))));
+        self.decided_in.set(Some(transaction::subtransaction()));
+    }
+}
+
+/// A rollup that is stacked on the base would have needed the rows themselves.
+fn is_reversible(base: &Rollup, departure: &Departure) -> bool {
+    let end = departure.times.hull().map(|hull| hull.end);
+    departure.is_undoable && (departure.is_counted || stacked::at_risk(base, end).is_empty())
+}
+
+pub fn defer(left: Left) {
+    LEFT.with_borrow_mut(|all| all.push(Rc::new(left)));
+}
+
+fn undecided(base: RollupId) -> Vec<Rc<Left>> {
+    let is_open = |left: &&Rc<Left>| left.base == base && left.decided_in.get().is_none();
+    let mut open: Vec<Rc<Left>> = LEFT.with_borrow(|all| all.iter().filter(is_open).cloned().collect());
+    open.sort_by_key(|left| left.extent.as_ref().map(|rows| rows.start));
+    open
+}
+
+fn bases() -> Vec<Rollup> {
+    let mut ids: Vec<RollupId> = LEFT.with_borrow(|all| all.iter().map(|left| left.base).collect());
+    ids.sort_by_key(|id| id.number());
+    ids.dedup();
+    ids.into_iter().filter_map(Rollup::find).collect()
+}
+
+/// After DDL, so that the transaction's own reads count a partition that has since become the oldest.
+pub fn review() {
+    for base in bases() {
+        for left in undecided(base.id) {
+            let uncounted = left.departure().filter(|departure| !departure.is_counted);
+            if uncounted.is_some_and(|departure| is_reversible(&base, &departure))
+                && left.verdict(&base, false) == Verdict::Expiry
+                && left.place.successor().is_none()
+            {
+                left.set_counted(&base, true);
+            }
+        }
+    }
+}
+
+/// For a new partition with these bounds at its levels. Those that it takes the place of count as
+/// deleted from here on. Returns whether a default partition has left, whose rows it may get.
+pub fn make_way(base: &Rollup, bounds: &[Bound]) -> bool {
+    let open = undecided(base.id);
+    for left in &open {
+        let slot = left.place.slot();
+        let new = bounds.iter().find(|new| new.parent() == slot.parent);
+        if new.zip(slot.parsed()).is_some_and(|(new, old)| new.overlaps(old)) {
+            left.may_be_followed.set(settings::ATTACH_AS_NEW.get());
+            left.set_counted(base, false);
+        }
+    }
+    open.iter().any(|left| left.place.is_default)
+}
+
+/// For a table that is back as it was.
+pub fn withdraw(departure: &Departure) {
+    for left in undecided(departure.base).iter().filter(|left| left.departure == Some(departure.id)) {
+        left.decided_in.set(Some(transaction::subtransaction()));
+    }
+}
+
+/// Gives the verdicts for a base. Whatever else changes its history does so first, as a commit would.
+pub fn conclude(base: &Rollup) {
+    let open = undecided(base.id);
+    let verdict = |left: &Rc<Left>| left.verdict(base, left.departure().is_some_and(|it| it.is_counted));
+    let verdicts: Vec<Verdict> = open.iter().map(verdict).collect();
+    for (left, &verdict) in open.iter().zip(&verdicts) {
+        left.set_counted(base, verdict == Verdict::Expiry);
+    }
+    open.iter().zip(verdicts).for_each(|(left, verdict)| left.conclude(base, verdict));
+    if open.iter().any(|left| left.departure.is_some()) {
+        shares::tidy(base);
+    }
+}
+
+/// For a change to a base's columns, levels or groups, after which no expiry can be undone.
+pub fn make_final(base: &Rollup) {
+    conclude(base);
+    shares::abandon(base);
+}
+
+/// For relations that have been dropped. A detached table among them will not come back.
+pub fn forget_tables(dropped: &[Oid]) {
+    for (base, id) in departure::forget_tables(dropped) {
+        let is_open = undecided(base).iter().any(|left| left.departure == Some(id));
+        // Its share does no harm until the next tidying, so a refresh is not waited for.
+        if !is_open
+            && refresh::lock(base).try_acquire(Mode::Exclusive)
+            && let Some((base, departure)) = Rollup::find(base).zip(Departure::find(base, id))
+        {
+            Departure { is_undoable: false, ..departure }.save();
+            shares::tidy(&base);
+        }
+    }
+}
+
+pub fn on_transaction(event: Event) {
+    match event {
+        Event::BeforeCommit | Event::BeforePrepare if LEFT.with_borrow(|all| !all.is_empty()) => {
+            memory::scratch(|| snapshot::with_latest(|_| bases().iter().for_each(conclude)));
+        }
+        Event::BeforeCommit | Event::BeforePrepare => {}
+        Event::Ended { .. } => drop(LEFT.take()),
+        Event::RolledBackTo { subtransaction } => LEFT.with_borrow_mut(|all| {
+            all.retain(|left| left.subtransaction < subtransaction);
+            for left in all.iter().filter(|left| left.decided_in.get() >= Some(subtransaction)) {
+                left.decided_in.set(None);
+            }
+        }),
+    }
+}

@@ -1,0 +1,33 @@
+//! Virtual generated columns, which a stored row does not have.
+
+use super::datum::Value;
+use super::expr::Expr;
+use super::relation;
+use super::table::with_cached_row;
+use pgrx::pg_sys::{self, Oid};
+
+pub fn is_virtual(table: Oid, column: i16) -> bool {
+    let (cache, kind) = (pg_sys::SysCacheIdentifier::ATTNAME, pg_sys::Anum_pg_attribute_attgenerated);
+    let name = relation::column_name(table, column);
+    let read = |kind: Value| kind.word() as u8;
+    with_cached_row(cache, table, Some(&name), kind, pg_sys::CHAROID, read) == Some(b'v')
+}
+
+/// What a virtual column stands for, over the columns of table 1.
+pub fn expression(table: Oid, column: i16) -> Option<Expr> {
+    // SAFETY: the relation is open, and has that column.
+    let build = |open| Expr::new(unsafe { pg_sys::build_column_default(open, column.into()) });
+    is_virtual(table, column).then(|| relation::with_open(table, build))?
+}
+
+/// The stored columns that a column's value comes from: itself, unless it is virtual.
+pub fn inputs(table: Oid, column: i16) -> Vec<i16> {
+    let Some(expr) = expression(table, column) else { return vec![column] };
+    let mut inputs: Vec<i16> = Vec::new();
+    for (_, input) in expr.columns() {
+        if !inputs.contains(&input) {
+            inputs.push(input);
+        }
+    }
+    inputs
+}
