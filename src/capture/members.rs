@@ -128,8 +128,9 @@ fn of_source(rollup: &Rollup) -> Vec<Member> {
 /// Oldest first, and each before its own partitions.
 pub fn time_partitions(rollup: &Rollup) -> Vec<TimePartition> {
     let ranges = of_source(rollup).into_iter().filter(|member| member.is_range());
-    let mut partitions: Vec<TimePartition> =
-        ranges.map(|member| TimePartition { table: member.table, span: member.span(rollup) }).collect();
+    let mut partitions: Vec<TimePartition> = ranges
+        .map(|member| TimePartition { table: member.table, span: member.span(rollup) })
+        .collect();
     partitions.sort_by_key(|partition| partition.span.start);
     partitions
 }

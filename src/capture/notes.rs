@@ -277,13 +277,16 @@ pub fn log_early(id: RollupId) {
 /// Before the gate is passed, as it runs queries.
 fn warn_of_ignored_rows() {
     let written = |(id, notes): &(RollupId, Notes)| Some((*id, notes.row_times.clone()?));
-    let all: Vec<(RollupId, Span)> = NOTES.with_borrow(|all| all.iter().filter_map(written).collect());
+    let all: Vec<(RollupId, Span)> =
+        NOTES.with_borrow(|all| all.iter().filter_map(written).collect());
     for (id, hull) in all {
         // A frozen bucket ends at the fence at the latest.
         if id.find(Part::Fence).is_none_or(|_| hull.start >= fence::position(id)) {
             continue;
         }
-        if let Some(rollup) = Rollup::find(id).filter(|_| past::progress(id).is_some_and(|it| it.has_history)) {
+        if let Some(rollup) =
+            Rollup::find(id).filter(|_| past::progress(id).is_some_and(|it| it.has_history))
+        {
             let noted = |notes: &mut Notes| {
                 notes.changed.union(&notes.copies.times()).union(&since(&notes.logged, 0))
             };

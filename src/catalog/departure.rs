@@ -44,7 +44,9 @@ impl Departure {
             digest: row.optional(8),
             floor: row.optional::<i64>(9).map(Tick::from),
         };
-        let query = format!("SELECT * FROM strata_internal.departure WHERE rollup_id = $1 AND {condition} ORDER BY id");
+        let query = format!(
+            "SELECT * FROM strata_internal.departure WHERE rollup_id = $1 AND {condition} ORDER BY id"
+        );
         sql(&query).bind(base).rows(read)
     }
 
@@ -95,7 +97,8 @@ pub fn raise_floor(base: RollupId, end: Tick) {
 
 /// For relations that have been dropped. Returns the departures of those that were detached.
 pub fn forget_tables(dropped: &[Oid]) -> Vec<(RollupId, i32)> {
-    const PARENTS: &str = "UPDATE strata_internal.departure SET parent = NULL WHERE parent = ANY ($1)";
+    const PARENTS: &str =
+        "UPDATE strata_internal.departure SET parent = NULL WHERE parent = ANY ($1)";
     const DETACHED: &str = "UPDATE strata_internal.departure SET detached = NULL, digest = NULL WHERE detached = ANY ($1) RETURNING rollup_id, id";
     if !super::is_up_to_date() || !super::has_had_rows("departure") {
         return Vec::new();

@@ -52,8 +52,12 @@ impl Fault {
 
     pub fn hint(&self) -> String {
         match self.kind {
-            Kind::Row => "Correct or delete the row. Until then, its bucket is neither stored nor expired.",
-            Kind::Value => "Correct the rows of that group, or drop the column. Only reads of that value fail.",
+            Kind::Row => {
+                "Correct or delete the row. Until then, its bucket is neither stored nor expired."
+            }
+            Kind::Value => {
+                "Correct the rows of that group, or drop the column. Only reads of that value fail."
+            }
         }
         .into()
     }

@@ -51,7 +51,8 @@ impl Part {
         Self::Ready,
     ];
 
-    pub const WITH_ROWS: [Self; 5] = [Self::Storage, Self::Late, Self::Remains, Self::Shares, Self::Segments];
+    pub const WITH_ROWS: [Self; 5] =
+        [Self::Storage, Self::Late, Self::Remains, Self::Shares, Self::Segments];
 
     fn prefix(self) -> &'static str {
         match self {

@@ -12,8 +12,8 @@ mod timeline;
 pub use id::{Part, RollupId};
 pub use timeline::Timeline;
 
-use crate::definition::{Definition, Table};
 use crate::definition::merging::Column;
+use crate::definition::{Definition, Table};
 use crate::error::Error;
 use crate::pg::call::Call;
 use crate::pg::datum::Row;
@@ -321,7 +321,8 @@ impl Rollup {
     /// The outputs that are made from its states. One such as `1 / sum(x)` can fail where they are sound.
     pub fn value_outputs(&self) -> Vec<usize> {
         let columns = self.definition.merging.iter().flat_map(|merging| &merging.columns);
-        let values = columns.enumerate().filter(|(_, column)| matches!(column, Column::Value { .. }));
+        let values =
+            columns.enumerate().filter(|(_, column)| matches!(column, Column::Value { .. }));
         values.map(|(output, _)| output).collect()
     }
 
@@ -336,7 +337,8 @@ impl Rollup {
     /// Whether its owner still may.
     pub fn may_read_source(&self) -> bool {
         let source = self.definition.source_table();
-        self.may_read(source) && role::with_identity(self.owner, || relation::may_use_schema_of(source.oid))
+        self.may_read(source)
+            && role::with_identity(self.owner, || relation::may_use_schema_of(source.oid))
     }
 
     /// Whether its owner may select what its query uses of a table.

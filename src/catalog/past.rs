@@ -14,7 +14,9 @@ pub fn of(entry: Entry, snapshot: &Snapshot) -> Past {
         return Past::default();
     }
     let key = Key::First(entry.id.number());
-    let gone = scan(table("rollup"), table("rollup_pkey"), key, Some(snapshot), |row| ranges(row, GONE)).pop();
+    let gone =
+        scan(table("rollup"), table("rollup_pkey"), key, Some(snapshot), |row| ranges(row, GONE))
+            .pop();
     Past { horizon: entry.horizon, gone: gone.unwrap_or_default() }
 }
 
@@ -38,7 +40,8 @@ pub fn progress(id: RollupId) -> Option<Progress> {
         has_history: row.value(6).is_some(),
     };
     let key = Key::First(id.number());
-    let versions = snapshot::with_self(|it| scan(table("rollup"), table("rollup_pkey"), key, Some(it), read));
+    let versions =
+        snapshot::with_self(|it| scan(table("rollup"), table("rollup_pkey"), key, Some(it), read));
     versions.into_iter().max_by_key(|version| version.watermark)
 }
 

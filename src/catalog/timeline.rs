@@ -116,7 +116,12 @@ impl Timeline {
         self.first_where(ranges, "true", snapshot)
     }
 
-    pub fn first_where(&self, ranges: &RangeSet, condition: &str, snapshot: &Snapshot) -> Option<Tick> {
+    pub fn first_where(
+        &self,
+        ranges: &RangeSet,
+        condition: &str,
+        snapshot: &Snapshot,
+    ) -> Option<Tick> {
         let (column, rows) = (self.quoted_column(), self.rows_in(ranges));
         self.select(&format!("SELECT min({column}) FROM {rows} AND {condition}"), snapshot)
     }

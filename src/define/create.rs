@@ -103,7 +103,8 @@ pub fn create_in(schema: Oid, request: Request) -> Oid {
         &columns,
         &read::view_query(&rollup, &positional_names(columns.len())),
     );
-    const REGISTER: &str = "INSERT INTO strata_internal.rollup (id, base_id, view, source, storage, tables, format)
+    const REGISTER: &str =
+        "INSERT INTO strata_internal.rollup (id, base_id, view, source, storage, tables, format)
         VALUES ($1, $1, $2, $3, $4, $5::regclass[], 2)";
     let register = sql(REGISTER).bind(rollup.id).bind(view).bind(rollup.definition.source());
     register.bind(rollup.id.oid(Part::Storage)).bind(rollup.tables()).run();

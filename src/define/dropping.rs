@@ -48,7 +48,8 @@ impl Dropped {
 
     /// The rollups among them, the youngest first.
     pub fn rollups(&self, ddl: &Ddl) -> Vec<RollupId> {
-        const GONE: &str = "SELECT id FROM strata_internal.rollup WHERE view = ANY ($1) ORDER BY id DESC";
+        const GONE: &str =
+            "SELECT id FROM strata_internal.rollup WHERE view = ANY ($1) ORDER BY id DESC";
         let gone: Vec<RollupId> = sql(GONE).bind(self.relations.clone()).column();
         for entry in gone.iter().rev().filter_map(|&id| Entry::of(id, None)) {
             if guard::has_own_history(entry, &self.relations) {
@@ -84,7 +85,9 @@ pub fn prepare(ddl: &Ddl) {
     }
     if ddl.drops_extension("pg_strata", catalog::extension_schema_oid()) && role::is_superuser() {
         let all = sql("SELECT id FROM strata_internal.rollup ORDER BY id").column().into_iter();
-        for entry in all.filter_map(|id| Entry::of(id, None)).filter(|&it| guard::has_own_history(it, &[])) {
+        for entry in
+            all.filter_map(|id| Entry::of(id, None)).filter(|&it| guard::has_own_history(it, &[]))
+        {
             guard::discard(&relation::name(entry.view), true);
         }
     }

@@ -8,10 +8,10 @@ use crate::catalog::{self, Entry, Part, Rollup, RollupId};
 use crate::error::Error;
 use crate::history::partitions::{self, Way};
 use crate::history::verdict;
+use crate::pg::Oid;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
-use crate::pg::Oid;
 use crate::time::clock;
 use crate::{cluster, read, restore, worker};
 
@@ -135,7 +135,9 @@ pub(super) fn follow_drop(ddl: &Ddl, dropped: &Dropped) {
     let (relations, gone) = (&dropped.relations, dropped.rollups(ddl));
     clock::forget(relations);
     aggregating::follow::dropped(relations, &dropped.ours);
-    sql("DELETE FROM strata_internal.chore WHERE relation = ANY ($1)").bind(relations.clone()).run();
+    sql("DELETE FROM strata_internal.chore WHERE relation = ANY ($1)")
+        .bind(relations.clone())
+        .run();
     gone.into_iter().for_each(remove::remove);
     verdict::forget_tables(relations);
 

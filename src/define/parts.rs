@@ -190,7 +190,9 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
         if !read::security::is_readable_by_owner(&Rollup::get(rollup.id)) {
             let (name, owner) = (relation::name(view), role::quoted_name(owner));
             error::warning(
-                format!("rollup \"{name}\" can be neither read nor refreshed until its new owner may read its tables"),
+                format!(
+                    "rollup \"{name}\" can be neither read nor refreshed until its new owner may read its tables"
+                ),
                 format!("Grant {owner} SELECT on them, and USAGE on their schemas."),
             );
         }
@@ -216,7 +218,9 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
 /// Levels and state views follow a new name, where they have the old one and the new one is free.
 fn rename_in_levels(rollup: &Rollup, output: usize, old: &str, new: &str) {
     let rename = |view: Oid| {
-        if relation::column_number(view, old).is_some() && relation::column_number(view, new).is_none() {
+        if relation::column_number(view, old).is_some()
+            && relation::column_number(view, new).is_none()
+        {
             let (old, new) = (text::quote(old), text::quote(new));
             ddl(&format!("ALTER VIEW {} RENAME {old} TO {new}", relation::qualified_name(view)));
         }

@@ -22,7 +22,16 @@ pub fn remove(id: RollupId) {
     });
     [Part::Definition, Part::Query, Part::Late, Part::Fence].into_iter().for_each(drop);
     crate::restore::recipe::remove(id);
-    let tables = ["invalidation", "relinking", "restructuring", "fault", "departure", "member", "job", "job_run"];
+    let tables = [
+        "invalidation",
+        "relinking",
+        "restructuring",
+        "fault",
+        "departure",
+        "member",
+        "job",
+        "job_run",
+    ];
     for table in tables.into_iter().filter(|table| catalog::find(table).is_some()) {
         sql(&format!("DELETE FROM strata_internal.{table} WHERE rollup_id = $1")).bind(id).run();
     }

@@ -20,7 +20,8 @@ thread_local! {
 }
 
 pub fn before(command: &mut Command) {
-    if !command.is_whole_ddl() || !catalog::is_installed() || TRIGGERS.into_iter().all(event::fires) {
+    if !command.is_whole_ddl() || !catalog::is_installed() || TRIGGERS.into_iter().all(event::fires)
+    {
         return;
     }
     if !event::fires(TRIGGERS[0]) {
@@ -42,14 +43,26 @@ fn after(ddl: &Ddl, named: &[Oid]) {
     if !catalog::is_installed() || !catalog::is_up_to_date() {
         return;
     }
-    let views = VIEWS.take().into_iter().map(|(view, name, schema)| (view, name, relation::schema_name(schema).is_empty()));
-    events::follow_drop(ddl, &Dropped { relations: sql(KNOWN).column(), views: views.collect(), ours: Vec::new() });
+    let views = VIEWS
+        .take()
+        .into_iter()
+        .map(|(view, name, schema)| (view, name, relation::schema_name(schema).is_empty()));
+    events::follow_drop(
+        ddl,
+        &Dropped { relations: sql(KNOWN).column(), views: views.collect(), ours: Vec::new() },
+    );
 
-    let existing = named.iter().copied().chain(ddl.named_relations()).filter(|&it| relation::kind(it).is_some());
-    let mut touched: Vec<Oid> = existing.flat_map(|it| [vec![it], relation::ancestors(it)].concat()).collect();
+    let existing = named
+        .iter()
+        .copied()
+        .chain(ddl.named_relations())
+        .filter(|&it| relation::kind(it).is_some());
+    let mut touched: Vec<Oid> =
+        existing.flat_map(|it| [vec![it], relation::ancestors(it)].concat()).collect();
     touched.sort_by_key(|relation| relation.to_u32());
     touched.dedup();
-    let bases = sql("SELECT id FROM strata_internal.rollup WHERE id = base_id ORDER BY id").column::<RollupId>();
+    let bases = sql("SELECT id FROM strata_internal.rollup WHERE id = base_id ORDER BY id")
+        .column::<RollupId>();
     for base in bases.into_iter().filter(|id| id.is_ready()).filter_map(Rollup::find) {
         capture::reconcile(&base);
         if ddl.may_change_results() {

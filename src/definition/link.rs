@@ -52,8 +52,10 @@ impl Link {
             let is_plain =
                 [BOOLOID, INT2OID, INT4OID, INT8OID, NUMERICOID, TEXTOID, UUIDOID, VARCHAROID]
                     .contains(&type_oid);
-            let is_stored = || lookup.relation.is_some_and(|table| !generated::is_virtual(table, number));
-            (table == lookup.index && is_plain && is_stored()).then_some(Column { number, type_oid })
+            let is_stored =
+                || lookup.relation.is_some_and(|table| !generated::is_virtual(table, number));
+            (table == lookup.index && is_plain && is_stored())
+                .then_some(Column { number, type_oid })
         };
         let equality = |condition: Expr| {
             let Shape::Operator { operator, arguments } = condition.shape() else { return None };

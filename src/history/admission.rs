@@ -27,12 +27,14 @@ pub fn admit(base: &Rollup, leaf: Oid) {
     let chain = std::iter::once(leaf).chain(relation::ancestors(leaf));
     let tables: Vec<Oid> = chain.take_while(|&table| table != source).collect();
     let bounds: Vec<Bound> = tables.iter().copied().filter_map(Bound::of).collect();
-    let former = |base: &Rollup| tables.iter().find_map(|&table| Departure::of_table(base.id, table));
+    let former =
+        |base: &Rollup| tables.iter().find_map(|&table| Departure::of_table(base.id, table));
     if former(base).is_some() {
         refresh::lock(base.id).acquire(Mode::Exclusive);
     }
     if let Some(departure) = former(base).filter(|departure| departure.is_undoable)
-        && let Some(table) = departure.detached.filter(|&it| departure.digest == Some(digest(base, it)))
+        && let Some(table) =
+            departure.detached.filter(|&it| departure.digest == Some(digest(base, it)))
     {
         undo(base, &departure, table);
         return;
@@ -49,8 +51,9 @@ pub fn admit(base: &Rollup, leaf: Oid) {
     }
     let start = base.definition.grid.finite().start;
     let span = members::time_bounds(base, leaf).unwrap_or(base.definition.grid.finite());
-    let takes_rows_of_default =
-        || has_lost_default || has_default(&bounds) && notes::has_removed_rows(base.id, span.clone());
+    let takes_rows_of_default = || {
+        has_lost_default || has_default(&bounds) && notes::has_removed_rows(base.id, span.clone())
+    };
     let below = RangeSet::from(start..horizon).within(span.clone());
     if former.is_none() && (below.is_empty() || is_catch_all(&bounds) || takes_rows_of_default()) {
         return;
@@ -73,7 +76,12 @@ fn undo(base: &Rollup, departure: &Departure, table: Oid) {
         let arriving = Leaving { times: &departure.times, partition: Some(table) };
         snapshot.with_own_writes(|snapshot| {
             ignored::keep_count(base, Some(arriving), None, snapshot, || {
-                recount(base, &Departure { is_counted: false, ..departure.clone() }, false, snapshot)
+                recount(
+                    base,
+                    &Departure { is_counted: false, ..departure.clone() },
+                    false,
+                    snapshot,
+                )
             })
         });
     });
@@ -96,24 +104,35 @@ fn is_catch_all(bounds: &[Bound]) -> bool {
 }
 
 fn has_default(bounds: &[Bound]) -> bool {
-    const HAS_DEFAULT: &str = "SELECT true FROM pg_partitioned_table WHERE partrelid = ANY ($1) AND partdefid <> 0";
+    const HAS_DEFAULT: &str =
+        "SELECT true FROM pg_partitioned_table WHERE partrelid = ANY ($1) AND partdefid <> 0";
     let parents: Vec<Oid> = bounds.iter().map(|bound| bound.parent()).collect();
     sql(HAS_DEFAULT).bind(parents).value() == Some(true)
 }
 
 /// Those of the times `below` the horizon at which rows of a leaf's range may have expired.
-fn expired_times(base: &Rollup, leaf: Oid, bounds: &[Bound], below: &RangeSet, snapshot: &Snapshot) -> RangeSet {
+fn expired_times(
+    base: &Rollup,
+    leaf: Oid,
+    bounds: &[Bound],
+    below: &RangeSet,
+    snapshot: &Snapshot,
+) -> RangeSet {
     if members::is_under_time_range(base, leaf) {
         return below.clone();
     }
     let had_its_range = |departure: &Departure| {
         let new = bounds.iter().find(|new| Some(new.parent()) == departure.parent);
-        let old = |new: &Bound| Slot { parent: new.parent(), bound: departure.bound.clone() }.parsed();
+        let old =
+            |new: &Bound| Slot { parent: new.parent(), bound: departure.bound.clone() }.parsed();
         new.is_some_and(|new| old(new).is_some_and(|old| new.overlaps(old)))
     };
     let mut departures = Departure::all(base.id);
-    departures.retain(|it| it.is_counted && !it.times.intersection(below).is_empty() && had_its_range(it));
-    let by_bounds: RangeSet = departures.iter().flat_map(|departure| departure.times.iter()).collect();
+    departures.retain(|it| {
+        it.is_counted && !it.times.intersection(below).is_empty() && had_its_range(it)
+    });
+    let by_bounds: RangeSet =
+        departures.iter().flat_map(|departure| departure.times.iter()).collect();
     // Where all rows have expired, any that it brings may be among them.
     let gone = past::of(base.entry_at(snapshot), snapshot).gone.intersection(below);
     let brought = rows_in(base, leaf).extent(&gone, "true", snapshot);

@@ -13,7 +13,8 @@ pub fn has_own_history(entry: Entry, dropped: &[Oid]) -> bool {
     let Some(mut end) = entry.horizon else { return false };
     if entry.id != entry.base {
         // A level can be made again from a finer one that stays, as far as that has not been cut.
-        let finer = std::iter::successors(below(entry), |&it| below(it).filter(|_| it.id != it.base));
+        let finer =
+            std::iter::successors(below(entry), |&it| below(it).filter(|_| it.id != it.base));
         let mut staying = finer.filter(|finer| !dropped.contains(&finer.view)).peekable();
         if staying.peek().is_some() {
             end = end.min(staying.map(|finer| finer.cut).min().flatten().unwrap_or(FIRST));
@@ -42,7 +43,8 @@ fn has_rows_before(entry: Entry, end: Tick) -> bool {
         JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0]) WHERE partrelid = $1";
     let stored = || {
         let storage = entry.id.find(Part::Storage)?;
-        let (bucket, type_oid) = sql(BUCKET).bind(storage).first(|row| (row.get::<String>(0), row.get(1)))?;
+        let (bucket, type_oid) =
+            sql(BUCKET).bind(storage).first(|row| (row.get::<String>(0), row.get(1)))?;
         let early = TimeType::of(type_oid)?.condition(&bucket, &(FIRST..end).into());
         let from = format!("{} WHERE {early}", relation::qualified_name(storage));
         Some(has_rows(&from, relation::owner(storage)?))
@@ -59,7 +61,9 @@ pub fn discard(name: &str, is_meant: bool) {
         Error::HistoryDropped(name.to_owned()).raise();
     }
     error::warning(
-        format!("the history of rollup \"{name}\" is dropped with it, and the rows that it counted have expired"),
+        format!(
+            "the history of rollup \"{name}\" is dropped with it, and the rows that it counted have expired"
+        ),
         "It cannot be computed again. Roll back or restore a backup if it is still needed.".into(),
     );
 }

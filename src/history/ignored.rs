@@ -117,18 +117,24 @@ pub fn warn_writer(base: &Rollup, times: &RangeSet) {
         let frozen = snapshot::with_latest(|snapshot| Frozen::of(&rollup, hull.clone(), snapshot));
         let Some(Frozen { whole, by_group }) = frozen else { continue };
         let (name, source) = (rollup.view_name(), relation::name(base.definition.source()));
-        let message = match (whole.intersection(times).hull(), by_group.intersection(times).hull()) {
+        let message = match (whole.intersection(times).hull(), by_group.intersection(times).hull())
+        {
             (Some(hit), _) => {
                 let time = base.definition.time_type.display(hit.start);
-                format!("rollup \"{name}\" ignores the change to \"{source}\" at {time}, because that bucket is frozen")
+                format!(
+                    "rollup \"{name}\" ignores the change to \"{source}\" at {time}, because that bucket is frozen"
+                )
             }
             (_, Some(hit)) => {
                 let time = base.definition.time_type.display(hit.start);
-                format!("rollup \"{name}\" ignores the change to \"{source}\" at {time} in any group that has lost a row, because those are frozen")
+                format!(
+                    "rollup \"{name}\" ignores the change to \"{source}\" at {time} in any group that has lost a row, because those are frozen"
+                )
             }
             _ => continue,
         };
-        let hint = "Rows of that time have expired. Keep raw rows for longer than they can be late.";
+        let hint =
+            "Rows of that time have expired. Keep raw rows for longer than they can be late.";
         error::warning(message, hint.into());
     }
 }

@@ -21,8 +21,8 @@ pub mod verdict;
 
 pub use admission::admit;
 pub use ignored::{ignored_rows, warn_writer};
-pub use source::{inherit_horizon, require_one_time_column};
 pub use revive::{occupied, revive};
+pub use source::{inherit_horizon, require_one_time_column};
 
 use crate::aggregating::Aggregating;
 use crate::catalog::{self, Entry, Rollup};

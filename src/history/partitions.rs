@@ -117,7 +117,10 @@ impl Candidate {
             }
             // An old snapshot may see rows there that have been deleted since.
             let bounds = members::time_bounds(base, self.table).unwrap_or_default();
-            RangeSet::from(bounds).without(&times).iter().for_each(|it| notes::restructured(base.id, it));
+            RangeSet::from(bounds)
+                .without(&times)
+                .iter()
+                .for_each(|it| notes::restructured(base.id, it));
             members::release(base.id, self.table);
             if !self.is_oldest {
                 snapshot.with_own_writes(|snapshot| set_counted(base, &departure, false, snapshot));
@@ -190,11 +193,15 @@ pub fn before_leaving(tables: &[Oid], way: Way) {
         }
         let candidates = Candidate::all(&bases, &leaving, way);
         digests.retain(|(id, table, extent, _)| {
-            candidates.iter().any(|it| (it.base.id, it.table, &it.extent) == (*id, *table, extent) && is_stored(it))
+            candidates.iter().any(|it| {
+                (it.base.id, it.table, &it.extent) == (*id, *table, extent) && is_stored(it)
+            })
         });
         for it in candidates {
-            let known = digests.iter().find(|(id, table, ..)| (*id, *table) == (it.base.id, it.table));
-            let digest = || known.map_or_else(|| digest(&it.base, it.table), |known| known.3.clone());
+            let known =
+                digests.iter().find(|(id, table, ..)| (*id, *table) == (it.base.id, it.table));
+            let digest =
+                || known.map_or_else(|| digest(&it.base, it.table), |known| known.3.clone());
             let count = || it.count((way != Way::Drop).then(digest));
             let departure = it.is_counted.then(|| it.attempt(count)).flatten().flatten();
             if it.extent.is_some() {
@@ -211,7 +218,9 @@ pub fn before_leaving(tables: &[Oid], way: Way) {
 fn is_stored(candidate: &Candidate) -> bool {
     let times: RangeSet = candidate.extent.clone().into_iter().collect();
     let buckets = candidate.base.definition.grid.cover_all(&times);
-    snapshot::with_latest(|snapshot| Pending::in_full(&candidate.base, snapshot).within(&buckets).is_empty())
+    snapshot::with_latest(|snapshot| {
+        Pending::in_full(&candidate.base, snapshot).within(&buckets).is_empty()
+    })
 }
 
 /// The rows of a partition, or of a table that was one, as its owner reads them.
@@ -234,7 +243,8 @@ pub(super) fn digest(base: &Rollup, table: Oid) -> String {
     let field = |&(number, layout): &(i16, types::Layout)| {
         let name = text::quote(&relation::column_name(source.oid, number));
         // An enum hashes by its OID, which a restore changes.
-        let is_hashable = types::is_number(layout.type_oid()) || number == base.definition.time_column;
+        let is_hashable =
+            types::is_number(layout.type_oid()) || number == base.definition.time_column;
         if is_hashable { name } else { format!("{name}::text COLLATE \"C\"") }
     };
     let fields: Vec<String> = source.used_columns.iter().map(field).collect();
@@ -249,7 +259,12 @@ pub(super) fn digest(base: &Rollup, table: Oid) -> String {
 }
 
 /// For a partition that has left already. Its share is kept, so that this can be reversed.
-pub(super) fn set_counted(base: &Rollup, departure: &Departure, is_counted: bool, snapshot: &Snapshot) {
+pub(super) fn set_counted(
+    base: &Rollup,
+    departure: &Departure,
+    is_counted: bool,
+    snapshot: &Snapshot,
+) {
     ignored::keep_count(base, None, None, snapshot, || {
         recount(base, &Departure { is_counted, ..departure.clone() }, true, snapshot)
     });
@@ -273,7 +288,9 @@ pub fn after_detaching(table: Oid, parent: Oid) {
         let Some(counted) = Departure::of_table(base.id, table) else { continue };
         let digest = Some(digest(&base, table));
         if digest == counted.digest {
-            if counted.times.is_empty() && !has_rows(&relation::qualified_name(table), rows_in(&base, table).reader) {
+            if counted.times.is_empty()
+                && !has_rows(&relation::qualified_name(table), rows_in(&base, table).reader)
+            {
                 counted.delete();
             }
             continue;
@@ -282,10 +299,17 @@ pub fn after_detaching(table: Oid, parent: Oid) {
         let finite = RangeSet::from(base.definition.grid.finite());
         let extent = snapshot::with_latest(|it| rows_in(&base, table).extent(&finite, "true", it));
         let times = counted.times.union(&extent.into_iter().collect());
-        if !counted.is_undoable || !stacked::at_risk(&base, times.hull().map(|it| it.end)).is_empty() {
+        if !counted.is_undoable
+            || !stacked::at_risk(&base, times.hull().map(|it| it.end)).is_empty()
+        {
             error::warning(
-                format!("rollup \"{}\" has not counted what was written to \"{}\" while it was being detached", base.view_name(), relation::name(table)),
-                "The rows are still in that table. Insert those that are new into its old parent.".into(),
+                format!(
+                    "rollup \"{}\" has not counted what was written to \"{}\" while it was being detached",
+                    base.view_name(),
+                    relation::name(table)
+                ),
+                "The rows are still in that table. Insert those that are new into its old parent."
+                    .into(),
             );
             continue;
         }
@@ -297,8 +321,10 @@ pub fn after_detaching(table: Oid, parent: Oid) {
             snapshot.with_own_writes(|snapshot| {
                 for member in base.and_levels(Some(snapshot)) {
                     let leaving = Leaving { times: &departure.times, partition: Some(table) };
-                    let (share, stored) =
-                        (share_of(&member, leaving, snapshot), refresh::rebuild::storable(&member, snapshot));
+                    let (share, stored) = (
+                        share_of(&member, leaving, snapshot),
+                        refresh::rebuild::storable(&member, snapshot),
+                    );
                     shares::insert(&member, departure.id, &share, &stored, snapshot);
                     share.close();
                 }

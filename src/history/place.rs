@@ -64,7 +64,8 @@ impl Slot {
 
     /// The parent's partitions, but for catch-alls.
     pub fn siblings(&self) -> Vec<(Oid, Bound)> {
-        const CHILDREN: &str = "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1 AND NOT inhdetachpending";
+        const CHILDREN: &str =
+            "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1 AND NOT inhdetachpending";
         let children = sql(CHILDREN).bind(self.parent).column::<Oid>().into_iter();
         let siblings = children.filter_map(|table| Some((table, Bound::of(table)?)));
         siblings.filter(|(_, bound)| !bound.is_catch_all()).collect()
@@ -89,7 +90,10 @@ impl Place {
         let bounds: Vec<Bound> =
             chain.take_while(|&table| table != source).filter_map(Bound::of).collect();
         let slot = |bound: &Bound| {
-            (Slot { parent: bound.parent(), bound: bound.spelling() }, Key::of(base, bound.parent()))
+            (
+                Slot { parent: bound.parent(), bound: bound.spelling() },
+                Key::of(base, bound.parent()),
+            )
         };
         let mut slots: Vec<(Slot, Key)> = bounds.iter().map(slot).collect();
         let is_alone = slots.iter().all(|(_, key)| key.is_ordered());
@@ -98,7 +102,8 @@ impl Place {
             as_portable_text(|| {
                 let spelled: String =
                     sql("SELECT pg_get_partition_constraintdef($1)").bind(partition).value()?;
-                let text = format!("SELECT FROM {} WHERE {spelled}", relation::qualified_name(source));
+                let text =
+                    format!("SELECT FROM {} WHERE {spelled}", relation::qualified_name(source));
                 Query::of(&text, None).where_clause().map(SavedExpr::of)
             })
         });
@@ -127,7 +132,8 @@ impl Place {
             siblings.retain(|(table, bound)| !leaving.contains(table) && !bound.overlaps(own));
             let stays = format!("NOT {}", members::is_in(leaving));
             let has_rows = |table: Oid, condition: &str| {
-                let from = format!("{} WHERE {stays} AND {condition}", relation::qualified_name(table));
+                let from =
+                    format!("{} WHERE {stays} AND {condition}", relation::qualified_name(table));
                 relation::owner(table).is_some_and(|owner| has_rows(&from, owner))
             };
             let by_bounds = || {
@@ -141,7 +147,8 @@ impl Place {
                 !siblings.iter().any(|&(table, _)| has_rows(table, &earlier))
             };
             is_oldest = is_oldest
-                && (key.goes_by_bounds && by_bounds() || key.goes_by_rows && extent.is_none_or(by_rows));
+                && (key.goes_by_bounds && by_bounds()
+                    || key.goes_by_rows && extent.is_none_or(by_rows));
         }
         Some(is_oldest)
     }

@@ -35,11 +35,13 @@ pub fn require_no_obstacle(table: Oid) {
 /// Runs the DELETE of all rows at `times`, between the marks.
 pub fn marked(rows: &Timeline, times: &RangeSet, delete: impl FnOnce()) {
     const MARK: &str = "INSERT INTO strata.expiring VALUES ($1, $2, $3)";
-    const IS_REPLICATED: &str = "SELECT true FROM pg_publication_rel WHERE prrelid = 'strata.expiring'::regclass";
+    const IS_REPLICATED: &str =
+        "SELECT true FROM pg_publication_rel WHERE prrelid = 'strata.expiring'::regclass";
     if sql(IS_REPLICATED).value() != Some(true) {
         return delete();
     }
-    let (name, column) = (relation::qualified_name(rows.table), relation::column_name(rows.table, rows.column));
+    let (name, column) =
+        (relation::qualified_name(rows.table), relation::column_name(rows.table, rows.column));
     sql(MARK).bind(name.as_str()).bind(column).bind(past::ticks(times)).run();
     delete();
     sql("DELETE FROM strata.expiring WHERE relation = $1").bind(name).run();
@@ -51,7 +53,8 @@ fn follow_expiry(call: &Call) {
         JOIN pg_subscription_rel ON srrelid = relation WHERE root IN (SELECT source FROM strata_internal.rollup)";
     let name: String = call.required(1, "the relation");
     let Some(table) = sql(SUBSCRIBED).bind(name).value() else { return };
-    let (column, times) = (call.required::<String>(2, "the column"), past::pairs(call.required(3, "the times")));
+    let (column, times) =
+        (call.required::<String>(2, "the column"), past::pairs(call.required(3, "the times")));
     let source = Source::locked(table);
     if call.required(0, "the kind of mark") {
         source.await_deletes(&column, &times);

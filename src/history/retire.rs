@@ -26,7 +26,12 @@ pub struct Leaving<'a> {
 
 /// For rows that leave the source in this transaction, and have not left yet. The base is settled
 /// in the snapshot, as are those that `stacked::at_risk` names. A `departure` can be undone.
-pub fn retire(base: &Rollup, leaving: Leaving<'_>, departure: Option<&Departure>, snapshot: &Snapshot) {
+pub fn retire(
+    base: &Rollup,
+    leaving: Leaving<'_>,
+    departure: Option<&Departure>,
+    snapshot: &Snapshot,
+) {
     ignored::keep_count(base, None, Some(leaving), snapshot, || {
         add_to_history(base, leaving, departure, snapshot)
     });
@@ -104,8 +109,12 @@ pub(super) fn share_of(member: &Rollup, leaving: Leaving<'_>, snapshot: &Snapsho
     }
     let rows = Gathering::new(member, Narrowing::default());
     match leaving.partition {
-        Some(partition) => rows.add_source_rows(&base, &base.used_rows(partition, leaving.times), snapshot),
-        None => rows.add_source(&base, &rows.add_finer(leaving.times, snapshot), Groups::All, snapshot),
+        Some(partition) => {
+            rows.add_source_rows(&base, &base.used_rows(partition, leaving.times), snapshot)
+        }
+        None => {
+            rows.add_source(&base, &rows.add_finer(leaving.times, snapshot), Groups::All, snapshot)
+        }
     }
     rows.merge_history_into(&share, snapshot);
     share
@@ -113,7 +122,8 @@ pub(super) fn share_of(member: &Rollup, leaving: Leaving<'_>, snapshot: &Snapsho
 
 /// With no states, the share is the finished row of each group that loses one.
 fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, share: &Rows, snapshot: &Snapshot) {
-    let (source, buckets) = (base.definition.source(), base.definition.grid.cover_all(leaving.times));
+    let (source, buckets) =
+        (base.definition.source(), base.definition.grid.cover_all(leaving.times));
     let table = leaving.partition.unwrap_or(source);
     let whole = Gathering::new(base, Narrowing::default());
     whole.add_remains(base, &buckets, snapshot);
@@ -121,11 +131,16 @@ fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, share: &Rows, snapshot: &S
         whole.add_source(base, &buckets, Groups::All, snapshot);
     } else {
         let [staying, detached] = [source, table].map(|table| base.used_rows(table, &buckets));
-        whole.add_source_rows(base, &format!("SELECT * FROM ({staying} UNION ALL {detached}) AS both_"), snapshot);
+        whole.add_source_rows(
+            base,
+            &format!("SELECT * FROM ({staying} UNION ALL {detached}) AS both_"),
+            snapshot,
+        );
     }
     let rows = base.no_rows();
     whole.merge_history_into(&rows, snapshot);
-    let (last, named) = (rows.count(), Gathering::counts_of(base, &base.used_rows(table, leaving.times), snapshot));
+    let (last, named) =
+        (rows.count(), Gathering::counts_of(base, &base.used_rows(table, leaving.times), snapshot));
     rows.extend(&named, |_| true);
     frozen::first_of_each(base, &rows, Wanted::NamedAfter(last), share, snapshot);
     [rows, named].into_iter().for_each(Rows::close);
@@ -133,8 +148,14 @@ fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, share: &Rows, snapshot: &S
 
 /// Takes a departure's share out of the history, or puts it back. The caller has settled the base
 /// as far as its times, and `keeps_share` if it may be put back.
-pub(super) fn recount(base: &Rollup, departure: &Departure, keeps_share: bool, snapshot: &Snapshot) {
-    let (before, members) = (past::of(base.entry_at(snapshot), snapshot), base.and_levels(Some(snapshot)));
+pub(super) fn recount(
+    base: &Rollup,
+    departure: &Departure,
+    keeps_share: bool,
+    snapshot: &Snapshot,
+) {
+    let (before, members) =
+        (past::of(base.entry_at(snapshot), snapshot), base.and_levels(Some(snapshot)));
     let buckets = |member: &Rollup| {
         member.definition.grid.cover_all(&departure.times).intersection(&storable(member, snapshot))
     };
@@ -159,7 +180,8 @@ pub(super) fn recount(base: &Rollup, departure: &Departure, keeps_share: bool, s
 
 /// A row that cannot be counted is never removed.
 fn require_counted(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) {
-    let is_hit = |fault: &Fault| fault.kind == Kind::Row && !times.within(fault.buckets.clone()).is_empty();
+    let is_hit =
+        |fault: &Fault| fault.kind == Kind::Row && !times.within(fault.buckets.clone()).is_empty();
     if let Some(fault) = Fault::all(base.id, Some(snapshot)).into_iter().find(is_hit) {
         fault.raise();
     }

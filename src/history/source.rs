@@ -70,10 +70,15 @@ pub fn inherit_horizon(new: &Rollup) {
     let older = readers(table).into_iter().filter(|it| it.source_rows().quoted_column() == column);
     let older: Vec<i64> = older.map(|base| base.id.number().into()).collect();
     let Some(horizon) = sql(KNOWN).bind(older).value::<i64>() else { return };
-    sql("UPDATE strata_internal.rollup SET source_horizon = $2 WHERE id = $1").bind(new.id).bind(horizon).run();
+    sql("UPDATE strata_internal.rollup SET source_horizon = $2 WHERE id = $1")
+        .bind(new.id)
+        .bind(horizon)
+        .run();
     let (time_type, horizon) = (new.definition.time_type, Tick::from(horizon));
     let partial = match grid.cut_below(horizon) {
-        start if start < horizon => format!(", so its bucket {} has only a part of its rows", time_type.display(start)),
+        start if start < horizon => {
+            format!(", so its bucket {} has only a part of its rows", time_type.display(start))
+        }
         _ => String::new(),
     };
     error::warning(
@@ -83,7 +88,8 @@ pub fn inherit_horizon(new: &Rollup) {
             relation::name(table),
             time_type.display(horizon)
         ),
-        "For figures that include them, add a level to an older rollup, or stack this one on it.".into(),
+        "For figures that include them, add a level to an older rollup, or stack this one on it."
+            .into(),
     );
 }
 
@@ -130,7 +136,8 @@ impl Source {
         let mut bases = readers(table);
         bases.sort_by_key(|base| base.definition.source() != table);
         let own = bases.first().filter(|base| base.definition.source() == table);
-        let rows = own.unwrap_or_else(|| Error::NotASource(table).raise()).source_rows().by_table_owner();
+        let rows =
+            own.unwrap_or_else(|| Error::NotASource(table).raise()).source_rows().by_table_owner();
         require_same_time(table, &bases);
         bases.iter().for_each(verdict::conclude);
         const ENDANGERED: &str = "WITH RECURSIVE reached (relation, is_child) AS (
@@ -229,7 +236,8 @@ impl Source {
         members::release(base.id, partition.table);
         let is_under = relation::ancestors(partition.table).contains(&base.definition.source());
         if let Some(bound) = Bound::of(partition.table).filter(|_| is_under) {
-            let begun = Departure::begin(base.id, bound.parent(), &bound.spelling(), base.entry().horizon);
+            let begun =
+                Departure::begin(base.id, bound.parent(), &bound.spelling(), base.entry().horizon);
             Departure { times: times.within(partition.span.clone()), ..begun }.save();
         }
     }
@@ -258,7 +266,8 @@ impl Source {
     fn drop(&self, partitions: &[Oid]) {
         let names: Vec<String> = partitions.iter().copied().map(relation::qualified_name).collect();
         if !names.is_empty() {
-            let drop = || sql(&format!("DROP TABLE {}", names.join(", "))).by(self.rows.reader).run();
+            let drop =
+                || sql(&format!("DROP TABLE {}", names.join(", "))).by(self.rows.reader).run();
             self.expiring(&RangeSet::default()).run(drop);
         }
     }
@@ -320,9 +329,14 @@ pub fn step(table: Oid, cut: Tick, removal: &mut Removal) -> bool {
     };
     if !has_more && !kept.is_empty() {
         let faults = source.bases.iter().flat_map(|base| Fault::all(base.id, None));
-        if let Some(fault) = faults.into_iter().find(|it| it.kind == Kind::Row && it.buckets.start < cut) {
+        if let Some(fault) =
+            faults.into_iter().find(|it| it.kind == Kind::Row && it.buckets.start < cut)
+        {
             let (name, cause) = (relation::name(table), fault.message.clone().unwrap_or_default());
-            error::warning(format!("some rows of \"{name}\" have not expired, as {cause}"), fault.hint());
+            error::warning(
+                format!("some rows of \"{name}\" have not expired, as {cause}"),
+                fault.hint(),
+            );
         }
     }
     has_more

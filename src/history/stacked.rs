@@ -46,8 +46,11 @@ pub fn retire_above(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>, sn
         let times = RangeSet::from(grid.finite().start..end);
         let buckets = grid.cover_all(&times);
         let has_rows = |member: &Rollup| {
-            member.stored_rows().has_any(&member.definition.grid.cover_all(&buckets), "true", snapshot)
-                || !columnstore::spans(member, &buckets, snapshot).is_empty()
+            member.stored_rows().has_any(
+                &member.definition.grid.cover_all(&buckets),
+                "true",
+                snapshot,
+            ) || !columnstore::spans(member, &buckets, snapshot).is_empty()
                 || member.entry().cut.is_some()
         };
         if above.and_levels(Some(snapshot)).iter().any(has_rows) {

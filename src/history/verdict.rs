@@ -78,7 +78,8 @@ impl Left {
         if self.way != Way::DetachConcurrently && self.place.has_rows(base) {
             return Verdict::Replacement;
         }
-        let is_oldest = |extent| self.place.is_oldest(base, Some(extent), &[]).unwrap_or(is_counted);
+        let is_oldest =
+            |extent| self.place.is_oldest(base, Some(extent), &[]).unwrap_or(is_counted);
         if self.extent.as_ref().is_some_and(is_oldest) { Verdict::Expiry } else { Verdict::Delete }
     }
 
@@ -103,14 +104,19 @@ impl Left {
         let (partition, view) = (self.name.clone(), base.entry().view);
         let departure = self.departure();
         let outcome = match verdict {
-            Verdict::Replacement => "is replaced: rollup \"@\" counts the rows that are in its range now",
+            Verdict::Replacement => {
+                "is replaced: rollup \"@\" counts the rows that are in its range now"
+            }
             Verdict::Expiry => "has expired: its rows stay counted in rollup \"@\"",
             Verdict::Delete => "is deleted: its rows are no longer counted in rollup \"@\"",
         };
         match (verdict, departure) {
             (Verdict::Expiry, Some(departure)) => {
-                if let Some(partition) = self.place.successor().filter(|_| !self.may_be_followed.get()) {
-                    Error::OverExpired { partition, view, is_changed: partition == self.table }.raise();
+                if let Some(partition) =
+                    self.place.successor().filter(|_| !self.may_be_followed.get())
+                {
+                    Error::OverExpired { partition, view, is_changed: partition == self.table }
+                        .raise();
                 }
                 log::restructure(base.id, Restructuring::Expired, &departure.times);
                 let is_undoable = departure.is_undoable && departure.detached.is_some();
@@ -123,10 +129,22 @@ impl Left {
             (_, None) => {}
         }
         let may_discard = self.may_discard || settings::DISCARD_HISTORY.get();
-        if verdict == Verdict::Delete && self.place.is_by_time() && base.entry().horizon.is_some() && !may_discard {
-            Error::PartitionNotExpired { partition, view, keeps_history: base.entry().keeps_history }.raise();
+        if verdict == Verdict::Delete
+            && self.place.is_by_time()
+            && base.entry().horizon.is_some()
+            && !may_discard
+        {
+            Error::PartitionNotExpired {
+                partition,
+                view,
+                keeps_history: base.entry().keeps_history,
+            }
+            .raise();
         }
-        error::notice(format!("partition \"{partition}\" {}", outcome.replace('@', &relation::name(view))));
+        error::notice(format!(
+            "partition \"{partition}\" {}",
+            outcome.replace('@', &relation::name(view))
+        ));
         self.decided_in.set(Some(transaction::subtransaction()));
     }
 }
@@ -143,7 +161,8 @@ pub fn defer(left: Left) {
 
 fn undecided(base: RollupId) -> Vec<Rc<Left>> {
     let is_open = |left: &&Rc<Left>| left.base == base && left.decided_in.get().is_none();
-    let mut open: Vec<Rc<Left>> = LEFT.with_borrow(|all| all.iter().filter(is_open).cloned().collect());
+    let mut open: Vec<Rc<Left>> =
+        LEFT.with_borrow(|all| all.iter().filter(is_open).cloned().collect());
     open.sort_by_key(|left| left.extent.as_ref().map(|rows| rows.start));
     open
 }
@@ -187,7 +206,8 @@ pub fn make_way(base: &Rollup, bounds: &[Bound]) -> bool {
 
 /// For a table that is back as it was.
 pub fn withdraw(departure: &Departure) {
-    for left in undecided(departure.base).iter().filter(|left| left.departure == Some(departure.id)) {
+    for left in undecided(departure.base).iter().filter(|left| left.departure == Some(departure.id))
+    {
         left.decided_in.set(Some(transaction::subtransaction()));
     }
 }
@@ -195,7 +215,8 @@ pub fn withdraw(departure: &Departure) {
 /// Gives the verdicts for a base. Whatever else changes its history does so first, as a commit would.
 pub fn conclude(base: &Rollup) {
     let open = undecided(base.id);
-    let verdict = |left: &Rc<Left>| left.verdict(base, left.departure().is_some_and(|it| it.is_counted));
+    let verdict =
+        |left: &Rc<Left>| left.verdict(base, left.departure().is_some_and(|it| it.is_counted));
     let verdicts: Vec<Verdict> = open.iter().map(verdict).collect();
     for (left, &verdict) in open.iter().zip(&verdicts) {
         left.set_counted(base, verdict == Verdict::Expiry);

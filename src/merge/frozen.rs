@@ -26,18 +26,28 @@ pub fn is_same_group(rollup: &Rollup) -> String {
 }
 
 /// Appends the first of `rows` for each group.
-pub fn first_of_each(rollup: &Rollup, rows: &Rows, wanted: Wanted, out: &Rows, snapshot: &Snapshot) {
+pub fn first_of_each(
+    rollup: &Rollup,
+    rows: &Rows,
+    wanted: Wanted,
+    out: &Rows,
+    snapshot: &Snapshot,
+) {
     let definition = &rollup.definition;
     let count = positional_name(definition.row_count_output);
     let has = |twin: &str| {
-        format!("EXISTS (SELECT FROM numbered AS stored WHERE {} AND {twin})", is_same_group(rollup))
+        format!(
+            "EXISTS (SELECT FROM numbered AS stored WHERE {} AND {twin})",
+            is_same_group(rollup)
+        )
     };
     let (condition, counted) = match wanted {
         Wanted::Shown => (format!("{count} IS NOT NULL"), count),
         Wanted::All => ("true".into(), count),
-        Wanted::NamedAfter(last) => {
-            (has(&format!("stored.place > {last}")), format!("CASE WHEN place <= {last} THEN {count} END"))
-        }
+        Wanted::NamedAfter(last) => (
+            has(&format!("stored.place > {last}")),
+            format!("CASE WHEN place <= {last} THEN {count} END"),
+        ),
     };
     let mut outputs: Vec<String> = (0..definition.output_count()).map(positional_name).collect();
     outputs[definition.row_count_output] = counted;

@@ -12,8 +12,8 @@ use crate::error::Error;
 use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
 use crate::pg::query::Query;
-use crate::pg::snapshot::Snapshot;
 use crate::pg::role;
+use crate::pg::snapshot::Snapshot;
 use crate::refresh::{chunks, storage};
 use std::cell::OnceCell;
 use strata_time::RangeSet;
@@ -118,13 +118,17 @@ impl<'a> Gathering<'a> {
                 base.id.qualified(Part::Late),
                 crate::time::TimeType::BigInt.condition("tick", &times),
             );
-            self.add(None, snapshot, || self.project(base, in_place_of_source(base, &text, groups).0));
+            self.add(None, snapshot, || {
+                self.project(base, in_place_of_source(base, &text, groups).0)
+            });
         }
     }
 
     /// `query` gives the columns of the source that are used, as `Rollup::used_rows` does.
     pub fn add_source_rows(&self, base: &Rollup, query: &str, snapshot: &Snapshot) {
-        self.add(None, snapshot, || self.project(base, in_place_of_source(base, query, Groups::All).0));
+        self.add(None, snapshot, || {
+            self.project(base, in_place_of_source(base, query, Groups::All).0)
+        });
     }
 
     /// For a base that is not mergeable: the keys and the count of each group of such a query's rows, whatever HAVING says.

@@ -60,12 +60,17 @@ impl Ddl {
     }
 
     fn altered_table(&self) -> Option<Oid> {
-        unsafe { utility::resolve(self.node::<pg_sys::AlterTableStmt>(NodeTag::T_AlterTableStmt)?.relation) }
+        unsafe {
+            utility::resolve(
+                self.node::<pg_sys::AlterTableStmt>(NodeTag::T_AlterTableStmt)?.relation,
+            )
+        }
     }
 
     /// The partition of a DETACH PARTITION, if it is one of the table that is named.
     pub fn detached(&self) -> Option<Oid> {
-        let (partition, parent) = (unsafe { utility::resolve(self.detach()?.name) }?, self.altered_table()?);
+        let (partition, parent) =
+            (unsafe { utility::resolve(self.detach()?.name) }?, self.altered_table()?);
         (super::relation::ancestors(partition).first() == Some(&parent)).then_some(partition)
     }
 
@@ -79,7 +84,8 @@ impl Ddl {
 
     /// The roles of a DROP OWNED.
     pub fn dropped_owners(&self) -> Vec<Oid> {
-        let roles = self.node::<pg_sys::DropOwnedStmt>(NodeTag::T_DropOwnedStmt).map(|drop| drop.roles);
+        let roles =
+            self.node::<pg_sys::DropOwnedStmt>(NodeTag::T_DropOwnedStmt).map(|drop| drop.roles);
         let roles = unsafe { list::pointers::<pg_sys::RoleSpec>(roles.unwrap_or_default()) };
         roles.into_iter().map(|role| unsafe { pg_sys::get_rolespec_oid(role, false) }).collect()
     }
@@ -89,7 +95,9 @@ impl Ddl {
         let drop = self.drop_of(pg_sys::ObjectType::OBJECT_EXTENSION);
         let drop = drop.filter(|drop| drop.behavior == pg_sys::DropBehavior::DROP_CASCADE);
         let names = drop.map(|drop| unsafe { list::items::<pg_sys::String>(drop.objects) });
-        let is_it = |name: &mut pg_sys::String| unsafe { text::read(name.sval) }.as_deref() == Some(extension);
+        let is_it = |name: &mut pg_sys::String| {
+            unsafe { text::read(name.sval) }.as_deref() == Some(extension)
+        };
         names.into_iter().flatten().any(is_it) || self.dropped_schemas().contains(&schema)
     }
 
@@ -117,18 +125,42 @@ impl Ddl {
                 _ => Vec::new(),
             }
         };
-        names.into_iter().filter(|name| !name.is_null()).filter_map(|name| unsafe { utility::resolve(name) }).collect()
+        names
+            .into_iter()
+            .filter(|name| !name.is_null())
+            .filter_map(|name| unsafe { utility::resolve(name) })
+            .collect()
     }
 
     /// Whether some query could give other rows afterwards, other than by partitions that come and go.
     pub fn may_change_results(&self) -> bool {
         use NodeTag::*;
         let harmless = [
-            T_CreateStmt, T_IndexStmt, T_CreateTableAsStmt, T_RefreshMatViewStmt, T_CreateSeqStmt, T_AlterSeqStmt,
-            T_CreateSchemaStmt, T_CreateTrigStmt, T_CreatePolicyStmt, T_AlterPolicyStmt, T_CreateStatsStmt,
-            T_CommentStmt, T_GrantStmt, T_GrantRoleStmt, T_CreateRoleStmt, T_AlterRoleStmt, T_AlterRoleSetStmt,
-            T_DropRoleStmt, T_CreatedbStmt, T_DropdbStmt, T_AlterDatabaseStmt, T_AlterDatabaseSetStmt,
-            T_AlterSystemStmt, T_AlterEventTrigStmt, T_ClusterStmt,
+            T_CreateStmt,
+            T_IndexStmt,
+            T_CreateTableAsStmt,
+            T_RefreshMatViewStmt,
+            T_CreateSeqStmt,
+            T_AlterSeqStmt,
+            T_CreateSchemaStmt,
+            T_CreateTrigStmt,
+            T_CreatePolicyStmt,
+            T_AlterPolicyStmt,
+            T_CreateStatsStmt,
+            T_CommentStmt,
+            T_GrantStmt,
+            T_GrantRoleStmt,
+            T_CreateRoleStmt,
+            T_AlterRoleStmt,
+            T_AlterRoleSetStmt,
+            T_DropRoleStmt,
+            T_CreatedbStmt,
+            T_DropdbStmt,
+            T_AlterDatabaseStmt,
+            T_AlterDatabaseSetStmt,
+            T_AlterSystemStmt,
+            T_AlterEventTrigStmt,
+            T_ClusterStmt,
         ];
         let drops = [pg_sys::ObjectType::OBJECT_TABLE, pg_sys::ObjectType::OBJECT_INDEX];
         !harmless.contains(&self.tag())

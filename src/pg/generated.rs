@@ -7,7 +7,8 @@ use super::table::with_cached_row;
 use pgrx::pg_sys::{self, Oid};
 
 pub fn is_virtual(table: Oid, column: i16) -> bool {
-    let (cache, kind) = (pg_sys::SysCacheIdentifier::ATTNAME, pg_sys::Anum_pg_attribute_attgenerated);
+    let (cache, kind) =
+        (pg_sys::SysCacheIdentifier::ATTNAME, pg_sys::Anum_pg_attribute_attgenerated);
     let name = relation::column_name(table, column);
     let read = |kind: Value| kind.word() as u8;
     with_cached_row(cache, table, Some(&name), kind, pg_sys::CHAROID, read) == Some(b'v')

@@ -42,7 +42,8 @@ impl Bound {
     /// `FOR VALUES …`, or `DEFAULT`.
     pub fn spelling(self) -> String {
         let deparse = || unsafe {
-            let spelled = pg_sys::deparse_expression(self.spec.cast(), std::ptr::null_mut(), false, false);
+            let spelled =
+                pg_sys::deparse_expression(self.spec.cast(), std::ptr::null_mut(), false, false);
             text::read(spelled).unwrap_or_default()
         };
         super::role::with_fixed_path(|| super::edit::as_portable_text(deparse))
@@ -79,14 +80,17 @@ impl Bound {
         let (Some(one), Some(other)) = (value(one), value(other)) else {
             return value(one).is_some().cmp(&value(other).is_some());
         };
-        let [class, collation] = [sys::PG_PARTITIONED_PARTCLASS, sys::PG_PARTITIONED_PARTCOLLATION].map(|field| {
-            let read = |oids: Value| oids.get::<Vec<Option<Oid>>>()[column];
-            let cache = pg_sys::SysCacheIdentifier::PARTRELID;
-            let found = with_cached_row(cache, self.parent, None, field, pg_sys::OIDARRAYOID, read);
-            found.flatten().expect("the parent's key has the column")
-        });
+        let [class, collation] = [sys::PG_PARTITIONED_PARTCLASS, sys::PG_PARTITIONED_PARTCOLLATION]
+            .map(|field| {
+                let read = |oids: Value| oids.get::<Vec<Option<Oid>>>()[column];
+                let cache = pg_sys::SysCacheIdentifier::PARTRELID;
+                let found =
+                    with_cached_row(cache, self.parent, None, field, pg_sys::OIDARRAYOID, read);
+                found.flatten().expect("the parent's key has the column")
+            });
         unsafe {
-            let (family, kind) = (pg_sys::get_opclass_family(class), pg_sys::get_opclass_input_type(class));
+            let (family, kind) =
+                (pg_sys::get_opclass_family(class), pg_sys::get_opclass_input_type(class));
             let order = pg_sys::get_opfamily_proc(family, kind, kind, sys::BTORDER_PROC);
             (pg_sys::OidFunctionCall2Coll(order, collation, one, other).value() as i32).cmp(&0)
         }

@@ -422,7 +422,8 @@ unsafe extern "C-unwind" fn hook(
             _: *mut pg_sys::QueryCompletion,
         );
     }
-    let mut command = Command { planned, followers: std::ptr::null_mut(), source, context, after: None };
+    let mut command =
+        Command { planned, followers: std::ptr::null_mut(), source, context, after: None };
     if command.object_type().is_some()
         || command.is_whole_ddl()
         || super::setting::is_replaying_dump() && command.tag() != NodeTag::T_TransactionStmt

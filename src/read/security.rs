@@ -110,7 +110,9 @@ pub fn redacted(rollup: &Rollup, message: &str) -> String {
         return message.into();
     }
     let name = rollup.view_name();
-    format!("the query of rollup \"{name}\" fails; its owner can see why with REFRESH MATERIALIZED VIEW")
+    format!(
+        "the query of rollup \"{name}\" fails; its owner can see why with REFRESH MATERIALIZED VIEW"
+    )
 }
 
 /// What is stored must not depend on a policy.
@@ -119,13 +121,15 @@ pub fn require_owner_sees_all(rollup: &Rollup) {
 }
 
 fn is_owner_filtered(rollup: &Rollup, table: Oid) -> bool {
-    relation::has_row_security(table) && role::with_identity(rollup.owner, || policy::applies(table))
+    relation::has_row_security(table)
+        && role::with_identity(rollup.owner, || policy::applies(table))
 }
 
 /// Whether its owner, and those of the rollups below, may read all that their queries do.
 pub fn is_readable_by_owner(rollup: &Rollup) -> bool {
     rollup.and_below().all(|rollup| {
-        rollup.may_read_source() && rollup.definition.tables.iter().all(|table| rollup.may_read(table))
+        rollup.may_read_source()
+            && rollup.definition.tables.iter().all(|table| rollup.may_read(table))
             && !is_owner_filtered(&rollup, raw_table(&rollup))
     })
 }
@@ -144,8 +148,10 @@ fn require_sight(rollup: &Rollup, table: Oid) {
 /// So while the raw table has that, the parts fail for all but their owner and those who bypass it.
 /// They fail, and do not look empty, so that no dump silently lacks their rows.
 pub fn guard_part(rollup: &Rollup, part: Oid) {
-    const IS_INVOKED: &str = "SELECT true FROM pg_class WHERE oid = $1 AND 'security_invoker=true' = ANY (reloptions)";
-    let (name, is_wanted) = (relation::qualified_name(part), relation::has_row_security(raw_table(rollup)));
+    const IS_INVOKED: &str =
+        "SELECT true FROM pg_class WHERE oid = $1 AND 'security_invoker=true' = ANY (reloptions)";
+    let (name, is_wanted) =
+        (relation::qualified_name(part), relation::has_row_security(raw_table(rollup)));
     if relation::kind(part) == Some(relation::Kind::View) {
         if is_wanted && sql(IS_INVOKED).bind(part).value() != Some(true) {
             ddl(&format!("ALTER VIEW {name} SET (security_invoker = true)"));
@@ -153,7 +159,9 @@ pub fn guard_part(rollup: &Rollup, part: Oid) {
     } else if is_wanted != relation::has_row_security(part) {
         lock::politely(&[part], &[], Mode::Exclusive);
         let statement = match is_wanted {
-            true => format!("ALTER TABLE {name} ENABLE ROW LEVEL SECURITY; CREATE POLICY guard ON {name} USING (strata_internal.refuse_reader())"),
+            true => format!(
+                "ALTER TABLE {name} ENABLE ROW LEVEL SECURITY; CREATE POLICY guard ON {name} USING (strata_internal.refuse_reader())"
+            ),
             false => format!("ALTER TABLE {name} DISABLE ROW LEVEL SECURITY"),
         };
         ddl(&format!("DROP POLICY IF EXISTS guard ON {name}; {statement}"));
@@ -162,7 +170,9 @@ pub fn guard_part(rollup: &Rollup, part: Oid) {
 
 pub fn guard_parts(rollup: &Rollup) {
     const CHUNKS: &str = "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1";
-    let Some(storage) = rollup.id.find(Part::Storage).filter(|_| catalog::is_up_to_date()) else { return };
+    let Some(storage) = rollup.id.find(Part::Storage).filter(|_| catalog::is_up_to_date()) else {
+        return;
+    };
     if relation::has_row_security(raw_table(rollup)) || relation::has_row_security(storage) {
         let parts = [Part::Definition, Part::Query].into_iter().chain(Part::WITH_ROWS);
         let parts = parts.filter_map(|part| rollup.id.find(part));

@@ -246,7 +246,8 @@ fn occupied(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot) -> RangeSet
     };
     let compressed = rollup.below().map(|below| {
         let cut_off = ranges.within(below.entry_at(snapshot).cut_off(&below.definition.grid));
-        let raw = (!cut_off.is_empty()).then(|| rollup.bottom().source_rows().extent(&cut_off, "true", snapshot));
+        let raw = (!cut_off.is_empty())
+            .then(|| rollup.bottom().source_rows().extent(&cut_off, "true", snapshot));
         columnstore::spans(&below, ranges, snapshot).union(&raw.flatten().into_iter().collect())
     });
     let all = compressed.unwrap_or_default().union(&extent().into_iter().collect());

@@ -86,7 +86,8 @@ pub fn fill_values(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> 
     snapshot.with_own_writes(|snapshot| columnstore::thaw(rollup, buckets, &[], snapshot));
     snapshot.with_own_writes(|snapshot| {
         let fill = |buckets: &RangeSet| {
-            let (gathering, rows) = (Gathering::new(rollup, Narrowing::default()), rollup.no_rows());
+            let (gathering, rows) =
+                (Gathering::new(rollup, Narrowing::default()), rollup.no_rows());
             gathering.regroup_into(rollup, buckets, Groups::All, &rows, snapshot);
             storage::upsert(rollup, &rows, snapshot);
             rows.close();
@@ -125,7 +126,8 @@ fn failing_group(rollup: &Rollup, buckets: &Span, snapshot: &Snapshot) -> String
         let compute = || {
             let (half, merged) = (Gathering::new(rollup, Narrowing::default()), rollup.no_rows());
             let mut places = 0..;
-            half.rows.extend(&stored, |_| places.next().is_some_and(|at| (first..middle).contains(&at)));
+            half.rows
+                .extend(&stored, |_| places.next().is_some_and(|at| (first..middle).contains(&at)));
             half.merge_into(&merged, snapshot);
             merged.close();
         };
@@ -139,7 +141,8 @@ fn describe(rollup: &Rollup, rows: Rows, place: i64) -> String {
     let view = rollup.entry().view;
     let shown = || rollup.definition.grouping().filter(|&key| key < relation::column_count(view));
     let print = |row: &Row, key: usize| {
-        row.value(key).map_or("null".into(), |value| value.print().chars().take(LONGEST_KEY).collect())
+        row.value(key)
+            .map_or("null".into(), |value| value.print().chars().take(LONGEST_KEY).collect())
     };
     let (mut places, mut values) = (0.., Vec::<String>::new());
     rows.for_each(|row| {

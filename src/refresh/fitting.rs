@@ -50,7 +50,8 @@ fn isolate_fault(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) ->
     if found.is_empty() {
         // Where rows have expired, a level reads the source for the whole of its own bucket.
         let widen = |times: RangeSet, level: &Rollup| level.definition.grid.cover_all(&times);
-        let widest = rollup.and_levels(Some(snapshot)).iter().fold(request.attempted.clone(), widen);
+        let widest =
+            rollup.and_levels(Some(snapshot)).iter().fold(request.attempted.clone(), widen);
         found = search(&widest.without(&request.attempted));
     }
     let has_found = !found.is_empty();

@@ -82,7 +82,8 @@ impl Run {
             let Outcome { did_work, tally, rest, length, faults } =
                 fitting::run(rollup, &mut request, snapshot);
             self.did_work |= did_work;
-            self.fault = self.fault.take().into_iter().chain(faults).find(|it| it.message.is_some());
+            self.fault =
+                self.fault.take().into_iter().chain(faults).find(|it| it.message.is_some());
             self.record.rows_read += tally.rows_read;
             self.record.rows_written += tally.rows_written;
             let Some(rest) = rest else { return self.finish(rollup, snapshot) };

@@ -64,7 +64,8 @@ fn point(
 /// Also where rows had expired before the rollup was created.
 fn horizon(entry: Entry) -> Option<Tick> {
     const INHERITED: &str = "SELECT source_horizon FROM strata_internal.rollup WHERE id = $1";
-    let inherited = catalog::is_up_to_date().then(|| sql(INHERITED).bind(entry.base).value::<i64>());
+    let inherited =
+        catalog::is_up_to_date().then(|| sql(INHERITED).bind(entry.base).value::<i64>());
     entry.horizon.max(inherited.flatten().map(Tick::from))
 }
 

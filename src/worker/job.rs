@@ -77,7 +77,9 @@ impl Job {
         ));
         if let Progress::Done = run.step() {
             let run = runs.pop_front().expect("it was just stepped");
-            if let Some((fault, message)) = run.fault.as_ref().and_then(|it| Some((it, it.message.clone()?))) {
+            if let Some((fault, message)) =
+                run.fault.as_ref().and_then(|it| Some((it, it.message.clone()?)))
+            {
                 error::warning(message, fault.hint());
             }
             if runs.is_empty() {

@@ -22,7 +22,9 @@ fn main(database: Oid, packed: i32) {
     background::connect(Some(database));
     crate::limits::exempt_this_process();
     let mut next_visit = None;
-    if transaction::run(|| catalog::is_installed() && catalog::is_up_to_date() && !transaction::is_read_only()) {
+    if transaction::run(|| {
+        catalog::is_installed() && catalog::is_up_to_date() && !transaction::is_read_only()
+    }) {
         let is_restored = finish_restore();
         welcome_shards();
         run_due_jobs(errand.is_early);
