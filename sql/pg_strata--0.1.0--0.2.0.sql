@@ -1,1 +1,366 @@
--- Updates 0.1.0 to 0.2.0.
+-- From 0.1.0 to 0.2.0. The files that the headings name explain these objects.
+
+-- The last steps leave the rights and comments of these as they are.
+CREATE TABLE strata_internal.released_object AS
+SELECT classid, objid FROM pg_catalog.pg_depend
+WHERE refobjid = (SELECT oid FROM pg_catalog.pg_extension WHERE extname = 'pg_strata') AND deptype = 'e';
+
+-- namesakes.sql
+
+CREATE FUNCTION strata_internal.on_new_routine() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_on_new_routine';
+CREATE EVENT TRIGGER strata_new_routine ON ddl_command_start WHEN TAG IN ('CREATE FUNCTION', 'CREATE PROCEDURE', 'CREATE AGGREGATE')
+    EXECUTE FUNCTION strata_internal.on_new_routine();
+ALTER EVENT TRIGGER strata_new_routine ENABLE ALWAYS;
+
+-- catalog.sql and paths.sql
+
+ALTER TABLE strata_internal.rollup ADD source_horizon bigint, ADD format integer NOT NULL DEFAULT 1;
+CREATE TABLE strata_internal.fault (
+    rollup_id integer NOT NULL,
+    first bigint NOT NULL,
+    last bigint NOT NULL,
+    is_of_value boolean NOT NULL,
+    code integer NOT NULL,
+    message text
+);
+CREATE INDEX fault_rollup ON strata_internal.fault (rollup_id);
+ALTER TABLE strata_internal.fault REPLICA IDENTITY FULL;
+CREATE TABLE strata_internal.departure (
+    id integer PRIMARY KEY DEFAULT nextval('strata_internal.serial'),
+    rollup_id integer NOT NULL,
+    parent regclass,
+    bound text NOT NULL,
+    times bigint[] NOT NULL DEFAULT '{}',
+    is_counted boolean NOT NULL DEFAULT true,
+    is_undoable boolean NOT NULL DEFAULT false,
+    detached regclass,
+    digest text,
+    floor bigint
+);
+CREATE INDEX departure_rollup ON strata_internal.departure (rollup_id);
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.fault', '');
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.departure', '');
+CREATE TABLE strata_internal.author_path (
+    id integer PRIMARY KEY,
+    schemas name[] NOT NULL
+);
+SELECT pg_catalog.pg_extension_config_dump('strata_internal.author_path', '');
+
+-- states/first_last.sql and states/ohlc.sql
+
+CREATE TYPE strata.first_partial;
+CREATE FUNCTION strata_internal.first_in(cstring) RETURNS strata.first_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_in';
+CREATE FUNCTION strata_internal.first_out(strata.first_partial) RETURNS cstring
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_out';
+CREATE FUNCTION strata_internal.first_receive(internal) RETURNS strata.first_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_receive';
+CREATE FUNCTION strata_internal.first_send(strata.first_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.first_partial (
+    INPUT = strata_internal.first_in, OUTPUT = strata_internal.first_out,
+    RECEIVE = strata_internal.first_receive, SEND = strata_internal.first_send, STORAGE = extended);
+
+CREATE FUNCTION strata_internal.first_add_state(internal, strata.first_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_merge';
+CREATE FUNCTION strata_internal.first_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_merge';
+CREATE FUNCTION strata_internal.first_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_store';
+CREATE FUNCTION strata_internal.first_store(internal) RETURNS strata.first_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_store';
+CREATE FUNCTION strata_internal.first_add(internal, anyelement, "any") RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_add';
+CREATE FUNCTION strata_internal.first_add_state(internal, strata.first_partial, anyelement) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_merge';
+CREATE FUNCTION strata_internal.first_finish(internal, strata.first_partial, anyelement) RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_arg_finish';
+
+CREATE OR REPLACE AGGREGATE first(value anyelement, by "any") (
+    SFUNC = strata_internal.first_add, FINALFUNC = strata_internal.arg_finish, FINALFUNC_EXTRA,
+    COMBINEFUNC = strata_internal.first_combine, SERIALFUNC = strata_internal.first_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
+CREATE AGGREGATE first_state(value anyelement, by "any") (
+    SFUNC = strata_internal.first_add, FINALFUNC = strata_internal.first_store,
+    COMBINEFUNC = strata_internal.first_combine, SERIALFUNC = strata_internal.first_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
+CREATE AGGREGATE first_merge(state strata.first_partial, result_type anyelement) (
+    SFUNC = strata_internal.first_add_state, FINALFUNC = strata_internal.first_finish, FINALFUNC_EXTRA,
+    COMBINEFUNC = strata_internal.first_combine, SERIALFUNC = strata_internal.first_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
+CREATE AGGREGATE first_merge_state(state strata.first_partial) (
+    SFUNC = strata_internal.first_add_state, FINALFUNC = strata_internal.first_store,
+    COMBINEFUNC = strata_internal.first_combine, SERIALFUNC = strata_internal.first_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
+CREATE FUNCTION first_value(state strata.first_partial, result_type anyelement) RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_value';
+
+CREATE TYPE strata.last_partial;
+CREATE FUNCTION strata_internal.last_in(cstring) RETURNS strata.last_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_in';
+CREATE FUNCTION strata_internal.last_out(strata.last_partial) RETURNS cstring
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_out';
+CREATE FUNCTION strata_internal.last_receive(internal) RETURNS strata.last_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_receive';
+CREATE FUNCTION strata_internal.last_send(strata.last_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.last_partial (
+    INPUT = strata_internal.last_in, OUTPUT = strata_internal.last_out,
+    RECEIVE = strata_internal.last_receive, SEND = strata_internal.last_send, STORAGE = extended);
+
+CREATE FUNCTION strata_internal.last_add_state(internal, strata.last_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_merge';
+CREATE FUNCTION strata_internal.last_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_merge';
+CREATE FUNCTION strata_internal.last_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_store';
+CREATE FUNCTION strata_internal.last_store(internal) RETURNS strata.last_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_store';
+CREATE FUNCTION strata_internal.last_add(internal, anyelement, "any") RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_add';
+CREATE FUNCTION strata_internal.last_add_state(internal, strata.last_partial, anyelement) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_merge';
+CREATE FUNCTION strata_internal.last_finish(internal, strata.last_partial, anyelement) RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_arg_finish';
+
+CREATE OR REPLACE AGGREGATE last(value anyelement, by "any") (
+    SFUNC = strata_internal.last_add, FINALFUNC = strata_internal.arg_finish, FINALFUNC_EXTRA,
+    COMBINEFUNC = strata_internal.last_combine, SERIALFUNC = strata_internal.last_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
+CREATE AGGREGATE last_state(value anyelement, by "any") (
+    SFUNC = strata_internal.last_add, FINALFUNC = strata_internal.last_store,
+    COMBINEFUNC = strata_internal.last_combine, SERIALFUNC = strata_internal.last_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
+CREATE AGGREGATE last_merge(state strata.last_partial, result_type anyelement) (
+    SFUNC = strata_internal.last_add_state, FINALFUNC = strata_internal.last_finish, FINALFUNC_EXTRA,
+    COMBINEFUNC = strata_internal.last_combine, SERIALFUNC = strata_internal.last_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
+CREATE AGGREGATE last_merge_state(state strata.last_partial) (
+    SFUNC = strata_internal.last_add_state, FINALFUNC = strata_internal.last_store,
+    COMBINEFUNC = strata_internal.last_combine, SERIALFUNC = strata_internal.last_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 256, PARALLEL = SAFE);
+CREATE FUNCTION last_value(state strata.last_partial, result_type anyelement) RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_value';
+
+CREATE FUNCTION strata_internal.first_of_arg_min(strata.arg_min_partial) RETURNS strata.first_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_first_of_arg_min';
+CREATE FUNCTION strata_internal.last_of_arg_max(strata.arg_max_partial) RETURNS strata.last_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_last_of_arg_max';
+CREATE CAST (strata.arg_min_partial AS strata.first_partial) WITH FUNCTION strata_internal.first_of_arg_min;
+CREATE CAST (strata.arg_max_partial AS strata.last_partial) WITH FUNCTION strata_internal.last_of_arg_max;
+
+CREATE FUNCTION strata_internal.arg_min_of(strata.first_partial) RETURNS strata.arg_min_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_arg_min_of_first';
+CREATE FUNCTION strata_internal.arg_max_of(strata.last_partial) RETURNS strata.arg_max_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_arg_max_of_last';
+GRANT EXECUTE ON FUNCTION strata_internal.first_of_arg_min, strata_internal.last_of_arg_max,
+    strata_internal.arg_min_of, strata_internal.arg_max_of TO PUBLIC;
+
+CREATE OR REPLACE FUNCTION strata_internal.ohlc_add(internal, timestamptz, float8, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_timestamptz';
+CREATE OR REPLACE FUNCTION strata_internal.ohlc_add(internal, timestamp, float8, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_timestamp';
+CREATE OR REPLACE FUNCTION strata_internal.ohlc_add(internal, bigint, float8, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_integer';
+
+-- rollups.sql
+
+CREATE FUNCTION strata_internal.refuse_reader() RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_refuse_reader';
+CREATE FUNCTION strata_internal.note_inputs(definition regclass, relation oid, VARIADIC columns "any") RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_inputs';
+GRANT EXECUTE ON FUNCTION strata_internal.refuse_reader, strata_internal.note_inputs TO PUBLIC;
+
+-- history.sql
+
+CREATE TABLE strata.expiring (relation text PRIMARY KEY, time_column text NOT NULL, times bigint[] NOT NULL);
+CREATE FUNCTION strata_internal.follow_expiry(is_start boolean, relation text, time_column text, times bigint[]) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_follow_expiry';
+CREATE FUNCTION strata_internal.on_expiring() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    mark strata.expiring := CASE TG_OP WHEN 'INSERT' THEN NEW ELSE OLD END;
+BEGIN
+    IF (SELECT backend_type ~ '^logical replication' FROM pg_stat_get_activity(pg_backend_pid())) THEN
+        PERFORM strata_internal.follow_expiry(TG_OP = 'INSERT', mark.relation, mark.time_column, mark.times);
+    END IF;
+    RETURN NULL;
+END $$;
+REVOKE ALL ON FUNCTION strata_internal.follow_expiry, strata_internal.on_expiring FROM PUBLIC;
+CREATE TRIGGER follow AFTER INSERT OR DELETE ON strata.expiring FOR EACH ROW EXECUTE FUNCTION strata_internal.on_expiring();
+ALTER TABLE strata.expiring ENABLE REPLICA TRIGGER follow;
+
+-- status.sql
+
+CREATE FUNCTION strata_internal.is_readable_by_owner(regclass) RETURNS boolean
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_is_readable_by_owner';
+GRANT EXECUTE ON FUNCTION strata_internal.is_readable_by_owner TO PUBLIC;
+CREATE OR REPLACE VIEW strata_internal.local_rollups AS
+SELECT view AS rollup,
+       source,
+       storage,
+       strata_internal.bucket_width(view) AS bucket_width,
+       strata_internal.watermark(view) AS watermark,
+       strata_internal.lag(view) AS lag,
+       strata_internal.integer_lag(view) AS integer_lag,
+       strata_internal.pending_buckets(view) AS pending_buckets,
+       progress,
+       materialized_only,
+       strata_internal.is_mergeable(view) AS mergeable,
+       strata_internal.total_bytes(view) AS total_bytes,
+       strata_internal.row_reduction(view) AS row_reduction,
+       last_refresh,
+       CASE WHEN NOT (SELECT relispopulated FROM pg_catalog.pg_class
+                      WHERE relnamespace = 'strata_internal'::regnamespace AND relname = ('ready_' || base_id)::name)
+                THEN 'capture is incomplete: finish the restore, or repair it with REFRESH MATERIALIZED VIEW'
+            WHEN NOT strata_internal.is_readable_by_owner(view)
+                THEN 'its owner may not read all the rows of its tables'
+            WHEN failed_at > coalesce(last_refresh, '-infinity')
+                THEN CASE WHEN is_own THEN last_error ELSE 'the refresh failed' END
+            ELSE (SELECT CASE WHEN is_own THEN message ELSE 'the refresh failed' END FROM strata_internal.fault
+                  WHERE (rollup_id = rollup.id OR rollup_id = base_id AND NOT is_of_value) AND message IS NOT NULL
+                  ORDER BY first LIMIT 1)
+       END AS last_error,
+       strata_internal.horizon(view) AS horizon,
+       strata_internal.cut(view) AS cut,
+       strata_internal.ignored_rows(view) AS ignored_rows,
+       keep_history,
+       columnstore,
+       compressed_rows
+FROM strata_internal.visible_rollup AS rollup
+LEFT JOIN strata_internal.job ON rollup_id = base_id;
+
+-- restore.sql
+
+CREATE OR REPLACE FUNCTION strata_internal.recipe(number integer) RETURNS jsonb
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_strip_nulls(jsonb_build_object(
+        'rollup', to_jsonb(rollup) - '{view, source, storage, tables, watermark, horizon, cut, gone, ignored_offset,
+                                       compressed_rows, progress, last_refresh, source_horizon}'::text[],
+        'job', (SELECT to_jsonb(job) - '{id, next_run, failures, last_error, failed_at}'::text[]
+                FROM strata_internal.job WHERE rollup_id = number),
+        'clock', (SELECT view::text FROM strata_internal.integer_clock WHERE source = rollup.source),
+        'path', (SELECT schemas FROM strata_internal.author_path WHERE author_path.id = number),
+        'clock_path', (SELECT schemas FROM strata_internal.integer_clock AS clock, strata_internal.author_path
+                       WHERE clock.source = rollup.source AND clock.view::text = 'strata_internal.clock_' || author_path.id),
+        'rules', rules,
+        'chores', (SELECT jsonb_agg(jsonb_build_object('kind', kind, 'age', age, 'schedule_interval', schedule_interval,
+                                                       'is_of_source', relation = rollup.source) ORDER BY id)
+                   FROM strata_internal.chore
+                   WHERE relation IN (rollup.view, aggregating.view) OR relation = rollup.source AND relation = ANY (tables)),
+        'feed', feed.name,
+        'target', (SELECT id FROM strata_internal.aggregating WHERE view = feed.target)))
+    FROM (SELECT number) AS wanted (id)
+    LEFT JOIN strata_internal.rollup USING (id) LEFT JOIN strata_internal.aggregating USING (id) LEFT JOIN strata_internal.feed USING (id)
+$$;
+CREATE FUNCTION strata_internal.adopt_paths(number integer, recipe jsonb) RETURNS void
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO strata_internal.author_path
+    SELECT id, ARRAY(SELECT jsonb_array_elements_text(schemas))::name[]
+    FROM (VALUES (number, recipe -> 'path'), (substring(recipe ->> 'clock' FROM '[0-9]+$')::integer, recipe -> 'clock_path')) AS paths (id, schemas)
+    WHERE schemas IS NOT NULL
+    ON CONFLICT DO NOTHING;
+$$;
+REVOKE ALL ON FUNCTION strata_internal.adopt_paths FROM PUBLIC;
+CREATE OR REPLACE FUNCTION strata_internal.adopt_rollup(number integer, recipe jsonb, VARIADIC relations regclass[]) RETURNS void
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO strata_internal.rollup
+        (id, view, source, tables, storage, base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, format)
+    SELECT number, relations[1], relations[2], relations[3:], ('strata_internal.storage_' || number)::regclass,
+           base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, coalesce(format, 1)
+    FROM jsonb_populate_record(NULL::strata_internal.rollup, recipe -> 'rollup');
+    SELECT strata_internal.adopt_chores(recipe, relations[1], relations[2]);
+    SELECT strata_internal.adopt_paths(number, recipe);
+    INSERT INTO strata_internal.job (rollup_id, schedule_interval, schedule_start, start_offset, end_offset)
+    SELECT number, schedule_interval, schedule_start, start_offset, end_offset
+    FROM jsonb_populate_record(NULL::strata_internal.job, recipe -> 'job') WHERE recipe ? 'job'
+    ON CONFLICT DO NOTHING;
+    INSERT INTO strata_internal.integer_clock
+    SELECT relations[2], clock FROM to_regclass(recipe ->> 'clock') AS clock WHERE clock IS NOT NULL
+    ON CONFLICT DO NOTHING;
+$$;
+CREATE OR REPLACE FUNCTION strata_internal.adopt_feed(number integer, recipe jsonb, VARIADIC sources regclass[]) RETURNS void
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO strata_internal.feed
+    SELECT number, sources[1], view, recipe ->> 'feed' FROM strata_internal.aggregating WHERE id = (recipe ->> 'target')::integer;
+    SELECT strata_internal.adopt_paths(number, recipe);
+$$;
+
+-- ddl.sql
+
+DROP EVENT TRIGGER strata_ddl_start;
+CREATE EVENT TRIGGER strata_ddl_start ON ddl_command_start
+    WHEN TAG IN ('ALTER TABLE', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED', 'DROP EXTENSION') EXECUTE FUNCTION strata_internal.on_ddl_start();
+ALTER EVENT TRIGGER strata_ddl_start ENABLE ALWAYS;
+
+-- privileges.sql
+
+DO $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        WITH objects (classid, objid, rights, owner, for_public) AS (
+            SELECT tableoid, oid, relacl, relowner, CASE relnamespace WHEN 'strata'::regnamespace THEN 'SELECT' END FROM pg_class
+            UNION ALL SELECT tableoid, oid, nspacl, nspowner, 'USAGE' FROM pg_namespace
+            UNION ALL SELECT tableoid, oid, proacl, proowner, 'EXECUTE' FROM pg_proc WHERE pronamespace = 'strata_internal'::regnamespace
+        )
+        SELECT format('REVOKE %s ON %s %s FROM %s', privilege_type,
+                      CASE classid WHEN 'pg_class'::regclass THEN 'TABLE' WHEN 'pg_proc'::regclass THEN 'ROUTINE' ELSE 'SCHEMA' END,
+                      (pg_identify_object(classid, objid, 0)).identity, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM objects JOIN pg_depend USING (classid, objid), aclexplode(rights)
+        WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_strata') AND deptype = 'e'
+          AND (classid, objid) NOT IN (TABLE strata_internal.released_object)
+          AND grantee <> owner AND (grantee, privilege_type) IS DISTINCT FROM (0::oid, for_public)
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+
+-- comments.sql
+
+DO $comments$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        WITH families (family, subject) AS (VALUES ('first', 'the value of the earliest row'), ('last', 'the value of the latest row')
+        ), verbs (suffix, form) AS (VALUES
+            ('', 'aggregates rows to %s'), ('_state', 'aggregates rows to the state of %s'), ('_merge', 'merges states to %s'),
+            ('_merge_state', 'merges states to the state of %s'), ('_value', 'reads %s from one state'),
+            ('_partial', 'the state of %s, which can be stored and merged')
+        ), comments (pattern, comment) AS (
+            SELECT format('^(?!strata_internal)[^(]+\."?%s%s"?(\(|$)', family, suffix), format(form, subject) FROM families, verbs
+            UNION ALL VALUES
+            ('^strata_internal\.(first|last|arg)_', 'a step of a state''s aggregates, or of its input and output'),
+            ('^\(strata\.arg_', 'the same row, as a state of another family'),
+            ('^strata_new_routine$', 'explains or settles a clash between a routine of pg_strata and one of yours'),
+            ('^strata_ddl_start$', 'keeps the history of a partition that is about to leave a source'),
+            ('^strata_internal\.fault$', 'the buckets on which a rollup''s query fails'),
+            ('^strata_internal\.departure$', 'the partitions that have left a source with their rows counted'),
+            ('^strata_internal\.author_path$', 'the search_path of whoever created each rollup, feed and clock'),
+            ('^strata\.expiring$', 'tells a subscriber that the deletes around it are expiry'),
+            ('^strata_internal\.on_', 'follows DDL, and what depends on what'),
+            ('^strata_internal\.follow_expiry', 'takes the deletes that a subscriber is about to apply for expiry'),
+            ('^strata_internal\.note_', 'what pg_strata''s triggers run for each change'),
+            ('^strata_internal\.refuse_reader', 'what the views of rollups and aggregating tables are read with'),
+            ('^strata_internal\.is_readable_by_owner', 'computes for a status view'),
+            ('^strata_internal\.adopt_', 'registers rollups again after a restore with no data')
+        )
+        SELECT format('COMMENT ON %s %s IS %L', type, identity, comment)
+        FROM pg_depend CROSS JOIN pg_identify_object(classid, objid, 0) JOIN comments ON identity ~ pattern
+        WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_strata') AND deptype = 'e'
+          AND ((classid, objid) NOT IN (TABLE strata_internal.released_object) OR identity ~ '\."?(first|last)"?\(')
+          AND (type <> 'type' OR identity ~ '_partial$')
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $comments$;
+
+DROP TABLE strata_internal.released_object;
+
+-- See src/upgrade.rs.
+CREATE FUNCTION strata_internal.convert_rollups() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'strata_convert_rollups';
+SELECT strata_internal.convert_rollups();
+DROP FUNCTION strata_internal.convert_rollups;

@@ -4,7 +4,7 @@ CREATE FUNCTION strata_internal.recipe(number integer) RETURNS jsonb
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT jsonb_strip_nulls(jsonb_build_object(
         'rollup', to_jsonb(rollup) - '{view, source, storage, tables, watermark, horizon, cut, gone, ignored_offset,
-                                       compressed_rows, progress, last_refresh}'::text[],
+                                       compressed_rows, progress, last_refresh, source_horizon}'::text[],
         'job', (SELECT to_jsonb(job) - '{id, next_run, failures, last_error, failed_at}'::text[]
                 FROM strata_internal.job WHERE rollup_id = number),
         'clock', (SELECT view::text FROM strata_internal.integer_clock WHERE source = rollup.source),
@@ -54,9 +54,9 @@ $$;
 CREATE FUNCTION strata_internal.adopt_rollup(number integer, recipe jsonb, VARIADIC relations regclass[]) RETURNS void
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO strata_internal.rollup
-        (id, view, source, tables, storage, base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval)
+        (id, view, source, tables, storage, base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, format)
     SELECT number, relations[1], relations[2], relations[3:], ('strata_internal.storage_' || number)::regclass,
-           base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval
+           base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, coalesce(format, 1)
     FROM jsonb_populate_record(NULL::strata_internal.rollup, recipe -> 'rollup');
     SELECT strata_internal.adopt_chores(recipe, relations[1], relations[2]);
     SELECT strata_internal.adopt_paths(number, recipe);

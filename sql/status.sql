@@ -26,7 +26,8 @@ CREATE FUNCTION strata_internal.is_readable_by_owner(regclass) RETURNS boolean
 
 -- The rollups that the current role may read. An error can quote a raw row, so only owners see it.
 CREATE VIEW strata_internal.visible_rollup WITH (security_barrier) AS
-SELECT rollup.*, pg_has_role(relowner, 'USAGE') AS is_own
+SELECT id, view, materialized_only, watermark, base_id, first_stored, horizon, cut, keep_history, compressed_rows, gone, ignored_offset,
+       columnstore, source, storage, tables, chunk_interval, progress, last_refresh, pg_has_role(relowner, 'USAGE') AS is_own
 FROM strata_internal.rollup JOIN pg_catalog.pg_class ON pg_class.oid = rollup.view
 WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(rollup.view, 'SELECT');
 

@@ -31,6 +31,9 @@ use strata_time::{Span, Tick};
 
 pub const SCHEMA: &str = "strata_internal";
 
+/// The `format` of a base that this version has created or converted.
+pub const FORMAT: i32 = 2;
+
 /// Until this is true, the schema may be anybody's, and nothing in it can be trusted. `pg_upgrade`
 /// makes the extension piece by piece, and brings its rows only afterwards.
 pub fn is_installed() -> bool {

@@ -105,9 +105,9 @@ pub fn create_in(schema: Oid, request: Request) -> Oid {
     );
     const REGISTER: &str =
         "INSERT INTO strata_internal.rollup (id, base_id, view, source, storage, tables, format)
-        VALUES ($1, $1, $2, $3, $4, $5::regclass[], 2)";
+        VALUES ($1, $1, $2, $3, $4, $5::regclass[], $6)";
     let register = sql(REGISTER).bind(rollup.id).bind(view).bind(rollup.definition.source());
-    register.bind(rollup.id.oid(Part::Storage)).bind(rollup.tables()).run();
+    register.bind(rollup.id.oid(Part::Storage)).bind(rollup.tables()).bind(catalog::FORMAT).run();
     history::require_one_time_column(&rollup);
     history::inherit_horizon(&rollup);
     request.options.store(&rollup);

@@ -7,7 +7,6 @@ use crate::cluster::Distributed;
 use crate::code::{Code, path};
 use crate::definition::check;
 use crate::error::Error;
-use crate::pg::call::sql_function;
 use crate::pg::datum::Row;
 use crate::pg::event::Ddl;
 use crate::pg::query::Query;
@@ -15,29 +14,6 @@ use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, search_path, text};
 use crate::restore::recipe;
 use strata_time::EVERYTHING;
-
-// The upgrade script calls it, for each base.
-sql_function!(strata_may_be_stale, |call| {
-    may_be_stale(&Rollup::get(call.required(0, "the rollup")))
-});
-
-/// Whether 0.1.0, which recorded no paths, may have stored other rows for a base than its query gives.
-pub fn may_be_stale(base: &Rollup) -> bool {
-    let is_doubtful = |level: &Rollup| may_have_other_code(level) || may_have_other_zones(level);
-    path::recorded(base.id).is_none() && base.and_levels(None).iter().any(is_doubtful)
-}
-
-/// 0.1.0 ran bodies under `pg_catalog` alone, and missed changes to what
-/// they name and to text search.
-pub fn may_have_other_code(rollup: &Rollup) -> bool {
-    let reach = &Code::of(rollup).reach;
-    reach.has_bodies || reach.uses_text_search
-}
-
-/// 0.1.0 read abbreviations as each session did.
-pub fn may_have_other_zones(rollup: &Rollup) -> bool {
-    Code::of(rollup).reach.zones.may_be_ambiguous()
-}
 
 fn require_lasting(view: Oid) {
     const TEMPORARY: &str = "SELECT identity FROM strata_internal.objects_used_by($1), pg_identify_object(classid, objid, 0)

@@ -13,7 +13,7 @@ use crate::pg::call::{Call, sql_function};
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
 use crate::time::clock;
-use crate::{cluster, read, restore, worker};
+use crate::{cluster, read, restore, upgrade, worker};
 
 sql_function!(strata_on_ddl_start, |call| handle(call, on_start));
 sql_function!(strata_on_ddl_end, |call| handle(call, on_end));
@@ -79,6 +79,7 @@ pub(super) fn follow_relations(ddl: &Ddl, touched: Vec<Oid>) {
         sql("SELECT id FROM strata_internal.rollup WHERE tables && $1::regclass[] ORDER BY id")
             .bind(touched.clone())
             .column();
+    let mut restored = Vec::new();
     for &relation in &touched {
         // The last step of a restore.
         if let Some(entry) =
@@ -86,7 +87,7 @@ pub(super) fn follow_relations(ddl: &Ddl, touched: Vec<Oid>) {
         {
             restore::on_ready(entry);
             affected.push(entry.id);
-            crate::upgrade::convert(entry.id);
+            restored.push(entry.id);
             // pg_dump reads a sequence after its snapshot, by when the fence may have been lowered.
             entry.watermark.into_iter().for_each(|watermark| fence::raise(entry.id, watermark));
             worker::wake_at_commit();
@@ -107,6 +108,9 @@ pub(super) fn follow_relations(ddl: &Ddl, touched: Vec<Oid>) {
             capture::follow_expressions(&rollup);
         }
         capture::reconcile(&rollup);
+    }
+    if !restored.is_empty() {
+        upgrade::convert_all(|id| restored.contains(&id) && id.is_ready());
     }
     if let Some((partition, parent)) = ddl.detached_at_last() {
         partitions::after_detaching(partition, parent);

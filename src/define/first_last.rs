@@ -20,7 +20,7 @@ const STATES: [(&str, &str); 2] =
     [("first_state", "arg_min_state"), ("last_state", "arg_max_state")];
 
 /// The caller holds the base's refresh lock.
-pub fn convert_first_and_last(base: &Rollup) {
+pub fn convert(base: &Rollup) {
     let query = query_of(base, base.query_part());
     if !calls_any(query, &["first", "last"]) {
         return;

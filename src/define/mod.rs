@@ -7,8 +7,7 @@ pub mod create;
 pub mod dependencies;
 pub mod dropping;
 mod events;
-#[allow(dead_code)]
-mod first_last;
+pub mod first_last;
 pub mod internals;
 pub mod level;
 mod namesakes;
@@ -22,8 +21,6 @@ mod unheard;
 pub mod views;
 
 pub use commands::on_utility;
-#[allow(unused_imports)]
-pub use first_last::convert_first_and_last;
 
 use crate::pg::sql::sql;
 use crate::pg::{Oid, role, routine, setting};

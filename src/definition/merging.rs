@@ -54,10 +54,6 @@ impl Merging {
             .then_some(self.query_outputs)
     }
 
-    pub fn has_values(&self) -> bool {
-        self.columns.iter().any(|column| matches!(column, Column::Value { .. }))
-    }
-
     /// Gives its values to a query that has the keys and the merged states among its outputs.
     pub fn fill_in_values(&self, query: Query) {
         for (output, column) in self.columns.iter().enumerate() {

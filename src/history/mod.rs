@@ -23,6 +23,7 @@ pub use admission::admit;
 pub use ignored::{ignored_rows, warn_writer};
 pub use revive::{occupied, revive};
 pub use source::{inherit_horizon, require_one_time_column};
+pub use stacked::thaw_stacked;
 
 use crate::aggregating::Aggregating;
 use crate::catalog::{self, Entry, Rollup};

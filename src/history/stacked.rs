@@ -3,17 +3,24 @@
 //! Below its cut, the rollup underneath is computed from its source for those above. So a bucket is
 //! lost to them only once it is below both its cut and its horizon, and is history from then on.
 
+use super::remains;
 use super::retire::{Leaving, add_to_history};
-use crate::catalog::{Rollup, RollupId};
+use crate::capture::notes;
+use crate::catalog::{Rollup, RollupId, past};
 use crate::columnstore;
 use crate::pg::lock::Mode;
-use crate::pg::snapshot::Snapshot;
+use crate::pg::snapshot::{self, Snapshot};
 use crate::refresh;
-use strata_time::{RangeSet, Tick};
+use strata_time::{LAST, RangeSet, Tick};
+
+/// Where the buckets end that a rollup or a level with this cut and horizon cannot give to those above.
+fn end_of_loss(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>) -> Option<Tick> {
+    cut.min(horizon.map(|horizon| below.definition.grid.cut_above(horizon)))
+}
 
 /// The bases on a rollup or a level that its cut and horizon would cost more buckets, and where those end.
 fn losers(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>) -> Vec<(Rollup, Tick)> {
-    let Some(end) = cut.min(horizon.map(|horizon| below.definition.grid.cut_above(horizon))) else {
+    let Some(end) = end_of_loss(below, cut, horizon) else {
         return Vec::new();
     };
     let own = below.above().into_iter().filter(|&(_, read)| read == below.id);
@@ -57,4 +64,28 @@ pub fn retire_above(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>, sn
             add_to_history(&above, Leaving { times: &times, partition: None }, None, snapshot);
         }
     }
+}
+
+/// 0.1.0 took all that was cut from the rollup below for history. This gives back the buckets whose
+/// raw rows are still there. The caller holds the base's refresh lock.
+pub fn thaw_stacked(base: &Rollup) {
+    let Some((below, horizon)) = base.below().zip(base.entry().horizon) else { return };
+    let members = base.and_levels(None);
+    let mut end = end_of_loss(&below, below.entry().cut, below.entry().horizon);
+    // A bucket of any level that has lost a row stays history whole.
+    let next = |end: Tick| members.iter().map(|it| it.definition.grid.cut_above(end)).max();
+    while let Some(later) = end.and_then(next).filter(|&it| Some(it) > end && end < Some(horizon)) {
+        end = Some(later);
+    }
+    if end >= Some(horizon) {
+        return;
+    }
+    let times = end.unwrap_or(base.definition.grid.finite().start)..LAST;
+    let thawed = RangeSet::from(times.clone());
+    snapshot::with_next(|snapshot| {
+        let after = past::of(base.entry_at(snapshot), snapshot).restored(&thawed, end);
+        members.iter().for_each(|member| remains::discard(member, &thawed, snapshot));
+        past::store(base.id, &after, snapshot);
+    });
+    notes::restructured(base.id, times);
 }

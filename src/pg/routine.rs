@@ -79,6 +79,19 @@ pub fn is_running_our_script() -> bool {
     }
 }
 
+/// Runs `work` so that what it creates does not become a member of the extension whose script is running.
+pub fn outside_script(work: impl FnOnce()) {
+    struct Resume(bool);
+    impl Drop for Resume {
+        fn drop(&mut self) {
+            unsafe { pg_sys::creating_extension = self.0 };
+        }
+    }
+    // Only this thread reads the flag.
+    let _resume = Resume(unsafe { (&raw mut pg_sys::creating_extension).replace(false) });
+    work();
+}
+
 pub fn extension(name: &str) -> Option<Oid> {
     Some(unsafe { pg_sys::get_extension_oid(text::c_string(name), true) })
         .filter(|&oid| oid != Oid::INVALID)

@@ -105,5 +105,6 @@ fn step(run: &mut Run) -> Progress {
     }
     // A step of its own, so that writers are not held up for a batch.
     capture::repair(&Rollup::get(run.id));
+    crate::upgrade::convert_all(|id| id == run.id);
     Progress::Partial(0.0)
 }

@@ -9,7 +9,7 @@ use crate::pg::lock::Mode;
 use crate::pg::query::Query;
 use crate::pg::sql::{has_rows, sql};
 use crate::pg::{Oid, relation, role, setting, transaction};
-use crate::{read, worker};
+use crate::{read, upgrade, worker};
 
 fn orphans() -> Vec<RollupId> {
     sql("SELECT * FROM strata_internal.orphans() ORDER BY 1").column()
@@ -34,6 +34,7 @@ fn adopt_all(is_wanted: impl Fn(RollupId) -> bool, may_start: impl FnOnce() -> b
         // A feed needs its target, and a rollup those below it, which are older.
         ids.sort_by_key(|id| id.find(Part::Feed).is_some());
         ids.into_iter().filter(|&id| is_wanted(id)).for_each(adopt_one);
+        upgrade::convert_all(|id| is_wanted(id) && id.is_ready());
         worker::wake_at_commit();
     }
 }
@@ -85,6 +86,7 @@ pub fn finish() -> bool {
             crate::refresh::lock(rollup.id).acquire(Mode::Exclusive);
             capture::repair(&rollup);
         }
+        upgrade::convert_all(RollupId::is_ready);
     });
     true
 }

@@ -40,7 +40,6 @@ pub fn on_ready(entry: Entry) {
             member.entry().cut.is_none() && !has_rows(member, &RangeSet::everything())
         };
         if rollup.tables().into_iter().any(is_empty)
-            || crate::define::dependencies::may_be_stale(&rollup)
             || rollup.and_levels(None).iter().any(lacks_rows)
         {
             return log::invalidate(entry.id, &provable);

@@ -127,7 +127,7 @@ fn make_room(table: Oid) {
     }
     let gives_way = match &*name {
         "rollup" => "horizon IS NULL",
-        "member" | "job" => "rollup_id NOT IN (SELECT id FROM kept)",
+        "member" | "job" | "fault" | "departure" => "rollup_id NOT IN (SELECT id FROM kept)",
         "chore" => "relation NOT IN (SELECT view FROM kept UNION SELECT source FROM kept)",
         "integer_clock" => "source NOT IN (SELECT source FROM kept)",
         "aggregating" => "cut IS NULL",

@@ -169,3 +169,21 @@ pub fn restored_copy(db: &Session) -> Session {
 pub fn has_icu(db: &mut Session) -> bool {
     db.value("SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'") == "1"
 }
+
+const MEDIAN: &str = "SELECT time_bucket('1 day', bucket) AS bucket, percentile_cont(0.5) WITHIN GROUP (ORDER BY total) FROM hourly GROUP BY 1";
+
+/// `daily` and `median` stand on `hourly`, which has been cut, and must equal their queries on the archive.
+pub fn stack_on_cut(db: &mut Session) {
+    create_events(db);
+    create_archive(db);
+    db.rollup("hourly", HOURLY);
+    stack(db, "daily", "hourly", "time_bucket('1 day', ts)");
+    db.rollup("median", MEDIAN);
+    db.run("SELECT strata.add_level('weekly', 'daily', '7 days')");
+    db.run(&expire("hourly", "2024-01-09 07:00"));
+    let hours = format!("({}) AS hours", HOURLY.replace("events", "archive"));
+    db.must_equal("hourly", &archived("hourly", "1 hour"));
+    db.must_equal("daily", &archived("daily", "1 day"));
+    db.must_equal("weekly", &archived("weekly", "7 days"));
+    db.must_equal("median", &MEDIAN.replace("hourly", &hours));
+}

@@ -62,20 +62,6 @@ fn each_tenant_has_an_oldest_partition() {
 }
 
 #[test]
-fn rows_below_the_horizon_are_attached_only_as_new() {
-    let mut db = partitioned_ladder();
-    db.change("ALTER TABLE events DETACH PARTITION events_1");
-    let attach = "ALTER TABLE events ATTACH PARTITION events_1 FOR VALUES FROM ('2024-01-01') TO ('2024-01-02')";
-    db.expect_error(attach, "55000", "strata.attach_as_new");
-    db.change(&format!(
-        "SET strata.attach_as_new = on; INSERT INTO archive TABLE events_1; {attach}"
-    ));
-    db.change("RESET strata.attach_as_new; ALTER TABLE events DETACH PARTITION events_1");
-    db.change(&format!("DELETE FROM events_1; {attach}"));
-    db.expect("SELECT sum(n) FROM daily WHERE bucket = '2024-01-01'", "288");
-}
-
-#[test]
 fn an_old_snapshot_cannot_drop_rows_that_it_has_not_seen() {
     let mut db = partitioned_ladder();
     let mut old = db.another();

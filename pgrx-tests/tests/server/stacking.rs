@@ -94,3 +94,21 @@ fn buckets_must_nest() {
     stack(&mut db, "same_width", "hourly", "time_bucket('60 min', ts)");
     db.change("DELETE FROM events WHERE id % 5 = 0");
 }
+
+#[test]
+fn a_stacked_rollup_follows_the_raw_rows_below_its_parent_s_cut() {
+    let mut db = strata_server_tests::database();
+    stack_on_cut(&mut db);
+    db.change(&insert_at("2024-01-03 03:00", "a", 1000));
+    db.change(
+        "DELETE FROM events WHERE id < 200; UPDATE events SET v = 0 WHERE id BETWEEN 400 AND 500",
+    );
+    for rollup in ["daily", "median"] {
+        force(&mut db, rollup);
+        db.expect(&format!("SELECT * FROM strata.verify('{rollup}')"), "");
+    }
+    db.change(&expire("events", "2024-01-05"));
+    assert_eq!(db.status("daily", "horizon"), "2024-01-05 00:00:00+00");
+    db.change("DELETE FROM events WHERE id < 700");
+    force(&mut db, "daily");
+}

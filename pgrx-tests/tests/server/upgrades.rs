@@ -172,3 +172,90 @@ fn history_of_every_kind_of_state_keeps_its_values() {
         force(db, "daily");
     });
 }
+
+#[test]
+fn first_and_last_get_their_null_values_above_the_horizon() {
+    const QUERY: &str = "SELECT time_bucket('1 day', ts) AS bucket, first(v, id), last(v, id), arg_max(v, id) FROM events GROUP BY 1";
+    let set_up = |db: &mut Session| {
+        create_events(db);
+        db.run("UPDATE events SET v = NULL WHERE ts::time IN ('00:00', '23:50')");
+        db.rollup("daily", QUERY);
+        db.rollup("whole", &QUERY.replace("arg_max(v, id)", "count(DISTINCT v)"));
+        db.run("SELECT strata.add_level('weekly', 'daily', '7 days'), strata.add_state_view('states', 'daily')");
+        db.run(&format!(
+            "{}; SELECT strata.compress('daily', now())",
+            expire("events", "2024-01-03")
+        ));
+        db.run("CREATE VIEW report AS TABLE daily; CREATE TABLE kept AS SELECT * FROM daily WHERE bucket < '2024-01-03'");
+        db.expect("SELECT count(first), count(last) FROM daily", "10|10");
+    };
+    upgrade::by_each_path(set_up, |db| {
+        db.forget_oracle("whole");
+        db.must_equal("daily", &format!("TABLE kept UNION ALL {QUERY}"));
+        for step in ["", "REFRESH MATERIALIZED VIEW daily; REFRESH MATERIALIZED VIEW whole"] {
+            db.run(step);
+            db.check();
+            for rollup in ["report", "whole"] {
+                db.expect(
+                    &format!("SELECT count(first), count(last), count(*) FROM {rollup}"),
+                    "2|2|10",
+                );
+            }
+            db.expect("SELECT count(first), count(last) FROM weekly", "1|0");
+        }
+        db.expect("SELECT arg_max_value(last, 0) FROM states ORDER BY bucket LIMIT 1", "43");
+        assert_objects_as_new(db);
+        db.run("SET strata.discard_history = on; DROP VIEW daily CASCADE");
+    });
+}
+
+#[test]
+fn what_was_stored_under_another_search_path_is_computed_again() {
+    const QUERY: &str =
+        "SELECT time_bucket('1 day', ts), count(*) FILTER (WHERE is_a(k)) FROM events GROUP BY 1";
+    let set_up = |db: &mut Session| {
+        create_events(db);
+        db.run(
+            "CREATE EXTENSION citext;
+             CREATE FUNCTION is_a(text) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN $1::public.citext = 'A'; END $$",
+        );
+        db.rollup("daily", QUERY);
+        db.expect("SELECT sum(count) FROM daily", "0");
+    };
+    upgrade::by_each_path(set_up, |db| db.change(""));
+}
+
+#[test]
+fn a_stacked_rollup_gets_back_the_buckets_whose_rows_are_there() {
+    for expired in [None, Some("2024-01-03")] {
+        let set_up = |db: &mut Session| {
+            stack_on_cut(db);
+            expired.into_iter().for_each(|cut| db.run(&expire("events", cut)));
+            // The release ignores it.
+            db.run(&insert_at("2024-01-08 03:00", "a", 1000));
+        };
+        upgrade::by_each_path(set_up, |db| {
+            db.change("");
+            db.change("DELETE FROM events WHERE id BETWEEN 1010 AND 1020");
+            assert_eq!(
+                db.status("daily", "horizon IS NULL"),
+                if expired.is_some() { "f" } else { "t" }
+            );
+            force(db, "daily");
+        });
+    }
+}
+
+#[test]
+fn nothing_is_stored_or_lost_before_the_update() {
+    let Some((old, registered)) = released_estate() else { return };
+    let mut db = upgrade::restart_with_new_files(&old);
+    for command in
+        ["REFRESH MATERIALIZED VIEW hourly", "DROP TABLE events_6", &expire("events", "2024-01-07")]
+    {
+        db.expect_error(command, "55000", UPDATE);
+    }
+    db.check();
+    db.run(UPDATE);
+    assert_usable(&mut db, &registered);
+}
