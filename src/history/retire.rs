@@ -84,7 +84,7 @@ pub(super) fn add_to_history(
         let needed = Leaving { times: &counted.intersection(&open.union(&itemized)), ..leaving };
         let share = share_of(member, needed, snapshot);
         let cause = departure.map_or(shares::LASTING, |departure| departure.id);
-        snapshot.with_own_writes(|it| shares::itemize(member, &before, &undoable, &itemized, it));
+        snapshot.with_own_writes(|it| shares::itemize(member, &before, departure, &itemized, it));
         shares::insert(member, cause, &share, &itemized, snapshot);
         remains::replace(member, &open, snapshot, |expired| {
             expired.add_remains(member, &open, snapshot);
@@ -160,7 +160,7 @@ pub(super) fn recount(
         member.definition.grid.cover_all(&departure.times).intersection(&storable(member, snapshot))
     };
     for member in members.iter().filter(|_| keeps_share) {
-        shares::itemize(member, &before, &Departure::undoable(base.id), &buckets(member), snapshot);
+        shares::itemize(member, &before, None, &buckets(member), snapshot);
     }
     departure.save();
     let counted = Departure::all(base.id).into_iter().filter(|other| other.is_counted);

@@ -69,17 +69,18 @@ pub fn gather(
     }
 }
 
-/// Gives shares to those of `buckets` that have history and none yet.
+/// Gives shares to those of `buckets` that have history and none yet. `newcomer` is about to add to them.
 pub fn itemize(
     rollup: &Rollup,
     past: &Past,
-    undoable: &[Departure],
+    newcomer: Option<&Departure>,
     buckets: &RangeSet,
     snapshot: &Snapshot,
 ) {
     let (definition, grid) = (&rollup.definition, &rollup.definition.grid);
     let mut rest = buckets.within(past.touched(grid));
-    if let Some(from) = counted(rollup, undoable, &rest) {
+    let undoable = Departure::undoable(rollup.base_id());
+    if let Some(from) = counted(rollup, &undoable, &rest) {
         let query =
             format!("SELECT DISTINCT {} FROM {from}", positional_name(definition.bucket_output));
         let starts = sql(&query).by(rollup.owner).at(snapshot).rows(|row| {
@@ -87,7 +88,8 @@ pub fn itemize(
         });
         rest = rest.without(&starts.into_iter().map(|at| grid.cover(at..at + 1)).collect());
     }
-    let owners = undoable.iter().filter(|departure| departure.is_counted);
+    let newcomer = newcomer.map(|departure| departure.id);
+    let owners = undoable.iter().filter(|it| it.is_counted && Some(it.id) != newcomer);
     let owners = owners.map(|departure| (departure.id, grid.cover_all(&departure.times)));
     for (cause, owned) in owners.chain([(LASTING, RangeSet::everything())]) {
         let buckets = rest.intersection(&owned);

@@ -119,7 +119,7 @@ fn the_rows_tell_which_is_oldest_where_the_bounds_do_not() {
         }
         db.run(FILL);
         create_ladder(&mut db);
-        db.change("DELETE FROM archive WHERE ts::date = '2024-01-04'; DROP TABLE events_2, events_4, events_1");
+        db.change("SET LOCAL strata.discard_history = on; DELETE FROM archive WHERE ts::date = '2024-01-04'; DROP TABLE events_2, events_4, events_1");
         db.change(
             "CREATE SCHEMA old; ALTER TABLE events_3 SET SCHEMA old; DROP SCHEMA old CASCADE",
         );

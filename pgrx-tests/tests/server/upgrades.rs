@@ -203,7 +203,7 @@ fn first_and_last_get_their_null_values_above_the_horizon() {
             }
             db.expect("SELECT count(first), count(last) FROM weekly", "1|0");
         }
-        db.expect("SELECT arg_max_value(last, 0) FROM states ORDER BY bucket LIMIT 1", "43");
+        db.expect("SELECT last_value(last, 0) FROM states ORDER BY bucket LIMIT 1", "43");
         assert_objects_as_new(db);
         db.run("SET strata.discard_history = on; DROP VIEW daily CASCADE");
     });
