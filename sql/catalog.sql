@@ -35,7 +35,9 @@ CREATE TABLE strata_internal.rollup (
     -- Where its source's rows had expired before it was created.
     source_horizon bigint,
     -- 1 for a rollup of 0.1.0, until src/upgrade.rs has converted it.
-    format integer NOT NULL DEFAULT 1
+    format integer NOT NULL DEFAULT 1,
+    -- A digest of the rules of its time zones, as they were at its last refresh.
+    zone_rules bigint
 );
 CREATE INDEX rollup_base ON strata_internal.rollup (base_id);
 

@@ -4,7 +4,7 @@ CREATE FUNCTION strata_internal.recipe(number integer) RETURNS jsonb
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT jsonb_strip_nulls(jsonb_build_object(
         'rollup', to_jsonb(rollup) - '{view, source, storage, tables, watermark, horizon, cut, gone, ignored_offset,
-                                       compressed_rows, progress, last_refresh, source_horizon}'::text[],
+                                       compressed_rows, progress, last_refresh, source_horizon, zone_rules}'::text[],
         'job', (SELECT to_jsonb(job) - '{id, next_run, failures, last_error, failed_at}'::text[]
                 FROM strata_internal.job WHERE rollup_id = number),
         'clock', (SELECT view::text FROM strata_internal.integer_clock WHERE source = rollup.source),

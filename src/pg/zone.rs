@@ -51,13 +51,23 @@ pub fn abbreviating(name: &str) -> Vec<String> {
     }
     let has_it =
         |zone: &TimeZone| zone.abbreviations().iter().any(|own| own.eq_ignore_ascii_case(name));
-    // SAFETY: each zone is live until the next is asked for, and only its name is kept.
+    map_all(|zone| has_it(&zone).then(|| zone.name())).into_iter().flatten().collect()
+}
+
+/// The digest of each zone's rules. It reads every zone's file.
+pub fn all_digests() -> Vec<i64> {
+    map_all(|zone| zone.digest())
+}
+
+/// A zone is live only until the next is read, so `read` must not keep it.
+fn map_all<T>(read: impl Fn(TimeZone) -> T) -> Vec<T> {
+    // SAFETY: the enumeration is live until its end, and this file's callers keep no zone.
     unsafe {
         let all = pg_sys::pg_tzenumerate_start();
         let next = || pg_sys::pg_tzenumerate_next(all).as_ref().map(|zone| TimeZone(zone));
-        let found = std::iter::from_fn(next).filter(has_it).map(TimeZone::name).collect();
+        let results = std::iter::from_fn(next).map(read).collect();
         pg_sys::pg_tzenumerate_end(all);
-        found
+        results
     }
 }
 

@@ -12,6 +12,7 @@ mod run;
 mod settle;
 pub mod storage;
 mod target;
+mod zone_rules;
 
 pub use batch::{claim, set_watermark};
 pub use run::{Progress, Run};

@@ -2,7 +2,7 @@
 
 use super::batch::{self, Outcome, Request};
 use super::change::Change;
-use super::{Window, fitting, target};
+use super::{Window, fitting, target, zone_rules};
 use crate::capture::{fence, notes};
 use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::late::LateRows;
@@ -60,6 +60,9 @@ impl Run {
     }
 
     fn step_in(&mut self, rollup: &Rollup) -> Progress {
+        if self.request.is_none() {
+            zone_rules::follow(rollup);
+        }
         notes::log_early(self.id);
         let mut request = match self.request.take() {
             Some(request) => request,

@@ -10,8 +10,9 @@ use crate::pg::{role, routine};
 use pgrx::pg_sys::TEXTOID;
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
+use strata_time::Zone;
 
-/// Each name that may be an abbreviation, and `None` for a zone that is not a constant.
+/// Each name, and `None` for a zone that is not a constant.
 #[derive(Default)]
 pub struct Zones(BTreeSet<Option<String>>);
 
@@ -82,9 +83,21 @@ impl Zones {
     }
 
     pub fn add(&mut self, name: Option<String>) {
-        if !name.as_deref().is_some_and(is_full_name) {
-            self.0.insert(name);
-        }
+        self.0.insert(name);
+    }
+
+    /// Those that may be abbreviations.
+    fn short(&self) -> impl Iterator<Item = &Option<String>> {
+        self.0.iter().filter(|name| !name.as_deref().is_some_and(is_full_name))
+    }
+
+    /// It changes with the rules of any zone that they may mean. `None` if there are none.
+    pub fn digest_of_rules(&self) -> Option<i64> {
+        let digests = match self.0.contains(&None) {
+            true => zone::all_digests(),
+            false => self.0.iter().flatten().filter_map(|name| Some(find_pinned(name)?.digest())).collect(),
+        };
+        digests.into_iter().reduce(i64::wrapping_add)
     }
 
     pub fn add_nodes(&mut self, nodes: &[Expr]) {
@@ -100,26 +113,25 @@ impl Zones {
 
     /// Whether no setting bears on them.
     pub fn are_full_names(&self) -> bool {
-        self.0.is_empty()
+        self.short().next().is_none()
     }
 
     /// Whether any is not UTC, which only a TimeZone that redefines it reads otherwise.
     pub fn may_be_ambiguous(&self) -> bool {
-        self.0
-            .iter()
+        self.short()
             .any(|name| !name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("UTC")))
     }
 
     /// What to set so that they are read as a definition means them. It is nothing if the session
     /// agrees, as the settings also bear on functions that are wrongly marked IMMUTABLE.
     pub fn settings(&self) -> Vec<(&'static str, &'static str)> {
-        let pins = if self.0.is_empty() { Vec::new() } else { pins() };
-        if pins.is_empty() || self.0.iter().all(is_read_alike) { Vec::new() } else { pins }
+        let pins = if self.are_full_names() { Vec::new() } else { pins() };
+        if pins.is_empty() || self.short().all(is_read_alike) { Vec::new() } else { pins }
     }
 
     /// For a new definition, which must mean what its author does, and the same to every reader.
     pub fn require_one_meaning(&self) {
-        for name in self.0.iter().flatten() {
+        for name in self.short().flatten() {
             let differs_in = |other: &String| {
                 role::with_settings(&[("TimeZone", other)], || !is_read_alike(&Some(name.clone())))
             };

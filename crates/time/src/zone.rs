@@ -20,6 +20,24 @@ pub trait Zone {
     fn local(&self, time: Tick) -> Tick {
         time + self.span_at(time).offset
     }
+
+    /// Of its offsets from about 1800 to 2100. Digests are stored, so the arithmetic must not change.
+    fn digest(&self) -> i64
+    where
+        Self: Sized,
+    {
+        let (from, to) = (-200 * 365 * DAY, 100 * 365 * DAY);
+        let mut offset = self.span_at(from).offset;
+        let mut words = vec![offset];
+        for change in changes(self, from, to) {
+            let before = std::mem::replace(&mut offset, self.span_at(change).offset);
+            words.extend([change, offset].into_iter().filter(|_| offset != before));
+        }
+        let mix = |digest: i64, word: Tick| {
+            (digest.rotate_left(23) ^ word as i64).wrapping_mul(0x5851_f42d_4c95_7f2d)
+        };
+        words.into_iter().fold(1, mix)
+    }
 }
 
 /// The clock changes after `from`, up to and including `to`.

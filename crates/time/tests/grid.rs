@@ -193,3 +193,16 @@ fn steps_are_found_by_asking_even_where_a_clock_goes_back() {
     assert!(follow(&steady(fixed(HOUR)), 0..9 * DAY, local_day));
     assert!(!follow(&steady(fixed(HOUR)), 51 * DAY..59 * DAY, local_day));
 }
+
+#[test]
+fn a_digest_changes_with_any_offset_or_its_time() {
+    let digest = Changes(&[(DAY, HOUR), (9 * DAY, 0)]).digest();
+    assert_eq!(digest, Changes(&[(DAY, HOUR), (2 * DAY, HOUR), (9 * DAY, 0)]).digest());
+    for other in [
+        Changes(&[(DAY, HOUR)]),
+        Changes(&[(DAY, HOUR), (9 * DAY + SECOND, 0)]),
+        Changes(&[(DAY, 2 * HOUR), (9 * DAY, 0)]),
+    ] {
+        assert_ne!(digest, other.digest());
+    }
+}

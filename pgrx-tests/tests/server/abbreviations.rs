@@ -84,3 +84,21 @@ fn an_abbreviation_with_two_meanings_is_refused() {
     uses("EST").iter().for_each(|other| db.expect_error(other, "0A000", "Use a full name"));
     uses("America/New_York").iter().for_each(|full| db.run(full));
 }
+
+/// No test may change the system's zones, so it makes the catalog look as if they had been others.
+#[test]
+fn a_refresh_notices_new_rules_for_a_zone() {
+    for zone in ["'America/Asuncion'", "coalesce(note, 'Asia/Almaty')"] {
+        let mut db = events();
+        let query = format!(
+            "SELECT time_bucket('1 day', ts) AS bucket, sum(extract(hour FROM ts AT TIME ZONE {zone})) FROM events GROUP BY 1"
+        );
+        db.rollup("daily", &query);
+        db.run("SELECT strata.add_level('weekly', 'daily', '7 days', timezone => 'Atlantic/Reykjavik')");
+        assert_eq!(refresh_cost(&mut db, "daily"), "0|0");
+        db.run("UPDATE strata_internal.rollup SET zone_rules = 0 WHERE id = base_id");
+        assert!(refresh_cost(&mut db, "daily").starts_with("1440|"));
+        assert_eq!(refresh_cost(&mut db, "daily"), "0|0");
+        db.check();
+    }
+}
