@@ -12,6 +12,20 @@ CREATE FUNCTION strata.create_feed(name text, target regclass, query text, backf
 CREATE FUNCTION strata.drop_feed(name text) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_drop_feed';
 
+-- See src/aggregating/restoring.rs.
+CREATE TABLE strata_internal.restore_mark (
+    id integer NOT NULL,
+    is_loaded boolean NOT NULL,
+    session integer NOT NULL
+);
+CREATE INDEX restore_mark_table ON strata_internal.restore_mark (id, is_loaded);
+ALTER TABLE strata_internal.restore_mark REPLICA IDENTITY FULL;
+CREATE FUNCTION strata_internal.note_restored(id integer, view regclass) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_restored';
+CREATE TRIGGER strata_restored AFTER INSERT ON strata_internal.aggregating
+    FOR EACH ROW WHEN (strata_internal.note_restored(NEW.id, NEW.view)) EXECUTE FUNCTION strata_internal.never_fires();
+ALTER TABLE strata_internal.aggregating ENABLE ALWAYS TRIGGER strata_restored;
+
 -- Readers and writers run these.
 
 CREATE FUNCTION strata_internal.is_kept(storage regclass, "time" anyelement) RETURNS boolean

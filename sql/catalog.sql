@@ -158,7 +158,9 @@ CREATE TABLE strata_internal.feed (
     id integer CONSTRAINT feed_pkey PRIMARY KEY,
     source regclass NOT NULL,
     target regclass NOT NULL,
-    name text NOT NULL UNIQUE
+    name text NOT NULL UNIQUE,
+    -- Its author's, each as name=value.
+    settings text[]
 );
 CREATE INDEX feed_source ON strata_internal.feed (source);
 

@@ -68,6 +68,7 @@ BEGIN
             ('aggregating', 'a row for each aggregating table and stream'),
             ('feed', 'a row for each feed'),
             ('author_path', 'the search_path of whoever created each rollup, feed and clock'),
+            ('restore_mark', 'the aggregating tables that a restore has fed, or has brought rows of their own'),
             ('integer_clock', 'the view that gives the present, for each source with integer time'),
             ('distributed', 'a row for each rollup and aggregating table that Citus distributes'),
             ('local_rollups', 'the part of strata.rollups that asks no other node'),

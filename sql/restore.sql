@@ -17,6 +17,7 @@ CREATE FUNCTION strata_internal.recipe(number integer) RETURNS jsonb
                    FROM strata_internal.chore
                    WHERE relation IN (rollup.view, aggregating.view) OR relation = rollup.source AND relation = ANY (tables)),
         'feed', feed.name,
+        'settings', feed.settings,
         'target', (SELECT id FROM strata_internal.aggregating WHERE view = feed.target)))
     FROM (SELECT number) AS wanted (id)
     LEFT JOIN strata_internal.rollup USING (id) LEFT JOIN strata_internal.aggregating USING (id) LEFT JOIN strata_internal.feed USING (id)
@@ -81,7 +82,8 @@ $$;
 CREATE FUNCTION strata_internal.adopt_feed(number integer, recipe jsonb, VARIADIC sources regclass[]) RETURNS void
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO strata_internal.feed
-    SELECT number, sources[1], view, recipe ->> 'feed' FROM strata_internal.aggregating WHERE id = (recipe ->> 'target')::integer;
+    SELECT number, sources[1], view, recipe ->> 'feed', ARRAY(SELECT jsonb_array_elements_text(recipe -> 'settings'))
+    FROM strata_internal.aggregating WHERE id = (recipe ->> 'target')::integer;
     SELECT strata_internal.adopt_paths(number, recipe);
 $$;
 

@@ -106,6 +106,7 @@ pub extern "C-unwind" fn _PG_init() {
     });
     pg::utility::install_hook(define::on_utility);
     pg::planner::install_hook(route::on_plan, cluster::on_plan, restore::on_insert);
+    pg::planner::on_end_of_data(aggregating::restoring::on_end_of_data);
     pg::when::install_hook();
     worker::preload();
     limits::install();

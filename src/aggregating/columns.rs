@@ -1,21 +1,25 @@
-//! Adding and dropping the columns of an aggregating table.
+//! Adding, widening and dropping the columns of an aggregating table.
 
 use super::rules::Rule;
-use super::{Aggregating, triggers, view};
+use super::{Aggregating, sums, triggers, view};
 use crate::catalog::Part;
-use crate::define::{ddl, ddl_by, views};
+use crate::define::{ddl, ddl_by, parts, views};
 use crate::error::Error;
 use crate::feed::Feed;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::lock::{self, Mode};
+use crate::pg::modifier::Declared;
+use crate::pg::retyping::Retyping;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, snapshot, text, transaction, types};
+use crate::pg::{Oid, relation, snapshot, text, transaction};
+use pgrx::pg_sys::{FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, NUMERICOID};
 
 sql_function!(strata_add_merged_column, add_merged_column);
 
 impl Aggregating {
     /// Readers and writers wait from here to the commit.
     fn lock_out(&self) {
+        relation::require_not_in_use(self.view, c"ALTER TABLE");
         lock::trees_politely(&[self.view], Mode::Exclusive);
         snapshot::with_next(|snapshot| self.claim(0, snapshot));
     }
@@ -26,17 +30,16 @@ impl Aggregating {
         }
     }
 
-    /// Gives the view `columns`, and records its rules. Returns the views to drop.
-    fn show(&mut self, columns: &[view::Column]) -> Vec<Oid> {
-        let (names, mut replaced): (Vec<String>, _) =
-            (columns.iter().map(|column| column.name.clone()).collect(), Vec::new());
-        self.view = views::replace(
-            self.view,
-            &names,
-            &view::query(self.id, &self.rules, columns),
-            &mut replaced,
-            &[],
-        );
+    /// Returns the view as it is afterwards.
+    pub(super) fn redefine_view(&self, columns: &[view::Column], replaced: &mut Vec<Oid>) -> Oid {
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        views::replace(self.view, &names, &view::query(self.id, &self.rules, columns), replaced, &[])
+    }
+
+    /// Gives the view `columns`, and records its rules.
+    fn show(&mut self, columns: &[view::Column]) {
+        let mut replaced = Vec::new();
+        self.view = self.redefine_view(columns, &mut replaced);
         let rules: Vec<Option<String>> =
             self.rules.iter().map(|rule| Some(rule.name().to_owned())).collect();
         sql("UPDATE strata_internal.aggregating SET rules = $2 WHERE id = $1")
@@ -44,7 +47,22 @@ impl Aggregating {
             .bind(rules)
             .run();
         crate::restore::recipe::save(self.id);
-        replaced
+        for &old in &replaced {
+            ddl(&format!("DROP VIEW {}", relation::qualified_name(old)));
+            triggers::create(self.view);
+        }
+    }
+
+    /// Gives its tables the types that store `columns`. PostgreSQL changes no column that a view
+    /// reads, so the view is left blank, for the caller to define again.
+    pub(super) fn store_as(&self, columns: &[view::Column]) {
+        let numbers: Vec<i16> = (1..=columns.len() as i16).collect();
+        let nulls = parts::declarations(self.view, &numbers, |_, _, kind| format!("NULL::{kind}"));
+        let blank = format!("SELECT {}", nulls.join(", "));
+        views::replace(self.view, &views::column_names(self.view), &blank, &mut Vec::new(), &[]);
+        if let Some(steps) = sums::storage_steps(self.id.oid(Part::Storage), &self.rules, columns) {
+            self.alter_tables(&steps);
+        }
     }
 }
 
@@ -53,10 +71,70 @@ fn add_merged_column(call: &Call) {
     let mut table = Aggregating::argument(call);
     let (name, type_oid) = (views::column_argument(call), call.required::<Oid>(2, "the type"));
     views::require_new_column(table.view, &name);
-    table.rules.push(Rule::choose(&name, type_oid, call.optional::<String>(3).as_deref(), None));
+    let rule = Rule::choose(&name, type_oid, call.optional::<String>(3).as_deref(), None);
+    let mut column = view::Column { name, declared: Declared::plain(type_oid) };
+    column.widen_for(rule);
+    table.rules.push(rule);
     table.lock_out();
-    table.alter_tables(&format!("ADD COLUMN {} {}", text::quote(&name), types::spelling(type_oid)));
-    table.show(&view::columns_of(table.id.oid(Part::Storage)));
+    table.alter_tables(&format!(
+        "ADD COLUMN {} {}",
+        text::quote(&column.name),
+        column.declared.spelling()
+    ));
+    let mut columns = view::columns_of(table.view);
+    columns.push(column);
+    table.show(&columns);
+}
+
+/// For ALTER TABLE. Gives columns types that hold all their values, and more.
+pub fn widen(view: Oid, changes: &[Retyping]) {
+    transaction::require_writable(c"ALTER TABLE");
+    let mut table = Aggregating::owned(view).locked();
+    let mut columns = view::columns_of(table.view);
+    for Retyping { column: name, declared: wider, is_plain } in changes {
+        let column = &mut columns[views::position_of(table.view, name)];
+        if !is_plain {
+            Error::unsupported(
+                format!("column \"{name}\" of an aggregating table can only be widened"),
+                "Remove USING and COLLATE.",
+            )
+            .raise();
+        }
+        if !holds_all(*wider, column.declared.base()) {
+            Error::TypeMismatch {
+                problem: format!("column \"{name}\" cannot be widened from {} to {}", column.declared.spelling(), wider.spelling()),
+                hint: "Choose a type of number that has at least as many digits on each side of the point.".into(),
+            }
+            .raise();
+        }
+        column.declared = *wider;
+    }
+    table.lock_out();
+    Feed::parse_again_after(&Feed::reading(table.view), || {
+        table.store_as(&columns);
+        table.show(&columns);
+    });
+}
+
+fn holds_all(wider: Declared, narrower: Declared) -> bool {
+    // The digits before and after the point, in the longest value and in all values of that length.
+    let digits = |declared: Declared| match (declared.type_oid, declared.precision_and_scale()) {
+        (_, Some((precision, scale))) => Some((precision - scale, precision - scale, scale)),
+        (INT2OID, _) => Some((5, 4, 0)),
+        (INT4OID, _) => Some((10, 9, 0)),
+        (INT8OID, _) => Some((19, 18, 0)),
+        (NUMERICOID, _) => Some((i32::MAX, i32::MAX, i32::MAX)),
+        _ => None,
+    };
+    // The stored sums of a `numeric` may have more decimals than it shows.
+    let keeps_fractions = narrower.type_oid != NUMERICOID || wider.type_oid == NUMERICOID;
+    match digits(wider).zip(digits(narrower)) {
+        _ if wider == narrower => true,
+        Some(((_, before, after), (needed, _, decimals))) => {
+            keeps_fractions && before >= needed && after >= decimals
+        }
+        None => (wider.type_oid, narrower.type_oid) == (FLOAT8OID, FLOAT4OID),
+    }
 }
 
 pub fn drop_column(call: &Call) {
@@ -72,7 +150,7 @@ pub fn drop_column(call: &Call) {
         .raise();
     }
     table.lock_out();
-    let mut columns = view::columns_of(table.id.oid(Part::Storage));
+    let mut columns = view::columns_of(table.view);
     let loses_time = table.time_key().is_some_and(|(key, _)| key == output);
     if let Some(cut) = table.cut.filter(|_| loses_time) {
         // The view could no longer hide them.
@@ -88,10 +166,7 @@ pub fn drop_column(call: &Call) {
     Feed::filling(table.view).iter().for_each(|feed| feed.stop_filling(&name));
     columns.remove(output);
     let was_key = table.rules.remove(output) == Rule::Key;
-    for old in table.show(&columns) {
-        ddl(&format!("DROP VIEW {}", relation::qualified_name(old)));
-    }
-    triggers::create(table.view);
+    table.show(&columns);
     table.alter_tables(&format!("DROP COLUMN {}", text::quote(&name)));
     if was_key {
         table.index(&table.key_names());

@@ -2,10 +2,10 @@
 
 use super::rules::Rule;
 use super::view::{self, Column};
-use super::{Aggregating, triggers};
+use super::{Aggregating, sums, triggers};
 use crate::catalog::{self, Part, RollupId, SCHEMA};
 use crate::cluster::{self, Spread};
-use crate::define::{ddl, hand_over, parts, views};
+use crate::define::{ddl, ddl_by, hand_over, parts, views};
 use crate::error::Error;
 use crate::feed::Feed;
 use crate::pg::call::{Call, Opaque, sql_function};
@@ -21,10 +21,11 @@ sql_function!(strata_create_stream, create_stream);
 fn create_aggregating_table(call: &Call) -> Opaque {
     let table = locked_table(call);
     require_plain(table, &[]);
-    let columns = view::columns_of(table);
+    let mut columns = view::columns_of(table);
     let key = key(call, table, &columns);
     require_unique_by(table, &key);
     let rules = rules(call, table, &columns, &key);
+    columns.iter_mut().zip(&rules).for_each(|(column, &rule)| column.widen_for(rule));
     let new = match cluster::spread_of(table) {
         Some(Spread::Hashed) => cluster::aggregating::replace(table, rules, &columns, &key),
         _ => replace_and_merge(table, rules, &columns, &key),
@@ -180,11 +181,11 @@ fn key(call: &Call, table: Oid, columns: &[Column]) -> Vec<String> {
         let Some(column) = columns.iter().find(|column| column.name == name) else {
             Error::NoSuchColumn { name, view: table }.raise()
         };
-        if !types::is_groupable(column.type_oid) {
+        if !types::is_groupable(column.declared.type_oid) {
             Error::TypeMismatch {
                 problem: format!(
                     "column \"{name}\" of type {} cannot be a key",
-                    types::name(column.type_oid)
+                    types::name(column.declared.type_oid)
                 ),
                 hint: "Use a type that can be sorted and hashed, such as text or jsonb.".into(),
             }
@@ -228,7 +229,9 @@ fn rules(call: &Call, table: Oid, columns: &[Column], key: &[String]) -> Vec<Rul
     let others = given_for("*").map(Rule::plain);
     let rule = |column: &Column| match key.contains(&column.name) {
         true => Rule::Key,
-        false => Rule::choose(&column.name, column.type_oid, given_for(&column.name), others),
+        false => {
+            Rule::choose(&column.name, column.declared.type_oid, given_for(&column.name), others)
+        }
     };
     columns.iter().map(rule).collect()
 }
@@ -244,6 +247,9 @@ fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], readers: &[Oid]) ->
     let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
     let view = views::take_place(table, &names, &view::query(id, &rules, columns), readers, || {
         move_inside(table, id);
+        if let Some(steps) = sums::storage_steps(table, &rules, columns) {
+            ddl_by(owner, &format!("ALTER TABLE {storage} {steps}"));
+        }
         if !rules.is_empty() {
             // Vacuum would lock writers out to truncate it.
             ddl(&format!(

@@ -1,13 +1,13 @@
 //! Following a user's DDL on aggregating tables, streams and the sources of feeds.
 
-use super::{Aggregating, view};
+use super::{Aggregating, release, restoring, triggers, view};
 use crate::catalog::{self, Part, RollupId};
 use crate::define::{ddl, hand_over, views};
 use crate::error::{self, Error};
-use crate::feed::Feed;
+use crate::feed::{self, Feed};
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, text};
+use crate::pg::{Oid, relation, setting, text};
 
 fn tables(id: RollupId) -> impl Iterator<Item = String> {
     [Part::Storage, Part::Late]
@@ -18,10 +18,22 @@ fn tables(id: RollupId) -> impl Iterator<Item = String> {
 
 /// Gives the tables the view's owner and column names, and keeps feeds following.
 pub fn altered(command: &Ddl, touched: &[Oid]) {
+    restoring::keep_watching(touched);
+    touched.iter().for_each(|&view| release::convert_restored(view));
     if !catalog::has_had_rows("aggregating") {
         return;
     }
     touched.iter().flat_map(|&table| Feed::reading(table)).for_each(|feed| feed.follow_source());
+    if let Some((parent, partition)) = command.attached() {
+        let sources = std::iter::once(parent).chain(relation::ancestors(parent));
+        sources.flat_map(Feed::reading).for_each(|feed| feed.follow_attached(partition));
+    }
+    if command.sets_expression() {
+        touched.iter().flat_map(|&table| Feed::reading(table)).for_each(|feed| feed.warn_of_miss());
+    }
+    if command.redefines_view() {
+        feed::require_still_independent(touched);
+    }
     for table in touched
         .iter()
         .copied()
@@ -57,6 +69,7 @@ pub fn dropped(relations: &[Oid], ours: &[(bool, String)]) {
     const GONE: &str = "DELETE FROM strata_internal.aggregating WHERE view = ANY ($1) RETURNING id";
     for id in sql(GONE).bind(relations.to_vec()).column::<RollupId>() {
         tables(id).for_each(|name| ddl(&format!("DROP TABLE {name} CASCADE")));
+        restoring::forget(id);
         crate::restore::recipe::remove(id);
     }
     for feed in Feed::all().into_iter().filter(|feed| {
@@ -77,12 +90,20 @@ pub fn dropped(relations: &[Oid], ours: &[(bool, String)]) {
         let table =
             Aggregating::of(id, None).map(|table| format!("\"{}\"", relation::name(table.view)));
         if let Some(user) = feed.or(table) {
-            Error::Explained {
-                code: pgrx::PgSqlErrorCode::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
-                message: format!("cannot drop {name} because {user} needs it"),
-                hint: "Drop that instead.".into(),
-            }
-            .raise();
+            refuse_drop(name, &user);
         }
     }
+    // A restore with `--clean` drops the triggers before their view.
+    if ours.iter().any(|(is_trigger, _)| *is_trigger) && !setting::is_replaying_dump() {
+        triggers::require_none_dropped();
+    }
+}
+
+pub(super) fn refuse_drop(name: &str, user: &str) -> ! {
+    Error::Explained {
+        code: pgrx::PgSqlErrorCode::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+        message: format!("cannot drop {name} because {user} needs it"),
+        hint: "Drop that instead.".into(),
+    }
+    .raise()
 }

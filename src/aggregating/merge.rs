@@ -9,8 +9,10 @@ use crate::pg::executor::Rows;
 use crate::pg::query::Query;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
-use crate::pg::{memory, transaction};
+use crate::pg::transaction::{self, Failure};
+use crate::pg::{memory, text};
 use crate::settings;
+use pgrx::PgSqlErrorCode::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE;
 
 sql_function!(strata_merge_now, merge_now);
 
@@ -40,16 +42,26 @@ impl Aggregating {
 
     /// For merged rows that may share a key.
     pub(super) fn merge_again(&self) {
-        let (stored, columns) = (self.id.qualified(Part::Storage), self.columns().join(", "));
-        let move_back = format!(
-            "WITH moved AS (DELETE FROM {stored} RETURNING {columns}) INSERT INTO {} ({columns}) TABLE moved",
-            self.id.qualified(Part::Late)
-        );
-        let moved = sql(&move_back).by(self.owner()).run() as i64;
         snapshot::with_latest(|snapshot| {
-            self.claim(-moved, snapshot);
+            self.unmerge_repeated_keys(snapshot);
             self.merge_all(snapshot);
         });
+    }
+
+    /// Makes partial rows again of the merged ones that share a key.
+    pub(super) fn unmerge_repeated_keys(&self, snapshot: &Snapshot) {
+        let (stored, columns) = (self.id.qualified(Part::Storage), self.columns().join(", "));
+        let move_back = format!(
+            "WITH moved AS (
+                 DELETE FROM {stored} WHERE ctid IN (
+                     SELECT place FROM (SELECT ctid, count(*) OVER (PARTITION BY {}) FROM {stored}) AS counted (place, rows) WHERE rows > 1)
+                 RETURNING {columns})
+             INSERT INTO {} ({columns}) TABLE moved",
+            text::quote_all(self.key_names()),
+            self.id.qualified(Part::Late)
+        );
+        let moved = sql(&move_back).by(self.owner()).at(snapshot).run() as i64;
+        self.claim(-moved, snapshot);
     }
 
     fn merge_all(&self, snapshot: &Snapshot) -> i64 {
@@ -64,6 +76,18 @@ impl Aggregating {
         if self.id.is_distributed_table() {
             return crate::cluster::aggregating::merge(self);
         }
+        if !self.settle_restore(snapshot) {
+            return 0;
+        }
+        let hint =
+            "If a sum has outgrown its column, widen that with ALTER TABLE ... ALTER COLUMN ... TYPE.";
+        let overflows = |failure: &Failure| failure.code() == ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE;
+        transaction::with_hint(overflows, hint, || {
+            snapshot.with_own_writes(|snapshot| self.move_batch(snapshot))
+        })
+    }
+
+    fn move_batch(&self, snapshot: &Snapshot) -> i64 {
         let (late, owner) = (self.id.qualified(Part::Late), self.owner());
         let last =
             format!("SELECT max(ctid)::text FROM (SELECT ctid FROM {late} LIMIT $1) AS first_rows");

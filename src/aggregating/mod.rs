@@ -6,14 +6,18 @@
 mod columns;
 mod create;
 pub mod follow;
+pub mod held_types;
 mod indexes;
 mod merge;
+pub mod release;
 mod remove;
+pub mod restoring;
 pub mod rules;
+pub mod sums;
 pub mod triggers;
 pub mod view;
 
-pub use columns::drop_column;
+pub use columns::{drop_column, widen};
 pub use remove::truncate;
 
 use crate::catalog::{self, Part, RollupId};
@@ -60,6 +64,13 @@ impl Aggregating {
     /// With no snapshot, as last committed.
     pub fn of(id: RollupId, snapshot: Option<&Snapshot>) -> Option<Self> {
         Self::scan("aggregating_pkey", Key::First(id.number()), snapshot)
+    }
+
+    /// Streams too, and none that is distributed.
+    fn all_local() -> Vec<Self> {
+        let ids = sql("SELECT id FROM strata_internal.aggregating ORDER BY 1").column::<RollupId>();
+        let local = ids.into_iter().filter(|id| !id.is_distributed_table());
+        local.filter_map(|id| Self::of(id, None)).collect()
     }
 
     /// A stream too.

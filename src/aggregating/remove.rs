@@ -35,6 +35,7 @@ pub fn truncate(view: Oid) {
     else {
         return;
     };
+    relation::require_not_in_use(table.view, c"TRUNCATE");
     lock::relation(table.view, Mode::Exclusive);
     ddl_by(
         table.owner(),

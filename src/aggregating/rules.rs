@@ -1,7 +1,7 @@
 //! How each column of an aggregating table merges.
 
 use crate::definition::Merge;
-use crate::error::{self, Error};
+use crate::error::Error;
 use crate::pg::order::Order;
 use crate::pg::{Oid, types, wire};
 use pgrx::pg_sys::{
@@ -86,14 +86,9 @@ impl Rule {
         if !fits {
             Error::TypeMismatch {
                 problem: format!("column \"{column}\" of type {} cannot be merged by {}", types::name(type_oid), rule.name()),
-                hint: "Make it a key, or give it another rule. To keep its latest value, use arg_max_state.".into(),
+                hint: "Make it a key, or give it another rule. To keep its latest value, use last_state or arg_max_state.".into(),
             }
             .raise();
-        }
-        if rule == Self::Sum && [INT2OID, INT4OID].contains(&base) {
-            let message =
-                format!("the sums in column \"{column}\" keep its type, {}", types::name(base));
-            error::advice(message, "A key whose sum does not fit cannot be read. bigint is safer.");
         }
         rule
     }

@@ -11,7 +11,6 @@ use crate::pg::datum::Value;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, table};
 use crate::worker;
-use std::rc::Rc;
 
 sql_function!(strata_append_partial, append_partial);
 
@@ -30,6 +29,17 @@ impl Aggregating {
     pub fn has_triggers(&self) -> bool {
         const HAS: &str = "SELECT true FROM pg_trigger WHERE (tgrelid, tgname) = ($1, $2::name)";
         sql(HAS).bind(self.view).bind(NAMES[0]).value() == Some(true)
+    }
+}
+
+/// For an event trigger. Without one of them, rows would go past the table or its feeds.
+pub(super) fn require_none_dropped() {
+    const DROPPED: &str = "SELECT address_names[3], view FROM pg_event_trigger_dropped_objects()
+        JOIN pg_namespace ON nspname = address_names[1] JOIN pg_class ON (relnamespace, relname) = (pg_namespace.oid, address_names[2])
+        JOIN strata_internal.aggregating ON view = pg_class.oid WHERE object_type = 'trigger' AND address_names[3] = ANY ($1)";
+    let dropped = sql(DROPPED).bind(Vec::from(NAMES.map(|name| Some(name.to_owned()))));
+    if let Some((name, view)) = dropped.first(|row| (row.get::<String>(0), row.get(1))) {
+        super::follow::refuse_drop(&name, &format!("\"{}\"", relation::name(view)));
     }
 }
 
@@ -54,7 +64,7 @@ struct Destination {
     partial_rows: Option<Oid>,
     is_required: Vec<bool>,
     feeds: Vec<Intake>,
-    outbox: Option<Rc<Outbox>>,
+    outbox: Option<Outbox>,
 }
 
 fn append_partial(call: &Call) -> Opaque {
@@ -68,7 +78,7 @@ fn append_partial(call: &Call) -> Opaque {
             partial_rows,
             outbox: partial_rows
                 .filter(|_| table.id.is_distributed_table())
-                .map(|partial| Outbox::open(view, partial, call.query_context())),
+                .map(|partial| Outbox::open(view, partial)),
             is_required: relation::required_columns(
                 partial_rows.unwrap_or_else(|| table.id.oid(Part::Storage)),
             ),

@@ -3,8 +3,10 @@
 use super::Aggregating;
 use super::rules::Rule;
 use crate::catalog::{self, Part, RollupId};
+use crate::define::views;
 use crate::merge::{positional_name, positional_names};
 use crate::pg::call::{Call, sql_function};
+use crate::pg::modifier::Declared;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, snapshot, text};
 use crate::time::TimeType;
@@ -16,26 +18,21 @@ sql_function!(strata_count_rows, count_rows);
 
 pub struct Column {
     pub name: String,
-    pub type_oid: Oid,
-    /// The type with its modifier, as SQL text.
-    kind: String,
+    pub declared: Declared,
 }
 
 pub fn columns_of(table: Oid) -> Vec<Column> {
-    const COLUMNS: &str =
-        "SELECT attname, atttypid, format_type(atttypid, atttypmod) FROM pg_attribute
-        WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
-    sql(COLUMNS).bind(table).rows(|row| Column {
-        name: row.get(0),
-        type_oid: row.get(1),
-        kind: row.get(2),
-    })
+    let column = |(number, name)| Column { name, declared: Declared::of_column(table, number) };
+    views::live_column_names(table).into_iter().map(column).collect()
 }
 
 pub fn time_key(rules: &[Rule], columns: &[Column]) -> Option<(usize, TimeType)> {
     let mut keys = (0..rules.len()).filter(|&output| rules[output] == Rule::Key);
     keys.find_map(|output| {
-        Some((output, TimeType::of(columns[output].type_oid).filter(|time| !time.is_integer())?))
+        Some((
+            output,
+            TimeType::of(columns[output].declared.type_oid).filter(|time| !time.is_integer())?,
+        ))
     })
 }
 
@@ -50,8 +47,8 @@ pub fn merging(id: RollupId, rules: &[Rule], columns: &[Column], partial: &str) 
     let output = |(output, (rule, column)): (usize, (&Rule, &Column))| {
         format!(
             "{}::{}",
-            rule.spelling(&positional_name(output), column.type_oid, &schema),
-            column.kind
+            rule.spelling(&positional_name(output), column.declared.type_oid, &schema),
+            column.declared.spelling()
         )
     };
     let keys = (0..rules.len()).filter(|&output| rules[output] == Rule::Key).map(positional_name);

@@ -8,18 +8,18 @@ use super::{
 };
 use crate::aggregating::rules::Rule;
 use crate::aggregating::view::{self, Column};
-use crate::aggregating::{Aggregating, triggers};
+use crate::aggregating::{Aggregating, sums, triggers};
 use crate::catalog::{Part, RollupId};
 use crate::define::{hand_over, parts, views};
 use crate::error::Error;
+use crate::feed::waiting::{Queue, Waiting};
 use crate::pg::call::{Opaque, sql_function};
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
-use crate::pg::memory::Context;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, role, text, transaction};
-use std::cell::{Cell, RefCell};
-use std::rc::{Rc, Weak};
+use crate::pg::transaction::Event;
+use crate::pg::{Oid, relation, role, text};
+use std::cell::Cell;
 
 /// The table becomes the storage, with its rows and its indexes.
 pub fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], key: &[String]) -> Aggregating {
@@ -43,6 +43,9 @@ pub fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], key: &[String])
     let [storage, partial] = ["storage", "partial"].map(|part| format!("strata_{part}_{id}"));
     let qualified = |name: &str| relation::qualify(schema, name);
     let late = qualified(&partial);
+    if let Some(steps) = sums::storage_steps(table, &rules, columns) {
+        ddl(&format!("ALTER TABLE {} {steps}", relation::qualified_name(table)));
+    }
     ddl(&format!("CREATE TABLE {late} (LIKE {})", relation::qualified_name(table)));
     spreading(|| hand_over(&late, owner));
     let partial = relation::find(schema, &partial).expect("it was just created");
@@ -139,63 +142,52 @@ pub(super) fn merge_shard(partial: Oid, number: i64, relations: &[Oid], texts: &
 pub struct Outbox {
     view: Oid,
     partial: Oid,
-    subtransaction: u32,
-    context: Context,
-    rows: RefCell<Option<Rows>>,
+    waiting: Waiting<(Oid, Oid)>,
 }
 
 thread_local! {
-    static SENDING: Cell<Weak<Outbox>> = const { Cell::new(Weak::new()) };
-    static OUTBOXES: RefCell<Vec<Weak<Outbox>>> = RefCell::default();
+    /// Each with its view, and its table of partial rows.
+    static UNSENT: Queue<(Oid, Oid)> = const { Queue::new() };
+    static SENDING: Cell<Option<Rows>> = const { Cell::new(None) };
 }
 
 impl Outbox {
-    /// It must not outlive `context`.
-    pub fn open(view: Oid, partial: Oid, context: Context) -> Rc<Self> {
-        let new = Rc::new(Self {
-            view,
-            partial,
-            subtransaction: transaction::subtransaction(),
-            context,
-            rows: RefCell::default(),
-        });
-        OUTBOXES.with_borrow_mut(|all| {
-            all.retain(|outbox| outbox.strong_count() > 0);
-            all.push(Rc::downgrade(&new));
-        });
-        new
+    pub fn open(view: Oid, partial: Oid) -> Self {
+        Self { view, partial, waiting: Waiting::default() }
     }
 
     pub fn push(&self, fields: &[Option<Value>]) {
-        let types = || {
-            (1..=fields.len() as i16)
-                .map(|column| relation::column_type(self.view, column))
-                .collect::<Vec<_>>()
+        let start = || {
+            let types =
+                (1..=fields.len() as i16).map(|column| relation::column_type(self.view, column));
+            ((self.view, self.partial), types.collect())
         };
-        self.rows
-            .borrow_mut()
-            .get_or_insert_with(|| Rows::of_types(&types(), self.context))
-            .push(fields);
+        UNSENT.with(|unsent| self.waiting.push(unsent, fields, start));
     }
 
-    /// Those of an outer subtransaction wait, as this one may be rolled back without them.
     pub fn send_all(view: Oid) {
-        let all: Vec<Rc<Self>> =
-            OUTBOXES.with_borrow(|all| all.iter().filter_map(Weak::upgrade).collect());
-        for outbox in all.into_iter().filter(|outbox| {
-            outbox.view == view && outbox.subtransaction == transaction::subtransaction()
-        }) {
-            if outbox.rows.borrow().is_some() {
-                let table = relation::qualified_name(outbox.partial);
-                SENDING.set(Rc::downgrade(&outbox));
-                sql(&format!("INSERT INTO {table} SELECT * FROM strata_internal.rows_for_shards(NULL::{table})")).by(role::current()).run();
-            }
-        }
+        let send = |(_, partial): (Oid, Oid), rows: Rows| {
+            let table = relation::qualified_name(partial);
+            SENDING.set(Some(rows));
+            sql(&format!(
+                "INSERT INTO {table} SELECT * FROM strata_internal.rows_for_shards(NULL::{table})"
+            ))
+            .by(role::current())
+            .run();
+            SENDING.take().into_iter().for_each(Rows::close);
+        };
+        UNSENT.with(|unsent| unsent.drain(|&(own, _)| own == view, send));
+    }
+
+    pub fn on_transaction(event: Event) {
+        SENDING.set(None);
+        UNSENT.with(|unsent| unsent.on_transaction(event));
     }
 }
 
 // Citus cannot read a statement's named buffer, so the rows come from a function.
 sql_function!(strata_rows_for_shards, |call| -> Opaque {
-    let rows = SENDING.take().upgrade().and_then(|outbox| outbox.rows.take());
-    call.return_buffer(rows.unwrap_or_else(|| Error::NotByHand("rows_for_shards").raise()))
+    call.return_buffer(
+        SENDING.take().unwrap_or_else(|| Error::NotByHand("rows_for_shards").raise()),
+    )
 });

@@ -49,6 +49,10 @@ pub fn on_utility(command: &mut Command) -> Outcome {
     restore::on_lock(command);
     super::unheard::before(command);
     crate::cluster::follow::before_altering(&command.as_ddl());
+    if let Some(view) = command.as_ddl().retyped_relation().filter(|&it| is_aggregating(it)) {
+        aggregating::widen(view, &command.as_ddl().retypings());
+        return Outcome::Done;
+    }
     let statement = command.statement();
     if statement.is_some() && catalog::is_installed() {
         restore::adopt_for_ddl();

@@ -34,6 +34,7 @@ pub(super) fn on_start(ddl: &Ddl) {
     restore::adopt_for_ddl();
     let doomed = dropping::doomed_tables(ddl);
     cluster::follow::before_leaving(&doomed);
+    crate::feed::drop_owned(&ddl.dropped_owners());
     if !catalog::has_had_rollups() {
         return;
     }
@@ -66,6 +67,7 @@ fn on_end(ddl: &Ddl) {
     let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
     internals::guard(ddl, &touched);
     cluster::follow::altered(ddl, &touched);
+    aggregating::held_types::guard(ddl);
     follow_relations(ddl, touched);
 }
 

@@ -95,12 +95,8 @@ pub fn replace(
     left: &[Oid],
 ) -> Oid {
     let (name, old_columns) = (relation::qualified_name(view), column_names(view));
-    let keeps_types = || {
-        let [old, new] =
-            [&format!("TABLE {name}"), query].map(|text| Query::of(text, None).targets());
-        old.iter().zip(new).all(|(old, new)| old.expr.has_type_of(new.expr))
-    };
-    if columns.starts_with(&old_columns) && role::run_as(role::SYSTEM, keeps_types) {
+    let has_same_types = || keeps_types(view, Query::of(query, None));
+    if columns.starts_with(&old_columns) && role::run_as(role::SYSTEM, has_same_types) {
         define(&name, view, columns, query);
         return view;
     }
@@ -108,6 +104,13 @@ pub fn replace(
     readers.retain(|reader| !replaced.contains(reader) && !left.contains(reader));
     replaced.push(view);
     take_place(view, columns, query, &readers, || set_aside(view))
+}
+
+/// Whether the query starts with columns that are declared as those of the view are.
+fn keeps_types(view: Oid, query: Query) -> bool {
+    let old = Query::of_view(view).map(Query::targets).unwrap_or_default();
+    let mut pairs = old.into_iter().filter(|old| old.is_output).zip(query.targets());
+    pairs.all(|(old, new)| old.expr.has_type_of(new.expr))
 }
 
 /// Makes a view under the name that `old` has until `move_away` has run, with its owner, rights,
@@ -158,7 +161,18 @@ fn repoint(reader: Oid, query: &str, old: Oid, new: Oid) {
     // Parsing a constant can run the checks of a domain, so it is done with the rights of the view's owner.
     lock::relation(reader, Mode::Exclusive);
     let owner = relation::owner(reader).expect("the view is locked");
-    role::run_as(owner, || Query::of(query, None)).store_in(reader);
+    role::run_as(owner, || {
+        let parsed = Query::of(query, None);
+        if !keeps_types(reader, parsed) {
+            Error::Explained {
+                code: pgrx::PgSqlErrorCode::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+                message: format!("{} would get a column of another type", describe(reader)),
+                hint: "Drop it first, and create it again afterwards.".into(),
+            }
+            .raise();
+        }
+        parsed.store_in(reader);
+    });
     // A list of aliases names columns by their positions, which have shifted.
     if used(new) != before {
         refuse();

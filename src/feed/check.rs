@@ -1,18 +1,19 @@
 //! Refusing feeds whose result would depend on how the rows were split into statements.
 
-use super::Feed;
+use super::{Feed, rounding};
 use crate::aggregating::Aggregating;
 use crate::aggregating::rules::{Rule, state_kind};
 use crate::catalog::SCHEMA;
 use crate::define::views;
 use crate::definition::{MOST_COPIED_COLUMNS, forms};
-use crate::error::Error;
+use crate::error::{self, Error};
 use crate::pg::edit::Output;
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::query::{Clause, Query, Target};
 use crate::pg::relation::{self, Kind};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, role, routine, types};
+use crate::pg::{Oid, role, routine, transaction, types};
+use pgrx::pg_sys::{DATEOID, NUMERICOID, TEXTOID, TIMESTAMPOID, TIMESTAMPTZOID, VARCHAROID};
 
 fn refuse(construct: impl std::fmt::Display, instead: &str) -> ! {
     Error::unsupported(format!("a feed cannot use {construct}"), instead).raise()
@@ -26,23 +27,12 @@ fn mismatch(problem: String, hint: impl Into<String>) -> ! {
 pub fn checked(query: Query, target: &Aggregating) -> (Query, Oid, Vec<String>) {
     clauses(query);
     let source = source(query);
-    let outputs: Vec<Target> =
-        query.targets().into_iter().filter(|output| output.is_output).collect();
-    let mut names: Vec<String> =
-        outputs.iter().map(|output| output.name.clone().unwrap_or_default()).collect();
-    for (output, name) in outputs.iter().zip(&names) {
-        let column = views::position_of(target.view, name);
-        fits(
-            output.expr,
-            name,
-            relation::column_type(target.view, column as i16 + 1),
-            target.rules.get(column).copied(),
-        );
-    }
+    let named = |output: Target| (output.expr, output.name.unwrap_or_default());
+    let outputs: Vec<(Expr, String)> =
+        query.targets().into_iter().filter(|output| output.is_output).map(named).collect();
+    let mut names: Vec<String> = outputs.iter().map(|(_, name)| name.clone()).collect();
+    require_mergeable(query, &outputs, source, target);
     require_keys(target, &names);
-    if let Some(partial) = Aggregating::of_view(source).filter(|source| !source.is_stream()) {
-        over_partial_rows(query, &partial, target);
-    }
     // A view has no unselected keys. These have names that no column of the target has.
     let all: Vec<Output> = forms::outputs(query);
     names.extend((names.len()..all.len()).map(|at| format!("strata_unused_{at}")));
@@ -51,6 +41,44 @@ pub fn checked(query: Query, target: &Aggregating) -> (Query, Oid, Vec<String>) 
         source,
         names,
     )
+}
+
+fn require_mergeable(query: Query, outputs: &[(Expr, String)], source: Oid, target: &Aggregating) {
+    let partial = Aggregating::of_view(source).filter(|source| !source.is_stream());
+    let shown = Query::of_view(target.view).map(Query::targets).unwrap_or_default();
+    for &(output, ref name) in outputs {
+        let column = views::position_of(target.view, name);
+        let rule = target.rules.get(column).copied();
+        fits(output, name, relation::column_type(target.view, column as i16 + 1), rule);
+        let is_extreme = rule.is_some_and(|rule| [Rule::Min, Rule::Max].contains(&rule));
+        if is_extreme && (partial.is_some() || output.nodes().into_iter().any(Expr::is_aggregate)) {
+            require_same_order(output, name, shown[column].expr);
+        }
+    }
+    if let Some(partial) = partial {
+        over_partial_rows(query, outputs, &partial, target);
+    }
+}
+
+impl Feed {
+    /// Warns of what version 0.1.0 has accepted and this one would not. Stopping it would lose rows.
+    pub fn audit(&self) {
+        let Some(target) = Aggregating::of_view(self.target) else { return };
+        let checked = transaction::attempt(|| {
+            let mut outputs = self.outputs();
+            outputs.retain(|(_, name)| relation::column_number(self.target, name).is_some());
+            require_mergeable(self.query(), &outputs, self.source, &target);
+            rounding::require_none(self);
+            self.require_independent_lookups();
+        });
+        if let Err(failure) = checked {
+            error::warning(
+                format!("the result of feed \"{}\" depends on how rows are split into statements: {}", self.name, failure.message()),
+                "Drop it, and create it again with another query and backfill => false, in one transaction.".into(),
+            );
+        }
+        self.warn_of_missing_settings();
+    }
 }
 
 fn clauses(query: Query) {
@@ -103,9 +131,6 @@ fn source(query: Query) -> Oid {
             "Use JOIN or LEFT JOIN.",
         );
     }
-    if from[1..].iter().any(|item| item.relation == Some(source)) {
-        refuse(format!("its source \"{name}\" twice"), "Join other tables only.");
-    }
     let is_table = matches!(relation::kind(source), Some(Kind::Table | Kind::Partitioned))
         && !routine::is_builtin(source)
         && relation::schema_name(relation::schema(source)) != SCHEMA;
@@ -151,6 +176,8 @@ pub fn stored(feed: &Feed) {
     if let Some(name) = sql(TEMPORARY).bind(feed.view()).value::<String>() {
         refuse(format!("{name}, which is temporary"), "Create it in a lasting schema.");
     }
+    rounding::require_none(feed);
+    feed.require_independent_lookups();
     let own = typed_states(feed);
     for other in Feed::filling(feed.target) {
         if let Some((column, _)) = typed_states(&other)
@@ -170,7 +197,7 @@ pub fn stored(feed: &Feed) {
 
 /// The outputs whose states merge only with those of the same argument types, and those types.
 fn typed_states(feed: &Feed) -> Vec<(String, Vec<Oid>)> {
-    let of = |(output, name): (Target, String)| match output.expr.shape() {
+    let of = |(output, name): (Expr, String)| match output.shape() {
         Shape::Aggregate { function, arguments, .. }
             if ["arg_min_state", "arg_max_state", "first_state", "last_state", "ohlc_state"]
                 .contains(&&*routine::name(function)) =>
@@ -179,21 +206,25 @@ fn typed_states(feed: &Feed) -> Vec<(String, Vec<Oid>)> {
         }
         _ => None,
     };
-    feed.query()
-        .targets()
-        .into_iter()
-        .zip(views::column_names(feed.view()))
-        .filter_map(of)
-        .collect()
+    feed.outputs().into_iter().filter_map(of).collect()
 }
 
-/// The family of an aggregate that gives a state: `sum` for `count`, `sum` and `sum_merge_state` alike.
-fn plain_rule(aggregate: Expr) -> Option<Rule> {
+/// The name of an aggregate of PostgreSQL's or of ours. A user's may do anything, whatever it is called.
+fn known_name(function: Oid) -> Option<String> {
+    (routine::is_builtin(function) || routine::is_ours(function)).then(|| routine::name(function))
+}
+
+/// `uniq` for `uniq`, `uniq_state`, `uniq_merge` and `uniq_merge_state` alike.
+fn family(name: &str) -> &str {
+    name.trim_end_matches("_state").trim_end_matches("_merge")
+}
+
+/// The rule that merges an aggregate's results: `sum` for `count`, `sum` and `sum_merge_state` alike.
+pub fn plain_rule(aggregate: Expr) -> Option<Rule> {
     let Shape::Aggregate { function, is_distinct_or_ordered: false, .. } = aggregate.shape() else {
         return None;
     };
-    let name = routine::name(function);
-    match name.trim_end_matches("_state").trim_end_matches("_merge") {
+    match family(&known_name(function)?) {
         "count" | "sum" => Some(Rule::Sum),
         "min" | "bool_and" | "every" => Some(Rule::Min),
         "max" | "bool_or" => Some(Rule::Max),
@@ -238,7 +269,7 @@ fn fits(expr: Expr, column: &str, column_type: Oid, rule: Option<Rule>) {
         };
         let is_mergeable = match rule {
             Some(Rule::Key) => false,
-            Some(Rule::State(_)) => !is_distinct_or_ordered,
+            Some(Rule::State(_)) => !is_distinct_or_ordered && routine::is_ours(function),
             Some(rule @ (Rule::Sum | Rule::Min | Rule::Max)) => plain_rule(aggregate) == Some(rule),
             Some(Rule::Any) | None => true,
         };
@@ -260,19 +291,28 @@ fn fits(expr: Expr, column: &str, column_type: Oid, rule: Option<Rule>) {
     }
 }
 
+/// Each statement's least or greatest value is chosen by its own order, and merged by the column's.
+fn require_same_order(given: Expr, column: &str, shown: Expr) {
+    let order = |expr: Expr| match types::base_type(expr.type_oid()) {
+        number if types::is_number(number) => (NUMERICOID, Oid::INVALID),
+        DATEOID | TIMESTAMPOID | TIMESTAMPTZOID => (DATEOID, Oid::INVALID),
+        TEXTOID | VARCHAROID => (TEXTOID, expr.collation()),
+        other => (other, expr.collation()),
+    };
+    if order(given) != order(shown) && given.constant().is_none() {
+        mismatch(
+            format!(
+                "column \"{column}\" is sorted in another way than the {} that the feed gives",
+                types::name(given.type_oid())
+            ),
+            "Give the values the column's type and collation inside the aggregate.",
+        );
+    }
+}
+
 /// Without the casts between numbers that stand above it.
 fn uncast(expr: Expr) -> Expr {
-    match expr.shape() {
-        Shape::Relabel(inner) => uncast(inner),
-        Shape::Call { function, arguments }
-            if routine::is_builtin(function)
-                && ["int2", "int4", "int8", "numeric", "float4", "float8"]
-                    .contains(&&*routine::name(function)) =>
-        {
-            uncast(arguments[0])
-        }
-        _ => expr,
-    }
+    rounding::cast_input(expr).map_or(expr, uncast)
 }
 
 /// Whether the expression of two sets of parts is the merge of that of each. Only sums can be
@@ -284,7 +324,7 @@ fn keeps_merging(expr: Expr, is_sum: bool, is_part: &dyn Fn(Expr) -> bool) -> bo
         |node: &Expr| uncast(*node).constant().flatten().is_some_and(|value| value.print() == "0");
     match (expr.shape(), &expr.coalesced()[..]) {
         _ if is_part(expr) => true,
-        (Shape::Operator { operator, arguments }, _) if is_sum => {
+        (Shape::Operator { operator, arguments }, _) if is_sum && routine::is_builtin(operator) => {
             match (&*routine::operator_name(operator), &arguments[..]) {
                 ("+" | "-", sides) => sides.iter().all(keeps),
                 ("*", [one, other]) => {
@@ -315,8 +355,25 @@ fn require_keys(target: &Aggregating, names: &[String]) {
     }
 }
 
+/// The families that give the same however often each row comes.
+const BLIND_TO_REPEATS: [&str; 13] = [
+    "min",
+    "max",
+    "any",
+    "any_value",
+    "bool_and",
+    "bool_or",
+    "every",
+    "uniq",
+    "uniq_exact",
+    "arg_min",
+    "arg_max",
+    "first",
+    "last",
+];
+
 /// A feed on an aggregating table gets partial rows, and its backfill merged ones. Both must give the same.
-fn over_partial_rows(query: Query, source: &Aggregating, target: &Aggregating) {
+fn over_partial_rows(query: Query, outputs: &[(Expr, String)], source: &Aggregating, target: &Aggregating) {
     let index = query.from()[0].index;
     let rule_of = |(table, number): (usize, i16)| {
         (table == index)
@@ -354,7 +411,7 @@ fn over_partial_rows(query: Query, source: &Aggregating, target: &Aggregating) {
         let Shape::Aggregate { function, arguments, filter, .. } = aggregate.shape() else {
             continue;
         };
-        let name = routine::name(function);
+        let name = known_name(function).unwrap_or_default();
         let state = arguments
             .first()
             .and_then(|state| state_kind(state.type_oid()))
@@ -364,23 +421,15 @@ fn over_partial_rows(query: Query, source: &Aggregating, target: &Aggregating) {
         filter.into_iter().for_each(require_keys_only);
         if !rule.is_some_and(|rule| is_merged_by(arguments[0], rule)) {
             arguments.into_iter().for_each(require_keys_only);
-            if !["min", "max", "any", "bool_", "uniq", "arg_"]
-                .iter()
-                .any(|blind| name.starts_with(blind))
-            {
+            if !BLIND_TO_REPEATS.contains(&family(&name)) {
                 refuse_counting();
             }
         }
     }
-    for output in
-        query.targets().into_iter().filter(|output| output.is_output && !query.is_aggregating())
-    {
-        let rule = target
-            .rules
-            .get(views::position_of(target.view, &output.name.unwrap_or_default()))
-            .copied();
-        if !rule.is_some_and(|rule| is_merged_by(output.expr, rule)) {
-            require_keys_only(output.expr);
+    for &(output, ref name) in outputs.iter().filter(|_| !query.is_aggregating()) {
+        let rule = target.rules.get(views::position_of(target.view, name)).copied();
+        if !rule.is_some_and(|rule| is_merged_by(output, rule)) {
+            require_keys_only(output);
             if rule == Some(Rule::Sum) {
                 refuse_counting();
             }

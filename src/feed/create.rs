@@ -1,6 +1,6 @@
 //! `strata.create_feed` and `strata.drop_feed`.
 
-use super::{Feed, backfill, check};
+use super::{Feed, backfill, check, lookups, settings};
 use crate::aggregating::Aggregating;
 use crate::catalog::{Part, SCHEMA};
 use crate::define::{make_private, parts};
@@ -22,6 +22,7 @@ fn named(name: &str) -> Option<Feed> {
 
 fn create_feed(call: &Call) {
     transaction::require_writable(c"strata.create_feed");
+    crate::catalog::require_up_to_date();
     restore::adopt();
     let (name, target): (String, Oid) =
         (call.required(0, "the name"), call.required(1, "the target"));
@@ -49,8 +50,9 @@ fn create_feed(call: &Call) {
         // Two new feeds could each close half of a cycle.
         Lock::private(5, 0).acquire(Mode::Exclusive);
         require_no_cycle(source, target.view);
+        relation::require_not_in_use(source, c"create a feed on");
     }
-    let feed = Feed { id: parts::fresh_id(), source, target: target.view, name };
+    let feed = Feed { id: parts::fresh_id(), source, target: target.view, name, settings: settings::current() };
     query.store_as_view(SCHEMA, &feed.id.name(Part::Feed), &columns, role::current());
     make_private(&feed.id.qualified(Part::Feed));
     check::stored(&feed);
@@ -61,10 +63,12 @@ fn create_feed(call: &Call) {
     none.close();
 
     const ADD: &str =
-        "INSERT INTO strata_internal.feed VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-    if sql(ADD).bind(feed.id).bind(source).bind(feed.target).bind(feed.name.as_str()).run() == 0 {
+        "INSERT INTO strata_internal.feed VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+    let add = sql(ADD).bind(feed.id).bind(source).bind(feed.target).bind(feed.name.as_str());
+    if add.bind(feed.settings.iter().cloned().map(Some).collect::<Vec<_>>()).run() == 0 {
         Error::FeedExists(feed.name).raise();
     }
+    lookups::require_still_independent(&[feed.target]);
     match call.optional(3) {
         Some(false) => lock::trees_politely(&[source], Mode::NoWrites),
         _ => backfill::run(&feed),

@@ -1,7 +1,9 @@
 //! The rows that a statement has inserted, kept for a feed until the statement ends.
 
 use super::Feed;
+use super::waiting::{Queue, Waiting};
 use crate::catalog::RollupId;
+use crate::cluster::aggregating::Outbox;
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
 use crate::pg::memory::{self, Context};
@@ -17,8 +19,8 @@ pub struct Shared {
     pub types: Vec<Oid>,
     statement: Context,
     subtransaction: u32,
-    /// They spill to disk.
-    rows: RefCell<Option<Rows>>,
+    /// Its rows, with the feed and the columns that they have.
+    rows: Waiting<(Feed, Vec<i16>)>,
     /// The next insert is the second half of an update that moves a row between partitions.
     pub expects_moved_row: Cell<bool>,
     pub has_warned: Cell<bool>,
@@ -28,6 +30,7 @@ pub struct Intake(pub(super) Rc<Shared>);
 
 thread_local! {
     static OPEN: RefCell<Vec<Weak<Shared>>> = const { RefCell::new(Vec::new()) };
+    static TAKEN: Queue<(Feed, Vec<i16>)> = const { Queue::new() };
 }
 
 fn open() -> Vec<Rc<Shared>> {
@@ -79,49 +82,29 @@ impl Intake {
     /// is the first row since the feed last ran.
     #[inline]
     pub fn take(&self, field: impl Fn(i16, usize) -> Option<Value>) -> bool {
-        let Shared { columns, types, statement, rows, .. } = &*self.0;
+        let Shared { feed, columns, types, rows, .. } = &*self.0;
         let fields: Vec<Option<Value>> =
             columns.iter().enumerate().map(|(place, &number)| field(number, place)).collect();
-        let mut rows = rows.borrow_mut();
-        let is_first = rows.is_none();
-        rows.get_or_insert_with(|| Rows::of_types(types, *statement)).push(&fields);
-        is_first
+        TAKEN.with(|taken| {
+            rows.push(taken, &fields, || ((feed.clone(), columns.clone()), types.clone()))
+        })
     }
 }
 
 /// Runs the feeds that `is_due` picks over the rows that they have taken.
-///
-/// Those of an enclosing statement may go early, but not from a subtransaction that could be undone.
 pub(super) fn run(is_due: impl Fn(RollupId, Oid) -> bool) {
-    let subtransaction = transaction::subtransaction();
-    for intake in open().into_iter().filter(|intake| {
-        intake.subtransaction == subtransaction && is_due(intake.feed.id, intake.feed.source)
-    }) {
-        let Some(rows) = intake.rows.take() else { continue };
+    let feed = |(feed, columns): (Feed, Vec<i16>), rows: Rows| {
+        let feed = feed.with_locked_target();
         memory::scratch(|| {
-            let result = Rows::like(intake.feed.view());
-            snapshot::with_next(|snapshot| {
-                intake.feed.evaluate(Some((&rows, &intake.columns)), &result, snapshot);
-                if !result.is_empty() {
-                    intake.feed.deliver(&result, snapshot);
-                }
-            });
-            result.close();
+            snapshot::with_next(|snapshot| feed.run(Some((&rows, &columns)), snapshot))
         });
         rows.close();
-    }
+    };
+    TAKEN.with(|taken| taken.drain(|(feed, _)| is_due(feed.id, feed.source), feed));
 }
 
-/// The memory of a failed statement can outlive its files.
 pub fn on_transaction(event: Event) {
-    let first_ended = match event {
-        Event::Ended { .. } => 0,
-        Event::RolledBackTo { subtransaction } => subtransaction,
-        Event::BeforeCommit | Event::BeforePrepare => return,
-    };
-    OPEN.with_borrow_mut(|open| {
-        open.retain(|intake| {
-            intake.upgrade().is_some_and(|intake| intake.subtransaction < first_ended)
-        })
-    });
+    TAKEN.with(|taken| taken.on_transaction(event));
+    Outbox::on_transaction(event);
+    crate::aggregating::restoring::on_transaction(event);
 }

@@ -4,23 +4,27 @@ mod backfill;
 mod check;
 mod create;
 mod intake;
+mod lookups;
+mod rounding;
+mod running;
+mod settings;
 mod triggers;
+pub mod waiting;
 
 pub use intake::{Intake, on_transaction};
+pub use lookups::require_still_independent;
 
-use crate::catalog::{self, Part, RollupId};
-use crate::define::{ddl, views};
+use crate::catalog::{self, Part, RollupId, SCHEMA};
+use crate::define::{ddl, make_private, views};
 use crate::definition;
 use crate::error::{self, Error};
-use crate::merge::as_owner_of;
 use crate::pg::datum::Row;
-use crate::pg::executor::Rows;
-use crate::pg::expr::Expr;
+use crate::pg::edit::as_portable_text;
+use crate::pg::expr::{Expr, Shape};
 use crate::pg::query::Query;
-use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::table::{Key, scan};
-use crate::pg::{Oid, relation, text};
+use crate::pg::{Oid, relation, role, text};
 
 /// A row of `strata_internal.feed`. Its query is a view, whose outputs have the target's names.
 #[derive(Clone)]
@@ -29,11 +33,14 @@ pub struct Feed {
     pub source: Oid,
     pub target: Oid,
     pub name: String,
+    settings: Vec<String>,
 }
 
 impl Feed {
     fn read(row: &Row) -> Self {
-        Self { id: row.get(0), source: row.get(1), target: row.get(2), name: row.get(3) }
+        let settings = catalog::is_up_to_date().then(|| row.optional::<Vec<Option<String>>>(4));
+        let settings = settings.into_iter().flatten().flatten().flatten().collect();
+        Self { id: row.get(0), source: row.get(1), target: row.get(2), name: row.get(3), settings }
     }
 
     pub fn of(id: RollupId) -> Option<Self> {
@@ -89,34 +96,41 @@ impl Feed {
         used.into_iter().map(|(number, layout)| (number, layout.type_oid())).unzip()
     }
 
-    /// Appends the result of the query over rows with the columns `inputs`, or over its source.
-    fn evaluate(&self, over: Option<(&Rows, &[i16])>, result: &Rows, snapshot: &Snapshot) {
-        as_owner_of(self.view(), || {
-            let query =
-                Query::of(&format!("TABLE {}", self.id.qualified(Part::Feed)), None).expanded();
-            if let Some((rows, inputs)) = over {
-                let inner = query.subquery(1);
-                inner.replace_table(
-                    self.query().from()[0].index,
-                    Query::of("TABLE input", Some(rows)),
-                    inputs,
-                );
-            }
-            result.append(query, over.map(|(rows, _)| rows), snapshot);
-        });
+    /// The types that it aggregates into a column of its target.
+    pub fn argument_types(&self, column: &str) -> Vec<Oid> {
+        let arguments = |node: Expr| match node.shape() {
+            Shape::Aggregate { arguments, .. } => arguments,
+            _ => Vec::new(),
+        };
+        let outputs = self.outputs().into_iter().filter(|(_, name)| name == column);
+        let all = outputs.flat_map(|(output, _)| output.nodes()).flat_map(arguments);
+        all.flat_map(Expr::nodes).map(Expr::type_oid).collect()
     }
 
-    /// Inserts a result as any writer would, so that rights, defaults and further feeds apply.
-    fn deliver(&self, result: &Rows, snapshot: &Snapshot) {
-        let mut names = views::column_names(self.view());
-        names.retain(|name| relation::column_number(self.target, name).is_some());
-        let names = text::quote_all(&names);
-        if !names.is_empty() {
-            let insert = format!(
-                "INSERT INTO {} ({names}) SELECT {names} FROM input",
-                relation::qualified_name(self.target)
-            );
-            sql(&insert).by(self.owner()).at(snapshot).with_rows("input", result).run();
+    /// Each with its name, which is that of the target's column unless it fills none.
+    fn outputs(&self) -> Vec<(Expr, String)> {
+        let exprs = self.query().targets().into_iter().map(|target| target.expr);
+        exprs.zip(views::column_names(self.view())).collect()
+    }
+
+    /// Runs `change`, which gives a column of their source another type, and stores their queries anew.
+    pub fn parse_again_after(feeds: &[Self], change: impl FnOnce()) {
+        let set_aside = |feed: &Self| {
+            let text =
+                as_portable_text(|| sql("SELECT pg_get_viewdef($1)").bind(feed.view()).value());
+            let kept =
+                (feed.id, feed.owner(), views::column_names(feed.view()), text.unwrap_or_default());
+            ddl(&format!("DROP VIEW {}", feed.id.qualified(Part::Feed)));
+            kept
+        };
+        let queries: Vec<(RollupId, Oid, Vec<String>, String)> =
+            feeds.iter().map(set_aside).collect();
+        change();
+        for (id, owner, names, text) in queries {
+            let query = role::run_as(owner, || as_portable_text(|| Query::of(&text, None)));
+            query.store_as_view(SCHEMA, &id.name(Part::Feed), &names, owner);
+            make_private(&id.qualified(Part::Feed));
+            Self::of(id).iter().for_each(rounding::require_none);
         }
     }
 
@@ -144,5 +158,16 @@ impl Feed {
         ddl(&format!("DROP VIEW IF EXISTS {} CASCADE", self.id.qualified(Part::Feed)));
         crate::restore::recipe::remove(self.id);
         sql("DELETE FROM strata_internal.feed WHERE id = $1").bind(self.id).run();
+    }
+}
+
+/// Before DROP OWNED, which would stop at the triggers of these roles' feeds on the tables of others.
+pub fn drop_owned(roles: &[Oid]) {
+    let is_owned = |feed: &Feed| {
+        let owner = feed.id.find(Part::Feed).and_then(relation::owner);
+        owner.is_some_and(|owner| roles.contains(&owner) && role::has_rights_of(owner))
+    };
+    if !roles.is_empty() {
+        Feed::all().into_iter().filter(is_owned).for_each(|feed| feed.remove());
     }
 }

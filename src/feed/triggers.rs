@@ -12,7 +12,7 @@ use crate::error::{self, Error};
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, background, heap, relation, text};
+use crate::pg::{Oid, background, heap, relation, replication, setting, text};
 use pgrx::pg_sys::{OIDOID, REGCLASSOID, TIDOID};
 use std::cell::Cell;
 
@@ -53,16 +53,28 @@ impl Feed {
         triggers::create(self.source, &change, "UPDATE OR DELETE", &action);
     }
 
-    /// After DDL on its source. A trigger that is enabled again must fire for a subscription too.
+    /// After DDL on its source. Its triggers must always fire, or rows would go uncounted for good. Only
+    /// a restore with `--disable-triggers` may turn them off.
     pub fn follow_source(&self) {
         super::check::require_followable(self.source);
         const NOT_ALWAYS: &str = "SELECT tgrelid, tgname FROM pg_trigger JOIN strata_internal.family($1, NULL) ON tgrelid = relation
-            WHERE tgname = ANY ($2::name[]) AND tgenabled IN ('O', 'R')";
-        let found =
-            sql(NOT_ALWAYS).bind(self.source).bind(Vec::from(self.trigger_names().map(Some)));
+            WHERE tgname = ANY ($2::name[]) AND tgenabled <> 'A' AND (tgenabled <> 'D' OR NOT $3)";
+        let found = sql(NOT_ALWAYS)
+            .bind(self.source)
+            .bind(Vec::from(self.trigger_names().map(Some)))
+            .bind(setting::is_replaying_dump());
         for (table, name) in found.rows(|row| (row.get(0), row.get::<String>(1))) {
             triggers::enable_always(table, &name);
         }
+    }
+
+    /// For rows of its source that have changed.
+    pub fn warn_of_miss(&self) {
+        let [source, target] = [self.source, self.target].map(relation::name);
+        error::warning(
+            format!("feed \"{}\" follows only inserts into \"{source}\", so \"{target}\" keeps the old rows", self.name),
+            "A rollup follows updates and deletes too: CREATE MATERIALIZED VIEW ... WITH (strata.continuous).".into(),
+        );
     }
 
     pub fn has_triggers(&self) -> bool {
@@ -125,16 +137,17 @@ thread_local! {
 fn miss_feed(call: &Call) -> Option<bool> {
     let intake = &intake(call, false)?.0;
     let table: Oid = call.optional(1)?;
-    if table != intake.feed.source && heap::has_moved(table, call.typed(2, TIDOID)?) {
+    // A subscription applies each change as a statement, so an insert can follow only if the row moves.
+    let is_applied =
+        || replication::is_subscriber() && sql("SELECT pg_trigger_depth()").value() == Some(0);
+    if table != intake.feed.source
+        && (heap::has_moved(table, call.typed(2, TIDOID)?) || is_applied())
+    {
         Intake::expect_moved_row(intake);
     }
     let is_known = intake.has_warned.replace(true) || notes::is_expiring();
     if !(is_known || background::is_background() && HAS_WORKER_WARNED.replace(true)) {
-        let [source, target] = [intake.feed.source, intake.feed.target].map(relation::name);
-        error::warning(
-            format!("feed \"{}\" follows only inserts into \"{source}\", so \"{target}\" keeps the old rows", intake.feed.name),
-            "A rollup follows updates and deletes too: CREATE MATERIALIZED VIEW ... WITH (strata.continuous).".into(),
-        );
+        intake.feed.warn_of_miss();
     }
     Some(false)
 }

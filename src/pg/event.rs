@@ -31,7 +31,7 @@ pub fn fires(trigger: &str) -> bool {
 }
 
 impl Ddl {
-    fn node<T>(&self, tag: NodeTag) -> Option<&T> {
+    pub(super) fn node<T>(&self, tag: NodeTag) -> Option<&T> {
         (self.tag() == tag).then(|| unsafe { &*self.0.cast() })
     }
 
@@ -59,7 +59,7 @@ impl Ddl {
         compat::SET_EXPRESSION.and_then(|kind| self.step(kind)).is_some()
     }
 
-    fn altered_table(&self) -> Option<Oid> {
+    pub(super) fn altered_table(&self) -> Option<Oid> {
         unsafe {
             utility::resolve(
                 self.node::<pg_sys::AlterTableStmt>(NodeTag::T_AlterTableStmt)?.relation,

@@ -71,6 +71,19 @@ impl Lock {
         unsafe { pg_sys::LockAcquire(&self.0, Mode::Read as LOCKMODE, true, false) };
     }
 
+    /// Undoes every `hold_for_session`, of which DISCARD ALL may have left none.
+    pub fn release_for_session(self) {
+        let mode = Mode::Read as LOCKMODE;
+        let is_held = || unsafe {
+            use pg_sys::LockAcquireResult::{LOCKACQUIRE_NOT_AVAIL, LOCKACQUIRE_OK};
+            let outcome = pg_sys::LockAcquire(&self.0, mode, true, true);
+            outcome != LOCKACQUIRE_NOT_AVAIL
+                && pg_sys::LockRelease(&self.0, mode, true)
+                && outcome != LOCKACQUIRE_OK
+        };
+        while is_held() && unsafe { pg_sys::LockRelease(&self.0, mode, true) } {}
+    }
+
     pub fn try_acquire(self, mode: Mode) -> bool {
         self.request(mode, true)
     }

@@ -42,6 +42,7 @@ thread_local! {
     static HANDLER: Cell<Handler> = const { Cell::new(|_, _| false) };
     static ON_CITUS: Cell<fn(Query)> = const { Cell::new(|_| ()) };
     static ON_LOAD: Cell<fn(Oid)> = const { Cell::new(|_| ()) };
+    static ON_LOADED: Cell<fn()> = const { Cell::new(|| ()) };
     static PREVIOUS: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
 }
 
@@ -55,6 +56,11 @@ pub fn install_hook(handler: Handler, on_citus: fn(Query), on_load: fn(Oid)) {
     HANDLER.set(handler);
     PREVIOUS.set(unsafe { pg_sys::planner_hook });
     unsafe { pg_sys::planner_hook = Some(hook) };
+}
+
+/// `listener` is called when a dump sets our sequence, which a script does after the rows of all tables.
+pub fn on_end_of_data(listener: fn()) {
+    ON_LOADED.set(listener);
 }
 
 /// As in the utility hook, others' errors must cross no guard.
@@ -86,6 +92,12 @@ unsafe extern "C-unwind" fn hook(
             )
         };
         unsafe { pg_sys::panic::pgrx_extern_c_guard(load) };
+    }
+    if super::setting::is_replaying_dump() && !source.is_null() {
+        let text = unsafe { std::ffi::CStr::from_ptr(source) }.to_bytes().trim_ascii_start();
+        if text.starts_with(b"SELECT pg_catalog.setval('strata_internal.serial'") {
+            unsafe { pg_sys::panic::pgrx_extern_c_guard(ON_LOADED.get()) };
+        }
     }
     if super::setting::has_citus() {
         unsafe { pg_sys::panic::pgrx_extern_c_guard(|| ON_CITUS.get()(Query(query))) };

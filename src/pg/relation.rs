@@ -199,6 +199,11 @@ pub fn may_add_triggers(relation: Oid) -> bool {
     has_privilege(relation, pg_sys::ACL_TRIGGER)
 }
 
+/// Refuses `command` inside a statement of this session that has the relation open.
+pub fn require_not_in_use(relation: Oid, command: &std::ffi::CStr) {
+    with_open(relation, |open| unsafe { pg_sys::CheckTableNotInUse(open, command.as_ptr()) });
+}
+
 /// Opens a relation, and leaves it locked against being dropped.
 pub(super) fn with_open<R>(relation: Oid, work: impl FnOnce(pg_sys::Relation) -> R) -> R {
     let open = unsafe { pg_sys::relation_open(relation, pg_sys::AccessShareLock as LOCKMODE) };

@@ -11,7 +11,7 @@ use std::ffi::c_int;
 // and read its datums. Receive functions are written to be given any bytes.
 
 /// The types of the elements, the fields or the bounds that a value of this type is made of.
-fn parts(type_oid: Oid) -> Vec<Oid> {
+pub fn parts(type_oid: Oid) -> Vec<Oid> {
     let range = [unsafe { pg_sys::get_multirange_range(type_oid) }, unsafe {
         pg_sys::get_range_subtype(type_oid)
     }];

@@ -135,6 +135,8 @@ fn make_room(table: Oid) {
         "author_path" => "id NOT IN (SELECT id FROM kept)",
         _ => return,
     };
+    // A writer in another session of the restore may be registering the same rows from their recipes.
+    adopting().acquire(Mode::Exclusive);
     sql(&format!("{KEPT} DELETE FROM {} WHERE {gives_way}", relation::qualified_name(table))).run();
 }
 
