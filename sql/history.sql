@@ -28,19 +28,25 @@ CREATE FUNCTION strata_internal.since("time" anyelement, horizon anyelement) RET
 GRANT EXECUTE ON FUNCTION strata_internal.since TO PUBLIC;
 
 -- See src/history/published.rs. A row is here only while the DELETE that it announces runs.
-CREATE TABLE strata.expiring (relation text PRIMARY KEY, time_column text NOT NULL, times bigint[] NOT NULL);
-CREATE FUNCTION strata_internal.follow_expiry(is_start boolean, relation text, time_column text, times bigint[]) RETURNS void
+CREATE TABLE strata.expiring (relation text NOT NULL, time_column text NOT NULL, times bigint[] NOT NULL, publications text[] NOT NULL);
+ALTER TABLE strata.expiring REPLICA IDENTITY FULL;
+CREATE FUNCTION strata_internal.follow_expiry(subscription oid, is_start boolean, relation text, time_column text, times bigint[]) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_follow_expiry';
+-- A mark counts only in a subscription to one of the publications that it names, which send the deletes too.
 CREATE FUNCTION strata_internal.on_expiring() RETURNS trigger
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     mark strata.expiring := CASE TG_OP WHEN 'INSERT' THEN NEW ELSE OLD END;
+    subscription oid;
 BEGIN
-    IF (SELECT backend_type ~ '^logical replication' FROM pg_stat_get_activity(pg_backend_pid())) THEN
-        PERFORM strata_internal.follow_expiry(TG_OP = 'INSERT', mark.relation, mark.time_column, mark.times);
+    SELECT oid INTO subscription FROM pg_stat_get_subscription(NULL) JOIN pg_subscription ON oid = subid
+    WHERE pid = pg_backend_pid() AND relid IS NULL AND subpublications && mark.publications;
+    IF FOUND THEN
+        PERFORM strata_internal.follow_expiry(subscription, TG_OP = 'INSERT', mark.relation, mark.time_column, mark.times);
     END IF;
     RETURN NULL;
 END $$;
 REVOKE ALL ON FUNCTION strata_internal.follow_expiry, strata_internal.on_expiring FROM PUBLIC;
-CREATE TRIGGER follow AFTER INSERT OR DELETE ON strata.expiring FOR EACH ROW EXECUTE FUNCTION strata_internal.on_expiring();
+CREATE TRIGGER follow AFTER INSERT OR DELETE ON strata.expiring FOR EACH ROW WHEN (pg_catalog.pg_trigger_depth() = 0)
+    EXECUTE FUNCTION strata_internal.on_expiring();
 ALTER TABLE strata.expiring ENABLE REPLICA TRIGGER follow;

@@ -60,8 +60,9 @@ CREATE FUNCTION strata_internal.is_visible(definition regclass, VARIADIC keys "a
     AS 'MODULE_PATHNAME', 'strata_is_visible';
 
 -- The policy on the parts of a rollup whose source has row security.
+-- It is IMMUTABLE so that it fails in the planner. Failing for a row would tell that there is one.
 CREATE FUNCTION strata_internal.refuse_reader() RETURNS boolean
-    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_refuse_reader';
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_refuse_reader';
 GRANT EXECUTE ON FUNCTION strata_internal.refuse_reader TO PUBLIC;
 
 -- Capture. Writers run these, and so does whoever adds a partition.

@@ -83,6 +83,7 @@ pub enum Error {
     ExpiryPublished {
         table: Oid,
         publication: String,
+        remedy: String,
     },
     RowsSurvive(Oid),
     ExpiryCascades(Oid),
@@ -346,14 +347,10 @@ impl Error {
                 format!("cannot drop rollup \"{rollup}\", because nothing else has its history of expired rows"),
                 "To discard that history, SET strata.discard_history = on. To keep the figures, copy them to a table first.",
             ),
-            Self::ExpiryPublished { table, publication } => Wording(
+            Self::ExpiryPublished { table, publication, remedy } => Wording(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                 format!("rows cannot expire from \"{}\", because publication \"{publication}\" would send that as deletes, and subscribers' rollups would lose their history", name(table)),
-                format!(
-                    "If all subscribers have pg_strata, run ALTER PUBLICATION {} ADD TABLE strata.expiring, and REFRESH PUBLICATION on each. \
-                     To send plain deletes, set strata.expire_published = on, with ALTER DATABASE for a policy.",
-                    crate::pg::text::quote(&publication)
-                ),
+                format!("{remedy}To send plain deletes, set strata.expire_published = on, with ALTER DATABASE for a policy."),
             ),
             Self::ExpiryCascades(oid) => say(
                 ERRCODE_FOREIGN_KEY_VIOLATION,

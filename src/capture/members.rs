@@ -5,12 +5,13 @@
 
 use super::{notes, triggers};
 use crate::catalog::{Rollup, RollupId, log};
+use crate::definition::Table;
 use crate::error::{self, Error};
 use crate::history;
 use crate::pg::datum::{Row, Value};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation};
+use crate::pg::{Oid, generated, relation};
 use std::collections::{BTreeMap, HashMap};
 use strata_time::{EVERYTHING, FIRST, LAST, Span};
 
@@ -30,7 +31,7 @@ fn members(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Member> {
     let real_tables = rollup.tables();
     let roots =
         definition.tables.iter().enumerate().filter(|(_, root)| real_tables.contains(&root.oid));
-    let family = |(position, root): (usize, &crate::definition::Table)| {
+    let family = |(position, root): (usize, &Table)| {
         let read = |row: &Row| {
             if let Some(obstacle) = row
                 .optional::<String>(3)
@@ -41,14 +42,34 @@ fn members(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Member> {
             Member { table: row.get(0), position, is_leaf: row.get(1), bounded_by: row.get(2) }
         };
         let query = sql("SELECT * FROM strata_internal.family($1, $2)").at(snapshot);
+        require_same_expressions(root, snapshot);
         query.bind(root.oid).bind(root.is_source.then_some(time_column.as_str())).rows(read)
     };
     roots.flat_map(family).collect()
 }
 
+/// A query takes a virtual column's expression from the table that it names, and expiry names partitions.
+fn require_same_expressions(root: &Table, snapshot: &Snapshot) {
+    const DEVIANT: &str = "WITH expressions AS (
+            SELECT relation, pg_get_expr(adbin, adrelid) AS text FROM strata_internal.family($1, NULL)
+            JOIN pg_attribute ON (attrelid, attname) = (relation, $2::name) JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+        ) SELECT relation FROM expressions WHERE text <> (SELECT text FROM expressions WHERE relation = $1)";
+    for &(column, _) in root.used_columns.iter().filter(|it| generated::is_virtual(root.oid, it.0))
+    {
+        let name = relation::column_name(root.oid, column);
+        if let Some(partition) = sql(DEVIANT).at(snapshot).bind(root.oid).bind(name).value() {
+            refuse("virtual", partition);
+        }
+    }
+}
+
 fn refuse(obstacle: &str, table: Oid) -> ! {
     let (what, instead) = match obstacle {
         "inheritance" => ("has inheritance children", "Use declarative partitioning."),
+        "virtual" => (
+            "computes a virtual column otherwise than its parent",
+            "Give both the same generation expression.",
+        ),
         "foreign" => {
             ("is a foreign table", "Changes to it cannot be seen. Keep the rows in a local table.")
         }

@@ -40,6 +40,8 @@ pub fn follow_expressions(rollup: &Rollup) {
         lock::trees_politely(&rollup.tables(), Mode::NoWrites);
         triggers::create_for_rows(rollup);
         notes::restructured(rollup.id, EVERYTHING);
+        // Every backend works its code out again.
+        relation::invalidate(rollup.id.oid(Part::Definition));
     }
 }
 

@@ -75,6 +75,12 @@ pub fn buckets(id: RollupId, kind: Kind, snapshot: &Snapshot) -> RangeSet {
     faults.filter(|fault| fault.kind == kind).map(|fault| fault.buckets).collect()
 }
 
+/// The whole of each fault in counting rows that a change at `times` may have mended.
+pub fn touched(id: RollupId, times: &RangeSet, snapshot: &Snapshot) -> RangeSet {
+    let faults = Fault::all(id, Some(snapshot)).into_iter().filter(|it| it.kind == Kind::Row);
+    faults.map(|it| it.buckets).filter(|it| !times.within(it.clone()).is_empty()).collect()
+}
+
 /// Takes `cleared` out of the recorded buckets.
 pub fn clear(id: RollupId, kind: Kind, cleared: &RangeSet, snapshot: &Snapshot) {
     const DELETE: &str = "DELETE FROM strata_internal.fault WHERE (rollup_id, is_of_value) = ($1, $2) AND first = ANY ($3)";

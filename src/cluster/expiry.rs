@@ -36,6 +36,7 @@ pub fn expire(relation: Oid, cut: Tick) {
 }
 
 fn expire_source(source: Oid, cut: Tick) {
+    crate::history::require_unpublished(source);
     let readers = Distributed::reading(source);
     let is_related = |other: Oid| {
         other != source

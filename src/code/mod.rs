@@ -17,7 +17,9 @@ use crate::pg::datum::Row;
 use crate::pg::expr::Expr;
 use crate::pg::query::Query;
 use crate::pg::sql::Sql;
-use crate::pg::{Oid, caches, memory, relation, role, routine, search_path, snapshot, transaction};
+use crate::pg::{
+    Oid, caches, generated, memory, relation, role, routine, search_path, snapshot, transaction,
+};
 use pgrx::pg_sys::{ProcedureRelationId, RelationRelationId};
 use reach::{CATALOG, Match, Setting};
 use std::cell::RefCell;
@@ -95,7 +97,8 @@ impl Code {
 
     fn read(views: &[Oid], recorded: impl FnOnce() -> Option<Vec<String>>) -> Self {
         let queries: Vec<Query> = views.iter().copied().filter_map(Query::of_view).collect();
-        let exprs = queries.iter().flat_map(|query| query.expressions());
+        let exprs =
+            queries.iter().flat_map(|&it| [it.expressions(), generated::used_by(it)].concat());
         let nodes: Vec<Expr> = exprs.flat_map(Expr::nodes).collect();
         let (mut reach, mut roots) = (Reach::of_nodes(&nodes), called(&nodes));
         // A feed may look rows up in a view.

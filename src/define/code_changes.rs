@@ -184,6 +184,11 @@ fn invalidate(view: Oid) {
     relation::invalidate(view);
 }
 
+/// Has every backend work all code out again.
+pub fn forget_all() {
+    definitions(true).into_iter().for_each(relation::invalidate);
+}
+
 fn lock_all(changes: &[Change], former_name: Option<&String>) {
     // A restore has no rollup that could be missed, and may create more objects than there are locks.
     if !setting::is_replaying_dump() {

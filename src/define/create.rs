@@ -274,7 +274,14 @@ fn warn_if_unindexed(rollup: &Rollup) {
         !tables.is_empty()
             && tables.iter().all(|&(table, column)| relation::has_index_on(table, column))
     };
-    if !all_indexed(&root) && !all_indexed(&leaves) {
+    if crate::pg::generated::is_virtual(source.table, source.column) {
+        error::warning(
+            format!(
+                "the time column \"{name}\" is virtual, so reads and refreshes of the rollup will scan its table"
+            ),
+            "Make it a STORED generated column, and index it.".into(),
+        );
+    } else if !all_indexed(&root) && !all_indexed(&leaves) {
         let command = format!(
             "CREATE INDEX ON {} ({})",
             relation::qualified_name(source.table),

@@ -96,6 +96,30 @@ pub fn on_drop() {
     code_changes::on_drop();
 }
 
+/// For a command of which no event trigger tells what it has changed, so that it may have been anything.
+pub fn on_unheard(ddl: &Ddl, touched: &[Oid], bases: &[Rollup]) {
+    if let Some((former, name)) = ddl.former_name().zip(ddl.new_schema_name()) {
+        path::follow_renaming(&former, &name);
+    }
+    if ddl.adds_column() || ddl.drops_column() {
+        require_in_no_key(touched);
+    }
+    code_changes::forget_all();
+    for base in bases {
+        Query::of_view(base.id.oid(Part::Definition))
+            .into_iter()
+            .for_each(check::require_immutable);
+        if base.definition.keeps_names && base.entry().horizon.is_some() && ddl.may_alter_type() {
+            Error::unsupported(
+                format!("the history of rollup \"{}\" names types and their labels, which this command may change", base.view_name()),
+                "Run it with event_triggers = on, and pg_strata's event triggers enabled ALWAYS.",
+            )
+            .raise();
+        }
+        notes::restructured(base.id, EVERYTHING);
+    }
+}
+
 /// Invalidates the rollups that depend on what the command has changed.
 fn follow_change() {
     for (id, distributed) in users() {

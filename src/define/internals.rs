@@ -22,18 +22,26 @@ pub fn require_superuser(relation: Oid) {
 
 /// For an event trigger, after any DDL.
 pub fn guard(ddl: &Ddl, touched: &[Oid]) {
+    const CREATED: &str = "SELECT object_identity FROM pg_event_trigger_ddl_commands()
+        WHERE starts_with(command_tag, 'CREATE') AND classid = 'pg_class'::regclass AND schema_name = 'strata_internal'";
+    if guard_relations(ddl, touched) {
+        sql(CREATED).column::<String>().iter().for_each(|part| super::make_private(part));
+    }
+}
+
+/// Returns whether the command has touched a part.
+pub fn guard_relations(ddl: &Ddl, touched: &[Oid]) -> bool {
     if ddl.changes_subscription() {
-        return unsubscribe();
+        unsubscribe();
+        return false;
     }
     // Indexes on the stored rows, and the sequences that came with a table, are the user's own.
     const CHANGED: &str = "SELECT pg_class.oid FROM unnest($1) AS touched JOIN pg_class ON pg_class.oid = touched
         WHERE relnamespace = 'strata_internal'::regnamespace AND (relkind <> 'S' OR starts_with(relname, 'fence_'))
           AND NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = touched AND starts_with(indrelid::regclass::text, 'strata_internal.storage_'))";
-    if let Some(part) = sql(CHANGED).bind(touched.to_vec()).value() {
+    let part = sql(CHANGED).bind(touched.to_vec()).value();
+    if let Some(part) = part {
         require_superuser(part);
-        const CREATED: &str = "SELECT object_identity FROM pg_event_trigger_ddl_commands()
-            WHERE starts_with(command_tag, 'CREATE') AND classid = 'pg_class'::regclass AND schema_name = 'strata_internal'";
-        sql(CREATED).column::<String>().iter().for_each(|part| super::make_private(part));
         // It may be a restore that leaves the rollups to be registered.
         worker::wake_at_commit();
     }
@@ -42,6 +50,7 @@ pub fn guard(ddl: &Ddl, touched: &[Oid]) {
         .copied()
         .filter(|&view| relation::kind(view) == Some(relation::Kind::View))
         .for_each(require_owners_rights);
+    part.is_some()
 }
 
 /// Readers have no rights on the parts.

@@ -135,6 +135,14 @@ pub fn fresh_id() -> RollupId {
             sql("SELECT nextval('strata_internal.serial')::integer").value().unwrap_or_default(),
         )
     };
+    // A script that resets all sequences would have numbers handed out twice.
+    const CATCH_UP: &str = "SELECT setval('strata_internal.serial', max(id)) FROM (
+            SELECT id FROM strata_internal.rollup UNION ALL SELECT id FROM strata_internal.job UNION ALL SELECT id FROM strata_internal.chore
+            UNION ALL SELECT id FROM strata_internal.author_path
+        ) AS taken HAVING max(id) >= (SELECT last_value + is_called::integer FROM strata_internal.serial)";
+    if crate::catalog::is_up_to_date() {
+        sql(CATCH_UP).run();
+    }
     // A restore without data leaves parts whose numbers the sequence does not know.
     std::iter::repeat_with(next)
         .find(|id| [Part::Storage, Part::Feed].into_iter().all(|part| id.find(part).is_none()))

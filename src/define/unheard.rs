@@ -2,21 +2,34 @@
 //! nothing tells it just what a command has changed, it invalidates all that the command could have.
 
 use super::dropping::Dropped;
-use super::events;
-use crate::capture::{self, notes};
+use super::{dependencies, events, internals};
+use crate::capture;
 use crate::catalog::{self, Rollup, RollupId};
 use crate::pg::event::{self, Ddl};
 use crate::pg::sql::sql;
 use crate::pg::utility::Command;
 use crate::pg::{Oid, relation};
 use std::cell::RefCell;
-use strata_time::EVERYTHING;
+use std::collections::HashSet;
 
 const TRIGGERS: [&str; 4] = ["strata_ddl_start", "strata_ddl_end", "strata_rewrite", "strata_drop"];
 
+/// Our triggers, marked as such, and our tables.
+const OURS: &str =
+    "SELECT true, tgname::text, oid FROM pg_trigger WHERE starts_with(tgname, 'strata_')
+    UNION ALL SELECT false, relname::text, oid FROM pg_class
+    WHERE relnamespace = 'strata_internal'::regnamespace AND relkind IN ('r', 'p', 'S', 'm')";
+
+/// What a command could drop, as it was before.
+#[derive(Default)]
+struct Inventory {
+    /// The views of rollups, each with its name and its schema.
+    views: Vec<(Oid, String, Oid)>,
+    ours: Vec<(bool, String, Oid)>,
+}
+
 thread_local! {
-    /// The views of rollups before the command, each with its name and its schema.
-    static VIEWS: RefCell<Vec<(Oid, String, Oid)>> = const { RefCell::new(Vec::new()) };
+    static BEFORE: RefCell<Inventory> = RefCell::default();
 }
 
 pub fn before(command: &mut Command) {
@@ -24,50 +37,61 @@ pub fn before(command: &mut Command) {
     {
         return;
     }
-    if !event::fires(TRIGGERS[0]) {
-        events::on_start(&command.as_ddl());
+    let ddl = command.as_ddl();
+    if !event::fires(TRIGGERS[0]) && ddl.may_drop() {
+        events::on_start(&ddl);
     }
-    let views = sql("SELECT view FROM strata_internal.rollup").column::<Oid>().into_iter();
-    VIEWS.set(views.map(|view| (view, relation::name(view), relation::schema(view))).collect());
+    if ddl.may_drop() {
+        let views = sql("SELECT view FROM strata_internal.rollup").column::<Oid>().into_iter();
+        let views = views.map(|view| (view, relation::name(view), relation::schema(view)));
+        BEFORE.set(Inventory { views: views.collect(), ours: ours() });
+    }
     command.follow_with(after);
 }
 
-/// `named` are the relations that the command named before it ran.
-fn after(ddl: &Ddl, named: &[Oid]) {
+fn ours() -> Vec<(bool, String, Oid)> {
+    sql(OURS).rows(|row| (row.get(0), row.get(1), row.get(2)))
+}
+
+fn dropped() -> Dropped {
     const KNOWN: &str = "SELECT relation::oid FROM (
             SELECT unnest(tables || view) FROM strata_internal.rollup UNION SELECT view FROM strata_internal.aggregating
             UNION SELECT source FROM strata_internal.feed UNION SELECT relation FROM strata_internal.chore
             UNION SELECT unnest(ARRAY[source, view]) FROM strata_internal.integer_clock
             UNION SELECT unnest(ARRAY[parent, detached]) FROM strata_internal.departure
         ) AS known (relation) WHERE relation IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relation)";
+    let (before, left) = (BEFORE.take(), ours().into_iter().collect::<HashSet<_>>());
+    let has_lost_schema = |schema| relation::schema_name(schema).is_empty();
+    let views = before.views.into_iter().map(|(view, name, at)| (view, name, has_lost_schema(at)));
+    let gone = before.ours.into_iter().filter(|it| !left.contains(it));
+    Dropped {
+        relations: sql(KNOWN).column(),
+        views: views.collect(),
+        ours: gone.map(|(is_trigger, name, _)| (is_trigger, name)).collect(),
+    }
+}
+
+/// `named` are the relations that the command named before it ran.
+fn after(ddl: &Ddl, named: &[Oid]) {
     if !catalog::is_installed() || !catalog::is_up_to_date() {
         return;
     }
-    let views = VIEWS
-        .take()
-        .into_iter()
-        .map(|(view, name, schema)| (view, name, relation::schema_name(schema).is_empty()));
-    events::follow_drop(
-        ddl,
-        &Dropped { relations: sql(KNOWN).column(), views: views.collect(), ours: Vec::new() },
-    );
-
-    let existing = named
-        .iter()
-        .copied()
-        .chain(ddl.named_relations())
-        .filter(|&it| relation::kind(it).is_some());
+    if ddl.may_drop() && !event::fires(TRIGGERS[3]) {
+        events::follow_drop(ddl, &dropped());
+    }
+    let all = named.iter().copied().chain(ddl.named_relations());
+    let existing = all.filter(|&it| relation::kind(it).is_some());
     let mut touched: Vec<Oid> =
         existing.flat_map(|it| [vec![it], relation::ancestors(it)].concat()).collect();
     touched.sort_by_key(|relation| relation.to_u32());
     touched.dedup();
-    let bases = sql("SELECT id FROM strata_internal.rollup WHERE id = base_id ORDER BY id")
-        .column::<RollupId>();
-    for base in bases.into_iter().filter(|id| id.is_ready()).filter_map(Rollup::find) {
-        capture::reconcile(&base);
-        if ddl.may_change_results() {
-            notes::restructured(base.id, EVERYTHING);
-        }
+    internals::guard_relations(ddl, &touched);
+    let bases = sql("SELECT id FROM strata_internal.rollup WHERE id = base_id ORDER BY id");
+    let ready = bases.column::<RollupId>().into_iter().filter(|id| id.is_ready());
+    let bases: Vec<Rollup> = ready.filter_map(Rollup::find).collect();
+    bases.iter().for_each(capture::reconcile);
+    if ddl.may_change_results() {
+        dependencies::on_unheard(ddl, &touched, &bases);
     }
     events::follow_relations(ddl, touched);
 }

@@ -21,6 +21,7 @@ pub mod verdict;
 
 pub use admission::admit;
 pub use ignored::{ignored_rows, warn_writer};
+pub use published::require_unpublished;
 pub use revive::{occupied, revive};
 pub use source::{inherit_horizon, require_one_time_column};
 pub use stacked::thaw_stacked;

@@ -5,60 +5,106 @@
 //! table is replicated too, the subscriber expires the same times.
 
 use super::source::Source;
+use crate::capture::notes;
 use crate::catalog::{Timeline, past};
 use crate::error::Error;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation};
+use crate::pg::{Oid, relation, text};
 use crate::settings;
 use strata_time::RangeSet;
 
 sql_function!(strata_follow_expiry, follow_expiry);
 
-/// A publication that would send the table's expiry as plain deletes, unless the user has accepted that.
-pub fn obstacle(table: Oid) -> Option<String> {
-    const UNMARKED: &str = "SELECT pubname::text FROM pg_publication WHERE pubdelete
-          AND EXISTS (SELECT FROM pg_get_publication_tables(pubname::text) AS published
-                      WHERE relid = ANY ($2) OR relid IN (SELECT relation FROM strata_internal.family($1, NULL)))
-          AND NOT (pubinsert AND oid IN (SELECT prpubid FROM pg_publication_rel WHERE prrelid = 'strata.expiring'::regclass))
+/// One that sends a table's deletes.
+pub struct Publication {
+    name: String,
+    is_of_all_tables: bool,
+    /// Only where the user has named `strata.expiring`, since the marks remove subscribers' rows.
+    has_marks: bool,
+}
+
+fn publications(table: Oid) -> Vec<Publication> {
+    const ALL: &str = "SELECT pubname::text, puballtables,
+               pubinsert AND oid IN (SELECT prpubid FROM pg_publication_rel WHERE prrelid = 'strata.expiring'::regclass)
+        FROM pg_publication WHERE pubdelete AND EXISTS (
+            SELECT FROM pg_get_publication_tables(pubname::text) AS published
+            WHERE relid = ANY ($2) OR relid IN (SELECT relation FROM strata_internal.family($1, NULL)))
         ORDER BY 1";
-    let query = (!settings::EXPIRE_PUBLISHED.get()).then(|| sql(UNMARKED))?;
-    query.bind(table).bind(relation::ancestors(table)).value()
+    sql(ALL).bind(table).bind(relation::ancestors(table)).rows(|row| Publication {
+        name: row.get(0),
+        is_of_all_tables: row.get(1),
+        has_marks: row.get(2),
+    })
+}
+
+/// A publication that would send the table's expiry as plain deletes, unless the user has accepted that.
+pub fn obstacle(table: Oid) -> Option<Publication> {
+    publications(table).into_iter().find(|it| !it.has_marks && !settings::EXPIRE_PUBLISHED.get())
 }
 
 pub fn require_no_obstacle(table: Oid) {
-    if let Some(publication) = obstacle(table) {
-        Error::ExpiryPublished { table, publication }.raise();
+    let Some(Publication { name, is_of_all_tables, .. }) = obstacle(table) else { return };
+    let step = match is_of_all_tables {
+        true => "publish a list of tables that has strata.expiring, in place of ALL TABLES".into(),
+        false => format!("run ALTER PUBLICATION {} ADD TABLE strata.expiring", text::quote(&name)),
+    };
+    let remedy =
+        format!("If all subscribers have pg_strata, {step}, and REFRESH PUBLICATION on each. ");
+    Error::ExpiryPublished { table, publication: name, remedy }.raise();
+}
+
+/// For a distributed table, whose deletes reach subscribers from each node, with no marks.
+pub fn require_unpublished(table: Oid) {
+    if let Some(Publication { name, .. }) = publications(table).pop()
+        && !settings::EXPIRE_PUBLISHED.get()
+    {
+        Error::ExpiryPublished { table, publication: name, remedy: String::new() }.raise();
     }
 }
 
 /// Runs the DELETE of all rows at `times`, between the marks.
 pub fn marked(rows: &Timeline, times: &RangeSet, delete: impl FnOnce()) {
-    const MARK: &str = "INSERT INTO strata.expiring VALUES ($1, $2, $3)";
-    const IS_REPLICATED: &str =
-        "SELECT true FROM pg_publication_rel WHERE prrelid = 'strata.expiring'::regclass";
-    if sql(IS_REPLICATED).value() != Some(true) {
-        return delete();
-    }
-    let (name, column) =
-        (relation::qualified_name(rows.table), relation::column_name(rows.table, rows.column));
-    sql(MARK).bind(name.as_str()).bind(column).bind(past::ticks(times)).run();
+    mark(rows, times);
     delete();
-    sql("DELETE FROM strata.expiring WHERE relation = $1").bind(name).run();
+    unmark(rows.table);
 }
 
-/// The arguments are whether the mark is inserted, and its columns. Only a subscription's trigger calls this.
+pub fn mark(rows: &Timeline, times: &RangeSet) {
+    const MARK: &str = "INSERT INTO strata.expiring VALUES ($1, $2, $3, $4)";
+    let marked = publications(rows.table).into_iter().filter(|it| it.has_marks);
+    let names: Vec<Option<String>> = marked.map(|it| Some(it.name)).collect();
+    if !names.is_empty() {
+        let column = relation::column_name(rows.table, rows.column);
+        let mark = sql(MARK).bind(relation::qualified_name(rows.table)).bind(column);
+        mark.bind(past::ticks(times)).bind(names).run();
+    }
+}
+
+pub fn unmark(table: Oid) {
+    const UNMARK: &str = "DELETE FROM strata.expiring WHERE relation = $1";
+    sql(UNMARK).bind(relation::qualified_name(table)).run();
+}
+
+/// The arguments are the subscription that has brought the mark, whether that is inserted, and its columns.
 fn follow_expiry(call: &Call) {
-    const SUBSCRIBED: &str = "SELECT root FROM to_regclass($1) AS root, strata_internal.family(root, NULL)
-        JOIN pg_subscription_rel ON srrelid = relation WHERE root IN (SELECT source FROM strata_internal.rollup)";
-    let name: String = call.required(1, "the relation");
-    let Some(table) = sql(SUBSCRIBED).bind(name).value() else { return };
-    let (column, times) =
-        (call.required::<String>(2, "the column"), past::pairs(call.required(3, "the times")));
-    let source = Source::locked(table);
-    if call.required(0, "the kind of mark") {
-        source.await_deletes(&column, &times);
+    // A table that is still being copied gets its deletes from another process.
+    const SUBSCRIBERS: &str = "SELECT root::oid, count(DISTINCT srsubid) > 1
+        FROM to_regclass($1) AS root, strata_internal.family(root, NULL) JOIN pg_subscription_rel ON srrelid = relation
+        WHERE root IN (SELECT source FROM strata_internal.rollup)
+        GROUP BY 1 HAVING bool_or(srsubid = $2) AND bool_and(srsubid <> $2 OR srsubstate IN ('r', 's'))";
+    let is_start: bool = call.required(1, "the kind of mark");
+    // A publisher that is a subscriber too sends its own marks inside those that it has been sent.
+    if is_start == notes::is_expiring() {
+        return;
+    }
+    let found = sql(SUBSCRIBERS).bind(call.required::<String>(2, "the relation"));
+    let found = found.bind(call.required::<Oid>(0, "the subscription"));
+    let Some((table, is_shared)) = found.first(|row| (row.get(0), row.get(1))) else { return };
+    let (source, times) = (Source::locked(table), past::pairs(call.required(4, "the times")));
+    if is_start {
+        source.await_deletes(&call.required::<String>(3, "the column"), &times);
     } else {
-        source.finish_deletes(&times);
+        source.finish_deletes(&times, is_shared);
     }
 }

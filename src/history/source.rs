@@ -247,20 +247,35 @@ impl Source {
         if relation::column_name(self.rows.table, self.rows.column) != time_column {
             Error::unsupported(
                 format!("the publisher expires rows of \"{}\" by \"{time_column}\", which the rollups here do not bucket", relation::name(self.rows.table)),
-                "Drop those rollups, or take strata.expiring out of the publication.",
+                "Drop those rollups, or take strata.expiring out of the publication and run REFRESH PUBLICATION here.",
             )
             .raise();
         }
         // Replicated deletes go by no snapshot, so they could take a row that has not been counted.
         lock::trees_politely(&[self.rows.table], Mode::NoWrites);
         self.settled(times.hull().map(|hull| hull.end), |snapshot| self.retire(times, snapshot));
+        published::mark(&self.rows, times);
         self.expiring(times).begin();
     }
 
-    /// Rows that the publisher did not have are history now too.
-    pub fn finish_deletes(&self, times: &RangeSet) {
+    /// The rows that are left are history now too, such as those of the publisher's dropped partitions.
+    /// Where other subscriptions share the table, they may be another publisher's, and must stay.
+    pub fn finish_deletes(&self, times: &RangeSet, is_shared: bool) {
         notes::Expiring::end();
-        snapshot::with_latest(|snapshot| self.delete(times, snapshot));
+        snapshot::with_latest(|snapshot| {
+            let left = times.hull().filter(|_| self.rows.has_any(times, "true", snapshot));
+            if let Some(hull) = left.filter(|_| is_shared) {
+                let name = relation::qualified_name(self.rows.table);
+                let cut = self.rows.time_type.display(hull.end);
+                Error::unsupported(
+                    format!("a publisher has expired the rows of {name} before {cut}, and other subscriptions may have brought some too"),
+                    format!("Expire them here, with SELECT strata.expire('{name}', '{cut}'), and keep rows for less time than the publishers do."),
+                )
+                .raise();
+            }
+            self.delete(times, snapshot);
+        });
+        published::unmark(self.rows.table);
     }
 
     fn drop(&self, partitions: &[Oid]) {

@@ -55,6 +55,16 @@ impl Ddl {
         self.step(pg_sys::AlterTableType::AT_AddColumn).is_some()
     }
 
+    pub fn drops_column(&self) -> bool {
+        self.step(pg_sys::AlterTableType::AT_DropColumn).is_some()
+    }
+
+    /// Whether it can drop or detach anything.
+    pub fn may_drop(&self) -> bool {
+        [NodeTag::T_DropStmt, NodeTag::T_DropOwnedStmt, NodeTag::T_AlterTableStmt]
+            .contains(&self.tag())
+    }
+
     pub fn sets_expression(&self) -> bool {
         compat::SET_EXPRESSION.and_then(|kind| self.step(kind)).is_some()
     }

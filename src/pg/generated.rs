@@ -1,12 +1,17 @@
 //! Virtual generated columns, which a stored row does not have.
 
 use super::datum::Value;
-use super::expr::Expr;
+use super::expr::{Expr, Shape};
+use super::query::Query;
 use super::relation;
 use super::table::with_cached_row;
 use pgrx::pg_sys::{self, Oid};
+use std::collections::BTreeSet;
 
 pub fn is_virtual(table: Oid, column: i16) -> bool {
+    if column <= 0 {
+        return false;
+    }
     let (cache, kind) =
         (pg_sys::SysCacheIdentifier::ATTNAME, pg_sys::Anum_pg_attribute_attgenerated);
     let name = relation::column_name(table, column);
@@ -31,4 +36,22 @@ pub fn inputs(table: Oid, column: i16) -> Vec<i16> {
         }
     }
     inputs
+}
+
+/// `expr`, whose columns are all of `table`, with the virtual ones spelled out.
+pub fn expanded(table: Oid, expr: Expr) -> Expr {
+    expr.rewrite(|node| match node.shape() {
+        Shape::Column { column, .. } => expression(table, column),
+        _ => None,
+    })
+}
+
+/// The expressions of the virtual columns that a query uses.
+pub fn used_by(query: Query) -> Vec<Expr> {
+    let (from, exprs) = (query.from(), query.expressions());
+    let columns: BTreeSet<(usize, i16)> = exprs.into_iter().flat_map(Expr::columns).collect();
+    let of_column = |(index, column)| {
+        expression(from.iter().find(|item| item.index == index)?.relation?, column)
+    };
+    columns.into_iter().filter_map(of_column).collect()
 }

@@ -138,25 +138,40 @@ impl Failure {
         class(self.code()) == class(PgSqlErrorCode::ERRCODE_DATA_EXCEPTION)
     }
 
-    /// Whether an expression has failed on its input: as for `is_about_data`, in the check of a
-    /// domain, or by a function's own RAISE.
+    /// Whether an expression may have failed on its input. Functions raise all kinds of codes for
+    /// that, so it is any error but those of the server, the session, the schema and our own refusals.
     pub fn is_about_rows(&self) -> bool {
         use PgSqlErrorCode::*;
-        let causes = [
-            ERRCODE_DATA_EXCEPTION,
-            ERRCODE_CHECK_VIOLATION,
-            ERRCODE_RAISE_EXCEPTION,
-            ERRCODE_SQL_ROUTINE_EXCEPTION,
-            ERRCODE_EXTERNAL_ROUTINE_EXCEPTION,
-            ERRCODE_CASE_NOT_FOUND,
+        let others = [
+            ERRCODE_CONNECTION_EXCEPTION,
+            ERRCODE_INVALID_TRANSACTION_STATE,
+            ERRCODE_INVALID_SCHEMA_NAME,
+            ERRCODE_T_R_SERIALIZATION_FAILURE,
+            ERRCODE_SYNTAX_ERROR,
+            ERRCODE_OUT_OF_MEMORY,
+            ERRCODE_LOCK_NOT_AVAILABLE,
+            ERRCODE_QUERY_CANCELED,
+            ERRCODE_IO_ERROR,
         ];
-        causes.map(class).contains(&class(self.code()))
+        match self.code() {
+            _ if self.is_about_data() => true,
+            _ if self.is_ours() => false,
+            // As from the parsers of tsquery and jsonpath.
+            ERRCODE_SYNTAX_ERROR | ERRCODE_NAME_TOO_LONG => true,
+            ERRCODE_DATA_CORRUPTED | ERRCODE_INDEX_CORRUPTED => false,
+            code => !others.map(class).contains(&class(code)),
+        }
+    }
+
+    fn is_ours(&self) -> bool {
+        self.report().file().ends_with(".rs")
     }
 
     /// A missing privilege, or one of our own refusals. Their messages quote no row.
     pub fn is_about_rights(&self) -> bool {
         use PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_INSUFFICIENT_PRIVILEGE};
-        [ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_FEATURE_NOT_SUPPORTED].contains(&self.code())
+        self.code() == ERRCODE_INSUFFICIENT_PRIVILEGE
+            || self.code() == ERRCODE_FEATURE_NOT_SUPPORTED && self.is_ours()
     }
 
     /// Whether it came from outside the work: a cancel, or another session's locks.

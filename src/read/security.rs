@@ -1,7 +1,7 @@
 //! Row security on a source. A rollup stores every row's group, and its view applies the reader's
 //! policies to the group keys.
 
-use crate::catalog::{self, Part, Rollup};
+use crate::catalog::{self, Entry, Part, Rollup};
 use crate::define::{ddl, views};
 use crate::error::Error;
 use crate::merge::positional_name;
@@ -10,7 +10,7 @@ use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
 use crate::pg::transaction::{self, Failure};
-use crate::pg::{Oid, policy, relation, role};
+use crate::pg::{Oid, policy, relation, role, setting};
 
 sql_function!(strata_is_visible_support, |call| simplify(call).unwrap_or_else(Opaque::no_row));
 sql_function!(strata_is_visible, |_| -> bool { Error::NotByHand("is_visible").raise() });
@@ -19,6 +19,8 @@ sql_function!(strata_refuse_reader, |_| -> bool { Error::GuardedPart.raise() });
 
 /// A function takes at most 100 arguments.
 const MOST_KEYS: usize = 96;
+
+const HIDDEN: &str = "it failed with an error that could quote a row; the server's log has it";
 
 /// For the view's WHERE clause. The planner replaces it with the policies, or with nothing.
 pub fn condition(rollup: &Rollup) -> String {
@@ -115,6 +117,24 @@ pub fn redacted(rollup: &Rollup, message: &str) -> String {
     )
 }
 
+/// As `redacted`, for a policy on a source or on a rollup.
+pub fn redacted_for(relation: Oid, message: &str) -> String {
+    let table = Rollup::of_view(relation).map_or(relation, |rollup| raw_table(&rollup));
+    if relation::has_row_security(table) { HIDDEN.into() } else { message.into() }
+}
+
+/// For the errors that were recorded before the table had row security.
+fn redact_errors(rollup: &Rollup) {
+    const REDACT: &str = "WITH faults AS (UPDATE strata_internal.fault SET message = $2 WHERE rollup_id = $1 AND message IS NOT NULL),
+             runs AS (UPDATE strata_internal.job_run SET error = $2 WHERE rollup_id = $1 AND error IS NOT NULL),
+             jobs AS (UPDATE strata_internal.job SET last_error = $2 WHERE rollup_id = $1 AND last_error IS NOT NULL)
+        UPDATE strata_internal.chore SET last_error = $3 FROM strata_internal.rollup
+        WHERE rollup.id = $1 AND relation IN (view, source) AND last_error IS NOT NULL";
+    if Entry::of(rollup.id, None).is_some() {
+        sql(REDACT).bind(rollup.id).bind(redacted(rollup, "")).bind(HIDDEN).run();
+    }
+}
+
 /// What is stored must not depend on a policy.
 pub fn require_owner_sees_all(rollup: &Rollup) {
     require_sight(rollup, raw_table(rollup));
@@ -173,7 +193,14 @@ pub fn guard_parts(rollup: &Rollup) {
     let Some(storage) = rollup.id.find(Part::Storage).filter(|_| catalog::is_up_to_date()) else {
         return;
     };
+    // A dump brings its own guards. One of 0.1.0 gets them when it is converted.
+    if setting::is_replaying_dump() && !rollup.base_id().is_ready() {
+        return;
+    }
     if relation::has_row_security(raw_table(rollup)) || relation::has_row_security(storage) {
+        if !relation::has_row_security(storage) {
+            redact_errors(rollup);
+        }
         let parts = [Part::Definition, Part::Query].into_iter().chain(Part::WITH_ROWS);
         let parts = parts.filter_map(|part| rollup.id.find(part));
         parts.chain(sql(CHUNKS).bind(storage).column()).for_each(|part| guard_part(rollup, part));

@@ -97,7 +97,7 @@ pub fn run(rollup: &Rollup, entry: Entry, request: &mut Request, snapshot: &Snap
     if !retried.is_empty() {
         let asked = if request.retries_faults { window.clone() } else { (old..target).into() };
         let changed = invalid.union(&late_rows.buckets(rollup)).union(&relinked.ranges);
-        retried = retried.intersection(&grid.cover_all(&changed.union(&asked)));
+        retried = fault::touched(rollup.id, &grid.cover_all(&changed.union(&asked)), snapshot);
     }
     let uncountable: RangeSet =
         request.uncountable.iter().map(|fault| fault.buckets.clone()).collect();

@@ -54,17 +54,14 @@ fn bisect(
 
 /// The buckets of a base that have, at `times`, a row which cannot be counted.
 pub fn of_rows(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Fault> {
-    let (rows, values) = (base.source_rows(), base.value_outputs());
+    let values = base.value_outputs();
     let count = |times: &RangeSet| {
         let (counted, narrowing) =
             (base.no_rows(), Narrowing { filters: &[], unused_outputs: &values });
         source::compute(base, times, Groups::All, narrowing, snapshot, &counted);
         counted.close();
     };
-    // The rollup below shows more than it has stored.
-    let extent =
-        |times: &RangeSet| base.below().is_none().then(|| rows.extent(times, "true", snapshot))?;
-    let most = if rows.is_searchable() { MOST_SOUGHT } else { MOST_SOUGHT_UNINDEXED };
+    let extent = |times: &RangeSet| extent(base, times, snapshot);
     let fault = |(buckets, failure): (Span, Failure)| Fault {
         id: base.id,
         kind: Kind::Row,
@@ -77,7 +74,43 @@ pub fn of_rows(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Faul
         )),
         buckets,
     };
-    bisect(base, times, most, extent, count).into_iter().map(fault).collect()
+    bisect(base, times, most_sought(base), extent, count).into_iter().map(fault).collect()
+}
+
+/// The buckets of a level, at `times`, whose rows can each be counted and cannot be together, as when
+/// a sum overflows. They are a fault of the base, since a level is stored only with it.
+pub fn of_states(level: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Fault> {
+    let (base, level) = (level.base(), &level.without_values());
+    let merge = |buckets: &RangeSet| {
+        let (gathering, merged) = (Gathering::new(level, Narrowing::default()), level.no_rows());
+        gathering.add_remains(level, buckets, snapshot);
+        gathering.add_source(&base, buckets, Groups::All, snapshot);
+        gathering.merge_into(&merged, snapshot);
+        merged.close();
+    };
+    let fault = |(buckets, failure): (Span, Failure)| Fault {
+        id: base.id,
+        kind: Kind::Row,
+        code: failure.code(),
+        message: Some(format!(
+            "rollup \"{}\" cannot count all the rows in the bucket {}: {}",
+            level.view_name(),
+            level.definition.bucket_type.display(buckets.start),
+            failure.message()
+        )),
+        buckets,
+    };
+    let extent = |times: &RangeSet| extent(&base, times, snapshot);
+    bisect(level, times, most_sought(&base), extent, merge).into_iter().map(fault).collect()
+}
+
+/// `None` for a stacked base, as the rollup below shows more than it has stored.
+fn extent(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Option<Span> {
+    base.below().is_none().then(|| base.source_rows().extent(times, "true", snapshot))?
+}
+
+fn most_sought(base: &Rollup) -> usize {
+    if base.source_rows().is_searchable() { MOST_SOUGHT } else { MOST_SOUGHT_UNINDEXED }
 }
 
 /// Makes the values of some buckets from their stored states, and returns where that fails.

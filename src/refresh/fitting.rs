@@ -54,6 +54,12 @@ fn isolate_fault(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) ->
             rollup.and_levels(Some(snapshot)).iter().fold(request.attempted.clone(), widen);
         found = search(&widest.without(&request.attempted));
     }
+    for level in rollup.levels(Some(snapshot)) {
+        if found.is_empty() {
+            let buckets = level.definition.grid.cover_all(&request.attempted);
+            found = faults::of_states(&level, &buckets.without(&known), snapshot);
+        }
+    }
     let has_found = !found.is_empty();
     request.uncountable.extend(found);
     has_found

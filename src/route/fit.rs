@@ -9,7 +9,7 @@ use crate::pg::expr::{Expr, Shape};
 use crate::pg::foreign::CARRIER;
 use crate::pg::query::Query;
 use crate::pg::routine;
-use crate::pg::{relation, types};
+use crate::pg::{generated, relation, types};
 use pgrx::pg_sys;
 use std::cell::{Cell, RefCell};
 
@@ -71,7 +71,10 @@ impl Fit {
         {
             return Err("the query lacks a condition that its WHERE has".into());
         }
-        failing::require_same_order(&implied, &conditions)?;
+        let spelled = |all: &[Expr]| -> Vec<Expr> {
+            all.iter().map(|&one| generated::expanded(rollup.definition.source(), one)).collect()
+        };
+        failing::require_same_order(&spelled(&implied), &spelled(&conditions))?;
         conditions.retain(|condition| !implied.iter().any(|implied| implied.same_as(*condition)));
 
         let (own_targets, targets) = (own.targets(), query.targets());
@@ -200,8 +203,9 @@ impl Terms {
                 );
             }
         }
+        let spelled = |at| generated::expanded(self.rollup.definition.source(), self.outputs[at]);
         let mut others = (0..self.outputs.len()).filter(|&output| output != bucket_output);
-        match others.find(|&at| is_skipped(self.column(at)) && can_fail(self.outputs[at])) {
+        match others.find(|&at| is_skipped(self.column(at)) && can_fail(spelled(at))) {
             Some(output) => Err(format!(
                 "its \"{}\" could fail on rows for which the query would not evaluate it",
                 self.rollup.definition.names[output]

@@ -15,7 +15,7 @@ use crate::catalog::{Part, Rollup, RollupId};
 use crate::pg::expr::Expr;
 use crate::pg::planner::Parameters;
 use crate::pg::query::Query;
-use crate::pg::{Oid, lock, relation, transaction, trial};
+use crate::pg::{Oid, generated, lock, relation, transaction, trial};
 use crate::read::routed::and_finer;
 use crate::{catalog, settings};
 use fit::Fit;
@@ -138,6 +138,10 @@ fn require_plain(rollup: &Rollup) -> Result<(), Reason> {
     let columns = &definition.source_table().used_columns;
     Err(match () {
         _ if rollup.has_lookups() => "it joins other tables",
+        // Finding the pending rows would compute it for every row, which may fail.
+        _ if generated::is_virtual(definition.source(), definition.time_column) => {
+            "its time column is virtual"
+        }
         _ if columns[0].1.type_oid() != definition.bucket_type.oid() => {
             "its bucket is not of the time column's type"
         }

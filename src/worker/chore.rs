@@ -11,6 +11,7 @@ use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
 use crate::pg::transaction::{self, Failure};
 use crate::pg::{Oid, background, relation, snapshot};
+use crate::read::security;
 use crate::refresh;
 use crate::settings;
 use crate::time::Length;
@@ -140,7 +141,11 @@ impl Chore {
     fn fail(&mut self, failure: &Failure) -> Turn {
         const FAIL: &str = "UPDATE strata_internal.chore SET failures = failures + 1, last_error = $2, next_run = $3 WHERE id = $1";
         let retry = Instant(transaction::clock() + backoff(self.failures as u32 + 1) as i64);
-        if sql(FAIL).bind(self.id).bind(failure.message()).bind(retry).run() > 0 {
+        let message = match failure.is_about_rows() {
+            true => security::redacted_for(self.relation, failure.message()),
+            false => failure.message().into(),
+        };
+        if sql(FAIL).bind(self.id).bind(message).bind(retry).run() > 0 {
             let name = relation::qualified_name(self.relation);
             error::warning(
                 format!("the {} job of {name} failed: {}", self.kind.name(), failure.message()),

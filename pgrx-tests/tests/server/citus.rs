@@ -5,7 +5,7 @@ use crate::fixtures::*;
 use crate::random::setting;
 use fastrand::Rng;
 use std::sync::Arc;
-use strata_server_tests::{Server, Session, place_for_server, skip, unrouted, with_common};
+use strata_server_tests::{Server, Session, output, place_for_server, skip, unrouted, with_common};
 
 const BY_TENANT: &str = "SELECT time_bucket('1 hour', ts) AS bucket, tenant, k, count(*) AS n, avg(v) AS mean, uniq(v) AS kinds FROM events GROUP BY 1, 2, 3";
 const NAMED: &str = "SELECT time_bucket('6 hours', ts) AS bucket, name, stddev(v), quantile(v, 0.5), sum(v) / count(*) AS share
@@ -548,4 +548,31 @@ fn random_writes_beside_refreshes_expiry_and_moves() {
     check(&mut cluster.db);
     cluster.wait_until_stored();
     check(&mut cluster.db);
+}
+
+#[test]
+fn a_dump_that_could_not_bring_a_rollup_back_fails() {
+    let Some(mut cluster) = cluster(&[]) else { return };
+    cluster.create_events();
+    let server = cluster.db.server.clone();
+    let dump = |options: &[&str]| output(server.client("pg_dump", "postgres").args(options));
+    dump(&[]).unwrap();
+    cluster.db.rollup("hourly", HOURLY);
+    cluster.db.run(&expire("events", "2024-01-03"));
+    for options in [&[][..], &["--data-only"], &["--schema-only"], &["--schema=public"]] {
+        let error = format!("{:#}", dump(options).unwrap_err());
+        assert!(error.contains("cannot dump \"hourly\""), "{error}");
+    }
+    assert!(dump(&["--table=events"]).unwrap().contains("2024-01-03"));
+}
+
+#[test]
+fn rows_do_not_expire_from_a_published_table_unasked() {
+    let Some(mut cluster) = cluster(&[]) else { return };
+    cluster.create_events();
+    cluster.db.rollup("hourly", HOURLY);
+    cluster.db.run("CREATE PUBLICATION changes FOR TABLE events");
+    cluster.db.expect_error(&expire("events", "2024-01-03"), "55000", "strata.expire_published");
+    cluster.db.run(&format!("SET strata.expire_published = on; {}", expire("events", "2024-01-03")));
+    cluster.db.expect("SELECT sum(n) FROM hourly", "1440");
 }

@@ -108,6 +108,7 @@ fn a_publisher_of_all_tables_keeps_working() {
     estate::create(&mut db);
     let registered = estate::registered(&mut db);
     estate::assert_alive(&mut db, &registered);
+    db.run("SET strata.expire_published = on");
     db.run(&format!(
         "{}; {}; SELECT strata.forget('hours', $$k = 'a'$$)",
         expire("events", "2024-01-05 01:30"),

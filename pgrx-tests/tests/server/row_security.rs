@@ -68,11 +68,11 @@ fn a_kept_plan_follows_the_role_and_the_policies() {
     assert_eq!(keys_after("SET app.tenant = 'b'"), "b");
     assert_eq!(keys_after("ALTER POLICY tenant ON events USING (k > 'a')"), "bc");
     db.expect("RESET ROLE; EXECUTE keys", "abc");
-    db.expect_error(
-        &format!("SET ROLE {reader}; SET row_security = off; TABLE daily"),
-        "42501",
-        "row-level security",
-    );
+    db.expect(&format!("SET ROLE {reader}; EXECUTE keys"), "bc");
+    db.run("SET row_security = off");
+    for statement in ["EXECUTE keys", "TABLE daily"] {
+        db.expect_error(statement, "42501", "row-level security");
+    }
 }
 
 #[test]

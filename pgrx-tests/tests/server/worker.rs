@@ -62,17 +62,17 @@ fn it_finds_more_databases_than_it_has_slots_and_keeps_stacks_fresh() {
 fn a_failure_is_recorded_and_holds_up_nothing_else() {
     let mut db = database_on(&start_server(&[]));
     create_events(&mut db);
-    db.rollup("inverse", "SELECT time_bucket('1 hour', ts), sum(1 / v) FROM events GROUP BY 1");
+    let owner = db.new_role();
+    db.rollup("denied", HOURLY);
     db.rollup("witness", HOURLY);
-    db.run("UPDATE events SET v = 0 WHERE id = 5");
-    db.wait_for(
-        "SELECT last_error FROM strata.rollups WHERE rollup = 'inverse'::regclass",
-        "division by zero",
-    );
+    db.run(&format!(
+        "ALTER MATERIALIZED VIEW denied OWNER TO {owner}; UPDATE events SET v = 0 WHERE id = 5"
+    ));
+    db.wait_for("SELECT max(last_error) FROM strata.jobs", "permission denied for table events");
     let_worker_pass(&mut db);
     db.wait_for("SELECT max(failures) >= 2 FROM strata.jobs", "t");
-    db.expect("SELECT max(started_at) - min(started_at) >= '1 s' FROM strata.job_history WHERE error = 'division by zero'", "t");
-    db.run("UPDATE events SET v = 1 WHERE id = 5");
+    db.expect("SELECT max(started_at) - min(started_at) >= '1 s' FROM strata.job_history WHERE error IS NOT NULL", "t");
+    db.run(&format!("GRANT SELECT ON events TO {owner}"));
     db.wait_for(CAUGHT_UP, "t");
     db.expect(
         "SELECT count(last_error), (SELECT sum(failures) FROM strata.jobs) FROM strata.rollups",
