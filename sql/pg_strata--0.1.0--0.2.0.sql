@@ -16,6 +16,7 @@ ALTER EVENT TRIGGER strata_new_routine ENABLE ALWAYS;
 -- catalog.sql and paths.sql
 
 ALTER TABLE strata_internal.rollup ADD source_horizon bigint, ADD format integer NOT NULL DEFAULT 1, ADD zone_rules bigint;
+ALTER TABLE strata_internal.feed ADD settings text[];
 CREATE TABLE strata_internal.fault (
     rollup_id integer NOT NULL,
     first bigint NOT NULL,
@@ -197,6 +198,21 @@ CREATE TRIGGER follow AFTER INSERT OR DELETE ON strata.expiring FOR EACH ROW WHE
     EXECUTE FUNCTION strata_internal.on_expiring();
 ALTER TABLE strata.expiring ENABLE REPLICA TRIGGER follow;
 
+-- aggregating.sql
+
+CREATE TABLE strata_internal.restore_mark (
+    id integer NOT NULL,
+    is_loaded boolean NOT NULL,
+    session integer NOT NULL
+);
+CREATE INDEX restore_mark_table ON strata_internal.restore_mark (id, is_loaded);
+ALTER TABLE strata_internal.restore_mark REPLICA IDENTITY FULL;
+CREATE FUNCTION strata_internal.note_restored(id integer, view regclass) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_restored';
+CREATE TRIGGER strata_restored AFTER INSERT ON strata_internal.aggregating
+    FOR EACH ROW WHEN (strata_internal.note_restored(NEW.id, NEW.view)) EXECUTE FUNCTION strata_internal.never_fires();
+ALTER TABLE strata_internal.aggregating ENABLE ALWAYS TRIGGER strata_restored;
+
 -- status.sql
 
 CREATE FUNCTION strata_internal.is_readable_by_owner(regclass) RETURNS boolean
@@ -256,6 +272,7 @@ CREATE OR REPLACE FUNCTION strata_internal.recipe(number integer) RETURNS jsonb
                    FROM strata_internal.chore
                    WHERE relation IN (rollup.view, aggregating.view) OR relation = rollup.source AND relation = ANY (tables)),
         'feed', feed.name,
+        'settings', feed.settings,
         'target', (SELECT id FROM strata_internal.aggregating WHERE view = feed.target)))
     FROM (SELECT number) AS wanted (id)
     LEFT JOIN strata_internal.rollup USING (id) LEFT JOIN strata_internal.aggregating USING (id) LEFT JOIN strata_internal.feed USING (id)
@@ -289,7 +306,8 @@ $$;
 CREATE OR REPLACE FUNCTION strata_internal.adopt_feed(number integer, recipe jsonb, VARIADIC sources regclass[]) RETURNS void
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO strata_internal.feed
-    SELECT number, sources[1], view, recipe ->> 'feed' FROM strata_internal.aggregating WHERE id = (recipe ->> 'target')::integer;
+    SELECT number, sources[1], view, recipe ->> 'feed', ARRAY(SELECT jsonb_array_elements_text(recipe -> 'settings'))
+    FROM strata_internal.aggregating WHERE id = (recipe ->> 'target')::integer;
     SELECT strata_internal.adopt_paths(number, recipe);
 $$;
 
@@ -346,6 +364,7 @@ BEGIN
             ('^strata_internal\.fault$', 'the buckets on which a rollup''s query fails'),
             ('^strata_internal\.departure$', 'the partitions that have left a source with their rows counted'),
             ('^strata_internal\.author_path$', 'the search_path of whoever created each rollup, feed and clock'),
+            ('^strata_internal\.restore_mark$', 'the aggregating tables that a restore has fed, or has brought rows of their own'),
             ('^strata\.expiring$', 'tells a subscriber that the deletes around it are expiry'),
             ('^strata_internal\.on_', 'follows DDL, and what depends on what'),
             ('^strata_internal\.follow_expiry', 'takes the deletes that a subscriber is about to apply for expiry'),

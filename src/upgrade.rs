@@ -9,11 +9,14 @@ use crate::pg::lock::Mode;
 use crate::pg::routine;
 use crate::pg::sql::sql;
 use crate::restore::recipe;
-use crate::{history, read, refresh, worker};
+use crate::{aggregating, history, read, refresh, worker};
 use strata_time::EVERYTHING;
 
 // The last step of the upgrade script.
-sql_function!(strata_convert_rollups, |_| routine::outside_script(|| convert_all(|_| true)));
+sql_function!(strata_convert_rollups, |_| routine::outside_script(|| {
+    convert_all(|_| true);
+    aggregating::release::convert_all();
+}));
 
 /// Those below come before those that are stacked on them.
 pub fn convert_all(is_wanted: impl Fn(RollupId) -> bool) {

@@ -2,6 +2,7 @@
 
 use crate::harmless_routing::harmless;
 use crate::routing::routed_to;
+use crate::fixtures::*;
 use strata_server_tests::{Session, database};
 
 fn minutes() -> (Session, bool) {
