@@ -33,7 +33,13 @@ impl Aggregating {
     /// Returns the view as it is afterwards.
     pub(super) fn redefine_view(&self, columns: &[view::Column], replaced: &mut Vec<Oid>) -> Oid {
         let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
-        views::replace(self.view, &names, &view::query(self.id, &self.rules, columns), replaced, &[])
+        views::replace(
+            self.view,
+            &names,
+            &view::query(self.id, &self.rules, columns),
+            replaced,
+            &[],
+        )
     }
 
     /// Gives the view `columns`, and records its rules.

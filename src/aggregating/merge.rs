@@ -79,8 +79,7 @@ impl Aggregating {
         if !self.settle_restore(snapshot) {
             return 0;
         }
-        let hint =
-            "If a sum has outgrown its column, widen that with ALTER TABLE ... ALTER COLUMN ... TYPE.";
+        let hint = "If a sum has outgrown its column, widen that with ALTER TABLE ... ALTER COLUMN ... TYPE.";
         let overflows = |failure: &Failure| failure.code() == ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE;
         transaction::with_hint(overflows, hint, || {
             snapshot.with_own_writes(|snapshot| self.move_batch(snapshot))

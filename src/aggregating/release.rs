@@ -28,7 +28,8 @@ pub(super) fn convert_restored(view: Oid) {
     }
     let find = |part: Oid| {
         let id = RollupId::of_part(part, Part::Storage)?;
-        let recipe = Query::of_view(id.find(Part::Recipe)?)?.targets().first()?.expr.constant()??;
+        let recipe =
+            Query::of_view(id.find(Part::Recipe)?)?.targets().first()?.expr.constant()??;
         let rules = sql(RULES).bind_value(recipe).rows(|row| Rule::named(&row.get::<String>(0)));
         Some(Aggregating { id, view, rules, cut: None })
     };
@@ -48,7 +49,8 @@ impl Aggregating {
         // Views and clients rely on a column's type, so it is not widened unasked.
         for (column, &rule) in columns.iter().zip(&self.rules) {
             if let Some(wide) = sums::wide_type(column.declared, rule) {
-                let (table, name) = (relation::qualified_name(self.view), text::quote(&column.name));
+                let (table, name) =
+                    (relation::qualified_name(self.view), text::quote(&column.name));
                 error::warning(
                     format!("the sums in column {name} of {table} may outgrow its type"),
                     format!("Run ALTER TABLE {table} ALTER {name} TYPE {}.", wide.spelling()),

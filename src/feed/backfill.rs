@@ -16,7 +16,7 @@ use crate::pg::memory::Context;
 use crate::pg::query::Query;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::{has_rows, sql};
-use crate::pg::{Oid, heap, relation, text, transaction};
+use crate::pg::{Oid, generated, heap, relation, text, transaction};
 use crate::settings;
 
 /// Afterwards, writers to the source are locked out.
@@ -79,7 +79,11 @@ fn in_two_steps(feed: &Feed, first: &Snapshot) {
         });
         let from = match stored.is_empty() {
             true => "input".into(),
-            false => format!("(SELECT {} FROM input) AS stored ({})", typed.join(", "), text::quote_all(names)),
+            false => format!(
+                "(SELECT {} FROM input) AS stored ({})",
+                typed.join(", "),
+                text::quote_all(names)
+            ),
         };
         count(feed, &from, Some(&newer), feed.owner());
     }
@@ -88,11 +92,11 @@ fn in_two_steps(feed: &Feed, first: &Snapshot) {
 
 /// The columns that rows on disk must give for `inputs`: all that they have, if one of those is virtual.
 fn stored_columns(source: Oid, inputs: &[i16]) -> Vec<i16> {
-    if !inputs.iter().any(|&number| heap::is_virtual(source, number)) {
+    if !inputs.iter().any(|&number| generated::is_virtual(source, number)) {
         return inputs.to_vec();
     }
     let all = views::live_column_names(source).into_iter().map(|(number, _)| number);
-    all.filter(|&number| !heap::is_virtual(source, number)).collect()
+    all.filter(|&number| !generated::is_virtual(source, number)).collect()
 }
 
 /// Feeds the rows of `from`, which has the source's stored columns under their names, and which `reader` may read.
@@ -102,7 +106,7 @@ fn count(feed: &Feed, from: &str, input: Option<&Rows>, reader: Oid) {
     let (columns, types) = feed.inputs();
     let spelling = |&number: &i16| {
         let computed = || sql(EXPRESSION).bind(feed.source).bind(i32::from(number)).value();
-        let computed = heap::is_virtual(feed.source, number).then(computed).flatten();
+        let computed = generated::is_virtual(feed.source, number).then(computed).flatten();
         computed.unwrap_or_else(|| text::quote(&relation::column_name(feed.source, number)))
     };
     let rows = Rows::of_types(&types, Context::current());
@@ -134,8 +138,11 @@ impl Feed {
         if !settings::ATTACH_AS_NEW.get() {
             let (partition, feed) = (relation::name(partition), &self.name);
             return error::warning(
-                format!("feed \"{feed}\" does not count the rows of \"{partition}\", as it may have done so already"),
-                "If they are new, detach it, SET strata.attach_as_new = on, and attach it again.".into(),
+                format!(
+                    "feed \"{feed}\" does not count the rows of \"{partition}\", as it may have done so already"
+                ),
+                "If they are new, detach it, SET strata.attach_as_new = on, and attach it again."
+                    .into(),
             );
         }
         count(&self.clone().with_locked_target(), &name, None, owner);

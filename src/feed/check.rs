@@ -373,7 +373,12 @@ const BLIND_TO_REPEATS: [&str; 13] = [
 ];
 
 /// A feed on an aggregating table gets partial rows, and its backfill merged ones. Both must give the same.
-fn over_partial_rows(query: Query, outputs: &[(Expr, String)], source: &Aggregating, target: &Aggregating) {
+fn over_partial_rows(
+    query: Query,
+    outputs: &[(Expr, String)],
+    source: &Aggregating,
+    target: &Aggregating,
+) {
     let index = query.from()[0].index;
     let rule_of = |(table, number): (usize, i16)| {
         (table == index)

@@ -52,7 +52,13 @@ fn create_feed(call: &Call) {
         require_no_cycle(source, target.view);
         relation::require_not_in_use(source, c"create a feed on");
     }
-    let feed = Feed { id: parts::fresh_id(), source, target: target.view, name, settings: settings::current() };
+    let feed = Feed {
+        id: parts::fresh_id(),
+        source,
+        target: target.view,
+        name,
+        settings: settings::current(),
+    };
     query.store_as_view(SCHEMA, &feed.id.name(Part::Feed), &columns, role::current());
     make_private(&feed.id.qualified(Part::Feed));
     check::stored(&feed);

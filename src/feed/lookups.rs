@@ -56,6 +56,8 @@ impl Feed {
 pub fn require_still_independent(changed: &[Oid]) {
     let reached = reached_from(changed);
     for feed in Feed::all() {
-        feed.require_unreached(feed.lookups().into_iter().filter(|it| reached.contains(it)).collect());
+        feed.require_unreached(
+            feed.lookups().into_iter().filter(|it| reached.contains(it)).collect(),
+        );
     }
 }

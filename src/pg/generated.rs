@@ -1,22 +1,14 @@
 //! Virtual generated columns, which a stored row does not have.
 
-use super::datum::Value;
 use super::expr::{Expr, Shape};
 use super::query::Query;
 use super::relation;
-use super::table::with_cached_row;
 use pgrx::pg_sys::{self, Oid};
 use std::collections::BTreeSet;
 
 pub fn is_virtual(table: Oid, column: i16) -> bool {
-    if column <= 0 {
-        return false;
-    }
-    let (cache, kind) =
-        (pg_sys::SysCacheIdentifier::ATTNAME, pg_sys::Anum_pg_attribute_attgenerated);
-    let name = relation::column_name(table, column);
-    let read = |kind: Value| kind.word() as u8;
-    with_cached_row(cache, table, Some(&name), kind, pg_sys::CHAROID, read) == Some(b'v')
+    // SAFETY: the look-up raises an error for an unknown column.
+    column > 0 && unsafe { pg_sys::get_attgenerated(table, column) as u8 == b'v' }
 }
 
 /// What a virtual column stands for, over the columns of table 1.

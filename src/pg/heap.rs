@@ -19,12 +19,6 @@ fn is_marked_as_moved(header: &HeapTupleHeaderData) -> bool {
     u32::from(header.t_ctid.ip_posid) == pg_sys::MovedPartitionsOffsetNumber
 }
 
-/// Whether a column is computed when it is read. Stored rows have NULL in its place.
-pub fn is_virtual(table: Oid, column: i16) -> bool {
-    // SAFETY: the look-up raises an error for an unknown column.
-    unsafe { pg_sys::get_attgenerated(table, column) as u8 == b'v' }
-}
-
 /// Whether the row at a `tid` has been deleted in order to go to another partition.
 pub fn has_moved(table: Oid, address: Value) -> bool {
     assert!(address.type_oid == pg_sys::TIDOID);

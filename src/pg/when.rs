@@ -5,7 +5,7 @@
 
 use super::expr::{Expr, Shape};
 use super::memory::{self, Context};
-use super::{heap, list, routine};
+use super::{generated, list, routine};
 use pgrx::pg_sys::{self, Oid, QueryDesc};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -84,7 +84,7 @@ fn parse(stored: &CStr, table: Oid) -> Option<Expr> {
     let clause = Expr::of(unsafe { pg_sys::stringToNode(stored.as_ptr()) });
     let Shape::Call { function, arguments } = clause.shape() else { return None };
     let is_plain = |argument: &Expr| match argument.shape() {
-        Shape::Column { table: 2, column } => !heap::is_virtual(table, column),
+        Shape::Column { table: 2, column } => !generated::is_virtual(table, column),
         shape => matches!(shape, Shape::Constant(_)),
     };
     let is_fit = routine::is_ours(function)

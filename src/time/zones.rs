@@ -95,7 +95,12 @@ impl Zones {
     pub fn digest_of_rules(&self) -> Option<i64> {
         let digests = match self.0.contains(&None) {
             true => zone::all_digests(),
-            false => self.0.iter().flatten().filter_map(|name| Some(find_pinned(name)?.digest())).collect(),
+            false => self
+                .0
+                .iter()
+                .flatten()
+                .filter_map(|name| Some(find_pinned(name)?.digest()))
+                .collect(),
         };
         digests.into_iter().reduce(i64::wrapping_add)
     }
@@ -118,8 +123,7 @@ impl Zones {
 
     /// Whether any is not UTC, which only a TimeZone that redefines it reads otherwise.
     pub fn may_be_ambiguous(&self) -> bool {
-        self.short()
-            .any(|name| !name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("UTC")))
+        self.short().any(|name| !name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("UTC")))
     }
 
     /// What to set so that they are read as a definition means them. It is nothing if the session

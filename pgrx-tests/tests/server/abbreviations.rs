@@ -1,8 +1,8 @@
 //! Time zone abbreviations, whose meaning follows the session's settings.
 
+use crate::fixtures::*;
 use crate::harmless_routing::harmless;
 use crate::routing::routed_to;
-use crate::fixtures::*;
 use strata_server_tests::{Session, database};
 
 fn minutes() -> (Session, bool) {

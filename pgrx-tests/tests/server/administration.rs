@@ -82,7 +82,7 @@ fn columns_change_unless_a_rollup_uses_them() {
     db.run("VACUUM FULL");
     db.run("REINDEX SCHEMA strata_internal");
     assert_works(&mut db);
-    db.run("ALTER TABLE names DROP name CASCADE; ALTER TABLE events DROP v CASCADE; DROP TABLE hours; DROP FUNCTION present CASCADE");
+    db.run("SET strata.discard_history = on; ALTER TABLE names DROP name CASCADE; ALTER TABLE events DROP v CASCADE; DROP TABLE hours; DROP FUNCTION present CASCADE");
     db.expect(LEFT, "");
 }
 

@@ -573,6 +573,8 @@ fn rows_do_not_expire_from_a_published_table_unasked() {
     cluster.db.rollup("hourly", HOURLY);
     cluster.db.run("CREATE PUBLICATION changes FOR TABLE events");
     cluster.db.expect_error(&expire("events", "2024-01-03"), "55000", "strata.expire_published");
-    cluster.db.run(&format!("SET strata.expire_published = on; {}", expire("events", "2024-01-03")));
+    cluster
+        .db
+        .run(&format!("SET strata.expire_published = on; {}", expire("events", "2024-01-03")));
     cluster.db.expect("SELECT sum(n) FROM hourly", "1440");
 }

@@ -199,7 +199,7 @@ fn freezing_the_present_warns() {
     let mut db = events();
     db.rollup("kinds", &DISTINCT.replace("1 day", "1000 years"));
     db.run(&expire("events", "2024-01-02"));
-    assert!(db.notices().contains("now ignores every change before 3000"));
+    assert!(db.notices().contains("now ignore every change before 3000"));
 }
 
 #[test]

@@ -12,7 +12,11 @@ const PARTITIONED: &str = "CREATE TABLE hits (k integer PRIMARY KEY) PARTITION B
 
 /// `counts`, fed from the table `hits` that `create` makes.
 fn count_hits(db: &mut Session, create: &str) {
-    db.run(&format!("{create}; {}; {}", summing("counts", "n bigint"), feed("f", "counts", COUNTS)));
+    db.run(&format!(
+        "{create}; {}; {}",
+        summing("counts", "n bigint"),
+        feed("f", "counts", COUNTS)
+    ));
     db.must_equal("counts", COUNTS);
 }
 
@@ -51,7 +55,9 @@ fn a_user_s_aggregate_is_not_known_by_its_name() {
     let mut db = counted("CREATE TABLE hits (k integer)");
     db.run("SELECT strata.add_merged_column('counts', 'low', 'integer', 'min'), strata.add_merged_column('counts', 'high', 'integer', 'max')");
     db.run(r#"CREATE TABLE tops (k integer, n bigint); SELECT strata.create_aggregating_table('tops', '{k}', '{"n": "any"}')"#);
-    for (name, column) in [("minutes_total", "low"), ("max", "high"), ("summary", "n"), ("count_state", "n")] {
+    for (name, column) in
+        [("minutes_total", "low"), ("max", "high"), ("summary", "n"), ("count_state", "n")]
+    {
         db.run(&format!("CREATE SCHEMA {name}; CREATE AGGREGATE {name}.{name}(integer) (SFUNC = int4pl, STYPE = integer)"));
         let query = format!("SELECT k, {name}.{name}(k) AS {column} FROM hits GROUP BY 1");
         db.expect_error(&feed("bad", "counts", &query), "42804", name);
@@ -73,7 +79,11 @@ fn virtual_columns_are_fed_and_backfilled() {
          CREATE TABLE low PARTITION OF hits FOR VALUES FROM (0) TO (100); INSERT INTO hits SELECT generate_series(1, 9)",
     );
     db.run(&format!("{}; SELECT pg_advisory_lock(1)", summing("counts", "n bigint")));
-    let creating = db.another().start_blocked(&feed("f", "counts", &QUERY.replace("(double)", "(pause(double))")));
+    let creating = db.another().start_blocked(&feed(
+        "f",
+        "counts",
+        &QUERY.replace("(double)", "(pause(double))"),
+    ));
     db.run("INSERT INTO hits SELECT generate_series(10, 19); SELECT pg_advisory_unlock(1)");
     creating.join().unwrap();
     db.must_equal("counts", QUERY);
@@ -104,7 +114,10 @@ fn drop_owned_takes_a_role_s_feeds_and_tables() {
     ));
     db.run(&format!("DROP OWNED BY {role}; DROP ROLE {role}; INSERT INTO hits VALUES (1)"));
     db.check();
-    db.expect("SELECT name, (SELECT count(*) FROM strata_internal.aggregating) FROM strata.feeds", "f|1");
+    db.expect(
+        "SELECT name, (SELECT count(*) FROM strata_internal.aggregating) FROM strata.feeds",
+        "f|1",
+    );
     db.run("DROP TABLE counts");
     db.expect("SELECT relname FROM pg_class WHERE relnamespace = 'strata_internal'::regnamespace AND relname ~ '_\\d'", "");
 }
@@ -132,7 +145,9 @@ fn a_row_that_a_subscriber_moves_is_no_insert() {
     let mut db = database_on(&publisher.server);
     count_hits(&mut db, PARTITIONED);
     let slot = db.database.clone();
-    publisher.run("CREATE TABLE hits (k integer PRIMARY KEY); CREATE PUBLICATION all_hits FOR TABLE hits");
+    publisher.run(
+        "CREATE TABLE hits (k integer PRIMARY KEY); CREATE PUBLICATION all_hits FOR TABLE hits",
+    );
     publisher.run(&format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"));
     let connection = publisher.value("SELECT format('port=%s user=%s dbname=%s', current_setting('port'), current_user, current_database())");
     db.run(&format!(
@@ -144,7 +159,10 @@ fn a_row_that_a_subscriber_moves_is_no_insert() {
          UPDATE hits SET k = 4 WHERE k = 3; INSERT INTO hits VALUES (5); DELETE FROM hits WHERE k = 2; INSERT INTO hits VALUES (12)",
     );
     db.wait_for("SELECT max(k) FROM hits", "12");
-    db.expect("SELECT string_agg(k || ':' || n, ' ' ORDER BY k) FROM counts", "1:1 2:1 3:1 5:1 12:1");
+    db.expect(
+        "SELECT string_agg(k || ':' || n, ' ' ORDER BY k) FROM counts",
+        "1:1 2:1 3:1 5:1 12:1",
+    );
     db.run(&format!("DROP SUBSCRIPTION {slot}"));
 }
 
@@ -159,14 +177,24 @@ fn a_feed_cannot_look_up_what_its_rows_change() {
         summing("weights", "n bigint"),
     ));
     let joining = |other: &str| {
-        feed(other, "joined", &format!("SELECT k, count(*) AS n FROM hits JOIN {other} AS other USING (k) GROUP BY 1"))
+        feed(
+            other,
+            "joined",
+            &format!(
+                "SELECT k, count(*) AS n FROM hits JOIN {other} AS other USING (k) GROUP BY 1"
+            ),
+        )
     };
     for other in ["hits", "low", "inner_view", "outer_view", "tens", "counts", "joined"] {
         db.expect_error(&joining(other), "0A000", &format!("cannot look up \"{other}\""));
     }
     db.run(&format!("{}; {}", joining("keys"), joining("weights")));
     db.run("CREATE OR REPLACE VIEW keys AS SELECT 2 AS k");
-    db.expect_error("CREATE OR REPLACE VIEW keys AS TABLE outer_view", "0A000", "cannot look up \"keys\"");
+    db.expect_error(
+        "CREATE OR REPLACE VIEW keys AS TABLE outer_view",
+        "0A000",
+        "cannot look up \"keys\"",
+    );
     db.expect_error(&feed("late", "weights", COUNTS), "0A000", "cannot look up \"weights\"");
 }
 
@@ -183,7 +211,11 @@ fn a_table_is_not_changed_inside_an_insert_into_it() {
         "SELECT strata.drop_column('counts', 'n')",
         &feed("g", "copies", "TABLE counts"),
     ] {
-        db.expect_error(&format!("INSERT INTO counts VALUES (1, 1), (2, run($run${command}$run$))"), "55006", "counts");
+        db.expect_error(
+            &format!("INSERT INTO counts VALUES (1, 1), (2, run($run${command}$run$))"),
+            "55006",
+            "counts",
+        );
     }
 }
 

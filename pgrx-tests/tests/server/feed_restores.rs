@@ -4,7 +4,8 @@ use crate::feed_sums::{SMALL_COSTS, summing};
 use crate::feeds::feed;
 use strata_server_tests::{Session, database, empty_database_on, output, unique, upgrade};
 
-const INSERT: &str = "INSERT INTO public.early VALUES (1), (2); INSERT INTO zone.late VALUES (2), (3)";
+const INSERT: &str =
+    "INSERT INTO public.early VALUES (1), (2); INSERT INTO zone.late VALUES (2), (3)";
 
 /// Sources that are dumped before and after `strata_internal`, a stream, and a cascade.
 fn original() -> Session {
@@ -17,7 +18,11 @@ fn original() -> Session {
         feed("halves", "halves", "SELECT k / 2 AS k, n FROM counts"),
     ));
     for source in ["early", "zone.late", "passing"] {
-        db.run(&feed(source, "counts", &format!("SELECT k, count(*) AS n FROM {source} GROUP BY 1")));
+        db.run(&feed(
+            source,
+            "counts",
+            &format!("SELECT k, count(*) AS n FROM {source} GROUP BY 1"),
+        ));
     }
     db.run(&format!(
         "{INSERT}; INSERT INTO passing VALUES (9); INSERT INTO passed VALUES (9); SELECT strata.merge_now('counts'), strata.merge_now('halves'); {INSERT}"

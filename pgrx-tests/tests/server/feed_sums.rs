@@ -29,7 +29,10 @@ fn a_total_is_rounded_once_however_the_rows_came() {
         let mut db = sales();
         for (table, scale) in [("totals", 2), ("early", 3), ("late", 3)] {
             db.run(&summing(table, &format!("cost numeric(12, {scale})")));
-            db.must_equal(table, &format!("SELECT k, round(sum(cost), {scale}) FROM sales GROUP BY 1"));
+            db.must_equal(
+                table,
+                &format!("SELECT k, round(sum(cost), {scale}) FROM sales GROUP BY 1"),
+            );
         }
         let cascade = |name| feed(name, name, "SELECT k, sum(cost) AS cost FROM totals GROUP BY 1");
         db.run(&format!("{}; {}; {SMALL_COSTS}", feed("f", "totals", query), cascade("early")));
@@ -83,7 +86,10 @@ fn a_feed_that_must_round_parts_is_refused() {
         db.run(&with(output, target, output));
     }
     db.run("ALTER TABLE totals ALTER whole TYPE numeric(30, 0)");
-    db.run(&format!("{}; {SMALL_COSTS}", feed("f", "totals", "SELECT k + 10 AS k, sum(cost) AS whole FROM sales GROUP BY 1")));
+    db.run(&format!(
+        "{}; {SMALL_COSTS}",
+        feed("f", "totals", "SELECT k + 10 AS k, sum(cost) AS whole FROM sales GROUP BY 1")
+    ));
     db.expect("SELECT whole FROM totals WHERE k > 10", "4\n4");
 }
 
@@ -99,16 +105,29 @@ fn narrow_sums_get_a_type_that_holds_them() {
     ));
     assert!(db.notices().contains("\"n\" becomes bigint"));
     db.run("INSERT INTO totals VALUES (1, 2e9, 2, 30000), (1, DEFAULT, 3, 30000)");
-    db.expect("SELECT strata.merge_now('totals'); SELECT *, pg_typeof(top) FROM totals", "1|4000000007|3|60000|integer");
+    db.expect(
+        "SELECT strata.merge_now('totals'); SELECT *, pg_typeof(top) FROM totals",
+        "1|4000000007|3|60000|integer",
+    );
 }
 
 #[test]
 fn a_column_is_widened_with_its_feeds_and_readers() {
     let mut db = sales();
     let (owner, reader) = (db.new_role(), db.new_role());
-    db.run(&format!("GRANT CREATE ON SCHEMA public TO {owner}; GRANT ALL ON sales TO {owner}; SET ROLE {owner}"));
-    db.run(&format!("{}; {}", summing("totals", "n bigint DEFAULT 1, cost numeric(3, 2)"), summing("copies", "n numeric")));
-    db.run(&feed("f", "totals", "SELECT k, sum(n) * 4e9::bigint AS n, sum(cost) AS cost FROM sales GROUP BY 1"));
+    db.run(&format!(
+        "GRANT CREATE ON SCHEMA public TO {owner}; GRANT ALL ON sales TO {owner}; SET ROLE {owner}"
+    ));
+    db.run(&format!(
+        "{}; {}",
+        summing("totals", "n bigint DEFAULT 1, cost numeric(3, 2)"),
+        summing("copies", "n numeric")
+    ));
+    db.run(&feed(
+        "f",
+        "totals",
+        "SELECT k, sum(n) * 4e9::bigint AS n, sum(cost) AS cost FROM sales GROUP BY 1",
+    ));
     db.run(&feed("g", "copies", "SELECT k, sum(n) AS n FROM totals GROUP BY 1"));
     db.run(&format!("GRANT SELECT ON totals TO {reader}; CREATE VIEW keys AS SELECT k::text FROM totals; CREATE VIEW costs AS SELECT cost FROM totals"));
     let insert = "INSERT INTO sales (k, n, cost) VALUES (1, 2e9, 6)";

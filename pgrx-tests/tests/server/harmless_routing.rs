@@ -274,9 +274,13 @@ fn errors_have_no_backtrace_whatever_the_environment() {
 fn a_key_is_spelled_as_in_one_of_the_rows_that_the_query_reads() {
     let mut db = crate::fixtures::events();
     db.run("ALTER TABLE events ADD price numeric DEFAULT 1.0");
-    db.rollup("priced", "SELECT time_bucket('1 day', ts), price, count(*) FROM events GROUP BY 1, 2");
+    db.rollup(
+        "priced",
+        "SELECT time_bucket('1 day', ts), price, count(*) FROM events GROUP BY 1, 2",
+    );
     db.run("SELECT strata.add_level('weekly', 'priced', '7 days')");
-    const LATER: &str = "SELECT price, count(*) FROM events WHERE ts > '2024-01-02 12:00' GROUP BY 1";
+    const LATER: &str =
+        "SELECT price, count(*) FROM events WHERE ts > '2024-01-02 12:00' GROUP BY 1";
     db.run("UPDATE events SET price = 1.00 WHERE ts > '2024-01-02 12:00'");
     for step in ["", "REFRESH MATERIALIZED VIEW priced"] {
         db.run(step);

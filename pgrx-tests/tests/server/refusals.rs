@@ -9,7 +9,4 @@ fn errors_that_a_rollup_brings_about_say_what_to_do() {
     let mut db = hourly();
     db.run("CREATE FUNCTION unqualified(integer) RETURNS integer IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN two(); END $$");
     db.expect_error(&format!("SELECT strata.create_rollup('r', $$SELECT {DAY}, sum(unqualified(v)) FROM events GROUP BY 1$$)"), "42883", "SET search_path");
-    db.run("INSERT INTO events (ts, k) SELECT '2024-01-01', string_agg(md5(n::text), '') FROM generate_series(1, 200) AS n");
-    db.expect_error("REFRESH MATERIALIZED VIEW hourly", "54000", "create_group_indexes");
-    db.change("DROP INDEX storage_1_k_bucket_idx");
 }

@@ -41,11 +41,14 @@ fn the_worker_compresses_old_chunks() {
 fn a_failing_policy_says_why_and_removes_nothing() {
     let mut db = database_on(&start_server(&[]));
     create_events(&mut db);
-    db.rollup("inverse", "SELECT time_bucket('1 day', ts), sum(100 / v) FROM events GROUP BY 1");
-    db.run("UPDATE events SET v = 0 WHERE ts = '2024-01-02'; SELECT add_retention_policy('events', '1 day')");
-    db.wait_for("SELECT last_error FROM strata.jobs WHERE kind = 'retention'", "division by zero");
+    db.rollup("hourly", HOURLY);
+    db.run(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'on hold'; END $$;
+         CREATE TRIGGER hold BEFORE DELETE ON events EXECUTE FUNCTION refuse(); SELECT add_retention_policy('events', '1 day')",
+    );
+    db.wait_for("SELECT last_error FROM strata.jobs WHERE kind = 'retention'", "on hold");
     db.expect("SELECT count(*) FROM events", "1440");
-    db.run("DELETE FROM events WHERE v = 0");
+    db.run("DROP TRIGGER hold ON events");
     db.wait_for("SELECT count(*) FROM events", "0");
 }
 
