@@ -15,7 +15,7 @@ pub fn pass(id: RollupId) -> Option<Tick> {
     gate(id).acquire(Mode::Read);
     let fence = sequence_value(id.find(Part::Fence)?).map(Tick::from);
     // A script that sets every sequence can lower it. Until a refresh has put it back, all is logged.
-    let is_sound = |&fence: &Tick| past::progress(id).is_some_and(|it| it.watermark <= Some(fence));
+    let is_sound = |&fence: &Tick| past::progress(id).is_none_or(|it| it.watermark <= Some(fence));
     Some(fence.filter(is_sound).unwrap_or(NULL))
 }
 

@@ -191,6 +191,15 @@ pub fn release(id: RollupId, partition: Oid) {
     sql(RELEASE).bind(id).bind(partition).run();
 }
 
+/// For a table that has been detached. Once it is released, `reconcile` no longer knows of its triggers.
+pub fn drop_leftover_triggers(id: RollupId, detached: Oid) {
+    const LEFT: &str = "SELECT relation FROM strata_internal.family($2, NULL)
+        EXCEPT SELECT relation FROM strata_internal.member WHERE rollup_id = $1";
+    for table in sql(LEFT).bind(id).bind(detached).column() {
+        triggers::drop_one(table, &triggers::truncate_trigger_name(id));
+    }
+}
+
 pub fn forget_all(id: RollupId) {
     sql("DELETE FROM strata_internal.member WHERE rollup_id = $1").bind(id).run();
 }

@@ -110,6 +110,9 @@ pub(super) fn follow_relations(ddl: &Ddl, touched: Vec<Oid>) {
             capture::follow_expressions(&rollup);
         }
         capture::reconcile(&rollup);
+        if let Some(table) = ddl.former_partition() {
+            members::drop_leftover_triggers(rollup.id, table);
+        }
     }
     if !restored.is_empty() {
         upgrade::convert_all(|id| restored.contains(&id) && id.is_ready());

@@ -188,9 +188,14 @@ impl Source {
 
     fn delete(&self, times: &RangeSet, snapshot: &Snapshot) {
         let delete = format!("DELETE FROM {}", self.rows.rows_in(times));
+        let has_rows = || snapshot.with_own_writes(|it| self.rows.has_any(times, "true", it));
+        // On a published table with no replica identity, even a DELETE of nothing fails.
+        if !has_rows() {
+            return;
+        }
         self.expiring(times).run(|| sql(&delete).by(self.rows.reader).at(snapshot).run());
         // A row that another has changed since was counted as it no longer is.
-        if snapshot.with_own_writes(|snapshot| self.rows.has_any(times, "true", snapshot)) {
+        if has_rows() {
             Error::RowsSurvive(self.rows.table).raise();
         }
     }

@@ -84,6 +84,12 @@ impl Ddl {
         (super::relation::ancestors(partition).first() == Some(&parent)).then_some(partition)
     }
 
+    /// For the end of a command: the table that is no partition any more.
+    pub fn former_partition(&self) -> Option<Oid> {
+        let at_once = self.detach().and_then(|detach| unsafe { utility::resolve(detach.name) });
+        at_once.or_else(|| Some(self.detached_at_last()?.0))
+    }
+
     /// The partition and its parent, if the command ends a concurrent detach.
     pub fn detached_at_last(&self) -> Option<(Oid, Oid)> {
         let finalize = self.step(pg_sys::AlterTableType::AT_DetachPartitionFinalize);

@@ -21,7 +21,7 @@ fn assert_works(db: &mut Session) {
 }
 
 const LEFT: &str = "SELECT relname FROM pg_class WHERE relnamespace::regnamespace::text = 'strata_internal' AND relname ~ '_\\d'
-    UNION ALL SELECT tgname FROM pg_trigger WHERE tgname ~ '^strata'";
+    UNION ALL SELECT tgname FROM pg_trigger WHERE tgname ~ '^strata' AND tgname <> 'strata_restored'";
 
 #[test]
 fn names_schemas_and_owners_can_change() {

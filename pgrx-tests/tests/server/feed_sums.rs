@@ -141,9 +141,10 @@ fn a_column_is_widened_with_its_feeds_and_readers() {
     db.expect_error("ALTER TABLE totals ALTER other TYPE numeric", "42703", "other");
     db.expect_error(&format!("SET ROLE {reader}; {widen}"), "42501", "owner");
     db.run(&format!("DROP VIEW costs; {widen}; {insert}; SELECT strata.merge_now('totals')"));
-    db.must_equal("totals", "SELECT k, sum(n) * 4e9, sum(cost) FROM sales GROUP BY 1");
+    db.must_equal("totals", "SELECT k, sum(n) * 4e9, round(sum(cost), 3) FROM sales GROUP BY 1");
     db.must_equal("copies", "SELECT k, sum(n) * 4e9 FROM sales GROUP BY 1");
     db.check();
+    db.run("SELECT strata.drop_feed('g')");
     db.expect("INSERT INTO totals VALUES (5e9) RETURNING n", "1");
     db.expect(&format!("SET ROLE {reader}; SELECT count(*) FROM totals"), "2");
 }

@@ -265,5 +265,5 @@ fn a_value_that_fails_on_part_of_a_bucket_fails_no_refresh() {
     db.change("CALL refresh_continuous_aggregate('hourly', NULL, '2024-01-01 04:00')");
     // Where the level's own query fails, the error says so.
     db.run("INSERT INTO t VALUES ('2024-01-01 06:00', -5)");
-    db.expect_error("REFRESH MATERIALIZED VIEW hourly", "22012", "in the level \"daily\"");
+    db.expect_error("REFRESH MATERIALIZED VIEW hourly", "22012", "rollup \"daily\" cannot compute");
 }

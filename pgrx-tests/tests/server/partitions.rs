@@ -17,6 +17,8 @@ fn attach_detach_and_drop() {
     let mut db = partitioned_hourly();
     db.change("ALTER TABLE events DETACH PARTITION events_2");
     db.expect("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'events_2'::regclass", "0");
+    db.change("BEGIN; ALTER TABLE events DETACH PARTITION events_6; COMMIT");
+    db.expect("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'events_6'::regclass", "0");
     db.change("UPDATE events_2 SET v = 1000; ALTER TABLE events ATTACH PARTITION events_2 FOR VALUES FROM ('2024-01-02') TO ('2024-01-03')");
     db.change("TRUNCATE events_2");
     db.change("DROP TABLE events_3");

@@ -38,16 +38,17 @@ fn a_mergeable_bucket_is_taken_in_parts() {
     // Its memory grows with the rows of a batch.
     db.run(
         "CREATE FUNCTION hoard(at timestamptz) RETURNS integer IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
-             IF current_setting('search_path') ~ '^pg_catalog' AND extract(epoch FROM at)::bigint % 100 = 0 THEN
+             IF current_setting('test.hoards', true) = 'on' AND extract(epoch FROM at)::bigint % 100 = 0 THEN
                  DECLARE kept refcursor; one text; BEGIN OPEN kept FOR SELECT repeat('x', 99999 + length(at::text)); FETCH kept INTO one; END;
              END IF;
              RETURN 1;
          END $$;
-         SET strata.batch_rows = 40000",
+         SET strata.batch_rows = 40000; SET test.hoards = on",
     );
     db.rollup("parts", &query("sum(hoard(ts))"));
     assert!(db.notices().contains("% refreshed"));
     assert_eq!(db.status("parts", "watermark"), "2024-01-01 16:39:59.000001+00");
+    db.run("RESET test.hoards");
     db.check();
 }
 

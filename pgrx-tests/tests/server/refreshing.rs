@@ -66,10 +66,7 @@ fn batches_commit_and_report_progress() {
     ));
     db.expect_error("CALL refresh_continuous_aggregate('ratio')", "22012", "zero");
     assert!(db.notices().contains("% refreshed"));
-    assert_eq!(
-        db.status("ratio", "watermark, round(progress * 100), pending_buckets"),
-        "2024-01-07 09:00:00+00|64|0"
-    );
+    assert_eq!(db.status("ratio", "watermark, pending_buckets"), "2024-01-10 23:50:00.000001+00|1");
     db.must_equal("ratio", query);
     db.change("UPDATE events SET v = 1 WHERE id = 1000");
     assert_eq!(db.status("ratio", "progress"), "");

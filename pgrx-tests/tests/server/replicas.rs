@@ -105,10 +105,13 @@ fn a_publisher_of_all_tables_keeps_working() {
              LOOP EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', name); END LOOP; END $$;
          CREATE EVENT TRIGGER identify ON ddl_command_end WHEN TAG IN ('CREATE TABLE', 'CREATE TABLE AS') EXECUTE FUNCTION identify()",
     );
+    db.run(&format!(
+        "ALTER DATABASE {} SET strata.expire_published = on; SET strata.expire_published = on",
+        db.database
+    ));
     estate::create(&mut db);
     let registered = estate::registered(&mut db);
     estate::assert_alive(&mut db, &registered);
-    db.run("SET strata.expire_published = on");
     db.run(&format!(
         "{}; {}; SELECT strata.forget('hours', $$k = 'a'$$)",
         expire("events", "2024-01-05 01:30"),

@@ -87,7 +87,7 @@ fn from_an_archive_in_parallel_and_again_over_itself() {
         // These parts are not in the dump.
         db.run("SELECT strata.compress('hourly', now()); DROP TABLE events_3");
         db.check();
-        db.run("CREATE TABLE events_3 PARTITION OF events FOR VALUES FROM ('2024-01-03') TO ('2024-01-04')");
+        db.run("SET strata.attach_as_new = on; CREATE TABLE events_3 PARTITION OF events FOR VALUES FROM ('2024-01-03') TO ('2024-01-04')");
     }
 }
 

@@ -19,7 +19,7 @@ fn an_ordinary_owner_can_do_everything() {
     stack(&mut db, "daily", "hourly", "time_bucket('1 day', ts)");
     db.run("CREATE INDEX by_total ON hourly (total); SELECT add_continuous_aggregate_policy('daily', NULL, NULL, '1 min')");
     db.change("CREATE TABLE later PARTITION OF events FOR VALUES FROM ('2025-01-01') TO (MAXVALUE); INSERT INTO events (ts) VALUES ('2025-06-01')");
-    db.change("TRUNCATE events_1; DROP TABLE events_2");
+    db.change("TRUNCATE events_1; DROP TABLE events_3");
     db.expect("SELECT count(*) FROM strata.rollups, strata.verify(rollup)", "0");
     db.run("DROP INDEX by_total; DROP MATERIALIZED VIEW hourly CASCADE");
 }

@@ -52,7 +52,7 @@ fn drop_owned_takes_a_rollup_on_anothers_table() {
     let mut db = hourly();
     let analyst = db.new_role();
     db.run(&format!("GRANT SELECT, TRIGGER ON events TO {analyst}; GRANT CREATE ON SCHEMA public TO {analyst}; SET ROLE {analyst}"));
-    db.run(&format!("SELECT strata.create_rollup('own', $${HOURLY}$$), strata.add_level('daily', 'own', '1 day'); RESET ROLE"));
+    db.run(&format!("SELECT strata.create_rollup('own', $${HOURLY}$$); SELECT strata.add_level('daily', 'own', '1 day'); RESET ROLE"));
     db.run(&format!("DROP OWNED BY {analyst}; DROP ROLE {analyst}"));
     db.expect("SELECT rollup FROM strata.rollups", "hourly");
     db.expect("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'events'::regclass", "4");
