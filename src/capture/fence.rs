@@ -1,6 +1,6 @@
 //! The fence: writers log what they change below it, and the watermark never passes it.
 
-use crate::catalog::{Part, RollupId, past};
+use crate::catalog::{Entry, Part, RollupId, past};
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::table::{sequence_value, set_sequence};
 use strata_time::{FIRST, NULL, Tick};
@@ -14,8 +14,13 @@ fn gate(id: RollupId) -> Lock {
 pub fn pass(id: RollupId) -> Option<Tick> {
     gate(id).acquire(Mode::Read);
     let fence = sequence_value(id.find(Part::Fence)?).map(Tick::from);
+    let progress = past::progress(id);
+    // A restore of the schema has not registered it yet, and it is registered only if it is empty.
+    if progress.is_none() && Entry::of(id, None).is_none() {
+        return Some(FIRST);
+    }
     // A script that sets every sequence can lower it. Until a refresh has put it back, all is logged.
-    let is_sound = |&fence: &Tick| past::progress(id).is_none_or(|it| it.watermark <= Some(fence));
+    let is_sound = |&fence: &Tick| progress.as_ref().is_some_and(|it| it.watermark <= Some(fence));
     Some(fence.filter(is_sound).unwrap_or(NULL))
 }
 

@@ -190,7 +190,7 @@ impl Code {
 
     /// For what is being created.
     pub fn require_whole_path(&self) {
-        self.gaps().take(1).for_each(|gap| refuse(gap));
+        refuse_any(self.gaps());
     }
 
     /// For DDL, with what it has changed, or with `None` if it has granted rights on a schema.
@@ -199,7 +199,7 @@ impl Code {
             let objects = [gap.object, (ProcedureRelationId, gap.caller)];
             changed.is_none_or(|changed| objects.iter().any(|one| changed.contains(one)))
         };
-        self.harmful_gaps().filter(is_new).take(1).for_each(|gap| refuse(gap));
+        refuse_any(self.harmful_gaps().filter(is_new));
     }
 
     /// Whether `path_to_run` has an answer.
@@ -209,7 +209,7 @@ impl Code {
 
     /// The schemas to run it with, or `None` if no body looks at them.
     pub fn path_to_run(&self) -> Option<&[String]> {
-        self.harmful_gaps().take(1).for_each(|gap| refuse(gap));
+        refuse_any(self.harmful_gaps());
         self.reach.needs_path.then_some(&self.safe_path)
     }
 
@@ -234,7 +234,8 @@ impl Code {
     }
 }
 
-fn refuse(gap: &Match) -> ! {
+fn refuse_any<'a>(mut gaps: impl Iterator<Item = &'a Match>) {
+    let Some(gap) = gaps.next() else { return };
     let (function, Lookup { schema, name, .. }) = (routine::signature(gap.caller), &gap.lookup);
     Error::unsupported(
         format!(

@@ -40,11 +40,14 @@ impl Ddl {
     }
 
     /// The first step of this kind in an ALTER TABLE, or in an ALTER TYPE of a composite.
+    pub(super) fn steps(&self) -> Vec<&pg_sys::AlterTableCmd> {
+        let alter = self.node::<pg_sys::AlterTableStmt>(NodeTag::T_AlterTableStmt);
+        let steps = alter.map(|alter| unsafe { list::items::<pg_sys::AlterTableCmd>(alter.cmds) });
+        steps.into_iter().flatten().map(|step| &*step).collect()
+    }
+
     fn step(&self, kind: pg_sys::AlterTableType::Type) -> Option<&pg_sys::AlterTableCmd> {
-        let steps = (self.tag() == NodeTag::T_AlterTableStmt).then(|| unsafe {
-            list::items::<pg_sys::AlterTableCmd>((*self.0.cast::<pg_sys::AlterTableStmt>()).cmds)
-        })?;
-        steps.into_iter().find(|step| step.subtype == kind).map(|step| &*step)
+        self.steps().into_iter().find(|step| step.subtype == kind)
     }
 
     fn detach(&self) -> Option<&pg_sys::PartitionCmd> {

@@ -42,11 +42,6 @@ unsafe fn only_casts(using: *mut Node, column: &str, kind: Declared) -> bool {
 }
 
 impl Ddl {
-    fn steps(&self) -> Vec<&mut pg_sys::AlterTableCmd> {
-        let alter = self.node::<pg_sys::AlterTableStmt>(NodeTag::T_AlterTableStmt);
-        alter.map(|alter| unsafe { list::items(alter.cmds) }).unwrap_or_default()
-    }
-
     /// The relation of an ALTER TABLE that does nothing but change the types of columns.
     pub fn retyped_relation(&self) -> Option<Oid> {
         let only_retypes = self.steps().iter().all(|step| step.subtype == AT_AlterColumnType);
@@ -54,7 +49,7 @@ impl Ddl {
     }
 
     pub fn retypings(&self) -> Vec<Retyping> {
-        let read = |step: &mut pg_sys::AlterTableCmd| unsafe {
+        let read = |step: &pg_sys::AlterTableCmd| unsafe {
             let new = &*step.def.cast::<pg_sys::ColumnDef>();
             let (column, declared) =
                 (text::read(step.name).unwrap_or_default(), declared(new.typeName));
