@@ -1,6 +1,6 @@
 //! What goes through cargo-pgrx: the `#[pg_test]` tests, and a trial of the README's way to install.
 
-use crate::toolchain::{Profile, Toolchain, copy_postgres, fresh_folder, run, work_folder};
+use crate::toolchain::{Profile, Toolchain, fresh_folder, run, work_folder};
 use crate::{packages, script};
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
@@ -70,7 +70,7 @@ pub fn test(toolchain: &Toolchain) -> Result<()> {
 pub fn try_install() -> Result<()> {
     const IN_README: &str = "/usr/lib/postgresql/15/bin/pg_config";
     let original = Toolchain::prepare(Profile::Debug)?;
-    let copy = original.on(copy_postgres(&original.pg_config, &fresh_folder("pgrx-install")?)?);
+    let copy = original.copied_to(&fresh_folder("pgrx-install")?)?;
     copy.remove_extension()?;
     let readme = std::fs::read_to_string("README.md")?;
     for subcommand in ["init", "install"] {

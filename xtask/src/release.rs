@@ -1,7 +1,7 @@
 //! A build of the first release, from its commit, for the tests of upgrades.
 
 use crate::script;
-use crate::toolchain::{Toolchain, copy_postgres, run, target_folder, work_folder};
+use crate::toolchain::{Toolchain, run, target_folder, work_folder};
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -28,7 +28,7 @@ pub fn install(toolchain: &Toolchain) -> Result<Option<PathBuf>> {
         std::fs::rename(build(toolchain, &source)?, &library)?;
     }
     let folder = work_folder()?.join(format!("{}-released", toolchain.version));
-    let copy = toolchain.on(copy_postgres(&toolchain.pg_config, &folder)?);
+    let copy = toolchain.copied_to(&folder)?;
     copy.remove_extension()?;
     std::fs::copy(library, copy.ask("--pkglibdir")?.join("pg_strata.so"))?;
     script::write_from(&source, &release.version, &copy.extension_folder()?)?;

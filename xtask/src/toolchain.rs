@@ -100,9 +100,14 @@ impl Toolchain {
         Ok(Self { pg_config, version, profile })
     }
 
-    /// The same for a copy of its PostgreSQL.
-    pub fn on(&self, pg_config: PathBuf) -> Self {
-        Self { pg_config, ..*self }
+    /// The same for a copy of its PostgreSQL, in `folder`.
+    pub fn copied_to(&self, folder: &Path) -> Result<Self> {
+        // conda-forge's programs have their folders written into them.
+        let pg_config = match self.ask("--bindir")?.with_file_name("conda-meta").exists() {
+            true => packages::install_conda_postgres(self.version, folder)?,
+            false => copy_postgres(&self.pg_config, folder)?,
+        };
+        Ok(Self { pg_config, ..*self })
     }
 
     pub fn ask(&self, flag: &str) -> Result<PathBuf> {

@@ -10,7 +10,7 @@ const ZONES: [&str; 9] = [
     "America/Sao_Paulo",
     "Pacific/Apia",
     "Asia/Kathmandu",
-    "PST",
+    "AEST",
     "<+14>-14",
 ];
 
