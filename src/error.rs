@@ -1,11 +1,12 @@
 //! Every error and notice that a user can get from pg_strata, and its wording.
 
-use crate::definition::Obstacle;
-use crate::pg::{Oid, relation, types};
+use crate::pg::{self, Oid, relation, types};
 use pgrx::PgLogLevel;
 use pgrx::PgSqlErrorCode::{self, *};
 use pgrx::pg_sys::panic::ErrorReport;
 use strata_states::Error as StateError;
+
+pub use pg::error::{internals_altered, null_argument};
 
 pub enum Error {
     /// Something that would break the promise.
@@ -24,7 +25,7 @@ pub enum Error {
         message: String,
         hint: String,
     },
-    NullArgument(&'static str),
+
     NotInstalled,
     NotUpdated,
     NotPreloaded,
@@ -42,8 +43,12 @@ pub enum Error {
     },
     RestoreClashes,
     NotARollup(Oid),
-    NotMergeable(Oid, Obstacle),
-    NotOwner(Oid),
+    NotMergeable {
+        view: Oid,
+        cause: String,
+        instead: &'static str,
+    },
+
     MissingPrivilege {
         privilege: &'static str,
         object: String,
@@ -124,25 +129,21 @@ pub enum Error {
         view: Oid,
         part: String,
     },
-    InternalsAltered,
+
     ChangedUnderCursor,
     /// A concurrent transaction got in the way.
     Conflict(&'static str),
     BucketOutOfRange {
         is_integer: bool,
     },
-    #[cfg(feature = "pg15")]
-    UnknownZone(String),
+
     NotCountable(Oid),
-    NotOrdered(Oid),
+
     TypeMismatch {
         problem: String,
         hint: String,
     },
-    /// A state holds bytes that are no value of the type that it names.
-    NotAValue(Oid),
-    /// A state names a type or a collation that is not there.
-    UnknownInState(String),
+
     State {
         error: StateError,
         is_text: bool,
@@ -163,10 +164,7 @@ impl Error {
     #[cold]
     pub fn raise(self) -> ! {
         let Wording(code, message, hint) = self.wording();
-        // Unlike `panic!`, this does not put a Rust backtrace into the report.
-        std::panic::resume_unwind(Box::new(
-            ErrorReport::new(code, message, "pg_strata").set_hint(hint),
-        ))
+        pg::error::raise(code, message, hint)
     }
 
     fn wording(self) -> Wording {
@@ -178,11 +176,7 @@ impl Error {
             }
             Self::Invalid { problem, hint } => say(ERRCODE_INVALID_PARAMETER_VALUE, problem, hint),
             Self::Explained { code, message, hint } => Wording(code, message, hint),
-            Self::NullArgument(argument) => say(
-                ERRCODE_NULL_VALUE_NOT_ALLOWED,
-                format!("{argument} must not be NULL"),
-                "Pass a value for it.",
-            ),
+
             Self::NotInstalled => say(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                 "extension \"pg_strata\" is not installed in this database".into(),
@@ -248,16 +242,12 @@ impl Error {
                 format!("\"{}\" is not a rollup", name(oid)),
                 "The view strata.rollups lists them.",
             ),
-            Self::NotMergeable(oid, Obstacle { what, instead }) => say(
+            Self::NotMergeable { view: oid, cause: what, instead } => say(
                 ERRCODE_FEATURE_NOT_SUPPORTED,
                 format!("rollup \"{}\" is not mergeable because of {what}, so it has no states", name(oid)),
                 instead,
             ),
-            Self::NotOwner(oid) => say(
-                ERRCODE_INSUFFICIENT_PRIVILEGE,
-                format!("must be owner of \"{}\"", name(oid)),
-                "Run this as its owner, or as a member of that role.",
-            ),
+
             Self::MissingPrivilege { privilege, object } => Wording(
                 ERRCODE_INSUFFICIENT_PRIVILEGE,
                 format!("permission denied for {object}"),
@@ -445,11 +435,7 @@ impl Error {
                 format!("cannot drop {part} because rollup \"{}\" needs it", name(view)),
                 "Drop the rollup instead.".into(),
             ),
-            Self::InternalsAltered => say(
-                ERRCODE_DATATYPE_MISMATCH,
-                "the internal tables of the rollup no longer match its query".into(),
-                "Drop the rollup and create it again.",
-            ),
+
             Self::ChangedUnderCursor => say(
                 ERRCODE_OBJECT_IN_USE,
                 "a table of the rollup was truncated, dropped or rewritten while a query in this session was reading it".into(),
@@ -469,35 +455,17 @@ impl Error {
                 "the start of the bucket is out of range for its type".into(),
                 "Use a narrower bucket, another origin or a wider type.",
             ),
-            #[cfg(feature = "pg15")]
-            Self::UnknownZone(zone) => say(
-                ERRCODE_INVALID_PARAMETER_VALUE,
-                format!("time zone \"{zone}\" not recognized"),
-                "An untyped third argument is a time zone. Name or cast an origin or an offset.",
-            ),
+
             Self::NotCountable(type_oid) => say(
                 ERRCODE_FEATURE_NOT_SUPPORTED,
                 format!("cannot count distinct values of type {}", types::name(type_oid)),
                 "Cast the value to text, or to another type in which equal values stay equal.",
             ),
-            Self::NotOrdered(type_oid) => say(
-                ERRCODE_UNDEFINED_FUNCTION,
-                format!("values of type {} have no order", types::name(type_oid)),
-                "Cast them to a type that can be sorted.",
-            ),
+
             Self::TypeMismatch { problem, hint } => {
                 Wording(ERRCODE_DATATYPE_MISMATCH, problem, hint)
             }
-            Self::NotAValue(type_oid) => say(
-                ERRCODE_INVALID_BINARY_REPRESENTATION,
-                format!("the state holds no valid value of type {}", types::name(type_oid)),
-                "It is damaged, or the type has changed since it was made.",
-            ),
-            Self::UnknownInState(object) => say(
-                ERRCODE_INVALID_BINARY_REPRESENTATION,
-                format!("the state names {object}, which does not exist"),
-                "States keep names. Give it its old name and schema again.",
-            ),
+
             Self::State { error, is_text } => state_wording(error, is_text),
         }
     }

@@ -4,34 +4,69 @@
 
 #![deny(unsafe_code)]
 
-mod aggregating;
-mod capture;
-mod catalog;
-mod cluster;
-mod code;
-mod columnstore;
-mod define;
-mod definition;
-mod error;
-mod feed;
-mod history;
-mod limits;
-mod merge;
+// A module imports only those above it in this list, and `cargo xtask lint` holds them to that.
 #[allow(unsafe_code)]
 mod pg;
-mod read;
-mod refresh;
-mod restore;
-mod route;
+
+mod error;
+
 mod settings;
-mod states;
-mod status;
+
+mod limits;
+
+mod time;
+
+mod own_ddl;
+
+mod catalog;
+
+mod aggregates;
+
+mod analyze;
+
+mod rollup;
+
+mod code;
+
+mod storage;
+
+mod columnstore;
+
+mod capture;
+
+mod exec;
+
+mod scan;
+
+mod refresh;
+
+mod routing;
+
+mod verify;
+
+mod history;
+
+mod ingest;
+
+mod ddl;
+
+mod upgrade;
+
+mod citus;
+
+mod restore;
+
+mod expirable;
+
+mod jobs;
+
+mod api;
+
+mod events;
+
 #[cfg(feature = "pg_test")]
 #[allow(unsafe_code)]
 mod tests;
-mod time;
-mod upgrade;
-mod worker;
 
 use pgrx::{extension_sql_file, pg_guard};
 #[cfg(all(test, feature = "pg_test"))]
@@ -44,20 +79,13 @@ extension_sql_file!("../sql/namesakes.sql", name = "namesakes");
 extension_sql_file!("../sql/buckets.sql", name = "buckets", requires = ["namesakes"]);
 extension_sql_file!("../sql/states/common.sql", name = "states", requires = ["namesakes"]);
 extension_sql_file!("../sql/states/plain.sql", name = "plain_states", requires = ["states"]);
-extension_sql_file!("../sql/states/moments.sql", name = "moments_states", requires = ["states"]);
-extension_sql_file!("../sql/states/uniq.sql", name = "uniq_states", requires = ["states"]);
-extension_sql_file!("../sql/states/quantile.sql", name = "quantile_states", requires = ["states"]);
-extension_sql_file!("../sql/states/arg.sql", name = "arg_states", requires = ["states"]);
-extension_sql_file!(
-    "../sql/states/first_last.sql",
-    name = "first_last_states",
-    requires = ["arg_states"]
-);
-extension_sql_file!("../sql/states/ohlc.sql", name = "ohlc_states", requires = ["states"]);
+extension_sql_file!("../sql/states/families.sql", name = "families", requires = ["states"]);
+extension_sql_file!("../sql/states/quantile.sql", name = "quantiles", requires = ["families"]);
+extension_sql_file!("../sql/states/first_last.sql", name = "first_last", requires = ["families"]);
 extension_sql_file!(
     "../sql/merging.sql",
     name = "merging",
-    requires = ["plain_states", "moments_states"]
+    requires = ["plain_states", "families"]
 );
 extension_sql_file!("../sql/rollups.sql", name = "rollups", requires = ["namesakes"]);
 extension_sql_file!("../sql/history.sql", name = "history", requires = ["namesakes"]);
@@ -82,10 +110,8 @@ extension_sql_file!(
         "history",
         "merging",
         "buckets",
-        "uniq_states",
-        "quantile_states",
-        "arg_states",
-        "ohlc_states"
+        "quantiles",
+        "first_last"
     ]
 );
 extension_sql_file!("../sql/comments.sql", name = "comments", finalize);
@@ -96,18 +122,24 @@ pub extern "C-unwind" fn _PG_init() {
     pg::backtrace::disable();
     settings::define();
     pg::caches::listen();
-    pg::relation::listen(definition::forget);
+    pg::relation::listen(|relation| {
+        analyze::forget(relation);
+        code::forget(relation);
+    });
     pg::transaction::listen(|event| {
-        history::verdict::on_transaction(event);
+        history::on_transaction(event);
         capture::on_transaction(event);
-        feed::on_transaction(event);
-        worker::on_transaction(event);
+        ingest::feed::intake::on_transaction(event);
+        citus::aggregating::Outbox::on_transaction(event);
+        restore::aggregating::on_transaction(event);
+        pg::wakeup::on_transaction(event);
         limits::on_transaction(event);
     });
-    pg::utility::install_hook(define::on_utility);
-    pg::planner::install_hook(route::on_plan, cluster::on_plan, restore::on_insert);
-    pg::planner::on_end_of_data(aggregating::restoring::on_end_of_data);
+    pg::utility::install_hook(events::on_utility);
+    pg::planner::install_hook(routing::on_plan, citus::on_plan, restore::on_insert);
+    pg::planner::on_end_of_data(restore::aggregating::on_end_of_data);
     pg::when::install_hook();
-    worker::preload();
+    citus::install();
+    jobs::preload();
     limits::install();
 }

@@ -1,5 +1,6 @@
 //! The `strata.*` settings.
 
+use crate::pg::setting;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
 pub static WORKER: GucSetting<bool> = GucSetting::<bool>::new(true);
@@ -17,7 +18,7 @@ pub fn refresh_interval() -> i64 {
 }
 
 pub fn define() {
-    crate::pg::setting::define_switch(
+    setting::define_switch(
         c"strata.route",
         c"Answers queries on a source from its rollups.",
         c"The answer is the same either way.",

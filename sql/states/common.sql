@@ -1,2 +1,9 @@
 CREATE FUNCTION strata_internal.state_deserialize(bytea, internal) RETURNS internal
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_deserialize';
+
+CREATE FUNCTION strata_internal.arg_finish(internal, anyelement, "any") RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_arg_finish';
+
+CREATE TYPE strata.stats_summary AS (
+    count bigint, mean float8, stddev float8, variance float8, stddev_pop float8, var_pop float8);
+CREATE TYPE strata.candle AS (open float8, high float8, low float8, close float8, volume float8, vwap float8);

@@ -2,11 +2,12 @@
 //! be merged in, where they would otherwise invalidate their buckets.
 
 use super::fence;
-use crate::catalog::{Rollup, late};
 use crate::pg::datum::Value;
 use crate::pg::packed::{PackedRows, Place};
 use crate::pg::types::Layout;
 use crate::pg::{Oid, relation, transaction};
+use crate::rollup::Rollup;
+use crate::storage::late;
 use strata_time::{FIRST, NULL, RangeSet, Span, Tick};
 
 /// More late rows than this in one transaction are a backfill, which is not to be written twice.

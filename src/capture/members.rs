@@ -4,15 +4,17 @@
 //! that has been dropped. Comparing the record with the catalogs finds what any DDL has done.
 
 use super::{notes, triggers};
-use crate::catalog::{Rollup, RollupId, log};
-use crate::definition::Table;
+use crate::analyze::Table;
+use crate::catalog::members::Leaf;
+use crate::catalog::{self, RollupId};
 use crate::error::{self, Error};
-use crate::history;
 use crate::pg::datum::{Row, Value};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, generated, relation};
-use std::collections::{BTreeMap, HashMap};
+use crate::rollup::Rollup;
+use std::collections::{BTreeMap, HashSet};
+use strata_core::sql::Predicate;
 use strata_time::{EVERYTHING, FIRST, LAST, Span};
 
 /// A table that the query names, or a descendant of one.
@@ -122,14 +124,7 @@ fn watch(rollup: &Rollup, roles: &[&Member]) -> Span {
     };
     let table = roles[0].table;
     triggers::create_for_truncate(rollup.id, table);
-    let record = sql("INSERT INTO strata_internal.member VALUES ($1, $2, $3, $4, $5)")
-        .bind(rollup.id)
-        .bind(table);
-    record
-        .bind(span.start as i64)
-        .bind((span.end - 1).max(FIRST) as i64)
-        .bind(roles.len() as i32)
-        .run();
+    catalog::members::add(rollup.id, &Leaf { table, span: span.clone(), roots: roles.len() });
     span
 }
 
@@ -178,30 +173,17 @@ fn families(tables: &[Oid]) -> Vec<Oid> {
 }
 
 /// A condition that holds for the rows of some partitions, in a query on a table above them.
-pub fn is_in(partitions: &[Oid]) -> String {
+pub fn is_in(partitions: &[Oid]) -> Predicate {
     let numbers: Vec<String> =
         families(partitions).iter().map(|table| table.to_u32().to_string()).collect();
-    format!("tableoid = ANY ('{{{}}}'::oid[])", numbers.join(","))
-}
-
-/// Stops watching a partition that is about to leave, so that its leaving is no change.
-pub fn release(id: RollupId, partition: Oid) {
-    const RELEASE: &str = "DELETE FROM strata_internal.member
-        WHERE rollup_id = $1 AND roots = 1 AND relation IN (SELECT relation FROM strata_internal.family($2, NULL))";
-    sql(RELEASE).bind(id).bind(partition).run();
+    Predicate::from_sql(format!("tableoid = ANY ('{{{}}}'::oid[])", numbers.join(",")))
 }
 
 /// For a table that has been detached. Once it is released, `reconcile` no longer knows of its triggers.
 pub fn drop_leftover_triggers(id: RollupId, detached: Oid) {
-    const LEFT: &str = "SELECT relation FROM strata_internal.family($2, NULL)
-        EXCEPT SELECT relation FROM strata_internal.member WHERE rollup_id = $1";
-    for table in sql(LEFT).bind(id).bind(detached).column() {
+    for table in catalog::members::others_under(id, detached) {
         triggers::drop_one(table, &triggers::truncate_trigger_name(id));
     }
-}
-
-pub fn forget_all(id: RollupId) {
-    sql("DELETE FROM strata_internal.member WHERE rollup_id = $1").bind(id).run();
 }
 
 /// Refuses tables that cannot be captured. They can still change until they are locked.
@@ -210,7 +192,7 @@ pub fn check(rollup: &Rollup) {
 }
 
 pub fn watch_anew(rollup: &Rollup) {
-    forget_all(rollup.id);
+    catalog::members::forget_all(rollup.id);
     let members = snapshot::with_latest(|snapshot| members(rollup, snapshot));
     for roles in leaves(&members).values() {
         watch(rollup, roles);
@@ -219,45 +201,36 @@ pub fn watch_anew(rollup: &Rollup) {
 
 /// Notes that all rows of a leaf table are gone or rewritten.
 pub fn replaced(id: RollupId, table: Oid) {
-    const SPAN: &str = "SELECT rollup_id, first, last FROM strata_internal.member WHERE (rollup_id, relation) = ($1, $2)";
-    notes::restructured(id, sql(SPAN).bind(id).bind(table).first(log::span).unwrap_or(EVERYTHING));
+    notes::restructured(id, catalog::members::span_of(id, table).unwrap_or(EVERYTHING));
 }
 
 /// As `replaced`, for every rollup that reads the table or its partitions.
 pub fn replaced_everywhere(table: Oid) {
-    const SPANS: &str = "SELECT rollup_id, first, last FROM strata_internal.member
-        WHERE relation IN (SELECT relation FROM strata_internal.family($1, NULL))";
-    for (span, id) in sql(SPANS).bind(table).rows(|row| (log::span(row), row.get(0))) {
+    for (id, span) in catalog::members::spans_under(table) {
         notes::restructured(id, span);
     }
 }
 
-/// Notes and records the leaves that came or went. Returns whether every trigger is there.
-pub fn reconcile(rollup: &Rollup) -> bool {
+/// Notes and records the leaves that came or went, and lets `admit` refuse a new one. Returns whether
+/// every trigger is there.
+pub fn reconcile(rollup: &Rollup, admit: fn(&Rollup, Oid)) -> bool {
     // One snapshot, so that another transaction's DDL is seen whole or not at all.
     snapshot::with_latest(|snapshot| {
         let members = members(rollup, snapshot);
         let leaves = leaves(&members);
-        const RECORDED: &str =
-            "SELECT relation, first, last, roots FROM strata_internal.member WHERE rollup_id = $1";
-        let read = |row: &Row| (row.get(0), (log::span(row), row.get::<i32>(3) as usize));
-        let mut recorded: HashMap<Oid, (Span, usize)> =
-            sql(RECORDED).bind(rollup.id).at(snapshot).rows(read).into_iter().collect();
-
-        let has_left = |table: &Oid, (_, roots): &mut (Span, usize)| {
-            leaves.get(&table.to_u32()).map(Vec::len) != Some(*roots)
-        };
-        for (table, (span, _)) in recorded.extract_if(has_left) {
+        let mut recorded = HashSet::new();
+        for Leaf { table, span, roots } in catalog::members::of(rollup.id, Some(snapshot)) {
+            if leaves.get(&table.to_u32()).map(Vec::len) == Some(roots) {
+                recorded.insert(table);
+                continue;
+            }
             notes::restructured(rollup.id, span);
             triggers::drop_one(table, &triggers::truncate_trigger_name(rollup.id));
-            sql("DELETE FROM strata_internal.member WHERE (rollup_id, relation) = ($1, $2)")
-                .bind(rollup.id)
-                .bind(table)
-                .run();
+            catalog::members::remove(rollup.id, table);
         }
-        for roles in leaves.values().filter(|roles| !recorded.contains_key(&roles[0].table)) {
+        for roles in leaves.values().filter(|roles| !recorded.contains(&roles[0].table)) {
             let is_empty = relation::is_empty_on_disk(roles[0].table);
-            history::admit(rollup, roles[0].table);
+            admit(rollup, roles[0].table);
             let note = if is_empty { notes::added_empty } else { notes::restructured };
             note(rollup.id, watch(rollup, roles));
         }

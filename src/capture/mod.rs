@@ -9,12 +9,13 @@ pub mod triggers;
 
 pub use notes::on_transaction;
 
-use crate::catalog::{Part, Rollup, RollupId};
-use crate::define::ddl;
-use crate::definition::Table;
+use crate::analyze::Table;
+use crate::catalog::{Part, RollupId};
 use crate::error;
+use crate::own_ddl::ddl;
 use crate::pg::lock::{self, Mode};
-use crate::pg::{generated, relation};
+use crate::pg::{Oid, generated, relation};
+use crate::rollup::Rollup;
 use strata_time::EVERYTHING;
 
 /// Starts capture, once all that are writing have finished. Writers wait until the commit.
@@ -46,8 +47,8 @@ pub fn follow_expressions(rollup: &Rollup) {
 }
 
 /// Brings capture in line with the tables as they now are. It refuses what cannot be captured.
-pub fn reconcile(rollup: &Rollup) {
-    if rollup.id.is_ready() && !members::reconcile(rollup) {
+pub fn reconcile(rollup: &Rollup, admit: fn(&Rollup, Oid)) {
+    if rollup.id.is_ready() && !members::reconcile(rollup, admit) {
         set_ready(rollup.id, false);
         notes::restructured(rollup.id, EVERYTHING);
         let view = rollup.entry().view;

@@ -4,14 +4,14 @@ use super::copies::Copies;
 use super::fence;
 use crate::catalog::log::{self, Restructuring};
 use crate::catalog::relinking::{self, Version};
-use crate::catalog::{Part, Rollup, RollupId, past};
+use crate::catalog::{Part, RollupId, past};
 use crate::error::Error;
-use crate::pg::Oid;
 use crate::pg::datum::Value;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::{self, Event};
 use crate::pg::types::Layout;
-use crate::{history, worker};
+use crate::pg::{Oid, wakeup};
+use crate::rollup::Rollup;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use strata_time::{EVERYTHING, FIRST, NULL, RangeSet, Span, Tick};
@@ -274,25 +274,20 @@ pub fn log_early(id: RollupId) {
     }
 }
 
-/// Before the gate is passed, as it runs queries.
-fn warn_of_ignored_rows() {
+/// The bases with history in which this transaction has written rows below the fence, and where.
+pub fn written_below_fence() -> Vec<(Rollup, RangeSet)> {
     let written = |(id, notes): &(RollupId, Notes)| Some((*id, notes.row_times.clone()?));
     let all: Vec<(RollupId, Span)> =
         NOTES.with_borrow(|all| all.iter().filter_map(written).collect());
-    for (id, hull) in all {
-        // A frozen bucket ends at the fence at the latest.
-        if id.find(Part::Fence).is_none_or(|_| hull.start >= fence::position(id)) {
-            continue;
-        }
-        if let Some(rollup) =
-            Rollup::find(id).filter(|_| past::progress(id).is_some_and(|it| it.has_history))
-        {
-            let noted = |notes: &mut Notes| {
-                notes.changed.union(&notes.copies.times()).union(&since(&notes.logged, 0))
-            };
-            history::warn_writer(&rollup, &look(id, noted).unwrap_or_default().within(hull));
-        }
-    }
+    let with_times = |(id, hull): (RollupId, Span)| {
+        id.find(Part::Fence).filter(|_| hull.start < fence::position(id))?;
+        past::progress(id).filter(|it| it.has_history)?;
+        let noted = |notes: &mut Notes| {
+            notes.changed.union(&notes.copies.times()).union(&since(&notes.logged, 0))
+        };
+        Some((Rollup::find(id)?, look(id, noted)?.within(hull)))
+    };
+    all.into_iter().filter_map(with_times).collect()
 }
 
 fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
@@ -315,7 +310,7 @@ fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
             &since(&notes.restructured, 0).union(&notes.added.within(FIRST..fence)),
         );
         if notes.rows > 0 || !changed.is_empty() || notes.advanced.is_empty() {
-            worker::stir(1 + notes.rows + changed.len() as u64 * ROWS_PER_RANGE);
+            wakeup::report_pending_rows(1 + notes.rows + changed.len() as u64 * ROWS_PER_RANGE);
         }
     }
     IS_COMMITTING.set(true);
@@ -323,15 +318,9 @@ fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
 
 pub fn on_transaction(event: Event) {
     match event {
-        Event::BeforeCommit => {
-            warn_of_ignored_rows();
-            flush(fence::pass);
-        }
+        Event::BeforeCommit => flush(fence::pass),
         // The fence may rise before it commits, and no refresh may wait that long at the gate.
-        Event::BeforePrepare => {
-            warn_of_ignored_rows();
-            flush(|id| id.find(Part::Fence).map(|_| NULL));
-        }
+        Event::BeforePrepare => flush(|id| id.find(Part::Fence).map(|_| NULL)),
         Event::Ended { .. } => {
             NOTES.take();
             Expiring::end();

@@ -5,13 +5,14 @@
 
 use super::{members, notes};
 use crate::catalog::relinking::Version;
-use crate::catalog::{Part, Rollup, RollupId};
+use crate::catalog::{Part, RollupId};
 use crate::error::Error;
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::datum::Value;
 use crate::pg::expr::Shape;
 use crate::pg::types::Layout;
 use crate::pg::{Oid, generated, memory, relation, transaction};
+use crate::rollup::Rollup;
 use pgrx::pg_sys::{OIDOID, REGCLASSOID};
 use strata_time::{EVERYTHING, FIRST, LAST};
 

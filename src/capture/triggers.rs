@@ -1,10 +1,11 @@
 //! Creating and dropping the triggers.
 
-use crate::catalog::{Part, Rollup, RollupId};
-use crate::define::ddl;
+use crate::catalog::{Part, RollupId};
+use crate::own_ddl::ddl;
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, generated, relation, text};
+use crate::rollup::Rollup;
 
 const EVENTS: [&str; 3] = ["insert", "update", "delete"];
 

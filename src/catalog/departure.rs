@@ -42,7 +42,7 @@ impl Departure {
             is_undoable: row.get(6),
             detached: row.optional(7),
             digest: row.optional(8),
-            floor: row.optional::<i64>(9).map(Tick::from),
+            floor: row.optional(9),
         };
         let query = format!(
             "SELECT * FROM strata_internal.departure WHERE rollup_id = $1 AND {condition} ORDER BY id"
@@ -73,7 +73,7 @@ impl Departure {
                 SELECT floor FROM strata_internal.departure WHERE rollup_id = $1 UNION ALL SELECT $4 LIMIT 1
             ) AS known RETURNING id";
         let insert = sql(BEGIN).bind(base).bind(parent).bind(bound);
-        let id = insert.bind(horizon.map(|tick| tick as i64)).value();
+        let id = insert.bind(horizon).value();
         id.and_then(|id| Self::find(base, id)).expect("it was just inserted")
     }
 

@@ -3,6 +3,7 @@
 use super::{Entry, RollupId, log};
 use crate::error::Error;
 use crate::pg::datum::Row;
+use crate::pg::relation;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::table::{Key, scan};
@@ -63,7 +64,7 @@ impl Fault {
     }
 
     pub fn raise(&self) -> ! {
-        let name = Entry::of(self.id, None).map(|entry| crate::pg::relation::name(entry.view));
+        let name = Entry::of(self.id, None).map(|entry| relation::name(entry.view));
         let vague = || format!("the query of rollup \"{}\" fails", name.unwrap_or_default());
         let message = self.message.clone().unwrap_or_else(vague);
         Error::Explained { code: self.code, message, hint: self.hint() }.raise()
@@ -71,14 +72,13 @@ impl Fault {
 }
 
 pub fn buckets(id: RollupId, kind: Kind, snapshot: &Snapshot) -> RangeSet {
-    let faults = Fault::all(id, Some(snapshot)).into_iter();
-    faults.filter(|fault| fault.kind == kind).map(|fault| fault.buckets).collect()
+    spans(id, kind, snapshot).into_iter().collect()
 }
 
-/// The whole of each fault in counting rows that a change at `times` may have mended.
-pub fn touched(id: RollupId, times: &RangeSet, snapshot: &Snapshot) -> RangeSet {
-    let faults = Fault::all(id, Some(snapshot)).into_iter().filter(|it| it.kind == Kind::Row);
-    faults.map(|it| it.buckets).filter(|it| !times.within(it.clone()).is_empty()).collect()
+/// One for each fault.
+pub fn spans(id: RollupId, kind: Kind, snapshot: &Snapshot) -> Vec<Span> {
+    let faults = Fault::all(id, Some(snapshot)).into_iter();
+    faults.filter(|fault| fault.kind == kind).map(|fault| fault.buckets).collect()
 }
 
 /// Takes `cleared` out of the recorded buckets.

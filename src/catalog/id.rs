@@ -1,9 +1,9 @@
 //! The number of a rollup, an aggregating table or a feed, and the relations that are named after it.
 
-use super::SCHEMA;
 use crate::error::Error;
 use crate::pg::datum::{FromValue, ToValue, Value};
 use crate::pg::{Oid, relation};
+use strata_core::sql::Ident;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RollupId(i32);
@@ -107,16 +107,16 @@ impl RollupId {
         self.0 & DISTRIBUTED != 0
     }
 
-    pub fn qualified(self, part: Part) -> String {
+    pub fn qualified(self, part: Part) -> Ident {
         if self.is_distributed_table() {
             return relation::qualified_name(self.oid(part));
         }
-        format!("{SCHEMA}.{}", self.name(part))
+        super::qualified(&self.name(part))
     }
 
     pub fn find(self, part: Part) -> Option<Oid> {
         if self.is_distributed_table() {
-            return crate::cluster::aggregating::part(self, part);
+            return super::distributed::Distributed::of(self)?.part(part);
         }
         super::find(&self.name(part))
     }

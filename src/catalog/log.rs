@@ -5,7 +5,7 @@ use crate::pg::datum::{Instant, Row, Value};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::table::{Key, RowAddress, append, scan};
-use crate::pg::transaction;
+use crate::pg::{transaction, wakeup};
 use std::collections::HashSet;
 use strata_time::{FIRST, NULL, RangeSet, Span, Tick};
 
@@ -31,7 +31,7 @@ fn read(row: &Row) -> (RowAddress, Span) {
 pub fn invalidate(id: RollupId, ranges: &RangeSet) {
     if !ranges.is_empty() {
         append(table("invalidation"), rows(id, ranges, &[]));
-        crate::worker::stir(1);
+        wakeup::report_pending_rows(1);
     }
 }
 

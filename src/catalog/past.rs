@@ -23,7 +23,7 @@ pub fn of(entry: Entry, snapshot: &Snapshot) -> Past {
 pub fn store(base: RollupId, past: &Past, snapshot: &Snapshot) {
     const STORE: &str =
         "UPDATE strata_internal.rollup SET horizon = $2, gone = $3 WHERE base_id = $1";
-    let store = sql(STORE).at(snapshot).bind(base).bind(past.horizon.map(|tick| tick as i64));
+    let store = sql(STORE).at(snapshot).bind(base).bind(past.horizon);
     store.bind(ticks(&past.gone)).run();
 }
 
@@ -35,10 +35,8 @@ pub struct Progress {
 
 /// As it is this instant, and with no predicate lock. `None` if an update has hidden the row for a moment.
 pub fn progress(id: RollupId) -> Option<Progress> {
-    let read = |row: &Row| Progress {
-        watermark: row.optional::<i64>(3).map(Tick::from),
-        has_history: row.value(6).is_some(),
-    };
+    let read =
+        |row: &Row| Progress { watermark: row.optional(3), has_history: row.value(6).is_some() };
     let key = Key::First(id.number());
     let versions =
         snapshot::with_self(|it| scan(table("rollup"), table("rollup_pkey"), key, Some(it), read));

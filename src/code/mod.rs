@@ -4,22 +4,24 @@
 //! It runs as the owner, so a schema in which another role could put a function before the right one
 //! is left out. Where a body needs such a schema, that is an error, and never another answer.
 
+pub mod claims;
+pub mod clock;
 pub mod path;
 mod reach;
+mod running;
 mod words;
 
 pub use reach::{Lookup, Object, Reach, called};
+pub use running::{as_owner, as_owner_of, as_role, stacked_reader};
 pub use words::Kind;
 
-use crate::catalog::{Entry, Part, Rollup, RollupId, SCHEMA};
+use crate::catalog::{Entry, Part, RollupId, SCHEMA, paths};
 use crate::error::Error;
 use crate::pg::datum::Row;
 use crate::pg::expr::Expr;
 use crate::pg::query::Query;
-use crate::pg::sql::Sql;
-use crate::pg::{
-    Oid, caches, generated, memory, relation, role, routine, search_path, snapshot, transaction,
-};
+use crate::pg::{Oid, caches, generated, memory, relation, role, routine, search_path};
+use crate::rollup::Rollup;
 use pgrx::pg_sys::{ProcedureRelationId, RelationRelationId};
 use reach::{CATALOG, Match, Setting};
 use std::cell::RefCell;
@@ -50,14 +52,6 @@ pub fn forget(view: Option<Oid>) {
     });
 }
 
-/// Reads all that has committed, or in a parallel query, which can take no snapshot, what that sees.
-fn catalog_rows<T>(query: Sql<'_>, read: impl FnMut(&Row) -> T) -> Vec<T> {
-    role::with_settings(&[("jit", "off")], || match transaction::is_parallel() {
-        true => snapshot::with_active(|snapshot| query.at(snapshot).rows_as_of_snapshot(read)),
-        false => query.rows(read),
-    })
-}
-
 fn texts(row: &Row, column: usize) -> Vec<String> {
     row.optional::<Vec<Option<String>>>(column).into_iter().flatten().flatten().collect()
 }
@@ -84,7 +78,7 @@ impl Code {
         let changes = caches::changes();
         let known = KNOWN.with_borrow(|known| known.get(&view).cloned());
         known.filter(|&(then, _)| then == changes).map(|(_, code)| code).unwrap_or_else(|| {
-            let code = Rc::new(memory::scratch(|| Self::read(views, || path::recorded(id?))));
+            let code = Rc::new(memory::scratch(|| Self::read(views, || paths::recorded(id?))));
             KNOWN.with_borrow_mut(|known| known.insert(view, (changes, Rc::clone(&code))));
             code
         })

@@ -1,8 +1,8 @@
 //! Everything that some expressions may call or name. `pg_depend` has what was bound when it was
 //! created. A body that is a string is bound when it runs, so its words are matched by name.
 
+use super::texts;
 use super::words::{self, Kind, Name, Words};
-use super::{catalog_rows, texts};
 use crate::pg::datum::Row;
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::sql::sql;
@@ -186,7 +186,7 @@ impl Reach {
             let named = self.matches.iter().filter(is_seen);
             next = named.map(|found| (found.object, found.lookup.own_path.clone())).collect();
             let casts = sql(CASTS).bind(self.of_catalog(TypeRelationId));
-            next.extend(catalog_rows(casts, |row| ((row.get(0), row.get(1)), None)));
+            next.extend(casts.catalog_rows(|row| ((row.get(0), row.get(1)), None)));
         }
     }
 
@@ -202,7 +202,7 @@ impl Reach {
         let (objects, paths): (Vec<Object>, Vec<OwnPath>) = objects.iter().cloned().unzip();
         let (catalogs, rows): (Vec<Oid>, Vec<Oid>) = objects.into_iter().unzip();
         let used = sql(USED).bind(catalogs).bind(rows).bind(paths);
-        catalog_rows(used.bind(routine::extension("pg_strata")), |row| {
+        used.bind(routine::extension("pg_strata")).catalog_rows(|row| {
             let (object, own_path): (Object, OwnPath) = ((row.get(0), row.get(1)), row.optional(2));
             self.objects.insert(object);
             if object.0 == ProcedureRelationId {
@@ -258,7 +258,7 @@ impl Reach {
         let kinds: Vec<i64> = lookups.iter().map(|lookup| lookup.kind as i64).collect();
         let named =
             sql(NAMED).bind(kinds).bind(column(|at| &at.schema)).bind(column(|at| &at.name));
-        let mut all = catalog_rows(named, |row: &Row| {
+        let mut all = named.catalog_rows(|row: &Row| {
             let lookup = lookups[row.get::<i64>(0) as usize - 1];
             Match {
                 lookup: lookup.clone(),

@@ -1,10 +1,11 @@
 //! How a column of any type becomes words for the codec.
 
-use crate::catalog::{Part, Rollup};
+use crate::catalog::Part;
 use crate::pg::columnar::{Dictionary, Plain, Vector};
 use crate::pg::datum::Value;
 use crate::pg::edit::as_portable_text;
 use crate::pg::{Oid, memory, relation, types};
+use crate::rollup::Rollup;
 use pgrx::pg_sys::{FLOAT4OID, FLOAT8OID, TEXTOID};
 use strata_columns::Kind;
 

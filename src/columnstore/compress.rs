@@ -2,20 +2,19 @@
 
 use super::column::{Builder, Format};
 use super::segments;
-use crate::catalog::{Part, Rollup, RollupId};
+use crate::catalog::{Part, RollupId, rollups};
+use crate::code::as_owner;
 use crate::error::Error;
-use crate::merge::{self, positional_name, positional_names};
-use crate::pg::call::{Call, sql_function};
 use crate::pg::datum::Value;
 use crate::pg::edit::as_portable_text;
 use crate::pg::lock::Mode;
 use crate::pg::query::Query;
 use crate::pg::snapshot::{self, Snapshot};
-use crate::pg::{memory, relation, transaction};
-use crate::refresh::{self, chunks, storage};
+use crate::pg::{memory, relation};
+use crate::rollup::Rollup;
+use crate::storage::{self, chunks, groups};
+use strata_core::sql::{Ident, list};
 use strata_time::{RangeSet, Span, Tick};
-
-sql_function!(strata_compress, by_hand);
 
 /// About this many rows of neighbouring buckets are sorted by key together. More would make longer
 /// runs of one key, and more to decode or to thaw for one bucket.
@@ -25,16 +24,9 @@ const MOST_BYTES: usize = 4 << 20;
 /// Past this, the heading and a pointer to each toasted column would not fit in a page.
 const MOST_OUTPUTS: usize = 200;
 
-fn by_hand(call: &Call) -> i32 {
-    transaction::require_writable(c"strata.compress");
-    let rollup = Rollup::argument(call);
-    let older_than = call.value(1).unwrap_or_else(|| Error::NullArgument("older_than").raise());
-    compress(rollup.id, rollup.definition.bucket_type.point(older_than), usize::MAX) as i32
-}
-
 /// Compresses at most `most` of the chunks that end at or before `cut`. Returns how many.
 pub fn compress(id: RollupId, cut: Tick, most: usize) -> usize {
-    refresh::lock(Rollup::get(id).base_id()).acquire(Mode::Exclusive);
+    storage::lock(Rollup::get(id).base_id()).acquire(Mode::Exclusive);
     let rollup = Rollup::get(id);
     rollup.require_ready();
     if rollup.definition.output_count() > MOST_OUTPUTS {
@@ -54,7 +46,7 @@ pub fn compress(id: RollupId, cut: Tick, most: usize) -> usize {
     }
     relation::learn_partitions(id.oid(Part::Storage));
     snapshot::with_next(|snapshot| {
-        refresh::claim(&rollup.base(), snapshot);
+        storage::claim(&rollup.base(), snapshot);
         let mut rows = 0;
         for (_, chunk) in &old {
             let mut start = chunk.start;
@@ -66,7 +58,7 @@ pub fn compress(id: RollupId, cut: Tick, most: usize) -> usize {
                 start = end;
             }
         }
-        segments::count(&rollup, rows, snapshot);
+        rollups::add_compressed_rows(id, rows, snapshot);
     });
     // Last, since readers wait from here to the commit.
     chunks::discard(&rollup, "TRUNCATE", &old);
@@ -79,14 +71,14 @@ fn compress_slab(rollup: &Rollup, slab: Span, snapshot: &Snapshot) -> i64 {
     let keys = definition.keys.iter().filter(|key| key.is_sortable).map(|key| key.output);
     let query = format!(
         "SELECT * FROM ({}) AS stored ({}) WHERE {} ORDER BY {}",
-        storage::select_all(rollup),
-        positional_names(definition.output_count()),
+        groups::select_all(rollup),
+        Ident::outputs(definition.output_count()),
         definition
             .bucket_type
-            .condition(&positional_name(definition.bucket_output), &RangeSet::from(slab)),
-        keys.chain([definition.bucket_output]).map(positional_name).collect::<Vec<_>>().join(", "),
+            .condition(&Ident::output(definition.bucket_output), &RangeSet::from(slab)),
+        list(keys.chain([definition.bucket_output]).map(Ident::output)),
     );
-    merge::as_owner(rollup, &[], || rows.append(Query::of(&query, None), None, snapshot));
+    as_owner(rollup, &[], || rows.append(Query::of(&query, None), None, snapshot));
 
     let mut builders: Vec<Builder> =
         Format::of_outputs(rollup).into_iter().map(Builder::new).collect();

@@ -11,35 +11,30 @@ mod thaw;
 
 pub use compress::compress;
 pub use stream::Stream;
-pub use thaw::{discard_before, thaw};
+pub use thaw::{discard_before, thaw, thaw_all};
 
-use crate::catalog::Rollup;
+use crate::catalog::{jobs, rollups};
 use crate::pg::executor::Rows;
+use crate::pg::lock::Mode;
 use crate::pg::memory::Context;
 use crate::pg::snapshot::{self, Snapshot};
-use crate::pg::sql::sql;
-use crate::refresh;
+use crate::rollup::Rollup;
+use crate::storage::{self, Narrowing};
 use strata_time::RangeSet;
 
 pub fn enable(rollup: &Rollup) {
-    refresh::lock(rollup.base_id()).acquire(crate::pg::lock::Mode::Exclusive);
-    sql("UPDATE strata_internal.rollup SET columnstore = true WHERE id = $1 AND NOT columnstore")
-        .bind(rollup.id)
-        .run();
+    storage::lock(rollup.base_id()).acquire(Mode::Exclusive);
+    rollups::set_columnstore(rollup.id, true);
 }
 
 /// Makes rows of all its segments, and removes its policy. The caller holds the refresh lock.
 pub fn disable(rollup: &Rollup) {
     snapshot::with_next(|snapshot| {
-        refresh::claim(&rollup.base(), snapshot);
+        storage::claim(&rollup.base(), snapshot);
         thaw(rollup, &RangeSet::everything(), &[], snapshot);
     });
-    sql("UPDATE strata_internal.rollup SET columnstore = false WHERE id = $1")
-        .bind(rollup.id)
-        .run();
-    sql("DELETE FROM strata_internal.chore WHERE (relation, kind) = ($1, 'columnstore')")
-        .bind(rollup.entry().view)
-        .run();
+    rollups::set_columnstore(rollup.id, false);
+    jobs::remove(rollup.entry().view, jobs::Kind::Columnstore);
 }
 
 /// A cover for the compressed rows in `buckets`.
@@ -66,7 +61,7 @@ pub fn counts(rollup: &Rollup, most: usize, snapshot: &Snapshot) -> (i64, i64) {
     let (all, counted) = (RangeSet::everything(), rollup.definition.row_count_output);
     let unused: Vec<usize> =
         (0..rollup.definition.output_count()).filter(|&output| output != counted).collect();
-    let narrowing = crate::merge::Narrowing { filters: &[], unused_outputs: &unused };
+    let narrowing = Narrowing { filters: &[], unused_outputs: &unused };
     let mut stream = Stream::of(
         rollup,
         segments::overlapping(rollup, &all, snapshot).into_iter().take(most).collect(),

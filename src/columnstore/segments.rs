@@ -1,15 +1,17 @@
 //! The table of segments. After its heading, each output has a column of codes and one for a dictionary.
 
 use super::column::Format;
-use crate::catalog::{self, Entry, Part, Rollup, log};
-use crate::define::{ddl, hand_over};
-use crate::error::Error;
+use crate::catalog::{self, Entry, Part, log, rollups};
+use crate::error::{self, Error};
+use crate::own_ddl::{ddl, hand_over};
 use crate::pg::columnar::Vector;
 use crate::pg::datum::{Row, Value};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::table::{self, Key};
 use crate::pg::{Oid, types};
+use crate::rollup::Rollup;
+use crate::storage::guards;
 use strata_time::{LAST, RangeSet, Span};
 
 pub const HEADING: [&str; 4] = ["number", "first", "last", "rows"];
@@ -43,12 +45,12 @@ pub fn create(rollup: &Rollup) {
          ALTER TABLE {table} REPLICA IDENTITY DEFAULT{settings}; CREATE INDEX {name}_last ON {table} (last)"
     ));
     hand_over(&table, rollup.owner);
-    crate::read::security::guard_part(rollup, rollup.id.oid(Part::Segments));
+    guards::guard_part(rollup, rollup.id.oid(Part::Segments));
 }
 
 fn index(rollup: &Rollup, column: &str) -> Oid {
     catalog::find(&format!("{}_{column}", rollup.id.name(Part::Segments)))
-        .unwrap_or_else(|| Error::InternalsAltered.raise())
+        .unwrap_or_else(|| error::internals_altered())
 }
 
 pub fn overlapping(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> Vec<Segment> {
@@ -128,11 +130,9 @@ pub(super) fn delete(rollup: &Rollup, segments: &[Segment], snapshot: &Snapshot)
         format!("DELETE FROM {} WHERE number = ANY ($1)", rollup.id.qualified(Part::Segments));
     let numbers: Vec<i64> = segments.iter().map(|segment| segment.number.into()).collect();
     sql(&delete).by(rollup.owner).at(snapshot).bind(numbers).run();
-    count(rollup, -(segments.iter().map(|segment| segment.rows).sum::<usize>() as i64), snapshot);
-}
-
-pub(super) fn count(rollup: &Rollup, more_rows: i64, snapshot: &Snapshot) {
-    const COUNT: &str =
-        "UPDATE strata_internal.rollup SET compressed_rows = compressed_rows + $2 WHERE id = $1";
-    sql(COUNT).at(snapshot).bind(rollup.id).bind(more_rows).run();
+    rollups::add_compressed_rows(
+        rollup.id,
+        -(segments.iter().map(|segment| segment.rows).sum::<usize>() as i64),
+        snapshot,
+    );
 }

@@ -2,14 +2,14 @@
 
 use super::column::Format;
 use super::segments::{self, Segment};
-use crate::catalog::Rollup;
-use crate::merge::Narrowing;
 use crate::pg::columnar::{Batch, Test, Vector};
 use crate::pg::datum::Value;
 use crate::pg::expr::{Expr, SavedExpr};
 use crate::pg::memory::Context;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction;
+use crate::rollup::Rollup;
+use crate::storage::Narrowing;
 use strata_time::RangeSet;
 
 /// The compressed rows in some buckets. It leaves out some that fail the filters, and not all.

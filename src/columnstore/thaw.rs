@@ -2,12 +2,11 @@
 
 use super::segments;
 use super::stream::Stream;
-use crate::catalog::Rollup;
-use crate::merge::Narrowing;
 use crate::pg::expr::Expr;
 use crate::pg::memory::{self, Context};
 use crate::pg::snapshot::Snapshot;
-use crate::refresh::storage;
+use crate::rollup::Rollup;
+use crate::storage::{Narrowing, groups};
 use strata_time::{FIRST, RangeSet, Tick};
 
 /// Afterwards, every group in `buckets` that passes `filters` is a row of the hypertable.
@@ -21,7 +20,7 @@ pub fn thaw(rollup: &Rollup, buckets: &RangeSet, filters: &[Expr], snapshot: &Sn
         let mut stream =
             Stream::of(rollup, found, RangeSet::everything(), narrowing, Context::current());
         stream.for_each(snapshot, |fields| rows.push(fields));
-        storage::insert(rollup, &rows, snapshot);
+        groups::insert(rollup, &rows, snapshot);
         rows.close();
         segments::delete(rollup, &stream.read, snapshot);
     });
@@ -34,4 +33,11 @@ pub fn discard_before(rollup: &Rollup, cut: Tick, snapshot: &Snapshot) {
     whole.retain(|segment| segment.span.end <= cut);
     segments::delete(rollup, &whole, snapshot);
     snapshot.with_own_writes(|snapshot| thaw(rollup, &buckets, &[], snapshot));
+}
+
+/// Before a base and its levels are written at some times.
+pub fn thaw_all(members: &[Rollup], times: &RangeSet, snapshot: &Snapshot) {
+    for member in members {
+        thaw(member, &member.definition.grid.cover_all(times), &[], snapshot);
+    }
 }

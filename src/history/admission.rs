@@ -7,15 +7,17 @@ use super::{ignored, shares, verdict};
 use crate::capture::{members, notes};
 use crate::catalog::departure::Departure;
 use crate::catalog::log::{self, Restructuring};
-use crate::catalog::{Rollup, past};
+use crate::catalog::past;
 use crate::error::{self, Error};
-use crate::merge::{Gathering, Narrowing};
+use crate::exec::Gathering;
 use crate::pg::lock::Mode;
 use crate::pg::partition::Bound;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation};
-use crate::{refresh, settings};
+use crate::rollup::Rollup;
+use crate::settings;
+use crate::storage::{self, Narrowing};
 use strata_time::RangeSet;
 
 /// Undoes the expiry of a leaf that is back as it was, and refuses any other over expired rows.
@@ -30,7 +32,7 @@ pub fn admit(base: &Rollup, leaf: Oid) {
     let former =
         |base: &Rollup| tables.iter().find_map(|&table| Departure::of_table(base.id, table));
     if former(base).is_some() {
-        refresh::lock(base.id).acquire(Mode::Exclusive);
+        storage::lock(base.id).acquire(Mode::Exclusive);
     }
     if let Some(departure) = former(base).filter(|departure| departure.is_undoable)
         && let Some(table) =
@@ -72,7 +74,7 @@ pub fn admit(base: &Rollup, leaf: Oid) {
 
 fn undo(base: &Rollup, departure: &Departure, table: Oid) {
     snapshot::with_next(|snapshot| {
-        refresh::claim(base, snapshot);
+        storage::claim(base, snapshot);
         let arriving = Leaving { times: &departure.times, partition: Some(table) };
         snapshot.with_own_writes(|snapshot| {
             ignored::keep_count(base, Some(arriving), None, snapshot, || {
@@ -135,7 +137,7 @@ fn expired_times(
         departures.iter().flat_map(|departure| departure.times.iter()).collect();
     // Where all rows have expired, any that it brings may be among them.
     let gone = past::of(base.entry_at(snapshot), snapshot).gone.intersection(below);
-    let brought = rows_in(base, leaf).extent(&gone, "true", snapshot);
+    let brought = rows_in(base, leaf).extent(&gone, snapshot);
     by_bounds.intersection(below).union(&brought.map(|rows| gone.within(rows)).unwrap_or_default())
 }
 
@@ -149,7 +151,7 @@ pub fn has_history(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> bool
         let unused = Vec::from_iter(0..definition.output_count());
         let history = Gathering::new(member, Narrowing { filters: &[], unused_outputs: &unused });
         let buckets = definition.grid.cover_all(&shown);
-        history.add_history(member, &past::of(entry, snapshot), &buckets, snapshot);
+        history.add_history(&past::of(entry, snapshot), &buckets, snapshot);
         history.has_any()
     })
 }

@@ -1,18 +1,19 @@
 //! Expiring buckets from a rollup or a level.
 
-use super::{ignored, remains, shares, stacked, verdict};
-use crate::catalog::{Rollup, RollupId, fault};
+use super::{ignored, shares, stacked, verdict};
+use crate::catalog::{RollupId, fault, rollups};
 use crate::columnstore;
 use crate::pg::lock::Mode;
-use crate::pg::sql::sql;
-use crate::refresh::{self, chunks, storage, with_settled};
+use crate::refresh::with_settled;
+use crate::rollup::Rollup;
+use crate::storage::{self, chunks, groups, remains};
 use strata_time::{RangeSet, Tick};
 
 /// Removes the buckets that end at or before `cut`. Its levels, and rollups above it, go on from the source.
 pub fn expire(id: RollupId, cut: Tick) {
     let mut below: Vec<Rollup> = Rollup::get(id).and_below().map(|rollup| rollup.base()).collect();
     below.reverse();
-    below.iter().for_each(|base| refresh::lock(base.id).acquire(Mode::Exclusive));
+    below.iter().for_each(|base| storage::lock(base.id).acquire(Mode::Exclusive));
     let rollup = Rollup::get(id);
     let grid = &rollup.definition.grid;
     let cut = grid.cut_below(cut);
@@ -31,18 +32,17 @@ pub fn expire(id: RollupId, cut: Tick) {
         !above.is_empty() && rollup.and_below().any(|rollup| rollup.entry().materialized_only);
     let stale = below.iter().filter(|_| may_be_stale).filter_map(|base| Rollup::find(base.id));
     with_settled(&stale.chain(above).collect::<Vec<_>>(), Some(cut), |snapshot| {
-        refresh::claim(&rollup.base(), snapshot);
+        storage::claim(&rollup.base(), snapshot);
         ignored::keep_count(&rollup.base(), None, None, snapshot, || {
             stacked::retire_above(&rollup, Some(cut), horizon, snapshot)
         });
         fault::clear(id, fault::Kind::Value, &buckets, snapshot);
-        const CUT: &str = "UPDATE strata_internal.rollup SET cut = $2 WHERE id = $1";
-        sql(CUT).bind(id).bind(cut as i64).at(snapshot).run();
+        rollups::set_cut(id, cut, snapshot);
         columnstore::discard_before(&rollup, cut, snapshot);
         remains::discard(&rollup, &buckets, snapshot);
         shares::tidy(&rollup.base());
         let whole = chunks::before(&rollup, cut);
-        storage::clear(
+        groups::clear(
             &rollup,
             &buckets.without(&whole.iter().map(|(_, span)| span.clone()).collect()),
             snapshot,

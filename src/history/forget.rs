@@ -1,40 +1,31 @@
 //! `strata.forget`: erasing groups from history.
 
-use super::remains;
-use crate::aggregating::Aggregating;
-use crate::catalog::{Part, Rollup, RollupId, log};
+use crate::analyze::check;
+use crate::catalog::{Part, RollupId, log};
+use crate::code::as_owner;
 use crate::columnstore;
-use crate::definition::check;
 use crate::error::{self, Error};
-use crate::merge::relinked::Groups;
-use crate::merge::{self, Narrowing, source};
-use crate::pg::call::{Call, sql_function};
+use crate::exec::{source, writes};
 use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, Shape};
 use crate::pg::lock::Mode;
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::{Oid, relation, transaction};
-use crate::refresh::{self, chunks, rebuild, storage, with_settled};
+use crate::pg::{Oid, relation};
+use crate::refresh::with_settled;
+use crate::rollup::Rollup;
+use crate::storage::{self, Narrowing, chunks, groups, remains};
 use pgrx::pg_sys::BOOLOID;
 use std::collections::HashMap;
+use strata_core::MOST_UNINDEXED_RANGES;
 use strata_time::{NULL, RangeSet};
 
-sql_function!(strata_forget, forget);
-
 /// Returns how many stored rows of the named rollup were erased.
-fn forget(call: &Call) -> i64 {
-    transaction::require_writable(c"strata.forget");
-    let (named, text) =
-        (call.required(0, "the relation"), call.required::<String>(1, "the predicate"));
-    if Aggregating::of_view(named).is_some() {
-        let table = Aggregating::owned(named).locked();
-        return table.forget(predicate(table.view, &table.keys(), &text));
-    }
-    refresh::lock(Rollup::argument(call).base_id()).acquire(Mode::Exclusive);
-    let rollup = Rollup::argument(call);
+pub fn forget(id: RollupId, text: &str) -> i64 {
+    storage::lock(Rollup::get(id).base_id()).acquire(Mode::Exclusive);
+    let rollup = Rollup::get(id);
     let (base, view) = (rollup.base(), rollup.entry().view);
-    let predicate = predicate(view, &rollup.definition.grouping().collect::<Vec<_>>(), &text);
+    let predicate = predicate(view, &rollup.definition.grouping().collect::<Vec<_>>(), text);
 
     super::verdict::make_final(&base);
     let erased = with_settled(std::slice::from_ref(&base), None, |snapshot| {
@@ -76,7 +67,7 @@ fn forget(call: &Call) -> i64 {
 }
 
 /// A condition on the outputs that are `keys`, as the columns of table 1.
-fn predicate(view: Oid, keys: &[usize], text: &str) -> Expr {
+pub fn predicate(view: Oid, keys: &[usize], text: &str) -> Expr {
     let query = Query::of(&format!("SELECT FROM {}", relation::qualified_name(view)), None);
     let predicate = check::expression(query, text);
     let not_a_key =
@@ -132,7 +123,7 @@ fn in_terms_of(level: &Rollup, rollup: &Rollup, predicate: Expr) -> Option<Expr>
 fn require_gone_from_source(rollup: &Rollup, predicate: Expr, snapshot: &Snapshot) {
     let (rows, all) = (rollup.no_rows(), Vec::from_iter(0..rollup.definition.output_count()));
     let narrowing = Narrowing { filters: &[predicate], unused_outputs: &all };
-    source::compute(rollup, &RangeSet::everything(), Groups::All, narrowing, snapshot, &rows);
+    source::compute(rollup, &RangeSet::everything().into(), narrowing, snapshot, &rows);
     if !rows.is_empty() {
         Error::SourceHasGroups(rollup.definition.source()).raise();
     }
@@ -141,7 +132,7 @@ fn require_gone_from_source(rollup: &Rollup, predicate: Expr, snapshot: &Snapsho
 
 fn select(rollup: &Rollup, query: &str, condition: Expr, snapshot: &Snapshot) -> Rows {
     let rows = rollup.no_rows();
-    merge::as_owner(rollup, &[], || {
+    as_owner(rollup, &[], || {
         let query = Query::of(&format!("SELECT * FROM ({query}) AS given"), None);
         query.add_condition(condition.copy());
         rows.append(query, None, snapshot);
@@ -162,13 +153,13 @@ fn erase(rollup: &Rollup, predicate: Expr, snapshot: &Snapshot) -> (i64, RangeSe
             kept.close();
         }
         relation::learn_partitions(rollup.id.oid(Part::Storage));
-        let found = select(rollup, &storage::select_all(rollup), predicate, snapshot);
+        let found = select(rollup, &groups::select_all(rollup), predicate, snapshot);
         let grid = &rollup.definition.grid;
         let buckets = chunks::buckets_of(rollup, &found)
             .into_iter()
             .map(|bucket| grid.cover(bucket..bucket + 1))
             .collect();
-        let erased = storage::remove(rollup, &found, snapshot);
+        let erased = groups::remove(rollup, &found, snapshot);
         found.close();
         (erased, buckets)
     })
@@ -193,8 +184,11 @@ fn subtract(
     let mut buckets = grid
         .cover_all(&changed[&parent.id])
         .within(first..NULL)
-        .intersection(&rebuild::storable(level, snapshot));
-    buckets.coarsen(crate::read::MOST_UNINDEXED_RANGES);
-    rebuild::refill(level, &buckets, snapshot);
+        .intersection(&level.storable(snapshot));
+    buckets.coarsen(MOST_UNINDEXED_RANGES);
+    snapshot.with_own_writes(|snapshot| columnstore::thaw(level, &buckets, &[], snapshot));
+    writes::plan_and_apply(&level.base(), snapshot, |writer| {
+        writer.refill(&level.spec(), &buckets)
+    });
     buckets
 }

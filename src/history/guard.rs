@@ -1,9 +1,9 @@
 //! Keeping a command from dropping history that nothing else has.
 
-use crate::catalog::{Entry, Part};
+use crate::catalog::{Entry, Part, rollups};
 use crate::error::{self, Error};
 use crate::pg::sql::{has_rows, sql};
-use crate::pg::{Oid, relation};
+use crate::pg::{Oid, relation, text};
 use crate::settings;
 use crate::time::TimeType;
 use strata_time::{FIRST, Tick};
@@ -23,29 +23,24 @@ pub fn has_own_history(entry: Entry, dropped: &[Oid]) -> bool {
     entry.cut.unwrap_or(FIRST) < end && has_rows_before(entry, end)
 }
 
-fn source_of(entry: Entry) -> Option<Oid> {
-    sql("SELECT source FROM strata_internal.rollup WHERE id = $1").bind(entry.id).value()
-}
-
 /// Its parent, or the rollup that it is stacked on, whose view may be gone.
 fn below(entry: Entry) -> Option<Entry> {
-    let query = sql("SELECT id FROM strata_internal.rollup WHERE view = $1");
-    Entry::of(query.bind(source_of(entry)?).value()?, None)
+    Entry::of(rollups::of_views(&[rollups::source(entry.id)?]).pop()?, None)
 }
 
 /// The table that has its raw rows.
 pub fn raw_table(entry: Entry) -> Option<Oid> {
-    source_of(std::iter::successors(Some(entry), |&above| below(above)).last()?)
+    rollups::source(std::iter::successors(Some(entry), |&above| below(above)).last()?.id)
 }
 
 fn has_rows_before(entry: Entry, end: Tick) -> bool {
-    const BUCKET: &str = "SELECT quote_ident(attname), atttypid FROM pg_partitioned_table
+    const BUCKET: &str = "SELECT attname::text, atttypid FROM pg_partitioned_table
         JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0]) WHERE partrelid = $1";
     let stored = || {
         let storage = entry.id.find(Part::Storage)?;
         let (bucket, type_oid) =
             sql(BUCKET).bind(storage).first(|row| (row.get::<String>(0), row.get(1)))?;
-        let early = TimeType::of(type_oid)?.condition(&bucket, &(FIRST..end).into());
+        let early = TimeType::of(type_oid)?.condition(&text::quote(&bucket), &(FIRST..end).into());
         let from = format!("{} WHERE {early}", relation::qualified_name(storage));
         Some(has_rows(&from, relation::owner(storage)?))
     };

@@ -3,12 +3,15 @@
 
 use super::retire::Leaving;
 use crate::capture::members;
-use crate::catalog::{Entry, Part, Rollup, past};
+use crate::catalog::{Entry, Part, past, rollups};
 use crate::error;
-use crate::merge::{Gathering, frozen, positional_name, positional_names};
-use crate::pg::relation;
+use crate::exec::{Gathering, frozen};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
+use crate::pg::{relation, text};
+use crate::rollup::Rollup;
+use crate::storage::RANGES_PER_QUERY;
+use strata_core::sql::{Ident, Predicate};
 use strata_time::{RangeSet, Span};
 
 /// The times at which a rollup ignores raw rows.
@@ -30,7 +33,7 @@ impl Frozen {
             None => past.sealed(grid),
         };
         if base.below().is_none() && base.id.find(Part::Remains).is_some() {
-            let bucket = crate::pg::text::quote(&definition.names[definition.bucket_output]);
+            let bucket = text::quote(&definition.names[definition.bucket_output]);
             let query = format!(
                 "SELECT DISTINCT {bucket} FROM {} WHERE {}",
                 base.id.qualified(Part::Remains),
@@ -52,23 +55,23 @@ fn frozen_rows(base: &Rollup, except: Option<Leaving<'_>>, snapshot: &Snapshot) 
     };
     let raw = base.bottom().source_rows().by_table_owner();
     let stays = match except {
-        None => "true".into(),
+        None => Predicate::always(),
         Some(Leaving { times, partition }) => {
-            let is_own = partition.map_or("true".into(), |table| members::is_in(&[table]));
-            format!("NOT ({} AND {is_own})", raw.time_type.condition(&raw.quoted_column(), times))
+            let is_own = partition.map_or(Predicate::always(), |table| members::is_in(&[table]));
+            raw.time_type.condition(&raw.quoted_column(), times).and(&is_own).is_not_true()
         }
     };
     let mut count = raw.total("count(*)", &frozen.whole, &stays, snapshot);
     if !frozen.by_group.is_empty() {
-        frozen.by_group.coarsen(crate::merge::RANGES_PER_QUERY);
+        frozen.by_group.coarsen(RANGES_PER_QUERY);
         let rows = format!("{} AND {stays}", base.used_rows(raw.table, &frozen.by_group));
         let (groups, definition) = (Gathering::counts_of(base, &rows, snapshot), &base.definition);
         let query = format!(
             "SELECT sum({})::bigint FROM input AS fresh ({names}) WHERE EXISTS (SELECT FROM {} AS stored ({names}) WHERE {})",
-            positional_name(definition.row_count_output),
+            Ident::output(definition.row_count_output),
             base.id.qualified(Part::Remains),
             frozen::is_same_group(base),
-            names = positional_names(definition.output_count()),
+            names = Ident::outputs(definition.output_count()),
         );
         let total = sql(&query).by(base.owner).at(snapshot).with_rows("input", &groups);
         count += total.rows_as_of_snapshot(|row| row.optional(0)).pop().flatten().unwrap_or(0);
@@ -92,8 +95,7 @@ pub fn keep_count(
     change();
     snapshot.with_own_writes(|snapshot| {
         for (base, before) in bases.iter().zip(before) {
-            const OFFSET: &str = "UPDATE strata_internal.rollup SET ignored_offset = ignored_offset + $2 WHERE id = $1 AND $2 <> 0";
-            sql(OFFSET).bind(base.id).bind(before - frozen_rows(base, leaving, snapshot)).run();
+            rollups::add_ignored_offset(base.id, before - frozen_rows(base, leaving, snapshot));
         }
     });
 }
@@ -104,8 +106,7 @@ pub fn ignored_rows(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
     if Entry::of(base.id, Some(snapshot))?.horizon.is_none() {
         return Some(0);
     }
-    const OFFSET: &str = "SELECT ignored_offset FROM strata_internal.rollup WHERE id = $1";
-    let offset: i64 = sql(OFFSET).bind(base.id).at(snapshot).value()?;
+    let offset = rollups::ignored_offset(base.id, snapshot)?;
     Some((offset + frozen_rows(&base, None, snapshot)).max(0))
 }
 

@@ -11,16 +11,19 @@ use super::{ignored, shares, stacked};
 use crate::capture::{members, notes};
 use crate::catalog::departure::Departure;
 use crate::catalog::log::{self, Restructuring};
-use crate::catalog::{self, Rollup, Timeline, past};
+use crate::catalog::{self, past};
+use crate::code::clock;
 use crate::error::{self, Error};
+use crate::exec::Pending;
 use crate::pg::edit::as_portable_text;
 use crate::pg::lock::{self, Mode};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::{has_rows, sql};
 use crate::pg::{Oid, partition, relation, role, text, transaction, types};
-use crate::read::Pending;
-use crate::refresh::{self, with_settled};
-use crate::time::clock;
+use crate::refresh::with_settled;
+use crate::rollup::{Rollup, Timeline};
+use crate::storage;
+use strata_core::sql::Predicate;
 use strata_time::{LAST, RangeSet, Span};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,9 +50,8 @@ struct Candidate {
 impl Candidate {
     fn of(base: &Rollup, table: Oid, leaving: &[Oid], way: Way) -> Self {
         let (place, finite) = (Place::of(base, table), base.definition.grid.finite());
-        let extent = snapshot::with_latest(|snapshot| {
-            rows_in(base, table).extent(&finite.into(), "true", snapshot)
-        });
+        let extent =
+            snapshot::with_latest(|snapshot| rows_in(base, table).extent(&finite.into(), snapshot));
         let may_expire = place.is_ordered() && base.entry().keeps_history;
         let is_oldest = may_expire && place.is_oldest(base, extent.as_ref(), leaving) == Some(true);
         // Rows can reach it until a concurrent detach has ended.
@@ -77,7 +79,7 @@ impl Candidate {
 
     /// Lends a snapshot in which all its rows are stored, and says whether counting them can be undone.
     fn settle<R>(&self, work: impl FnOnce(bool, &Snapshot) -> R) -> R {
-        refresh::lock(self.base.id).acquire(Mode::Exclusive);
+        storage::lock(self.base.id).acquire(Mode::Exclusive);
         let end = self.times.as_ref().map(|times| times.end);
         let above = stacked::at_risk(&self.base, end);
         let bases = [vec![self.base.clone()], above].concat();
@@ -121,7 +123,7 @@ impl Candidate {
                 .without(&times)
                 .iter()
                 .for_each(|it| notes::restructured(base.id, it));
-            members::release(base.id, self.table);
+            catalog::members::release(base.id, self.table);
             if !self.is_oldest {
                 snapshot.with_own_writes(|snapshot| set_counted(base, &departure, false, snapshot));
             }
@@ -132,14 +134,14 @@ impl Candidate {
     /// The buckets are sealed as far as no other partition has rows in them.
     fn retire(&self, span: &Span, departure: Option<&Departure>, snapshot: &Snapshot) {
         let (base, rows) = (&self.base, self.base.source_rows().by_table_owner());
-        let stays = format!("NOT {}", members::is_in(&[self.table]));
+        let stays = members::is_in(&[self.table]).is_not_true();
         let first_other = match may_seal(base, &self.place) {
             true => rows.first_where(&span.clone().into(), &stays, snapshot).unwrap_or(span.end),
             false => span.start,
         };
         if first_other > span.start {
             let start = base.definition.grid.finite().start;
-            let has_earlier = rows.has_any(&(start..span.start).into(), "true", snapshot);
+            let has_earlier = rows.has_any(&(start..span.start).into(), snapshot);
             let times = RangeSet::from(if has_earlier { span.start } else { start }..first_other);
             retire(base, Leaving { times: &times, partition: None }, departure, snapshot);
         }
@@ -233,7 +235,7 @@ fn times_of(base: &Rollup, table: Oid, extent: Span) -> Span {
     let Some(bounds) = members::time_bounds(base, table) else { return extent };
     let (finite, rows) = (base.definition.grid.finite(), base.source_rows().by_table_owner());
     let is_over = clock::now(base) >= Some(bounds.end)
-        || snapshot::with_latest(|it| rows.has_any(&(bounds.end..finite.end).into(), "true", it));
+        || snapshot::with_latest(|it| rows.has_any(&(bounds.end..finite.end).into(), it));
     bounds.start.max(finite.start)..if is_over { bounds.end } else { extent.end }.min(LAST)
 }
 
@@ -245,7 +247,7 @@ pub(super) fn digest(base: &Rollup, table: Oid) -> String {
         // An enum hashes by its OID, which a restore changes.
         let is_hashable =
             types::is_number(layout.type_oid()) || number == base.definition.time_column;
-        if is_hashable { name } else { format!("{name}::text COLLATE \"C\"") }
+        if is_hashable { name.to_string() } else { format!("{name}::text COLLATE \"C\"") }
     };
     let fields: Vec<String> = source.used_columns.iter().map(field).collect();
     let query = format!(
@@ -276,7 +278,7 @@ pub(super) fn count_after_all(base: &Rollup, departure: &Departure, may_seal: bo
     let end = times.hull().map(|hull| hull.end);
     with_settled(bases, end, |snapshot| set_counted(base, departure, true, snapshot));
     with_settled(bases, end, |snapshot| {
-        if may_seal && !base.source_rows().has_any(times, "true", snapshot) {
+        if may_seal && !base.source_rows().has_any(times, snapshot) {
             retire(base, Leaving { times, partition: None }, None, snapshot);
         }
     });
@@ -295,9 +297,9 @@ pub fn after_detaching(table: Oid, parent: Oid) {
             }
             continue;
         }
-        refresh::lock(base.id).acquire(Mode::Exclusive);
+        storage::lock(base.id).acquire(Mode::Exclusive);
         let finite = RangeSet::from(base.definition.grid.finite());
-        let extent = snapshot::with_latest(|it| rows_in(&base, table).extent(&finite, "true", it));
+        let extent = snapshot::with_latest(|it| rows_in(&base, table).extent(&finite, it));
         let times = counted.times.union(&extent.into_iter().collect());
         if !counted.is_undoable
             || !stacked::at_risk(&base, times.hull().map(|it| it.end)).is_empty()
@@ -321,10 +323,8 @@ pub fn after_detaching(table: Oid, parent: Oid) {
             snapshot.with_own_writes(|snapshot| {
                 for member in base.and_levels(Some(snapshot)) {
                     let leaving = Leaving { times: &departure.times, partition: Some(table) };
-                    let (share, stored) = (
-                        share_of(&member, leaving, snapshot),
-                        refresh::rebuild::storable(&member, snapshot),
-                    );
+                    let (share, stored) =
+                        (share_of(&member, leaving, snapshot), member.storable(snapshot));
                     shares::insert(&member, departure.id, &share, &stored, snapshot);
                     share.close();
                 }
@@ -345,7 +345,7 @@ pub(super) fn lock_out(partitions: &[Oid]) {
 /// DDL removes rows that an old snapshot does not see, and that it has therefore not counted.
 pub(super) fn require_all_seen(rows: &Timeline, times: &RangeSet, snapshot: &Snapshot) {
     const DIGEST: &str = "bit_xor(hashtidextended(ctid, tableoid::bigint))";
-    let digest = |snapshot: &Snapshot| rows.total(DIGEST, times, "true", snapshot);
+    let digest = |snapshot: &Snapshot| rows.total(DIGEST, times, &Predicate::always(), snapshot);
     if transaction::is_repeatable()
         && !times.is_empty()
         && digest(snapshot) != snapshot::with_latest(digest)

@@ -1,7 +1,6 @@
 //! Where a partition stands among its siblings, and so whether it is the oldest.
 
 use crate::capture::members;
-use crate::catalog::Rollup;
 use crate::pg::edit::as_portable_text;
 use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, SavedExpr, Shape};
@@ -10,6 +9,8 @@ use crate::pg::partition::Bound;
 use crate::pg::query::Query;
 use crate::pg::sql::{has_rows, sql};
 use crate::pg::{Oid, relation, role, snapshot, transaction};
+use crate::rollup::Rollup;
+use strata_core::sql::Predicate;
 use strata_time::{RangeSet, Span};
 
 /// What a table is partitioned by.
@@ -130,15 +131,15 @@ impl Place {
         for (slot, key) in &self.slots {
             let (own, mut siblings) = (slot.parsed()?, slot.siblings());
             siblings.retain(|(table, bound)| !leaving.contains(table) && !bound.overlaps(own));
-            let stays = format!("NOT {}", members::is_in(leaving));
-            let has_rows = |table: Oid, condition: &str| {
+            let stays = members::is_in(leaving).is_not_true();
+            let has_rows = |table: Oid, condition: &Predicate| {
                 let from =
                     format!("{} WHERE {stays} AND {condition}", relation::qualified_name(table));
                 relation::owner(table).is_some_and(|owner| has_rows(&from, owner))
             };
             let by_bounds = || {
                 let mut earlier = siblings.iter().filter(|(_, bound)| bound.precedes(own));
-                !earlier.any(|&(table, _)| has_rows(table, "true"))
+                !earlier.any(|&(table, _)| has_rows(table, &Predicate::always()))
             };
             let by_rows = |extent: &Span| {
                 let (rows, start) = (base.source_rows(), base.definition.grid.finite().start);

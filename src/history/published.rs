@@ -4,13 +4,14 @@
 //! history. So a row of `strata.expiring` is inserted before it and deleted after it. Where that
 //! table is replicated too, the subscriber expires the same times.
 
-use super::source::Source;
+use super::source::{Source, readers};
 use crate::capture::notes;
-use crate::catalog::{Timeline, past};
+use crate::catalog::past;
 use crate::error::Error;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, text};
+use crate::rollup::Timeline;
 use crate::settings;
 use strata_time::RangeSet;
 
@@ -91,7 +92,6 @@ fn follow_expiry(call: &Call) {
     // A table that is still being copied gets its deletes from another process.
     const SUBSCRIBERS: &str = "SELECT root::oid, count(DISTINCT srsubid) > 1
         FROM to_regclass($1) AS root, strata_internal.family(root, NULL) JOIN pg_subscription_rel ON srrelid = relation
-        WHERE root IN (SELECT source FROM strata_internal.rollup)
         GROUP BY 1 HAVING bool_or(srsubid = $2) AND bool_and(srsubid <> $2 OR srsubstate IN ('r', 's'))";
     let is_start: bool = call.required(1, "the kind of mark");
     // A publisher that is a subscriber too sends its own marks inside those that it has been sent.
@@ -101,6 +101,9 @@ fn follow_expiry(call: &Call) {
     let found = sql(SUBSCRIBERS).bind(call.required::<String>(2, "the relation"));
     let found = found.bind(call.required::<Oid>(0, "the subscription"));
     let Some((table, is_shared)) = found.first(|row| (row.get(0), row.get(1))) else { return };
+    if readers(table).iter().all(|base| base.definition.source() != table) {
+        return;
+    }
     let (source, times) = (Source::locked(table), past::pairs(call.required(4, "the times")));
     if is_start {
         source.await_deletes(&call.required::<String>(3, "the column"), &times);

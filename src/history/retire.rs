@@ -1,19 +1,20 @@
 //! Turning rows that a base has stored into its history, and back.
 
-use super::{ignored, remains, shares, stacked};
+use super::{ignored, shares, stacked};
 use crate::capture::notes;
 use crate::catalog::departure::Departure;
 use crate::catalog::fault::{Fault, Kind};
-use crate::catalog::{Rollup, past};
+use crate::catalog::past;
+use crate::code::clock;
 use crate::error::{self, Error};
-use crate::merge::frozen::{self, Wanted};
-use crate::merge::relinked::Groups;
-use crate::merge::{Gathering, Narrowing};
+use crate::exec::frozen::{self, Wanted};
+use crate::exec::{Gathering, Prober, writes};
 use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{Oid, relation};
-use crate::refresh::rebuild::storable;
-use crate::time::clock;
+use crate::rollup::Rollup;
+use crate::storage::remains;
+use strata_core::{Piece, row_pieces};
 use strata_time::{FIRST, Past, RangeSet};
 
 /// Some of the source's rows.
@@ -64,7 +65,7 @@ pub(super) fn add_to_history(
     let counted = times.without(&spent(base, &before));
     for member in &members {
         require_stored(base, member, times, snapshot);
-        let (grid, stored) = (&member.definition.grid, storable(member, snapshot));
+        let (grid, stored) = (&member.definition.grid, member.storable(snapshot));
         let sealed = after.sealed(grid);
         let open = grid.cover_all(&counted.without(&sealed)).intersection(&stored);
         let itemized = match departure {
@@ -86,8 +87,8 @@ pub(super) fn add_to_history(
         let cause = departure.map_or(shares::LASTING, |departure| departure.id);
         snapshot.with_own_writes(|it| shares::itemize(member, &before, departure, &itemized, it));
         shares::insert(member, cause, &share, &itemized, snapshot);
-        remains::replace(member, &open, snapshot, |expired| {
-            expired.add_remains(member, &open, snapshot);
+        writes::replace_remains(member, &open, snapshot, |expired| {
+            expired.add_piece(&Piece::Remains(member.id.number(), open.clone()), snapshot);
             expired.add_rows(member, &share, &open, snapshot);
         });
         share.close();
@@ -99,36 +100,45 @@ pub(super) fn add_to_history(
 
 /// What some rows add to the history of a base or a level.
 pub(super) fn share_of(member: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Rows {
-    let (base, member, share) = (member.base(), &member.without_values(), member.no_rows());
+    let (base, member) = (member.base(), &member.without_values());
     if leaving.times.is_empty() {
-        return share;
+        return member.no_rows();
     }
     if member.definition.merging.is_none() {
-        frozen_groups(member, leaving, &share, snapshot);
-        return share;
+        return frozen_groups(member, leaving, snapshot);
     }
-    let rows = Gathering::new(member, Narrowing::default());
+    let rows = Gathering::of(member);
     match leaving.partition {
         Some(partition) => {
             rows.add_source_rows(&base, &base.used_rows(partition, leaving.times), snapshot)
         }
         None => {
-            rows.add_source(&base, &rows.add_finer(leaving.times, snapshot), Groups::All, snapshot)
+            let watermark = base.entry_at(snapshot).stored(&base.definition.grid).end;
+            let prober = Prober { base: &base, snapshot };
+            rows.add_all(
+                &row_pieces(
+                    &member.spec(),
+                    leaving.times,
+                    watermark,
+                    &RangeSet::default(),
+                    &prober,
+                ),
+                snapshot,
+            );
         }
     }
-    rows.merge_history_into(&share, snapshot);
-    share
+    rows.merged_history(snapshot)
 }
 
 /// With no states, the share is the finished row of each group that loses one.
-fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, share: &Rows, snapshot: &Snapshot) {
+fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Rows {
     let (source, buckets) =
         (base.definition.source(), base.definition.grid.cover_all(leaving.times));
     let table = leaving.partition.unwrap_or(source);
-    let whole = Gathering::new(base, Narrowing::default());
-    whole.add_remains(base, &buckets, snapshot);
+    let whole = Gathering::of(base);
+    whole.add_piece(&Piece::Remains(base.id.number(), buckets.clone()), snapshot);
     if relation::is_in_tree(table, source) {
-        whole.add_source(base, &buckets, Groups::All, snapshot);
+        whole.add_piece(&Piece::Source(buckets.into()), snapshot);
     } else {
         let [staying, detached] = [source, table].map(|table| base.used_rows(table, &buckets));
         whole.add_source_rows(
@@ -137,13 +147,13 @@ fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, share: &Rows, snapshot: &S
             snapshot,
         );
     }
-    let rows = base.no_rows();
-    whole.merge_history_into(&rows, snapshot);
+    let (rows, share) = (whole.merged_history(snapshot), base.no_rows());
     let (last, named) =
         (rows.count(), Gathering::counts_of(base, &base.used_rows(table, leaving.times), snapshot));
     rows.extend(&named, |_| true);
-    frozen::first_of_each(base, &rows, Wanted::NamedAfter(last), share, snapshot);
+    frozen::first_of_each(base, &rows, Wanted::NamedAfter(last), &share, snapshot);
     [rows, named].into_iter().for_each(Rows::close);
+    share
 }
 
 /// Takes a departure's share out of the history, or puts it back. The caller has settled the base
@@ -157,7 +167,7 @@ pub(super) fn recount(
     let (before, members) =
         (past::of(base.entry_at(snapshot), snapshot), base.and_levels(Some(snapshot)));
     let buckets = |member: &Rollup| {
-        member.definition.grid.cover_all(&departure.times).intersection(&storable(member, snapshot))
+        member.definition.grid.cover_all(&departure.times).intersection(&member.storable(snapshot))
     };
     for member in members.iter().filter(|_| keeps_share) {
         shares::itemize(member, &before, None, &buckets(member), snapshot);
@@ -169,7 +179,7 @@ pub(super) fn recount(
     snapshot.with_own_writes(|snapshot| {
         let undoable = Departure::undoable(base.id);
         for member in &members {
-            remains::replace(member, &buckets(member), snapshot, |history| {
+            writes::replace_remains(member, &buckets(member), snapshot, |history| {
                 shares::gather(history, member, &undoable, &buckets(member), snapshot)
             });
         }
@@ -191,7 +201,7 @@ fn require_stored(base: &Rollup, level: &Rollup, times: &RangeSet, snapshot: &Sn
     let entry = level.entry_at(snapshot);
     let Some(first) = entry.first_stored else { return };
     let unstored = times.within(entry.cut_off(&level.definition.grid).end..first);
-    if base.source_rows().has_any(&unstored, "true", snapshot) {
+    if base.source_rows().has_any(&unstored, snapshot) {
         let (name, first) =
             (relation::name(entry.view), level.definition.bucket_type.display(first));
         Error::unsupported(

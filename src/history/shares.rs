@@ -3,22 +3,24 @@
 //! States cannot be subtracted, so a bucket that has history from several causes keeps it a second
 //! time, apart by cause. A bucket with no shares has its history from one departure at most.
 
+use crate::catalog::Part;
 use crate::catalog::departure::Departure;
-use crate::catalog::{Part, Rollup};
-use crate::define::{ddl, hand_over, parts};
-use crate::merge::{Gathering, Narrowing, positional_name, positional_names};
+use crate::exec::Gathering;
+use crate::own_ddl::{ddl, hand_over};
 use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
-use crate::read::security;
+use crate::rollup::Rollup;
+use crate::storage::{guards, parts};
+use strata_core::sql::{Ident, Predicate};
 use strata_time::{Past, RangeSet};
 
 /// In place of a departure's number, for the history that cannot be undone.
 pub const LASTING: i32 = 0;
 
-fn is_in(rollup: &Rollup, buckets: &RangeSet) -> String {
+fn is_in(rollup: &Rollup, buckets: &RangeSet) -> Predicate {
     let definition = &rollup.definition;
-    definition.bucket_type.condition(&positional_name(definition.bucket_output), buckets)
+    definition.bucket_type.condition(&Ident::output(definition.bucket_output), buckets)
 }
 
 /// Adds those of `rows` that lie in `buckets`.
@@ -28,19 +30,22 @@ pub fn insert(rollup: &Rollup, cause: i32, rows: &Rows, buckets: &RangeSet, snap
     }
     let (table, count) = (rollup.id.qualified(Part::Shares), rollup.definition.output_count());
     if rollup.id.find(Part::Shares).is_none() {
-        let columns = parts::columns(rollup, &Vec::from_iter((0..count).map(positional_name)));
+        let columns = parts::columns(
+            rollup,
+            &Vec::from_iter((0..count).map(|at| Ident::output(at).to_string())),
+        );
         ddl(&format!(
             "CREATE TABLE {table} (cause integer NOT NULL, {}) USING heap;
              ALTER TABLE {table} REPLICA IDENTITY FULL; CREATE INDEX ON {table} ({})",
             columns.join(", "),
-            positional_name(rollup.definition.bucket_output),
+            Ident::output(rollup.definition.bucket_output),
         ));
         hand_over(&table, rollup.owner);
-        security::guard_part(rollup, rollup.id.oid(Part::Shares));
+        guards::guard_part(rollup, rollup.id.oid(Part::Shares));
     }
     let insert = format!(
         "INSERT INTO {table} SELECT {cause}, * FROM input AS given ({}) WHERE {}",
-        positional_names(count),
+        Ident::outputs(count),
         is_in(rollup, buckets)
     );
     sql(&insert).by(rollup.owner).at(snapshot).with_rows("input", rows).run();
@@ -64,7 +69,7 @@ pub fn gather(
     snapshot: &Snapshot,
 ) {
     if let Some(from) = counted(rollup, undoable, buckets) {
-        let names = positional_names(rollup.definition.output_count());
+        let names = Ident::outputs(rollup.definition.output_count());
         history.add_query(rollup, &format!("SELECT {names} FROM {from}"), snapshot);
     }
 }
@@ -82,7 +87,7 @@ pub fn itemize(
     let undoable = Departure::undoable(rollup.base_id());
     if let Some(from) = counted(rollup, &undoable, &rest) {
         let query =
-            format!("SELECT DISTINCT {} FROM {from}", positional_name(definition.bucket_output));
+            format!("SELECT DISTINCT {} FROM {from}", Ident::output(definition.bucket_output));
         let starts = sql(&query).by(rollup.owner).at(snapshot).rows(|row| {
             definition.bucket_type.tick_or_null(row.value(0).map(|bucket| bucket.word()))
         });
@@ -94,10 +99,10 @@ pub fn itemize(
     for (cause, owned) in owners.chain([(LASTING, RangeSet::everything())]) {
         let buckets = rest.intersection(&owned);
         if !buckets.is_empty() {
-            let (without_values, rows) = (rollup.without_values(), rollup.no_rows());
-            let history = Gathering::new(&without_values, Narrowing::default());
-            history.add_history(rollup, past, &buckets, snapshot);
-            history.merge_history_into(&rows, snapshot);
+            let without_values = rollup.without_values();
+            let history = Gathering::of(&without_values);
+            history.add_history(past, &buckets, snapshot);
+            let rows = history.merged_history(snapshot);
             insert(rollup, cause, &rows, &buckets, snapshot);
             rows.close();
             rest = rest.without(&buckets);
@@ -105,7 +110,7 @@ pub fn itemize(
     }
 }
 
-fn write(base: &Rollup, statement: impl Fn(&Rollup, String) -> String) {
+fn write(base: &Rollup, statement: impl Fn(&Rollup, Ident) -> String) {
     for member in base.and_levels(None).iter().filter(|it| it.id.find(Part::Shares).is_some()) {
         sql(&statement(member, member.id.qualified(Part::Shares))).by(member.owner).run();
     }

@@ -7,24 +7,23 @@ use crate::capture::notes;
 use crate::catalog::departure::{self, Departure};
 use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::log::{self, Restructuring};
-use crate::catalog::{Rollup, RollupId, Timeline};
+use crate::catalog::{self, RollupId, jobs, rollups};
 use crate::error::{self, Error};
 use crate::pg::lock::{self, Mode};
 use crate::pg::partition::Bound;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, transaction};
-use crate::refresh::{self, with_settled};
-use crate::settings;
+use crate::refresh::with_settled;
+use crate::rollup::{Rollup, Timeline};
+use crate::{settings, storage};
 use pgrx::PgSqlErrorCode::{ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE};
+use strata_core::sql::list;
 use strata_time::{FIRST, RangeSet, Tick};
 
 /// The bases whose source is the table, or above or under it among partitions.
 pub fn readers(table: Oid) -> Vec<Rollup> {
-    const READERS: &str = "SELECT id FROM strata_internal.rollup
-        WHERE id = base_id AND (source = ANY ($2) OR source IN (SELECT relation FROM strata_internal.family($1, NULL))) ORDER BY id";
-    let ids = sql(READERS).bind(table).bind(relation::ancestors(table)).column();
-    ids.into_iter().filter_map(Rollup::find).collect()
+    rollups::on_tree_of(table).into_iter().filter_map(Rollup::find).collect()
 }
 
 /// All the rollups on a table must agree on which of its rows are old.
@@ -50,17 +49,13 @@ fn require_same_time(table: Oid, bases: &[Rollup]) {
 
 /// For a new rollup, which must not stop a retention policy from running.
 pub fn require_one_time_column(new: &Rollup) {
-    const RETAINED: &str = "SELECT relation FROM strata_internal.chore WHERE kind = 'retention'
-        AND (relation = ANY ($2) OR relation IN (SELECT relation FROM strata_internal.family($1, NULL)))";
-    let source = new.definition.source();
-    for table in sql(RETAINED).bind(source).bind(relation::ancestors(source)).column() {
+    for table in jobs::retained_in_tree_of(new.definition.source()) {
         require_same_time(table, &readers(table));
     }
 }
 
 /// For a new rollup, which lacks the rows that older ones on its table have seen expire.
 pub fn inherit_horizon(new: &Rollup) {
-    const KNOWN: &str = "SELECT max(greatest(horizon, source_horizon)) FROM strata_internal.rollup WHERE id = ANY ($1::integer[])";
     // One that is stacked reads the history of the rollup below.
     if new.below().is_some() {
         return;
@@ -68,13 +63,10 @@ pub fn inherit_horizon(new: &Rollup) {
     let grid = &new.definition.grid;
     let (table, column) = (new.definition.source(), new.source_rows().quoted_column());
     let older = readers(table).into_iter().filter(|it| it.source_rows().quoted_column() == column);
-    let older: Vec<i64> = older.map(|base| base.id.number().into()).collect();
-    let Some(horizon) = sql(KNOWN).bind(older).value::<i64>() else { return };
-    sql("UPDATE strata_internal.rollup SET source_horizon = $2 WHERE id = $1")
-        .bind(new.id)
-        .bind(horizon)
-        .run();
-    let (time_type, horizon) = (new.definition.time_type, Tick::from(horizon));
+    let horizons = older.map(|base| base.entry().horizon.max(rollups::source_horizon(base.id)));
+    let Some(horizon) = horizons.max().flatten() else { return };
+    rollups::set_source_horizon(new.id, horizon);
+    let time_type = new.definition.time_type;
     let partial = match grid.cut_below(horizon) {
         start if start < horizon => {
             format!(", so its bucket {} has only a part of its rows", time_type.display(start))
@@ -127,7 +119,7 @@ pub(super) struct Source {
 impl Source {
     pub fn locked(table: Oid) -> Self {
         let lock_all = || {
-            readers(table).iter().for_each(|base| refresh::lock(base.id).acquire(Mode::Exclusive))
+            readers(table).iter().for_each(|base| storage::lock(base.id).acquire(Mode::Exclusive))
         };
         lock_all();
         // No rollup can be created on it from here on.
@@ -140,11 +132,7 @@ impl Source {
             own.unwrap_or_else(|| Error::NotASource(table).raise()).source_rows().by_table_owner();
         require_same_time(table, &bases);
         bases.iter().for_each(verdict::conclude);
-        const ENDANGERED: &str = "WITH RECURSIVE reached (relation, is_child) AS (
-                SELECT relation, false FROM strata_internal.family($1, NULL)
-                UNION SELECT conrelid, true FROM reached JOIN pg_constraint ON confrelid = relation AND confdeltype = 'c'
-            ) SELECT DISTINCT id FROM strata_internal.rollup JOIN reached ON source = relation AND is_child";
-        Self { rows, bases, endangered: sql(ENDANGERED).bind(table).column() }
+        Self { rows, bases, endangered: rollups::on_cascades_from(table) }
     }
 
     /// The topmost partitions that have only rows at `times`.
@@ -154,7 +142,7 @@ impl Source {
         let infinite = RangeSet::from(FIRST..end).without(times);
         found.retain(|partition| {
             partition.span.end <= end
-                && !self.rows.has_any(&infinite.within(partition.span.clone()), "true", snapshot)
+                && !self.rows.has_any(&infinite.within(partition.span.clone()), snapshot)
         });
         let tables: Vec<Oid> = found.iter().map(|partition| partition.table).collect();
         found.retain(|partition| {
@@ -188,7 +176,7 @@ impl Source {
 
     fn delete(&self, times: &RangeSet, snapshot: &Snapshot) {
         let delete = format!("DELETE FROM {}", self.rows.rows_in(times));
-        let has_rows = || snapshot.with_own_writes(|it| self.rows.has_any(times, "true", it));
+        let has_rows = || snapshot.with_own_writes(|it| self.rows.has_any(times, it));
         // On a published table with no replica identity, even a DELETE of nothing fails.
         if !has_rows() {
             return;
@@ -205,8 +193,7 @@ impl Source {
     fn remove(&self, times: &RangeSet, partitions: &[TimePartition]) -> bool {
         let end = times.hull().map(|hull| hull.end);
         let tables: Vec<Oid> = partitions.iter().map(|partition| partition.table).collect();
-        let has_rows =
-            || snapshot::with_latest(|snapshot| self.rows.has_any(times, "true", snapshot));
+        let has_rows = || snapshot::with_latest(|snapshot| self.rows.has_any(times, snapshot));
         if !tables.is_empty() {
             // The long part comes first, while writers are still free.
             if has_rows() {
@@ -238,7 +225,7 @@ impl Source {
 
     /// Records the bound of a partition that has expired, so that no other takes its place unasked.
     fn release(&self, base: &Rollup, partition: &TimePartition, times: &RangeSet) {
-        members::release(base.id, partition.table);
+        catalog::members::release(base.id, partition.table);
         let is_under = relation::ancestors(partition.table).contains(&base.definition.source());
         if let Some(bound) = Bound::of(partition.table).filter(|_| is_under) {
             let begun =
@@ -268,7 +255,7 @@ impl Source {
     pub fn finish_deletes(&self, times: &RangeSet, is_shared: bool) {
         notes::Expiring::end();
         snapshot::with_latest(|snapshot| {
-            let left = times.hull().filter(|_| self.rows.has_any(times, "true", snapshot));
+            let left = times.hull().filter(|_| self.rows.has_any(times, snapshot));
             if let Some(hull) = left.filter(|_| is_shared) {
                 let name = relation::qualified_name(self.rows.table);
                 let cut = self.rows.time_type.display(hull.end);
@@ -284,10 +271,9 @@ impl Source {
     }
 
     fn drop(&self, partitions: &[Oid]) {
-        let names: Vec<String> = partitions.iter().copied().map(relation::qualified_name).collect();
+        let names = list(partitions.iter().copied().map(relation::qualified_name));
         if !names.is_empty() {
-            let drop =
-                || sql(&format!("DROP TABLE {}", names.join(", "))).by(self.rows.reader).run();
+            let drop = || sql(&format!("DROP TABLE {}", names)).by(self.rows.reader).run();
             self.expiring(&RangeSet::default()).run(drop);
         }
     }
@@ -312,7 +298,7 @@ pub fn step(table: Oid, cut: Tick, removal: &mut Removal) -> bool {
         };
         let whole: RangeSet = partitions.iter().map(|partition| partition.span.clone()).collect();
         let rest = all.without(&whole);
-        let has_rest = source.rows.has_any(&rest, "true", snapshot);
+        let has_rest = source.rows.has_any(&rest, snapshot);
         if *removal == Removal::Drops && has_rest {
             all = all.intersection(&whole);
             return (partitions, None);

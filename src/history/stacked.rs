@@ -3,14 +3,14 @@
 //! Below its cut, the rollup underneath is computed from its source for those above. So a bucket is
 //! lost to them only once it is below both its cut and its horizon, and is history from then on.
 
-use super::remains;
 use super::retire::{Leaving, add_to_history};
 use crate::capture::notes;
-use crate::catalog::{Rollup, RollupId, past};
+use crate::catalog::{RollupId, past};
 use crate::columnstore;
 use crate::pg::lock::Mode;
 use crate::pg::snapshot::{self, Snapshot};
-use crate::refresh;
+use crate::rollup::Rollup;
+use crate::storage::{self, remains};
 use strata_time::{LAST, RangeSet, Tick};
 
 /// Where the buckets end that a rollup or a level with this cut and horizon cannot give to those above.
@@ -34,7 +34,7 @@ fn losers(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>) -> Vec<(Roll
 /// the bottom up. It takes their refresh locks.
 pub fn at_risk_above(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>) -> Vec<Rollup> {
     let with_those_above = |(above, end): (Rollup, Tick)| {
-        refresh::lock(above.id).acquire(Mode::Exclusive);
+        storage::lock(above.id).acquire(Mode::Exclusive);
         [vec![above.clone()], at_risk(&above, Some(end))].concat()
     };
     losers(below, cut, horizon).into_iter().flat_map(with_those_above).collect()
@@ -53,11 +53,8 @@ pub fn retire_above(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>, sn
         let times = RangeSet::from(grid.finite().start..end);
         let buckets = grid.cover_all(&times);
         let has_rows = |member: &Rollup| {
-            member.stored_rows().has_any(
-                &member.definition.grid.cover_all(&buckets),
-                "true",
-                snapshot,
-            ) || !columnstore::spans(member, &buckets, snapshot).is_empty()
+            member.stored_rows().has_any(&member.definition.grid.cover_all(&buckets), snapshot)
+                || !columnstore::spans(member, &buckets, snapshot).is_empty()
                 || member.entry().cut.is_some()
         };
         if above.and_levels(Some(snapshot)).iter().any(has_rows) {

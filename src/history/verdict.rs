@@ -3,15 +3,16 @@
 use super::partitions::{self, Way};
 use super::place::Place;
 use super::{shares, stacked};
+use crate::catalog::RollupId;
 use crate::catalog::departure::{self, Departure};
 use crate::catalog::log::{self, Restructuring};
-use crate::catalog::{Rollup, RollupId};
 use crate::error::{self, Error};
 use crate::pg::lock::Mode;
 use crate::pg::partition::Bound;
 use crate::pg::transaction::{self, Event};
 use crate::pg::{Oid, memory, relation, snapshot};
-use crate::{refresh, settings};
+use crate::rollup::Rollup;
+use crate::{settings, storage};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use strata_time::Span;
@@ -239,7 +240,7 @@ pub fn forget_tables(dropped: &[Oid]) {
         let is_open = undecided(base).iter().any(|left| left.departure == Some(id));
         // Its share does no harm until the next tidying, so a refresh is not waited for.
         if !is_open
-            && refresh::lock(base).try_acquire(Mode::Exclusive)
+            && storage::lock(base).try_acquire(Mode::Exclusive)
             && let Some((base, departure)) = Rollup::find(base).zip(Departure::find(base, id))
         {
             Departure { is_undoable: false, ..departure }.save();

@@ -3,7 +3,8 @@
 use super::background;
 use pgrx::pg_sys::{self, Oid};
 use pgrx::{PgAtomic, pg_guard, pg_shmem_init};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Databases that share a counter only get visits that they do not need.
 const SLOTS: usize = 509;

@@ -1,7 +1,7 @@
 //! Hearing of changes to the catalogs that decide what a name means, and who may call what.
 
-use pgrx::pg_guard;
-use pgrx::pg_sys::{self, SysCacheIdentifier::*};
+use pgrx::pg_sys::SysCacheIdentifier::*;
+use pgrx::{pg_guard, pg_sys};
 use std::cell::Cell;
 
 thread_local! {

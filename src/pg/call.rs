@@ -132,7 +132,12 @@ impl Call {
 
     /// An argument that must be there.
     pub fn required<T: FromValue>(&self, index: usize, name: &'static str) -> T {
-        self.optional(index).unwrap_or_else(|| crate::error::Error::NullArgument(name).raise())
+        self.optional(index).unwrap_or_else(|| super::error::null_argument(name))
+    }
+
+    /// As `required`, for an argument of any type.
+    pub fn required_value(&self, index: usize, name: &'static str) -> Value {
+        self.value(index).unwrap_or_else(|| super::error::null_argument(name))
     }
 
     /// The bits of an argument that is passed by value.

@@ -2,8 +2,8 @@
 
 use super::datum::{self, Value};
 use super::expr::Expr;
-use super::types::Layout;
-use super::{memory, types};
+use super::memory;
+use super::types::{self, Layout};
 use pgrx::pg_sys::{self, Datum, Oid};
 use std::collections::HashMap;
 

@@ -38,20 +38,24 @@ macro_rules! before_18 {
 pub fn decode_time_zone(name: *mut c_char) -> *mut pg_sys::pg_tz {
     unsafe {
         before_16!({
-            let length = std::ffi::CStr::from_ptr(name).count_bytes() as c_int;
-            let lower = pg_sys::downcase_truncate_identifier(name, length, false);
-            let (mut offset, mut zone) = (0, null_mut());
-            match pg_sys::DecodeTimezoneAbbrev(0, lower, &mut offset, &mut zone) as u32 {
-                pg_sys::TZ | pg_sys::DTZ => pg_sys::pg_tzset_offset((-offset).into()),
-                pg_sys::DYNTZ => zone,
-                _ => std::ptr::NonNull::new(pg_sys::pg_tzset(name)).map_or_else(
-                    || crate::error::Error::UnknownZone(super::text::read(name).unwrap_or_default()).raise(),
-                    std::ptr::NonNull::as_ptr,
-                ),
-            }
-        } else {
-            pg_sys::DecodeTimezoneNameToTz(name)
-        })
+                    let length = std::ffi::CStr::from_ptr(name).count_bytes() as c_int;
+                    let lower = pg_sys::downcase_truncate_identifier(name, length, false);
+                    let (mut offset, mut zone) = (0, null_mut());
+                    match pg_sys::DecodeTimezoneAbbrev(0, lower, &mut offset, &mut zone) as u32 {
+                        pg_sys::TZ | pg_sys::DTZ => pg_sys::pg_tzset_offset((-offset).into()),
+                        pg_sys::DYNTZ => zone,
+                        _ => std::ptr::NonNull::new(pg_sys::pg_tzset(name)).map_or_else(
+                            || {
+        let message = format!("time zone \"{}\" not recognized", super::text::read(name).unwrap_or_default());
+        let hint = "An untyped third argument is a time zone. Name or cast an origin or an offset.";
+        super::error::raise(pgrx::PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE, message, hint)
+        },
+                            std::ptr::NonNull::as_ptr,
+                        ),
+                    }
+                } else {
+                    pg_sys::DecodeTimezoneNameToTz(name)
+                })
     }
 }
 

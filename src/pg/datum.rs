@@ -3,6 +3,7 @@
 use super::sys::{self, builtin};
 use super::{text, types};
 use pgrx::pg_sys::{self, Datum, Oid};
+use strata_core::sql::Ident;
 
 /// A value that is not NULL. The datum is always of the type beside it.
 #[derive(Clone, Copy)]
@@ -251,6 +252,12 @@ impl FromValue for i64 {
     }
 }
 
+impl FromValue for i128 {
+    fn from_value(value: Value) -> Self {
+        value.get::<i64>().into()
+    }
+}
+
 impl FromValue for i32 {
     fn from_value(value: Value) -> Self {
         value.require(&[pg_sys::INT4OID]).word() as i32
@@ -305,6 +312,13 @@ impl FromValue for Interval {
     }
 }
 
+/// Without the NULL elements.
+impl FromValue for Vec<String> {
+    fn from_value(value: Value) -> Self {
+        value.elements().into_iter().flatten().map(Value::get).collect()
+    }
+}
+
 impl<T: FromValue> FromValue for Vec<Option<T>> {
     fn from_value(value: Value) -> Self {
         value.elements().into_iter().map(|element| element.map(Value::get)).collect()
@@ -340,6 +354,8 @@ to_value!((), VOIDOID, |_nothing| 0);
 to_value!(bool, BOOLOID, |value| *value);
 to_value!(i32, INT4OID, |value| *value);
 to_value!(i64, INT8OID, |value| *value);
+// A tick, which the catalog keeps as a `bigint`.
+to_value!(i128, INT8OID, |value| *value as i64);
 to_value!(f64, FLOAT8OID, |value| value.to_bits());
 to_value!(Oid, OIDOID, |value| *value);
 to_value!(Instant, TIMESTAMPTZOID, |value| value.0);
@@ -347,6 +363,8 @@ to_value!(Vec<u8>, BYTEAOID, |value| varlena(value));
 // SAFETY: takes a terminated string.
 to_value!(&str, TEXTOID, |value| unsafe { pg_sys::cstring_to_text(text::c_string(value)) });
 to_value!(String, TEXTOID, |value| value.as_str().to_datum()?);
+// As `regclass` and the like read it.
+to_value!(Ident, TEXTOID, |value| value.to_string().to_datum()?);
 to_value!(Interval, INTERVALOID, |value| {
     let Interval { months, days, microseconds } = *value;
     super::memory::boxed(pg_sys::Interval { time: microseconds, day: days, month: months })
@@ -354,6 +372,7 @@ to_value!(Interval, INTERVALOID, |value| {
 to_value!(Vec<Oid>, OIDARRAYOID, |value| array(value));
 to_value!(Vec<i64>, INT8ARRAYOID, |value| array(value));
 to_value!(Vec<Option<f64>>, FLOAT8ARRAYOID, |value| array(value));
+to_value!(Vec<String>, TEXTARRAYOID, |value| array(value));
 to_value!(Vec<Option<String>>, TEXTARRAYOID, |value| array(value));
 
 impl<T: ToValue> ToValue for Option<T> {

@@ -1,8 +1,7 @@
 //! The statements that `pg_dump` writes to remove or create an object, or to fill a table, and its own locks.
 
 use super::utility::{Command, resolve, resolve_path};
-use super::{list, text};
-use crate::catalog::SCHEMA;
+use super::{SCHEMA, list, text};
 use pgrx::pg_sys::{self, NodeTag, ObjectType, Oid};
 
 // SAFETY, for this file: as for `Command`.

@@ -203,7 +203,7 @@ impl Query {
                 types::base_type(given.type_oid()) == types::base_type(wanted.type_oid())
             };
             let given = given.map(|given| given.expr).filter(fits);
-            let given = given.unwrap_or_else(|| crate::error::Error::InternalsAltered.raise());
+            let given = given.unwrap_or_else(|| super::error::internals_altered());
             let (kind, form) = (wanted.as_ptr(), pg_sys::CoercionForm::COERCE_IMPLICIT_CAST);
             Some(Expr::of(unsafe {
                 pg_sys::makeRelabelType(

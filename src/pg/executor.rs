@@ -24,7 +24,7 @@ unsafe fn require_same_columns(one: pg_sys::TupleDesc, other: pg_sys::TupleDesc)
         (1..=unsafe { (*of).natts }).map(move |at| unsafe { pg_sys::SPI_gettypeid(of, at) })
     };
     if !types(one).eq(types(other)) {
-        crate::error::Error::InternalsAltered.raise();
+        super::error::internals_altered();
     }
 }
 

@@ -15,11 +15,13 @@ pub mod background;
 pub mod backtrace;
 pub mod caches;
 pub mod call;
+
 pub mod columnar;
 mod compat;
 pub mod datum;
 pub mod dump;
 pub mod edit;
+pub mod error;
 pub mod event;
 pub mod executor;
 pub mod expr;
@@ -46,8 +48,10 @@ pub mod retyping;
 pub mod role;
 pub mod routine;
 pub mod scans;
+pub mod scoped;
 pub mod search_path;
 pub mod setting;
+pub mod sharding;
 pub mod shared;
 pub mod signature;
 pub mod snapshot;
@@ -61,9 +65,13 @@ pub mod trial;
 pub mod types;
 pub mod usage;
 pub mod utility;
+pub mod wakeup;
 mod walk;
 pub mod when;
 pub mod wire;
 pub mod zone;
 
 pub use pgrx::pg_sys::Oid;
+
+/// Where the extension keeps its catalog and the parts of rollups.
+pub const SCHEMA: &str = "strata_internal";

@@ -1,7 +1,7 @@
 //! Comparing values of any type.
 
 use super::datum::Value;
-use crate::error::Error;
+use pgrx::PgSqlErrorCode::ERRCODE_UNDEFINED_FUNCTION;
 use pgrx::pg_sys::{self, Oid};
 use std::cmp::Ordering;
 
@@ -37,7 +37,13 @@ impl Order {
         // SAFETY: the entry is live.
         let function = unsafe { &mut (*self.entry).cmp_proc_finfo };
         if function.fn_oid == Oid::INVALID {
-            Error::NotOrdered(self.type_oid).raise();
+            let message =
+                format!("values of type {} have no order", super::types::name(self.type_oid));
+            super::error::raise(
+                ERRCODE_UNDEFINED_FUNCTION,
+                message,
+                "Cast them to a type that can be sorted.",
+            );
         }
         function
     }

@@ -3,7 +3,8 @@
 use super::expr::Expr;
 use super::memory::Context;
 use super::{compat, list, routine, sys, text};
-use pgrx::pg_sys::{self, NodeTag::*, Plan, PlanState};
+use pgrx::pg_sys::NodeTag::*;
+use pgrx::pg_sys::{self, Plan, PlanState};
 use std::collections::BTreeSet;
 use std::ffi::c_void;
 use strata_limits::advice::{Cause, Holder};

@@ -7,6 +7,7 @@ use super::{list, sys, text};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, LOCKMODE, Oid};
 use std::cell::Cell;
+use strata_core::sql::{Ident, Literal};
 
 // SAFETY, for this file: catalog look-ups take any OID, and give a null or zero for an unknown one.
 
@@ -52,13 +53,13 @@ pub fn name(relation: Oid) -> String {
 }
 
 /// The name with its schema, as SQL text.
-pub fn qualified_name(relation: Oid) -> String {
+pub fn qualified_name(relation: Oid) -> Ident {
     qualify(schema(relation), &name(relation))
 }
 
 /// As `qualified_name`, for one that need not exist yet.
-pub fn qualify(schema: Oid, name: &str) -> String {
-    format!("{}.{}", text::quote(&schema_name(schema)), text::quote(name))
+pub fn qualify(schema: Oid, name: &str) -> Ident {
+    Ident::from_sql(format!("{}.{}", text::quote(&schema_name(schema)), text::quote(name)))
 }
 
 /// Columns count from one.
@@ -324,4 +325,9 @@ pub fn listen(listener: fn(Option<Oid>)) {
 /// Brings the caches up to date with what others have committed, as taking a new lock does.
 pub fn hear_of_ddl() {
     unsafe { pg_sys::AcceptInvalidationMessages() }
+}
+
+/// The constant that names a relation in SQL.
+pub fn regclass(relation: Oid) -> Literal {
+    Literal::from_sql(format!("{}::regclass", text::literal(&qualified_name(relation).to_string())))
 }

@@ -2,6 +2,7 @@
 
 use super::{sys, text};
 use pgrx::pg_sys::{self, Oid};
+use strata_core::sql::Ident;
 
 // SAFETY, for this file: an aborting transaction or subtransaction restores the role and settings.
 
@@ -47,7 +48,7 @@ pub fn name(role: Oid) -> Option<String> {
 }
 
 /// The role's name as SQL text.
-pub fn quoted_name(role: Oid) -> String {
+pub fn quoted_name(role: Oid) -> Ident {
     text::quote(&unsafe { text::read(pg_sys::GetUserNameFromId(role, false)) }.unwrap_or_default())
 }
 
@@ -120,4 +121,16 @@ pub(super) fn set(settings: &[(&str, &str)]) -> i32 {
 #[inline(never)]
 fn unset(level: i32) {
     unsafe { pg_sys::AtEOXact_GUC(false, level) };
+}
+
+pub fn owns(relation: Oid) -> bool {
+    super::relation::owner(relation).is_some_and(has_rights_of)
+}
+
+pub fn require_owner(relation: Oid) {
+    if !owns(relation) {
+        let message = format!("must be owner of \"{}\"", super::relation::name(relation));
+        let hint = "Run this as its owner, or as a member of that role.";
+        super::error::raise(pgrx::PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE, message, hint);
+    }
 }

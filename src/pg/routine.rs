@@ -5,6 +5,7 @@ use super::expr::Expr;
 use super::table::with_cached_row;
 use super::{compat, list, sys, text};
 use pgrx::pg_sys::{self, Oid};
+use strata_core::sql::Ident;
 
 // SAFETY, for this file: catalog look-ups take any OID, and raise an error for an unknown one.
 
@@ -21,7 +22,7 @@ pub fn schema_name(function: Oid) -> String {
 }
 
 /// The name of the function's schema, as SQL text.
-pub fn quoted_schema(function: Oid) -> String {
+pub fn quoted_schema(function: Oid) -> Ident {
     text::quote(&schema_name(function))
 }
 

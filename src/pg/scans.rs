@@ -3,9 +3,8 @@
 //! A scan that filters may return nothing for a long time, so its rows are counted at its filter.
 
 use super::plan::{self, Running};
-use pgrx::pg_sys::{
-    self, Datum, ExprContext, ExprState, FmgrInfo, NodeTag::*, PlanState, TupleTableSlot,
-};
+use pgrx::pg_sys::NodeTag::*;
+use pgrx::pg_sys::{self, Datum, ExprContext, ExprState, FmgrInfo, PlanState, TupleTableSlot};
 use std::cell::Cell;
 use strata_limits::ledger::Gauge;
 

@@ -29,7 +29,7 @@ pub fn sql(text: &str) -> Sql<'_> {
 }
 
 /// `from` is what follows FROM: a table, and perhaps a WHERE clause.
-pub fn has_rows(from: &str, reader: Oid) -> bool {
+pub fn has_rows(from: &impl std::fmt::Display, reader: Oid) -> bool {
     sql(&format!("SELECT FROM {from} LIMIT 1")).by(reader).first(|_| ()).is_some()
 }
 
@@ -51,8 +51,8 @@ impl<'a> Sql<'a> {
         Self { role, ..self }
     }
 
-    pub fn at(self, snapshot: &'a Snapshot) -> Self {
-        Self { snapshot: Some(snapshot), ..self }
+    pub fn at(self, snapshot: impl Into<Option<&'a Snapshot>>) -> Self {
+        Self { snapshot: snapshot.into(), ..self }
     }
 
     /// Lets the statement read `rows` as a table.
@@ -73,6 +73,16 @@ impl<'a> Sql<'a> {
     /// As `rows`, for a query that must not see what the transaction wrote after its snapshot.
     pub fn rows_as_of_snapshot<T>(self, read: impl FnMut(&Row) -> T) -> Vec<T> {
         self.execute(true, read).1
+    }
+
+    /// As `rows`, for a query on catalogs. A parallel query can take no snapshot, so there it uses the query's.
+    pub fn catalog_rows<T>(self, read: impl FnMut(&Row) -> T) -> Vec<T> {
+        role::with_settings(&[("jit", "off")], || match super::transaction::is_parallel() {
+            true => snapshot::with_active(|snapshot| {
+                Sql { snapshot: Some(snapshot), ..self }.rows_as_of_snapshot(read)
+            }),
+            false => self.rows(read),
+        })
     }
 
     pub fn column<T: FromValue>(self) -> Vec<T> {

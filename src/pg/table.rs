@@ -88,7 +88,7 @@ pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
             .map(|at| &**(*indexes).ri_IndexRelationInfo.add(at))
         {
             if !index.ii_Expressions.is_null() || !index.ii_Predicate.is_null() {
-                crate::error::Error::InternalsAltered.raise();
+                super::error::internals_altered();
             }
         }
         for mut row in rows {
@@ -101,7 +101,7 @@ pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
                 field.is_none_or(|field| field.type_oid == wanted)
             };
             if row.len() != types.len() || !row.iter().zip(&types).all(fits) {
-                crate::error::Error::InternalsAltered.raise();
+                super::error::internals_altered();
             }
             let (mut datums, mut nulls) = datum::unzip(&row);
             let tuple =

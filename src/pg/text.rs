@@ -3,6 +3,7 @@
 use pgrx::pg_sys;
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int};
+use strata_core::sql::{Ident, Literal, list};
 
 const UTF8: c_int = pg_sys::pg_enc::PG_UTF8 as c_int;
 
@@ -58,20 +59,22 @@ pub fn encode(string: &str) -> Vec<u8> {
 }
 
 /// A name as SQL text.
-pub fn quote(name: &str) -> String {
+pub fn quote(name: &str) -> Ident {
     // SAFETY: takes and returns terminated strings.
-    unsafe { read(pg_sys::quote_identifier(c_string(name))) }.unwrap_or_default()
+    Ident::from_sql(unsafe { read(pg_sys::quote_identifier(c_string(name))) }.unwrap_or_default())
 }
 
 /// Names as SQL text, with commas between them.
 pub fn quote_all(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    names.into_iter().map(|name| quote(name.as_ref())).collect::<Vec<_>>().join(", ")
+    list(names.into_iter().map(|name| quote(name.as_ref())))
 }
 
 /// A string as SQL text.
-pub fn literal(string: &str) -> String {
+pub fn literal(string: &str) -> Literal {
     // SAFETY: takes and returns terminated strings.
-    unsafe { read(pg_sys::quote_literal_cstr(c_string(string))) }.unwrap_or_default()
+    Literal::from_sql(
+        unsafe { read(pg_sys::quote_literal_cstr(c_string(string))) }.unwrap_or_default(),
+    )
 }
 
 /// A boolean in any spelling that PostgreSQL accepts.

@@ -79,7 +79,7 @@ pub fn with_wording<R>(
         let failure = Failure(Box::new(error));
         if applies(&failure) {
             let (message, hint) = reword(failure.message());
-            crate::error::Error::Explained { code: failure.code(), message, hint }.raise()
+            super::error::raise(failure.code(), message, hint)
         } else {
             failure.raise()
         }

@@ -3,7 +3,7 @@
 use super::datum::{self, Value};
 use super::table::with_cached_row;
 use super::{list, relation, routine, text, transaction, types};
-use crate::error::Error;
+use pgrx::PgSqlErrorCode::ERRCODE_INVALID_BINARY_REPRESENTATION;
 use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 use std::ffi::c_int;
 
@@ -153,7 +153,7 @@ pub fn try_receive(bytes: &[u8], type_oid: Oid) -> Option<Value> {
 }
 
 pub fn receive(bytes: &[u8], type_oid: Oid) -> Value {
-    try_receive(bytes, type_oid).unwrap_or_else(|| Error::NotAValue(type_oid).raise())
+    try_receive(bytes, type_oid).unwrap_or_else(|| not_a_value(type_oid))
 }
 
 /// As SQL text, with the schema unless that is `pg_catalog`.
@@ -232,7 +232,7 @@ pub fn look_up_type(name: &str) -> Option<Oid> {
 }
 
 pub fn find_type(name: &str) -> Oid {
-    look_up_type(name).unwrap_or_else(|| Error::UnknownInState(format!("type {name}")).raise())
+    look_up_type(name).unwrap_or_else(|| unknown_in_state("type", name))
 }
 
 /// An empty name is no collation.
@@ -246,6 +246,19 @@ pub fn find_collation(name: &str) -> Oid {
     match split(name).map(look_up) {
         _ if name.is_empty() => Oid::INVALID,
         Some(found) if found != Oid::INVALID => found,
-        _ => Error::UnknownInState(format!("collation {name}")).raise(),
+        _ => unknown_in_state("collation", name),
     }
+}
+
+pub fn not_a_value(type_oid: Oid) -> ! {
+    let message =
+        format!("the state holds no valid value of type {}", super::types::name(type_oid));
+    let hint = "It is damaged, or the type has changed since it was made.";
+    super::error::raise(ERRCODE_INVALID_BINARY_REPRESENTATION, message, hint)
+}
+
+fn unknown_in_state(kind: &str, name: &str) -> ! {
+    let message = format!("the state names {kind} {name}, which does not exist");
+    let hint = "States keep names. Give it its old name and schema again.";
+    super::error::raise(ERRCODE_INVALID_BINARY_REPRESENTATION, message, hint)
 }

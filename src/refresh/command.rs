@@ -1,66 +1,29 @@
 //! A refresh that a user asks for.
 
-use super::{Progress, Run, Window, lock};
-use crate::capture;
-use crate::catalog::{self, Rollup, RollupId};
-use crate::cluster::{self, Distributed};
-use crate::error::{self, Error};
-use crate::pg::call::{Call, sql_function};
+use super::{Progress, Run, Window};
+use crate::catalog::{self, RollupId};
 use crate::pg::lock::Mode;
+use crate::pg::relation;
 use crate::pg::transaction::{self, Control, Failure};
-use crate::pg::{Oid, relation};
+use crate::rollup::Rollup;
+use crate::{capture, error, storage};
 
-sql_function!(strata_refresh, procedure);
-
-fn procedure(call: &Call) {
-    let window = |rollup: &Rollup| {
-        let [start, end] = [1, 2].map(|index| {
-            call.value(index).map(|argument| rollup.definition.bucket_type.point(argument))
-        });
-        if start.zip(end).is_some_and(|(start, end)| start >= end) {
-            Error::invalid(
-                "the refresh window must start before it ends",
-                "Give window_start first, then window_end.",
-            )
-            .raise();
-        }
-        Window { start, end }
-    };
-    refresh_view(
-        call.required(0, "the rollup"),
-        window,
-        call.optional(3) == Some(true),
-        call.may_commit(),
-    );
-}
-
-/// For a view that the current role must own.
-pub fn refresh_view(
-    view: Oid,
-    window: impl FnOnce(&Rollup) -> Window,
+/// `on_repair` is called for each base whose capture had to be started again.
+pub fn refresh(
+    rollup: &Rollup,
+    window: Window,
     force: bool,
     may_commit: bool,
+    on_repair: fn(RollupId),
 ) {
-    if let Some(distributed) = Distributed::owned(view) {
-        return cluster::nodes::refresh_if_free(
-            &distributed,
-            window(&distributed.rollup()),
-            force,
-            may_commit,
-        );
-    }
-    let rollup = Rollup::owned(view);
-    refresh(&rollup, window(&rollup), force, may_commit);
-}
-
-pub fn refresh(rollup: &Rollup, window: Window, force: bool, may_commit: bool) {
     transaction::require_writable(c"REFRESH MATERIALIZED VIEW");
     let levels = window.bottom_up(rollup);
     if may_commit {
         Control::take(|control| {
-            run_levels(&levels, force, Some(control)).unwrap_or_else(|failure| failure.raise())
+            run_levels(&levels, force, Some(control), on_repair)
+                .unwrap_or_else(|failure| failure.raise())
         });
-    } else if let Err(failure) = run_levels(&levels, force, None) {
+    } else if let Err(failure) = run_levels(&levels, force, None, on_repair) {
         failure.raise();
     }
 }
@@ -72,6 +35,7 @@ pub fn run_levels(
     levels: &[(RollupId, Window)],
     force: bool,
     control: Option<&Control>,
+    on_repair: fn(RollupId),
 ) -> Result<(), Failure> {
     catalog::require_up_to_date();
     let mut fault = None;
@@ -81,10 +45,9 @@ pub fn run_levels(
         let mut reported = 0.0;
         loop {
             let progress = match control {
-                Some(control) => {
-                    transaction::attempt(|| step(&mut run)).inspect(|_| control.commit())?
-                }
-                None => step(&mut run),
+                Some(control) => transaction::attempt(|| step(&mut run, on_repair))
+                    .inspect(|_| control.commit())?,
+                None => step(&mut run, on_repair),
             };
             let Progress::Partial(share) = progress else { break };
             if share >= reported + 0.1 {
@@ -98,13 +61,13 @@ pub fn run_levels(
     fault.map_or(Ok(()), |fault| transaction::attempt(|| fault.raise()))
 }
 
-fn step(run: &mut Run) -> Progress {
-    lock(run.id).acquire(Mode::Exclusive);
+fn step(run: &mut Run, on_repair: fn(RollupId)) -> Progress {
+    storage::lock(run.id).acquire(Mode::Exclusive);
     if run.id.is_ready() {
         return run.step();
     }
     // A step of its own, so that writers are not held up for a batch.
     capture::repair(&Rollup::get(run.id));
-    crate::upgrade::convert_all(|id| id == run.id);
+    on_repair(run.id);
     Progress::Partial(0.0)
 }

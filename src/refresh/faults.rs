@@ -1,18 +1,16 @@
 //! Finding the buckets on which a rollup's query fails, so that a refresh can store the others.
 
-use super::rebuild::storable;
-use super::storage;
 use crate::catalog::fault::{self, Fault, Kind};
-use crate::catalog::{Entry, Rollup};
 use crate::columnstore;
-use crate::merge::relinked::Groups;
-use crate::merge::{Gathering, Narrowing, source};
+use crate::exec::{Gathering, source};
 use crate::pg::datum::Row;
 use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::{self, Failure};
 use crate::pg::{memory, relation, text};
-use crate::read::security;
+use crate::rollup::{Rollup, security};
+use crate::storage::{Narrowing, groups};
+use strata_core::Piece;
 use strata_time::{RangeSet, Span};
 
 /// Past this many faults in one search, a range that fails is not narrowed any further.
@@ -58,7 +56,7 @@ pub fn of_rows(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Faul
     let count = |times: &RangeSet| {
         let (counted, narrowing) =
             (base.no_rows(), Narrowing { filters: &[], unused_outputs: &values });
-        source::compute(base, times, Groups::All, narrowing, snapshot, &counted);
+        source::compute(base, &times.clone().into(), narrowing, snapshot, &counted);
         counted.close();
     };
     let extent = |times: &RangeSet| extent(base, times, snapshot);
@@ -82,11 +80,10 @@ pub fn of_rows(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Faul
 pub fn of_states(level: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Fault> {
     let (base, level) = (level.base(), &level.without_values());
     let merge = |buckets: &RangeSet| {
-        let (gathering, merged) = (Gathering::new(level, Narrowing::default()), level.no_rows());
-        gathering.add_remains(level, buckets, snapshot);
-        gathering.add_source(&base, buckets, Groups::All, snapshot);
-        gathering.merge_into(&merged, snapshot);
-        merged.close();
+        let gathering = Gathering::of(level);
+        gathering.add_piece(&Piece::Remains(level.id.number(), buckets.clone()), snapshot);
+        gathering.add_piece(&Piece::Source(buckets.clone().into()), snapshot);
+        gathering.merged(snapshot).close();
     };
     let fault = |(buckets, failure): (Span, Failure)| Fault {
         id: base.id,
@@ -106,7 +103,7 @@ pub fn of_states(level: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<F
 
 /// `None` for a stacked base, as the rollup below shows more than it has stored.
 fn extent(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Option<Span> {
-    base.below().is_none().then(|| base.source_rows().extent(times, "true", snapshot))?
+    base.below().is_none().then(|| base.source_rows().extent(times, snapshot))?
 }
 
 fn most_sought(base: &Rollup) -> usize {
@@ -119,13 +116,11 @@ pub fn fill_values(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> 
     snapshot.with_own_writes(|snapshot| columnstore::thaw(rollup, buckets, &[], snapshot));
     snapshot.with_own_writes(|snapshot| {
         let fill = |buckets: &RangeSet| {
-            let (gathering, rows) =
-                (Gathering::new(rollup, Narrowing::default()), rollup.no_rows());
-            gathering.regroup_into(rollup, buckets, Groups::All, &rows, snapshot);
-            storage::upsert(rollup, &rows, snapshot);
+            let rows = Gathering::of(rollup).regrouped(rollup, &buckets.clone().into(), snapshot);
+            groups::upsert(rollup, &rows, snapshot);
             rows.close();
         };
-        let extent = |buckets: &RangeSet| rollup.stored_rows().extent(buckets, "true", snapshot);
+        let extent = |buckets: &RangeSet| rollup.stored_rows().extent(buckets, snapshot);
         let fault = |(buckets, failure): (Span, Failure)| Fault {
             id: rollup.id,
             kind: Kind::Value,
@@ -136,33 +131,32 @@ pub fn fill_values(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> 
             }),
             buckets,
         };
-        let buckets = buckets.intersection(&storable(rollup, snapshot));
+        let buckets = buckets.intersection(&rollup.storable(snapshot));
         bisect(rollup, &buckets, MOST_SOUGHT, extent, fill).into_iter().map(fault).collect()
     })
 }
 
 /// Whether no row of the buckets is past the watermark.
 fn is_whole(rollup: &Rollup, buckets: &Span, snapshot: &Snapshot) -> bool {
-    let stored = Entry::stored(Some(rollup.entry_at(snapshot)), &rollup.definition.grid);
+    let stored = rollup.entry_at(snapshot).stored(&rollup.definition.grid);
     let rest = RangeSet::from(stored.end..buckets.end);
-    !rollup.bottom().source_rows().has_any(&rest, "true", snapshot)
+    !rollup.bottom().source_rows().has_any(&rest, snapshot)
 }
 
 /// The first stored group whose values fail, as in `(day, shop) = (2024-01-01, 7)`.
 fn failing_group(rollup: &Rollup, buckets: &Span, snapshot: &Snapshot) -> String {
-    let stored = Gathering::new(rollup, Narrowing::default());
-    stored.add_stored(rollup, &buckets.clone().into(), Groups::All, snapshot);
+    let stored = Gathering::of(rollup);
+    stored.add_stored(rollup, &RangeSet::from(buckets.clone()).into(), snapshot);
     let stored = stored.rows;
     let (mut first, mut end) = (0, stored.count());
     while end - first > 1 {
         let middle = first.midpoint(end);
         let compute = || {
-            let (half, merged) = (Gathering::new(rollup, Narrowing::default()), rollup.no_rows());
+            let half = Gathering::of(rollup);
             let mut places = 0..;
             half.rows
                 .extend(&stored, |_| places.next().is_some_and(|at| (first..middle).contains(&at)));
-            half.merge_into(&merged, snapshot);
-            merged.close();
+            half.merged(snapshot).close();
         };
         if failure_of(compute).is_some() { end = middle } else { first = middle }
     }

@@ -1,10 +1,10 @@
 //! Running a batch again in other ways, until it fits its memory and has left out the buckets that fail.
 
-use super::batch::{self, Outcome, Request};
+use super::batch::{self, Batch, Outcome};
 use super::faults;
-use crate::catalog::Rollup;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{memory, relation, role};
+use crate::rollup::Rollup;
 use crate::{limits, settings};
 use strata_time::RangeSet;
 
@@ -12,26 +12,26 @@ use strata_time::RangeSet;
 const ONE_GROUP_AT_A_TIME: &[(&str, &str)] =
     &[("enable_hashagg", "off"), ("max_parallel_workers_per_gather", "0")];
 
-/// What it changes in `request` holds for the later batches too.
-pub fn run(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) -> Outcome {
+/// What it changes in `next` holds for the later batches too.
+pub fn run(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> Outcome {
     let entry = rollup.entry_at(snapshot);
     loop {
         let purpose =
             || format!("REFRESH MATERIALIZED VIEW {}", relation::qualified_name(entry.view));
-        let settings = if request.thrift.is_on() { ONE_GROUP_AT_A_TIME } else { &[] };
+        let settings = if next.thrift.is_on() { ONE_GROUP_AT_A_TIME } else { &[] };
         let work = || {
             memory::scratch(|| {
-                role::with_settings(settings, || batch::run(rollup, entry, request, snapshot))
+                role::with_settings(settings, || batch::run(rollup, entry, next, snapshot))
             })
         };
         let failure = match limits::within_refresh_memory(purpose, work) {
             Ok(outcome) => return outcome,
             Err(failure) => failure,
         };
-        let tighter = request.thrift.tighter(settings::BATCH_ROWS.get().into());
+        let tighter = next.thrift.tighter(settings::BATCH_ROWS.get().into());
         match tighter.filter(|_| failure.is_out_of_memory()) {
-            Some(thrift) => request.thrift = thrift,
-            None if failure.is_about_rows() && isolate_fault(rollup, request, snapshot) => {}
+            Some(thrift) => next.thrift = thrift,
+            None if failure.is_about_rows() && isolate_fault(rollup, next, snapshot) => {}
             None => failure.raise(),
         }
     }
@@ -39,28 +39,29 @@ pub fn run(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) -> Outco
 
 /// Finds the rows that have made a batch fail, or else has its values made apart from its states.
 /// Returns whether the batch is worth another try.
-fn isolate_fault(rollup: &Rollup, request: &mut Request, snapshot: &Snapshot) -> bool {
-    let known: RangeSet = request.uncountable.iter().map(|fault| fault.buckets.clone()).collect();
+fn isolate_fault(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> bool {
+    let known = next.request.uncountable.clone();
     let search = |times: &RangeSet| faults::of_rows(rollup, &times.without(&known), snapshot);
-    let mut found = search(&request.attempted);
-    if found.is_empty() && !request.defers_values && !rollup.value_outputs().is_empty() {
-        request.defers_values = true;
+    let mut found = search(&next.attempted);
+    if found.is_empty() && !next.defers_values && !rollup.value_outputs().is_empty() {
+        next.defers_values = true;
         return true;
     }
     if found.is_empty() {
         // Where rows have expired, a level reads the source for the whole of its own bucket.
         let widen = |times: RangeSet, level: &Rollup| level.definition.grid.cover_all(&times);
-        let widest =
-            rollup.and_levels(Some(snapshot)).iter().fold(request.attempted.clone(), widen);
-        found = search(&widest.without(&request.attempted));
+        let widest = rollup.and_levels(Some(snapshot)).iter().fold(next.attempted.clone(), widen);
+        found = search(&widest.without(&next.attempted));
     }
     for level in rollup.levels(Some(snapshot)) {
         if found.is_empty() {
-            let buckets = level.definition.grid.cover_all(&request.attempted);
+            let buckets = level.definition.grid.cover_all(&next.attempted);
             found = faults::of_states(&level, &buckets.without(&known), snapshot);
         }
     }
     let has_found = !found.is_empty();
-    request.uncountable.extend(found);
+    next.request.uncountable =
+        known.iter().chain(found.iter().map(|it| it.buckets.clone())).collect();
+    next.faults.extend(found);
     has_found
 }

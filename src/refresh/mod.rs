@@ -1,58 +1,38 @@
 //! Storing buckets.
 
 mod batch;
-mod change;
-pub mod chunks;
+mod batch_size;
 pub mod command;
 mod faults;
 mod fitting;
-mod portion;
-pub mod rebuild;
 mod run;
 mod settle;
-pub mod storage;
 mod target;
 mod zone_rules;
 
-pub use batch::{claim, set_watermark};
 pub use run::{Progress, Run};
 pub use settle::with_settled;
 
-use crate::catalog::late::LateRows;
-use crate::catalog::{Rollup, RollupId};
-use crate::pg::lock::Lock;
+use crate::catalog::{RollupId, rollups};
+use crate::exec::writes;
 use crate::pg::snapshot;
-use crate::pg::sql::sql;
+use crate::rollup::Rollup;
+use crate::storage::{self, late};
 use strata_time::{EVERYTHING, Span, Tick};
-
-/// Held by whoever changes the storage or the entry of a base or its levels. Writers and readers
-/// never take it.
-pub fn lock(base: RollupId) -> Lock {
-    Lock::private(2, base.number() as u32)
-}
 
 /// Gives a new level the watermark, the past and the rows of its parent. The caller holds the lock.
 pub fn fill_level(level: &Rollup) {
-    const INHERIT: &str = "UPDATE strata_internal.rollup AS level
-        SET (watermark, horizon, gone, keep_history, cut) = (base.watermark, base.horizon, base.gone, base.keep_history, $2)
-        FROM strata_internal.rollup AS base WHERE level.id = $1 AND base.id = level.base_id";
     let (base, grid) = (level.base(), &level.definition.grid);
     let parent = level.parent().expect("a level has a parent");
     snapshot::with_next(|snapshot| {
-        claim(&base, snapshot);
+        storage::claim(&base, snapshot);
         let entry = parent.entry_at(snapshot);
         // There, neither the parent nor the source has all the rows.
-        let cut = entry.cut.min(entry.horizon).map(|cut| grid.cut_above(cut) as i64);
-        sql(INHERIT).bind(level.id).bind(cut).at(snapshot).run();
-        snapshot.with_own_writes(|snapshot| {
-            let buckets = rebuild::storable(level, snapshot).within(grid.finite());
-            let from_source = buckets.intersection(&grid.cover(entry.cut_off(grid)).into());
-            rebuild::refill(level, &buckets.without(&from_source), snapshot);
-            if !from_source.is_empty() {
-                LateRows::invalidate(&base, snapshot);
-                rebuild::assemble(level, &from_source, snapshot);
-            }
-        });
+        let cut = entry.cut.min(entry.horizon).map(|cut| grid.cut_above(cut));
+        rollups::start_level(level.id, cut, snapshot);
+        if writes::plan_and_apply(&base, snapshot, |writer| writer.fill(&level.spec())) {
+            late::invalidate(&base, snapshot);
+        }
     });
 }
 

@@ -1,17 +1,17 @@
 //! One refresh of one rollup, as a series of batches between which the caller may commit.
 
-use super::batch::{self, Outcome, Request};
-use super::change::Change;
+use super::batch::{Batch, Outcome};
 use super::{Window, fitting, target, zone_rules};
 use crate::capture::{fence, notes};
 use crate::catalog::fault::{self, Fault, Kind};
-use crate::catalog::late::LateRows;
-use crate::catalog::{Entry, Rollup, RollupId, log};
+use crate::catalog::runs::{self, Record};
+use crate::catalog::{RollupId, log, rollups};
+use crate::columnstore;
+use crate::exec::writes;
 use crate::pg::memory;
 use crate::pg::snapshot::{self, Snapshot};
-use crate::pg::sql::sql;
-use crate::read::security;
-use crate::status::history::{self, Record};
+use crate::rollup::{Rollup, security};
+use crate::storage::late;
 use strata_time::{RangeSet, Span, Tick};
 
 pub enum Progress {
@@ -33,7 +33,7 @@ pub struct Run {
     pub fault: Option<Fault>,
     window: Window,
     /// Fixed by the first step, so that the run ends however fast rows arrive.
-    request: Option<Request>,
+    next: Option<Batch>,
     /// The time of the first row, which progress is measured from.
     origin: Option<Tick>,
 }
@@ -49,7 +49,7 @@ impl Run {
             did_work: false,
             fault: None,
             window,
-            request: None,
+            next: None,
             origin: None,
         }
     }
@@ -60,53 +60,51 @@ impl Run {
     }
 
     fn step_in(&mut self, rollup: &Rollup) -> Progress {
-        if self.request.is_none() {
+        if self.next.is_none() {
             zone_rules::follow(rollup);
         }
         notes::log_early(self.id);
-        let mut request = match self.request.take() {
-            Some(request) => request,
+        let mut next = match self.next.take() {
+            Some(next) => next,
             None if self.force && self.window.end.is_none() && self.rewind(rollup) => {
                 return Progress::Partial(0.0);
             }
             None => snapshot::with_next(|snapshot| self.plan(rollup, snapshot)),
         };
-        let watermark = Entry::stored(Some(rollup.entry()), &rollup.definition.grid).end;
+        let watermark = rollup.entry().stored(&rollup.definition.grid).end;
         // Only here is the watermark known to be the committed one.
         if self.commits {
-            fence::lower(self.id, request.target.unwrap_or(watermark).max(watermark));
+            fence::lower(self.id, next.request.target.unwrap_or(watermark).max(watermark));
         }
-        if let Some(target) = request.target {
+        if let Some(target) = next.request.target {
             fence::raise(self.id, target);
         } else if fence::position(self.id) < watermark {
             fence::raise(self.id, watermark);
         }
         snapshot::with_next(|snapshot| {
-            let Outcome { did_work, tally, rest, length, faults } =
-                fitting::run(rollup, &mut request, snapshot);
+            let Outcome { did_work, rows_read, rows_written, rest, length, faults } =
+                fitting::run(rollup, &mut next, snapshot);
             self.did_work |= did_work;
             self.fault =
                 self.fault.take().into_iter().chain(faults).find(|it| it.message.is_some());
-            self.record.rows_read += tally.rows_read;
-            self.record.rows_written += tally.rows_written;
+            self.record.rows_read += rows_read;
+            self.record.rows_written += rows_written;
             let Some(rest) = rest else { return self.finish(rollup, snapshot) };
-            let share = self.share_done(rollup, request.window.start, &rest, snapshot);
-            sql("UPDATE strata_internal.rollup SET progress = $2 WHERE base_id = $1")
-                .bind(self.id)
-                .bind(share)
-                .run();
-            request.go_on_from(rollup, &rest, length);
-            self.request = Some(request);
+            let share = self.share_done(rollup, next.request.window.start, &rest, snapshot);
+            rollups::set_progress(self.id, share);
+            next.go_on_from(rollup, &rest, length);
+            self.next = Some(next);
             Progress::Partial(share)
         })
     }
 
-    fn plan(&self, rollup: &Rollup, snapshot: &Snapshot) -> Request {
+    fn plan(&self, rollup: &Rollup, snapshot: &Snapshot) -> Batch {
         let entry = rollup.entry_at(snapshot);
-        let from = Entry::stored(Some(entry), &rollup.definition.grid).end;
+        let from = entry.stored(&rollup.definition.grid).end;
         let target = target::find(rollup, entry.materialized_only, self.window, from, snapshot);
-        let request = Request::new(self.window.buckets(rollup), target, self.force);
-        Request { retries_faults: !self.record.is_scheduled, ..request }
+        let mut first = Batch::first(self.window.buckets(rollup), target, self.force);
+        first.request.retries_faults = !self.record.is_scheduled;
+        first
     }
 
     /// Takes back a watermark that an outlier, since deleted, has carried past the newest row.
@@ -124,17 +122,15 @@ impl Run {
             };
             let proper = proper.map(|proper| grid.cut_below(proper)).filter(|&cut| cut > start);
             let released = RangeSet::from(proper.unwrap_or(start)..watermark);
-            batch::set_watermark(rollup, proper, snapshot);
-            let change = Change {
-                replaced: released.clone(),
-                watermark: proper.unwrap_or(start),
-                ..Change::default()
-            };
+            rollups::set_watermark(rollup.id, proper, snapshot);
+
             let members = rollup.and_levels(Some(snapshot));
             fault::clear(rollup.id, Kind::Row, &released, snapshot);
             // A level may be made from the source, which has the late rows too.
-            LateRows::invalidate(rollup, snapshot);
-            change.apply(&members, &released, snapshot);
+            late::invalidate(rollup, snapshot);
+            columnstore::thaw_all(&members, &released, snapshot);
+            let specs = Vec::from_iter(members.iter().map(Rollup::spec));
+            writes::plan_and_apply(rollup, snapshot, |writer| writer.recompute(&specs, &released));
             let widest = members
                 .iter()
                 .fold(released, |ranges, level| level.definition.grid.cover_all(&ranges));
@@ -154,10 +150,9 @@ impl Run {
 
     fn finish(&self, rollup: &Rollup, snapshot: &Snapshot) -> Progress {
         if self.did_work || self.is_always_recorded {
-            const FINISH: &str = "UPDATE strata_internal.rollup SET last_refresh = clock_timestamp(), progress = NULL WHERE base_id = $1";
-            sql(FINISH).bind(self.id).at(snapshot).run();
+            rollups::finish_refresh(self.id, snapshot);
             let error = self.fault.as_ref().and_then(|fault| fault.message.as_deref());
-            history::add(&self.record, error.map(|it| security::redacted(rollup, it)).as_deref());
+            runs::add(&self.record, error.map(|it| security::redacted(rollup, it)).as_deref());
             log::forget_old_restructuring(self.id);
         }
         Progress::Done

@@ -1,11 +1,12 @@
 //! A refresh that leaves nothing pending in its caller's snapshot, for rows that are about to leave.
 
-use super::batch::{self, Request};
+use super::batch::Batch;
 use super::fitting;
 use crate::capture::{fence, notes};
-use crate::catalog::{self, Rollup};
 use crate::pg::memory;
 use crate::pg::snapshot::{self, Snapshot};
+use crate::rollup::Rollup;
+use crate::{catalog, storage};
 use strata_time::{EVERYTHING, FIRST, Tick};
 
 /// Stores all that `bases` have before `end`, or all that is pending below their watermarks, and
@@ -28,13 +29,14 @@ pub fn with_settled<R>(
             let window = target.map_or(EVERYTHING, |end| base.definition.grid.cover(FIRST..end));
             // What is pending in a rollup below is in no log of this one.
             let force = base.below().is_some();
-            let mut request = Request { is_final: true, ..Request::new(window, target, force) };
-            batch::claim(base, snapshot);
+            let mut next = Batch::first(window, target, force);
+            next.request.is_final = true;
+            storage::claim(base, snapshot);
             loop {
-                let run = |snapshot: &Snapshot| fitting::run(base, &mut request, snapshot);
+                let run = |snapshot: &Snapshot| fitting::run(base, &mut next, snapshot);
                 let outcome = memory::scratch(|| snapshot.with_own_writes(run));
                 let Some(rest) = outcome.rest else { break };
-                request.go_on_from(base, &rest, outcome.length);
+                next.go_on_from(base, &rest, outcome.length);
             }
         }
         snapshot.with_own_writes(work)

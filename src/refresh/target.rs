@@ -1,10 +1,10 @@
 //! How far a refresh moves the watermark.
 
 use super::Window;
-use crate::catalog::Rollup;
+use crate::code::clock;
+use crate::exec::Pending;
 use crate::pg::snapshot::Snapshot;
-use crate::read::Pending;
-use crate::time::clock;
+use crate::rollup::Rollup;
 use strata_time::{LAST, Tick};
 
 /// Just past the newest row, but no further than the window or the clock. `None` if that is not
@@ -47,12 +47,14 @@ pub fn find(
         None if takes_deltas => after_newest(rollup, from)?,
         None => grid.cut_above(after_newest(rollup, from)?),
         Some(below) => {
-            match below.tail(snapshot).within(below.stored.start..grid.finite().end).hull() {
-                None => grid.cut_above(below.stored.end),
+            match below.tail(snapshot).within(below.stale.stored.start..grid.finite().end).hull() {
+                None => grid.cut_above(below.stale.stored.end),
                 Some(tail) if materialized_only => {
                     grid.cut_above(after_newest(&rollup.bottom(), tail.start)?)
                 }
-                Some(tail) => grid.cut_above(below.stored.end).min(grid.cut_below(tail.start)),
+                Some(tail) => {
+                    grid.cut_above(below.stale.stored.end).min(grid.cut_below(tail.start))
+                }
             }
         }
     };

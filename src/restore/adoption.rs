@@ -1,24 +1,22 @@
 //! Registering, from their recipes, what a restore has brought with no catalog rows.
 
-use super::{adopting, restoring};
+use super::{adopting, replaying};
+use crate::analyze::marker;
 use crate::capture::{self, members};
-use crate::catalog::{Entry, Part, Rollup, RollupId};
-use crate::define::views;
-use crate::definition::marker;
+use crate::catalog::restoring::{self, orphans};
+use crate::catalog::{Entry, Part, RollupId, recipe, rollups};
 use crate::pg::lock::Mode;
 use crate::pg::query::Query;
 use crate::pg::sql::{has_rows, sql};
-use crate::pg::{Oid, relation, role, setting, transaction};
-use crate::{read, upgrade, worker};
-
-fn orphans() -> Vec<RollupId> {
-    sql("SELECT * FROM strata_internal.orphans() ORDER BY 1").column()
-}
+use crate::pg::{Oid, relation, role, setting, transaction, wakeup};
+use crate::rollup::Rollup;
+use crate::storage::{self, guards, views};
+use crate::upgrade;
 
 /// The catalog rows may then still be on their way. A parallel restore has moments with no session that has the lock.
 fn is_under_way() -> bool {
     const CONNECTED: &str = "SELECT true FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore'";
-    !restoring().try_acquire(Mode::Exclusive) || sql(CONNECTED).value() == Some(true)
+    !replaying().try_acquire(Mode::Exclusive) || sql(CONNECTED).value() == Some(true)
 }
 
 fn adopt_all(is_wanted: impl Fn(RollupId) -> bool, may_start: impl FnOnce() -> bool) {
@@ -35,7 +33,7 @@ fn adopt_all(is_wanted: impl Fn(RollupId) -> bool, may_start: impl FnOnce() -> b
         ids.sort_by_key(|id| id.find(Part::Feed).is_some());
         ids.into_iter().filter(|&id| is_wanted(id)).for_each(adopt_one);
         upgrade::convert_all(|id| is_wanted(id) && id.is_ready());
-        worker::wake_at_commit();
+        wakeup::wake_at_commit();
     }
 }
 
@@ -66,9 +64,13 @@ pub fn or_adopted<T>(find: impl Fn() -> Option<T>) -> Option<T> {
 
 /// For the worker. Returns false if it is to come back, because a restore is still under way.
 pub fn finish() -> bool {
-    const UNFINISHED: &str = "SELECT id FROM strata_internal.rollup, to_regclass('strata_internal.ready_' || id) AS ready
-        WHERE id = base_id AND NOT (SELECT relispopulated FROM pg_class WHERE oid = ready) ORDER BY 1";
-    let unfinished = || sql(UNFINISHED).column::<RollupId>();
+    let unfinished = || {
+        Vec::from_iter(
+            rollups::bases()
+                .into_iter()
+                .filter(|id| id.find(Part::Ready).is_some() && !id.is_ready()),
+        )
+    };
     if unfinished().is_empty() && orphans().is_empty() {
         return true;
     }
@@ -83,7 +85,7 @@ pub fn finish() -> bool {
         for rollup in
             unfinished().into_iter().filter_map(Rollup::find).filter(members::has_triggers)
         {
-            crate::refresh::lock(rollup.id).acquire(Mode::Exclusive);
+            storage::lock(rollup.id).acquire(Mode::Exclusive);
             capture::repair(&rollup);
         }
         upgrade::convert_all(RollupId::is_ready);
@@ -92,16 +94,8 @@ pub fn finish() -> bool {
 }
 
 fn adopt_one(id: RollupId) {
-    let recipe = Query::of_view(id.oid(Part::Recipe))
-        .and_then(|query| query.targets().first()?.expr.constant()?);
-    let Some(recipe) = recipe else { return };
-    let register = |function: &str, relations: Vec<Oid>| {
-        sql(&format!("SELECT strata_internal.{function}($1, $2, VARIADIC $3::regclass[])"))
-            .bind(id)
-            .bind_value(recipe)
-            .bind(relations)
-            .run();
-    };
+    let Some(recipe) = recipe::read(id) else { return };
+    let register = |function: &str, relations| restoring::adopt(function, id, recipe, relations);
     if let Some(query) = id.find(Part::Feed).and_then(Query::of_view) {
         return register(
             "adopt_feed",
@@ -127,7 +121,7 @@ fn adopt_one(id: RollupId) {
     } else {
         return;
     }
-    read::security::follow(&rollup);
+    guards::follow(&rollup);
 }
 
 /// Its state views read the same parts, and name it.

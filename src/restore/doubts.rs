@@ -1,9 +1,9 @@
 //! The last step of a restore: looking for signs that the dump left something out.
 
-use crate::catalog::{Entry, Rollup, log};
-use crate::error::Error;
-use crate::pg::sql::sql;
+use crate::catalog::{self, Entry, log};
+use crate::error;
 use crate::pg::{Oid, relation, snapshot};
+use crate::rollup::Rollup;
 use strata_time::{FIRST, LAST, RangeSet, Span};
 
 /// It invalidates what is stored of tables that came with no rows, and all of a rollup that came with none.
@@ -11,16 +11,14 @@ pub fn on_ready(entry: Entry) {
     // Catalog rows from a dump of another database may have the numbers of other rollups.
     let rollup = Rollup::shown_by(entry.view)
         .filter(|rollup| rollup.id == entry.id)
-        .unwrap_or_else(|| Error::InternalsAltered.raise());
+        .unwrap_or_else(|| error::internals_altered());
     let grid = &rollup.definition.grid;
-    let stored = Entry::stored(Some(entry), grid);
+    let stored = entry.stored(grid);
     let provable = RangeSet::from(
         entry.horizon.map_or(stored.start, |horizon| grid.cut_above(horizon))..stored.end,
     );
-    const LEAVES: &str =
-        "SELECT relation, first, last FROM strata_internal.member WHERE rollup_id = $1";
-    let leaves: Vec<(Oid, Span)> =
-        sql(LEAVES).bind(entry.id).rows(|row| (row.get(0), log::span(row)));
+    let leaves = catalog::members::of(entry.id, None).into_iter();
+    let leaves: Vec<(Oid, Span)> = leaves.map(|leaf| (leaf.table, leaf.span)).collect();
     let is_empty = |root: Oid| {
         leaves
             .iter()
@@ -30,11 +28,7 @@ pub fn on_ready(entry: Entry) {
     snapshot::with_latest(|snapshot| {
         let has_rows = |member: &Rollup, times: &RangeSet| {
             member.entry().compressed_rows > 0
-                || member.stored_rows().has_any(
-                    &member.definition.grid.cover_all(times),
-                    "true",
-                    snapshot,
-                )
+                || member.stored_rows().has_any(&member.definition.grid.cover_all(times), snapshot)
         };
         let lacks_rows = |member: &Rollup| {
             member.entry().cut.is_none() && !has_rows(member, &RangeSet::everything())

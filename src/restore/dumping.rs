@@ -1,8 +1,8 @@
 //! Failing a dump that would silently lack rows, or have them twice.
 
+use crate::catalog::distributed::Distributed;
 use crate::catalog::log::Unseen;
-use crate::catalog::{self, Entry, Part, RollupId};
-use crate::cluster::Distributed;
+use crate::catalog::{self, Entry, Part, RollupId, rollups};
 use crate::error::Error;
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::sql;
@@ -33,8 +33,7 @@ pub fn on_lock(command: &Command) {
 
 /// A chunk that is compressed between the snapshot and the locks looks empty, and has no segments either.
 fn require_unmoved(entry: Entry, storage: Oid) {
-    const READ: &str = "SELECT unnest(tables)::oid FROM strata_internal.rollup WHERE id = $1";
-    let read: Vec<Oid> = sql(READ).bind(entry.id).column();
+    let read = rollups::tables(entry.id);
     read.into_iter().chain([storage]).for_each(|table| lock::tree(table, Mode::Read));
     if !snapshot::with_next(|snapshot| Unseen::by(entry.id, snapshot)).is_empty() {
         Error::DumpOvertaken(entry.view).raise();
@@ -43,9 +42,10 @@ fn require_unmoved(entry: Entry, storage: Oid) {
 
 /// Its rows may be history already, and a restore would attach it again.
 fn require_no_pending_detach(entry: Entry) {
-    const PENDING: &str = "SELECT inhrelid FROM strata_internal.rollup, strata_internal.family(source, NULL)
-        JOIN pg_inherits ON inhparent = relation AND inhdetachpending WHERE id = $1 AND horizon IS NOT NULL";
-    if let Some(partition) = sql(PENDING).bind(entry.id).value() {
+    const PENDING: &str = "SELECT inhrelid FROM strata_internal.family($1, NULL) JOIN pg_inherits ON inhparent = relation AND inhdetachpending";
+    if let Some(partition) =
+        entry.horizon.and_then(|_| sql(PENDING).bind(rollups::source(entry.id)).value())
+    {
         Error::DumpWhileDetaching { partition, view: entry.view }.raise();
     }
 }

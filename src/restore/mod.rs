@@ -4,9 +4,10 @@
 //! last. Here are `--clean`, a schema with no data, and data that comes later.
 
 mod adoption;
+pub mod aggregating;
 mod doubts;
 mod dumping;
-pub mod recipe;
+
 mod statements;
 
 pub use adoption::{adopt, adopt_for_ddl, finish, or_adopted, or_adopted_for_writer};
@@ -17,7 +18,7 @@ pub use statements::{is_cleaning, on_insert, on_utility};
 use crate::pg::lock::Lock;
 
 /// Held in shared mode, until it ends, by each session that replays a dump.
-fn restoring() -> Lock {
+fn replaying() -> Lock {
     Lock::private(6, 0)
 }
 

@@ -1,18 +1,18 @@
 //! The statements of a dump that are about our own objects.
 
-use super::{adopting, restoring};
-use crate::aggregating::Aggregating;
+use super::{adopting, replaying};
 use crate::capture::{self, fence};
-use crate::catalog::{self, Entry, Part, Rollup, RollupId, log};
-use crate::define::internals::is_internal;
+use crate::catalog::{self, Entry, Part, RollupId, is_internal, log, rollups};
 use crate::error::Error;
-use crate::feed::Feed;
+use crate::ingest::aggregating::Aggregating;
+use crate::ingest::feed::Feed;
 use crate::pg::dump::Replayed;
 use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
 use crate::pg::utility::{Command, Outcome};
-use crate::pg::{Oid, relation, role};
-use crate::{refresh, worker};
+use crate::pg::{Oid, relation, role, setting, wakeup};
+use crate::rollup::Rollup;
+use crate::storage;
 use std::cell::Cell;
 use strata_time::RangeSet;
 
@@ -30,7 +30,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
     if !role::is_superuser() || !catalog::is_installed() {
         return Outcome::Proceed;
     }
-    restoring().hold_for_session();
+    replaying().hold_for_session();
     let replayed = command.replayed();
     if let Some(Replayed::Creation(existing)) = replayed
         && is_internal(existing)
@@ -68,7 +68,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
 
 /// Whether a restore is removing what it will bring back. The settings of a dump alone do not say so.
 pub fn is_cleaning() -> bool {
-    IS_CLEANING.get() && crate::pg::setting::is_replaying_dump()
+    IS_CLEANING.get() && setting::is_replaying_dump()
 }
 
 /// Itself, unless it is an index or a column's sequence.
@@ -95,7 +95,7 @@ pub fn on_insert(table: Oid) {
         && LAST_LOADED.replace(table) != table
     {
         require_no_clash();
-        restoring().hold_for_session();
+        replaying().hold_for_session();
         make_room(table);
     }
 }
@@ -109,40 +109,33 @@ fn require_no_clash() {
 /// For data that comes after its schema, when rollups have been started meanwhile. Those with no
 /// history give way, since all that they have can be computed again.
 fn make_room(table: Oid) {
-    const KEPT: &str = "WITH kept AS (SELECT * FROM strata_internal.rollup WHERE horizon IS NOT NULL
-        AND (SELECT relispopulated FROM pg_class WHERE oid = to_regclass('strata_internal.ready_' || base_id)))";
-    worker::wake_at_commit();
+    wakeup::wake_at_commit();
     let name = relation::name(table);
     let own = RollupId::in_name(&name).and_then(|id| Entry::of(id, None));
     if let Some(own) = own.filter(|own| own.horizon.is_some() && own.base.is_ready()) {
         Error::RestoreOverHistory(own.view).raise();
     }
     let started = || -> Vec<Rollup> {
-        let bases = sql("SELECT id FROM strata_internal.rollup WHERE id = base_id AND horizon IS NULL ORDER BY 1").column::<RollupId>();
-        bases.into_iter().filter(|id| id.is_ready()).filter_map(Rollup::find).collect()
+        let has_no_history =
+            |&id: &RollupId| Entry::of(id, None).is_some_and(|it| it.horizon.is_none());
+        let bases = rollups::bases().into_iter().filter(has_no_history);
+        bases.filter(|id| id.is_ready()).filter_map(Rollup::find).collect()
     };
     if !started().is_empty() {
         adopting().acquire(Mode::Exclusive);
         started().iter().for_each(stop);
     }
-    let gives_way = match &*name {
-        "rollup" => "horizon IS NULL",
-        "member" | "job" | "fault" | "departure" => "rollup_id NOT IN (SELECT id FROM kept)",
-        "chore" => "relation NOT IN (SELECT view FROM kept UNION SELECT source FROM kept)",
-        "integer_clock" => "source NOT IN (SELECT source FROM kept)",
-        "aggregating" => "cut IS NULL",
-        "feed" => "true",
-        "author_path" => "id NOT IN (SELECT id FROM kept)",
-        _ => return,
-    };
+    if !catalog::restoring::has_rows_to_replace(&name) {
+        return;
+    }
     // A writer in another session of the restore may be registering the same rows from their recipes.
     adopting().acquire(Mode::Exclusive);
-    sql(&format!("{KEPT} DELETE FROM {} WHERE {gives_way}", relation::qualified_name(table))).run();
+    catalog::restoring::make_room_in(&name);
 }
 
 /// What the dump then brings is not trusted above its horizon, as the sources may have other rows too.
 fn stop(base: &Rollup) {
-    refresh::lock(base.id).acquire(Mode::Exclusive);
+    storage::lock(base.id).acquire(Mode::Exclusive);
     capture::set_ready(base.id, false);
     fence::settle(base.id);
     for member in base.and_levels(None) {
@@ -153,6 +146,6 @@ fn stop(base: &Rollup) {
             sql(&format!("DELETE FROM {}", member.id.qualified(part))).by(member.owner).run();
         }
     }
-    sql("UPDATE strata_internal.rollup SET watermark = NULL, compressed_rows = 0 WHERE base_id = $1").bind(base.id).run();
+    rollups::forget_storage(base.id);
     log::invalidate(base.id, &RangeSet::everything());
 }

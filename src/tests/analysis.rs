@@ -1,8 +1,8 @@
 //! What a rollup's query is taken to mean.
 
 use super::session::{Session, events};
-use crate::catalog::Rollup;
-use crate::definition::Definition;
+use crate::analyze::Definition;
+use crate::rollup::Rollup;
 use std::rc::Rc;
 
 fn definition_of(db: &Session, name: &str) -> Rc<Definition> {

@@ -13,7 +13,7 @@ mod sketches;
 mod statements;
 mod values;
 
-/// What pgrx's harness looks for as `crate::pg_test`.
+/// What pgrx's harness looks for as `pg_test`.
 #[cfg(test)]
 pub mod harness {
     pub fn setup(_options: Vec<&str>) {}

@@ -1,6 +1,7 @@
 //! The wrappers that run SQL, change roles and settings, and take snapshots and locks.
 
 use super::session::{Session, error_of, session};
+use crate::pg::datum::Value;
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::{KeptQuery, sql};
 use crate::pg::{Oid, memory, relation, role, snapshot, transaction};
@@ -154,7 +155,7 @@ mod tests {
         let db = session();
         let holds_much = "SELECT sum(total_bytes) > 50e6 FROM pg_backend_memory_contexts";
         memory::scratch(|| {
-            crate::pg::datum::Value::of(vec![0_u8; 60_000_000]);
+            Value::of(vec![0_u8; 60_000_000]);
             db.expect(holds_much, "t");
         });
         db.expect(holds_much, "f");

@@ -1,9 +1,9 @@
 //! From the arguments of a bucket function to its grid.
 
+use super::{Grid, TimeType};
 use crate::error::Error;
 use crate::pg::datum::Interval;
 use crate::pg::zone::TimeZone;
-use crate::time::{Grid, TimeType};
 use pgrx::pg_sys;
 use strata_time::calendar::{DAY, DEFAULT_ORIGIN, HOUR, MINUTE, SECOND, TIMESTAMPS, month_of};
 use strata_time::{Step, Tick, Zone};

@@ -1,9 +1,9 @@
 //! A length of time, in the terms of a rollup's time column.
 
+use super::TimeType;
 use crate::error::Error;
 use crate::pg::datum::{Interval, Value};
 use crate::pg::{role, types};
-use crate::time::TimeType;
 use pgrx::pg_sys;
 use strata_time::Tick;
 use strata_time::calendar::{DAY, MEAN_MONTH};

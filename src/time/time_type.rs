@@ -4,7 +4,9 @@ use crate::error::Error;
 use crate::pg::columnar::Plain;
 use crate::pg::datum::{self, Instant, Value};
 use crate::pg::{Oid, transaction, types};
+use TimeType::*;
 use pgrx::pg_sys;
+use strata_core::sql::{Ident, Literal, Predicate};
 use strata_time::calendar::{DAY, TIMESTAMPS, iso_8601};
 use strata_time::{FIRST, LAST, NULL, RangeSet, Span, Tick};
 
@@ -17,8 +19,6 @@ pub enum TimeType {
     Timestamp,
     Timestamptz,
 }
-
-use TimeType::*;
 
 impl TimeType {
     pub fn of(type_oid: Oid) -> Option<Self> {
@@ -114,8 +114,9 @@ impl TimeType {
     }
 
     /// A constant for the least value that is not below `tick`, if there is one.
-    pub fn least_from(self, tick: Tick) -> Option<String> {
-        self.spelling_of_least(tick).map(|value| format!("'{value}'::{}", self.sql_name()))
+    pub fn least_from(self, tick: Tick) -> Option<Literal> {
+        self.spelling_of_least(tick)
+            .map(|value| Literal::from_sql(format!("'{value}'::{}", self.sql_name())))
     }
 
     /// As the session prints it.
@@ -127,7 +128,7 @@ impl TimeType {
     }
 
     /// A condition that holds where `column`, of this type, lies in `ranges`.
-    pub fn condition(self, column: &str, ranges: &RangeSet) -> String {
+    pub fn condition(self, column: &Ident, ranges: &RangeSet) -> Predicate {
         let mut arms: Vec<String> = ranges
             .iter()
             .filter_map(|span| {
@@ -142,7 +143,7 @@ impl TimeType {
         if ranges.contains(NULL) {
             arms.push(format!("{column} IS NULL"));
         }
-        if arms.is_empty() { "false".into() } else { format!("({})", arms.join(" OR ")) }
+        Predicate::any(arms)
     }
 
     /// An instant as a value of this temporal type would show it in the session's time zone.

@@ -1,11 +1,13 @@
 //! `test` and `lint`.
 
 use crate::toolchain::{Profile, Toolchain, run};
-use crate::{packages, pgrx, release, script};
+use crate::{families, layers, packages, pgrx, release, script};
 use anyhow::{Context, Result};
 
 pub fn lint() -> Result<()> {
     script::check()?;
+    families::check()?;
+    layers::check()?;
     let toolchain = Toolchain::prepare(Profile::Debug)?;
     run(toolchain.cargo("fmt")?.args(["--all", "--check"]))?;
     // The first has the same dependencies as the second, and shows code that only the tests use.

@@ -3,6 +3,8 @@
 mod bench;
 mod checks;
 mod demo;
+mod families;
+mod layers;
 mod package;
 mod packages;
 mod pgrx;
@@ -22,7 +24,8 @@ usage: cargo xtask COMMAND
   test [FILTER]  run all tests, or the server tests whose names contain FILTER
   test --pg 15,18 [FILTER]
                  the same on each of these versions, from apt or else from conda-forge
-  lint           run rustfmt and clippy, and check that no released SQL has changed
+  lint           run rustfmt and clippy, and check the layers of src and the SQL scripts
+  families       write the SQL of the aggregate families from their table
   pgrx-test      run only the #[pg_test] tests, with `cargo pgrx test`
   pgrx-install   run the README's `cargo pgrx install` on a private PostgreSQL, and try what it installs
   package [PG_CONFIG]
@@ -52,6 +55,7 @@ fn main() -> Result<()> {
         ["package", pg_config] => package::build(Some(pg_config)),
         ["pgrx-test"] => checks::pgrx_test(),
         ["pgrx-install"] => pgrx::try_install(),
+        ["families"] => families::write(),
         ["lint"] => checks::lint(),
         ["bench"] => bench::sketches(),
         ["bench", "rollups"] => bench::rollups(),

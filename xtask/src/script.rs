@@ -6,7 +6,7 @@ use std::path::Path;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The files that src/lib.rs names, in its order.
-fn whole(checkout: &Path) -> Result<String> {
+pub fn whole(checkout: &Path) -> Result<String> {
     let read = |path: &str| std::fs::read_to_string(checkout.join(path));
     let source = read("src/lib.rs")?;
     let paths = source

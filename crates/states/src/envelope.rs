@@ -31,7 +31,7 @@ impl Kind {
         Self::Last,
     ];
 
-    pub fn name(self) -> &'static str {
+    pub const fn name(self) -> &'static str {
         match self {
             Self::Uniq => "uniq",
             Self::Quantile => "quantile",

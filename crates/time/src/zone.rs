@@ -14,7 +14,7 @@ pub struct ZoneSpan {
     pub until: Option<Tick>,
 }
 
-pub trait Zone {
+pub trait Zone: Copy {
     fn span_at(&self, time: Tick) -> ZoneSpan;
 
     fn local(&self, time: Tick) -> Tick {

@@ -36,12 +36,15 @@ fn it_finds_more_databases_than_it_has_slots_and_keeps_stacks_fresh() {
     let mut databases: Vec<Session> = (0..3).map(|_| database_on(&server)).collect();
     for db in &mut databases {
         create_events(db);
+        // Creating the second would end a run on the first, whose rows would then be missing from the history.
+        db.run("BEGIN");
         leave_to_worker(db, "hourly", HOURLY);
         leave_to_worker(
             db,
             "daily",
             "SELECT time_bucket('1 day', bucket), sum(total) FROM hourly GROUP BY 1",
         );
+        db.run("COMMIT");
     }
     for change in
         ["", "DELETE FROM events WHERE id % 10 = 0; INSERT INTO events (ts) VALUES ('2024-06-01')"]

@@ -1,0 +1,243 @@
+//! The table of aggregate families: all the aggregates that can be merged, and how.
+//!
+//! Rollups, routing and feeds ask it about a function, and `cargo xtask families` writes the SQL of
+//! the families that have a type of their own from it. docs/development.md says how to add one.
+
+use strata_states::Kind;
+
+pub struct Family {
+    /// Its aggregates are this name with the suffix of a `Verb`.
+    pub name: &'static str,
+    /// PostgreSQL's own aggregates that belong to it.
+    pub builtins: &'static [&'static str],
+    pub state: StateType,
+    /// Whether it gives the same result however often each row comes.
+    pub ignores_duplicates: bool,
+}
+
+pub enum StateType {
+    /// The value is its own state. An aggregating table can merge it if it has a rule.
+    Value(Option<PlainRule>),
+    /// The type `strata.NAME_partial`.
+    Own(OwnState),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PlainRule {
+    Sum,
+    Min,
+    Max,
+    Any,
+}
+
+pub struct OwnState {
+    pub kind: Kind,
+    /// Each list of arguments that `NAME_state` takes, and the end of its transition function's symbol.
+    pub inputs: &'static [(&'static str, &'static str)],
+    pub reading: Reading,
+    /// More names under which the state is merged and read, each with the type of its value.
+    pub other_readers: &'static [(&'static str, &'static str)],
+    /// The STORAGE of the type, and the bytes that the planner should expect of a state in memory.
+    pub storage: &'static str,
+    pub space: u32,
+    /// Whether its states merge only with those that were made from the same types.
+    pub is_typed: bool,
+    /// For one of `builtins` on an input, its value in terms of aggregates that are states.
+    pub builtin_recipe: Option<fn(&str, Input) -> String>,
+}
+
+/// How `NAME_value` makes the value of a state.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    /// From the state alone. The value has this type.
+    Plain(&'static str),
+    /// The state keeps a value of any type, so it also takes a NULL of that type.
+    OfAnyType,
+    /// It also takes the last argument of the aggregate, which is no part of the state. The SQL of
+    /// the aggregates and functions that take it is written by hand.
+    WithArgument,
+}
+
+/// The kinds of input that a recipe tells apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Input {
+    /// `smallint` or `integer`.
+    Narrow,
+    Float,
+    Interval,
+    Other,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verb {
+    /// `f` makes the value of rows.
+    Compute,
+    /// `f_state` makes the state of rows.
+    State,
+    /// `f_merge` makes the value of states.
+    Merge,
+    /// `f_merge_state` makes the state of states.
+    MergeState,
+}
+
+const fn plain(
+    name: &'static str,
+    builtins: &'static [&'static str],
+    rule: Option<PlainRule>,
+    ignores_duplicates: bool,
+) -> Family {
+    Family { name, builtins, state: StateType::Value(rule), ignores_duplicates }
+}
+
+const fn own(
+    state: OwnState,
+    builtins: &'static [&'static str],
+    ignores_duplicates: bool,
+) -> Family {
+    Family { name: state.kind.name(), builtins, state: StateType::Own(state), ignores_duplicates }
+}
+
+const fn small(kind: Kind, reading: Reading) -> OwnState {
+    OwnState {
+        kind,
+        inputs: &[("value float8", "add")],
+        reading,
+        other_readers: &[],
+        storage: "main",
+        space: 32,
+        is_typed: false,
+        builtin_recipe: None,
+    }
+}
+
+const fn of_one_row(kind: Kind) -> Family {
+    let state = OwnState {
+        inputs: &[("value anyelement, by \"any\"", "add")],
+        storage: "extended",
+        space: 256,
+        is_typed: true,
+        ..small(kind, Reading::OfAnyType)
+    };
+    own(state, &[], true)
+}
+
+const AVG: OwnState =
+    OwnState { builtin_recipe: Some(mean), ..small(Kind::Avg, Reading::Plain("float8")) };
+const STATS: OwnState = OwnState {
+    other_readers: &[("stddev", "float8"), ("variance", "float8")],
+    builtin_recipe: Some(variance),
+    ..small(Kind::Stats, Reading::Plain("strata.stats_summary"))
+};
+const UNIQ: OwnState = OwnState {
+    inputs: &[("value anyelement", "add"), ("value anyelement, \"precision\" integer", "add")],
+    // Registers do not compress.
+    storage: "external",
+    space: 512,
+    ..small(Kind::Uniq, Reading::Plain("bigint"))
+};
+const UNIQ_EXACT: OwnState = OwnState {
+    inputs: &[("value anyelement", "add")],
+    storage: "extended",
+    space: 1024,
+    ..small(Kind::UniqExact, Reading::Plain("bigint"))
+};
+const QUANTILE: OwnState = OwnState {
+    inputs: &[("value float8", "add"), ("value float8, compression integer", "add")],
+    storage: "external",
+    space: 1024,
+    ..small(Kind::Quantile, Reading::WithArgument)
+};
+const OHLC: OwnState = OwnState {
+    inputs: &[
+        ("ts timestamptz, price float8, volume float8", "add_timestamptz"),
+        ("ts timestamp, price float8, volume float8", "add_timestamp"),
+        ("ts bigint, price float8, volume float8", "add_integer"),
+    ],
+    space: 128,
+    is_typed: true,
+    ..small(Kind::Ohlc, Reading::Plain("strata.candle"))
+};
+
+pub static FAMILIES: &[Family] = &[
+    plain("count", &["count"], Some(PlainRule::Sum), false),
+    plain("sum", &["sum"], Some(PlainRule::Sum), false),
+    plain("min", &["min"], Some(PlainRule::Min), true),
+    plain("max", &["max"], Some(PlainRule::Max), true),
+    plain("any", &["any_value"], Some(PlainRule::Any), true),
+    plain("bool_and", &["bool_and", "every"], Some(PlainRule::Min), true),
+    plain("bool_or", &["bool_or"], Some(PlainRule::Max), true),
+    plain("bit_and", &["bit_and"], None, true),
+    plain("bit_or", &["bit_or"], None, true),
+    plain("bit_xor", &["bit_xor"], None, false),
+    own(AVG, &["avg"], false),
+    own(STATS, &["variance", "var_samp", "var_pop", "stddev", "stddev_samp", "stddev_pop"], false),
+    own(UNIQ, &[], true),
+    own(UNIQ_EXACT, &[], true),
+    own(QUANTILE, &[], false),
+    of_one_row(Kind::ArgMin),
+    of_one_row(Kind::ArgMax),
+    of_one_row(Kind::First),
+    of_one_row(Kind::Last),
+    own(OHLC, &[], false),
+];
+
+/// In a recipe, `$1` is the input, `#` stands for the FILTER clause and `@` for the extension's schema.
+fn mean(_: &str, input: Input) -> String {
+    let total = match input {
+        Input::Float => "sum($1::float8)#",
+        Input::Interval => "sum($1)#",
+        Input::Narrow | Input::Other => "(sum($1)#)::numeric",
+    };
+    format!("strata_internal.mean({total}, count($1)#)")
+}
+
+fn variance(name: &str, input: Input) -> String {
+    if input == Input::Float {
+        let field = name.trim_end_matches("_samp");
+        let field = if field == "var" { "variance" } else { field };
+        return format!("(@stats_value(@stats_state($1::float8)#)).{field}");
+    }
+    let wide = if input == Input::Narrow { "bigint" } else { "numeric" };
+    let variance = format!(
+        "strata_internal.exact_variance(count($1)#, sum($1)#, sum($1::{wide} * $1::{wide})#, {})",
+        u8::from(!name.ends_with("_pop"))
+    );
+    match name.starts_with("stddev") {
+        true => format!("strata_internal.exact_root({variance})"),
+        false => variance,
+    }
+}
+
+impl Family {
+    pub fn of_builtin(name: &str) -> Option<&'static Self> {
+        FAMILIES.iter().find(|family| family.builtins.contains(&name))
+    }
+
+    /// For one of the extension's aggregates: its family, the name that its value is read under, and its verb.
+    pub fn of_own(name: &str) -> Option<(&'static Self, &'static str, Verb)> {
+        let name = if name == "any_value" { "any" } else { name };
+        let verbs =
+            [("_merge_state", Verb::MergeState), ("_state", Verb::State), ("_merge", Verb::Merge)];
+        let with_verb = |(suffix, verb)| Some((name.strip_suffix(suffix)?, verb));
+        let (stem, verb) = verbs.into_iter().find_map(with_verb).unwrap_or((name, Verb::Compute));
+        FAMILIES.iter().find_map(|family| {
+            let others = family.own_state().into_iter().flat_map(|state| state.other_readers);
+            let mut readers = others.map(|&(reader, _)| reader).chain([family.name]);
+            Some((family, readers.find(|&reader| reader == stem)?, verb))
+        })
+    }
+
+    pub fn own_state(&self) -> Option<&OwnState> {
+        match &self.state {
+            StateType::Own(state) => Some(state),
+            StateType::Value(_) => None,
+        }
+    }
+
+    pub fn plain_rule(&self) -> Option<PlainRule> {
+        match self.state {
+            StateType::Value(rule) => rule,
+            StateType::Own(_) => None,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Parts of a rollup: some groups, at some times.
+
+use crate::RollupSpec;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use strata_time::RangeSet;
+
+#[derive(Clone, Debug, Default)]
+pub struct Region {
+    pub time: RangeSet,
+    pub groups: Groups,
+}
+
+/// All the groups at some times.
+impl From<RangeSet> for Region {
+    fn from(time: RangeSet) -> Self {
+        Self { time, groups: Groups::All }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Groups {
+    #[default]
+    All,
+    Only(Rc<GroupSet>),
+    Except(Rc<GroupSet>),
+}
+
+/// The groups that pass at least one of the tests.
+#[derive(Debug, Default)]
+pub struct GroupSet {
+    pub tests: Vec<KeyTest>,
+    /// Whether an index of the source leads to their rows. It bears on the cost, never on the answer.
+    pub is_indexed: bool,
+}
+
+/// Passed by the groups that have one of some values as a key.
+#[derive(Debug)]
+pub struct KeyTest {
+    pub key: String,
+    /// The key's type, as SQL.
+    pub type_name: String,
+    /// As text. `None` is NULL.
+    pub values: BTreeSet<Option<String>>,
+}
+
+/// Groups that are out of date at some times, while the other groups there are not.
+#[derive(Clone, Debug, Default)]
+pub struct DirtyGroups {
+    pub time: RangeSet,
+    pub set: Rc<GroupSet>,
+}
+
+impl DirtyGroups {
+    /// Whether a level still has the keys that tell these groups from the others.
+    pub(crate) fn show_in<Z>(&self, level: &RollupSpec<Z>) -> bool {
+        self.set.tests.iter().all(|test| level.keys.contains(&test.key))
+    }
+
+    pub(crate) fn at(&self, time: RangeSet) -> Region {
+        Region { time, groups: Groups::Only(Rc::clone(&self.set)) }
+    }
+
+    /// All of `time`, except that these groups are left out in `split`.
+    pub(crate) fn around(&self, time: &RangeSet, split: &RangeSet) -> [Region; 2] {
+        let others = Groups::Except(Rc::clone(&self.set));
+        [time.without(split).into(), Region { time: time.intersection(split), groups: others }]
+    }
+}

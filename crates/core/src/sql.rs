@@ -1,0 +1,117 @@
+//! SQL text. Names, strings and conditions have types of their own, so that a user's text cannot be
+//! passed where SQL is expected.
+
+use std::fmt::{self, Display};
+
+macro_rules! sql_text {
+    ($(#[$comment:meta])* $name:ident) => {
+        $(#[$comment])*
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct $name(String);
+
+        impl $name {
+            /// The caller vouches that the text is SQL of this kind, and has quoted what a user wrote.
+            pub fn from_sql(text: impl Into<String>) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl Display for $name {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(out)
+            }
+        }
+    };
+}
+
+sql_text!(
+    /// A name, quoted where it has to be, and perhaps qualified.
+    Ident
+);
+sql_text!(
+    /// A constant, perhaps with a cast.
+    Literal
+);
+sql_text!(
+    /// A condition that can stand beside AND, or after NOT, without more parentheses.
+    Predicate
+);
+
+/// With commas between the items.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Ident {
+    /// The name of an output in generated SQL, whatever the user has renamed it to.
+    pub fn output(output: usize) -> Self {
+        Self(format!("c{}", output + 1))
+    }
+
+    /// The names of the first outputs, as a list.
+    pub fn outputs(count: usize) -> String {
+        list((0..count).map(Self::output))
+    }
+
+    /// This column of the table that has one of our own aliases.
+    pub fn of(&self, alias: &'static str) -> Self {
+        Self(format!("{alias}.{self}"))
+    }
+}
+
+impl Predicate {
+    pub fn always() -> Self {
+        Self("true".into())
+    }
+
+    pub fn any(arms: impl IntoIterator<Item = impl Display>) -> Self {
+        let arms: Vec<String> = arms.into_iter().map(|arm| arm.to_string()).collect();
+        Self(if arms.is_empty() { "false".into() } else { format!("({})", arms.join(" OR ")) })
+    }
+
+    pub fn and(&self, other: &Self) -> Self {
+        Self(format!("({self} AND {other})"))
+    }
+
+    /// It holds where this one is false or NULL.
+    pub fn is_not_true(&self) -> Self {
+        Self(format!("({self} IS NOT TRUE)"))
+    }
+}
+
+/// One column of a query that merges partial rows.
+pub struct MergeColumn {
+    pub input: Ident,
+    pub role: Role,
+    /// A type to give the result, as SQL.
+    pub cast: Option<String>,
+}
+
+pub enum Role {
+    Key,
+    /// Merged by the aggregate that has this name.
+    State(Ident),
+    /// NULL for now. The caller computes it from the merged states.
+    Value,
+}
+
+/// The query that makes one row for each group of the partial rows in `from`. Rollups, aggregating
+/// tables and distributed views all merge with it.
+pub fn merge_query(columns: &[MergeColumn], from: &str, filter: Option<&Predicate>) -> String {
+    let output = |(output, MergeColumn { input, role, cast }): (usize, &MergeColumn)| {
+        let merged = match role {
+            Role::Key => input.to_string(),
+            Role::State(aggregate) => format!("{aggregate}({input})"),
+            Role::Value => "NULL".into(),
+        };
+        let cast = cast.as_ref().map(|name| format!("::{name}")).unwrap_or_default();
+        format!("{merged}{cast} AS {}", Ident::output(output))
+    };
+    let keys = columns.iter().filter(|column| matches!(column.role, Role::Key));
+    format!(
+        "SELECT {} FROM {from} {} GROUP BY {}",
+        list(columns.iter().enumerate().map(output)),
+        filter.map(|filter| format!("WHERE {filter}")).unwrap_or_default(),
+        list(keys.map(|key| &key.input))
+    )
+}

@@ -1,0 +1,159 @@
+//! Planning the writes that carry a change into a base and all its levels.
+//!
+//! After them, each level's rows are again the merge of its parent's.
+
+use crate::pieces::{history_pieces, row_pieces, unfit};
+use crate::{DirtyGroups, LevelId, Piece, Probes, Region, RollupSpec};
+use strata_time::{FIRST, NULL, Past, RangeSet, Tick, Zone};
+
+/// Each sees the result of those before it.
+#[derive(Debug)]
+pub enum Write {
+    /// Merges rows that were not stored before into the base, and into some buckets of each level.
+    Add {
+        /// The source's rows in buckets of the base that have nothing stored.
+        new: RangeSet,
+        /// Rows for the other buckets.
+        deltas: Vec<Piece>,
+        levels: Vec<(LevelId, RangeSet)>,
+    },
+    /// Deletes all the stored rows in some buckets.
+    Clear(LevelId, RangeSet),
+    /// Makes the merge of the pieces all that is stored in the region.
+    Replace { level: LevelId, region: Region, pieces: Vec<Piece> },
+    /// Makes the merge of the pieces all the remains of some buckets.
+    ReplaceRemains { level: LevelId, buckets: RangeSet, pieces: Vec<Piece> },
+}
+
+/// A list of writes in the making, and the state of the base that they will run in.
+pub struct Writer<'a, P> {
+    pub writes: Vec<Write>,
+    watermark: Tick,
+    expiry: &'a Past,
+    /// Buckets with a row that cannot be counted. They are made anew once it has been corrected.
+    uncounted: &'a RangeSet,
+    probes: &'a P,
+}
+
+impl<'a, P: Probes> Writer<'a, P> {
+    pub fn new(watermark: Tick, expiry: &'a Past, uncounted: &'a RangeSet, probes: &'a P) -> Self {
+        Self { writes: Vec::new(), watermark, expiry, uncounted, probes }
+    }
+
+    fn storable<Z: Zone>(&self, level: &RollupSpec<Z>) -> RangeSet {
+        self.probes.marks(level.id).storable(&level.grid())
+    }
+
+    /// Copies the buckets that were sealed `before` and are not now to the remains, so that they can change.
+    pub(crate) fn unseal<Z: Zone>(&mut self, level: &RollupSpec<Z>, before: &Past) {
+        let buckets = before.sealed(&level.grid()).without(&self.expiry.sealed(&level.grid()));
+        let pieces = vec![Piece::Stored(level.id, buckets.clone().into())];
+        self.writes.push(Write::ReplaceRemains { level: level.id, buckets, pieces });
+    }
+
+    /// Merges in the source's rows at `added`, which lie past the `old` watermark, and the late rows
+    /// at `late`. `members` are a base and its levels, and `replaced` is to be computed again afterwards.
+    pub(crate) fn add<Z: Zone>(
+        &mut self,
+        members: &[RollupSpec<Z>],
+        old: Tick,
+        added: &RangeSet,
+        late: RangeSet,
+        replaced: &RangeSet,
+    ) {
+        if added.is_empty() && late.is_empty() {
+            return;
+        }
+        let next_bucket = members[0].grid().cut_above(old);
+        // A bucket that is made anew has stale states, from which a value may fail to be computed.
+        let buckets = |level: &RollupSpec<Z>| {
+            (level.id, self.storable(level).without(&level.grid().cover_all(replaced)))
+        };
+        let levels = members[1..].iter().map(buckets).collect();
+        let first_bucket = Piece::Source(added.within(FIRST..next_bucket).into());
+        let deltas = vec![first_bucket, Piece::Late(late.into())];
+        self.writes.push(Write::Add { new: added.within(next_bucket..NULL), deltas, levels });
+    }
+
+    /// Computes all groups at some times again, in a base and then in its levels.
+    pub fn recompute<Z: Zone>(&mut self, members: &[RollupSpec<Z>], times: &RangeSet) {
+        for member in members.iter().filter(|_| !times.is_empty()) {
+            self.recompute_in(member, times.clone().into());
+        }
+    }
+
+    /// As `recompute`, for some groups. A level that lacks their keys computes all of its own.
+    pub(crate) fn recompute_groups<Z: Zone>(
+        &mut self,
+        members: &[RollupSpec<Z>],
+        groups: &DirtyGroups,
+    ) {
+        for member in members.iter().filter(|_| !groups.time.is_empty()) {
+            let time = groups.time.clone();
+            let region = if groups.show_in(member) { groups.at(time) } else { time.into() };
+            self.recompute_in(member, region);
+        }
+    }
+
+    fn recompute_in<Z: Zone>(&mut self, level: &RollupSpec<Z>, changed: Region) {
+        let grid = level.grid();
+        let buckets = grid.cover_all(&changed.time).intersection(&self.storable(level));
+        let mixed = match level.parent.as_deref() {
+            None => buckets.within(self.expiry.touched(&grid)),
+            Some(parent) => {
+                let (moved, marks) = (self.probes.moved(parent.id), self.probes.marks(parent.id));
+                buckets.intersection(&grid.cover_all(&unfit(parent, marks, &moved)))
+            }
+        };
+        self.regroup(level, Region { time: buckets.without(&mixed), ..changed });
+        self.assemble(level, mixed);
+    }
+
+    /// Makes a region from the parent's stored rows or, in a base, from the source.
+    fn regroup<Z: Zone>(&mut self, level: &RollupSpec<Z>, region: Region) {
+        let piece = match &level.parent {
+            Some(parent) => Piece::Stored(parent.id, region.clone()),
+            None => Piece::Source(Region {
+                time: region.time.within(FIRST..self.watermark),
+                groups: region.groups.clone(),
+            }),
+        };
+        self.replace(level, region, vec![piece]);
+    }
+
+    /// Makes buckets that are not sealed from their remains, the finer levels and the source. No late
+    /// row may be left to merge into them, as the source has those too.
+    pub fn assemble<Z: Zone>(&mut self, level: &RollupSpec<Z>, buckets: RangeSet) {
+        let times = buckets.within(FIRST..self.watermark);
+        let mut pieces = row_pieces(level, &times, self.watermark, self.uncounted, self.probes);
+        pieces.insert(0, Piece::Remains(level.id, buckets.clone()));
+        self.replace(level, buckets.into(), pieces);
+    }
+
+    /// Gives a level's buckets the rows and the history of its parent's, which has not cut them off.
+    pub fn refill<Z: Zone>(&mut self, level: &RollupSpec<Z>, buckets: &RangeSet) {
+        let (grid, parent) = (level.grid(), level.parent.as_deref().expect("it is a level"));
+        self.regroup(level, buckets.clone().into());
+        let open = buckets.within(self.expiry.touched(&grid)).without(&self.expiry.sealed(&grid));
+        let pieces = history_pieces(parent, self.expiry, &open).into();
+        self.writes.push(Write::ReplaceRemains { level: level.id, buckets: open, pieces });
+    }
+
+    /// Fills a new level. Returns whether it has to read the source, which has the late rows too.
+    pub fn fill<Z: Zone>(&mut self, level: &RollupSpec<Z>) -> bool {
+        let (grid, parent) = (level.grid(), level.parent.as_deref().expect("it is a level"));
+        let buckets = self.storable(level).within(grid.finite());
+        let cut_off = grid.cover(self.probes.marks(parent.id).cut_off(&grid));
+        let from_source = buckets.within(cut_off);
+        self.refill(level, &buckets.without(&from_source));
+        let reads_source = !from_source.is_empty();
+        self.assemble(level, from_source);
+        reads_source
+    }
+
+    fn replace<Z>(&mut self, level: &RollupSpec<Z>, region: Region, pieces: Vec<Piece>) {
+        if !region.time.is_empty() {
+            self.writes.push(Write::Replace { level: level.id, region, pieces });
+        }
+    }
+}

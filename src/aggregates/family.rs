@@ -1,0 +1,89 @@
+//! Finding a function in the table of families. Nothing else tells aggregates apart by name, so a user's
+//! own is never taken for one of these.
+
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::{Oid, routine, text, types, wire};
+use pgrx::pg_sys::INT8OID;
+use strata_core::family::{FAMILIES, Family, OwnState, PlainRule, Verb};
+use strata_core::sql::Ident;
+use strata_states::Kind;
+
+/// An aggregate of PostgreSQL's or of ours that belongs to a family.
+#[derive(Clone, Copy)]
+pub struct Aggregate {
+    pub function: Oid,
+    pub family: &'static Family,
+    pub verb: Verb,
+    /// The name under which its value is read from a state, such as `stddev` in the family `stats`.
+    pub reader: &'static str,
+}
+
+impl Aggregate {
+    pub fn of(function: Oid) -> Option<Self> {
+        let (family, reader, verb) = match routine::is_builtin(function) {
+            true => Family::of_builtin(&routine::name(function))
+                .map(|it| (it, it.name, Verb::Compute))?,
+            false if routine::is_ours(function) => Family::of_own(&routine::name(function))?,
+            false => return None,
+        };
+        Some(Self { function, family, verb, reader })
+    }
+
+    pub fn called_by(node: Expr) -> Option<Self> {
+        let Shape::Aggregate { function, .. } = node.shape() else { return None };
+        Self::of(function)
+    }
+
+    /// Whether it is PostgreSQL's own aggregate of this family.
+    pub fn is_builtin(self, family: &str) -> bool {
+        routine::is_builtin(self.function) && self.family.name == family
+    }
+
+    /// Whether its input is rows, and not states.
+    pub fn takes_rows(self) -> bool {
+        matches!(self.verb, Verb::Compute | Verb::State)
+    }
+
+    /// The aggregate that makes one of many of its results, which must be states of this type.
+    pub fn merger(self, state_type: Oid) -> Ident {
+        let schema = routine::quoted_schema(self.function);
+        match self.family.plain_rule() {
+            Some(PlainRule::Sum) if routine::is_builtin(self.function) => {
+                plain_merger(PlainRule::Sum, state_type)
+            }
+            _ if routine::is_builtin(self.function) => text::quote(&routine::name(self.function)),
+            Some(rule) if rule != PlainRule::Sum => plain_merger(rule, state_type),
+            _ => own_merger(self.family.name, &schema),
+        }
+    }
+}
+
+/// The aggregate that merges values of a type by a rule, and keeps that type.
+///
+/// These take any type, so in a shared schema another role could put a closer match before them.
+pub fn plain_merger(rule: PlainRule, type_oid: Oid) -> Ident {
+    Ident::from_sql(match rule {
+        PlainRule::Sum if types::base_type(type_oid) == INT8OID => "strata_internal.merge_count",
+        PlainRule::Sum => "sum",
+        PlainRule::Min => "strata_internal.merge_min",
+        PlainRule::Max => "strata_internal.merge_max",
+        PlainRule::Any => "strata_internal.merge_any",
+    })
+}
+
+/// `schema` is the extension's.
+pub fn own_merger(family: &str, schema: &Ident) -> Ident {
+    Ident::from_sql(format!("{schema}.{family}_merge_state"))
+}
+
+pub fn own_states() -> impl Iterator<Item = &'static OwnState> {
+    FAMILIES.iter().filter_map(Family::own_state)
+}
+
+/// The family whose states have this type.
+pub fn state_kind(type_oid: Oid) -> Option<Kind> {
+    let name = wire::type_name(types::base_type(type_oid));
+    own_states()
+        .map(|state| state.kind)
+        .find(|kind| name == format!("strata.{}_partial", kind.name()))
+}

@@ -1,0 +1,115 @@
+//! Refusing queries that cannot keep the promise.
+
+use super::{Definition, marker, stability};
+use crate::error::Error;
+use crate::pg::expr::Expr;
+use crate::pg::parse::Fault;
+use crate::pg::query::{Clause, Query};
+use crate::pg::relation::{self, Kind};
+use crate::time::zones::Zones;
+
+pub use stability::require_immutable;
+
+pub fn refuse(construct: impl std::fmt::Display, instead: &str) -> ! {
+    Error::unsupported(format!("a rollup cannot use {construct}"), instead).raise()
+}
+
+const JOIN_INSTEAD: &str =
+    "Write it as a join to a table, or define a rollup for the inner query and read that.";
+
+fn refuse_clause(clause: Clause) -> ! {
+    const WHEN_READING: &str =
+        "Leave it out of the rollup, and use it in the query that reads the rollup.";
+    match clause {
+        Clause::With => refuse("WITH (a CTE)", JOIN_INSTEAD),
+        Clause::SetOperation => refuse(
+            "UNION, INTERSECT or EXCEPT",
+            "Define a rollup for each side, and combine them in a view.",
+        ),
+        Clause::Distinct => refuse("SELECT DISTINCT", WHEN_READING),
+        Clause::Limit => refuse("LIMIT or OFFSET", WHEN_READING),
+        Clause::Window => refuse("a window function", WHEN_READING),
+        Clause::Subquery => refuse("a subquery", JOIN_INSTEAD),
+        Clause::GroupingSets => refuse(
+            "GROUPING SETS, ROLLUP or CUBE",
+            "Group by all the keys, and regroup when reading.",
+        ),
+        Clause::SetFunction => refuse("a set-returning function", WHEN_READING),
+        Clause::RowLocking => refuse("FOR UPDATE or FOR SHARE", "Remove the locking clause."),
+    }
+}
+
+/// A user's expression on the query's FROM.
+pub fn expression(query: Query, text: &str) -> Expr {
+    let expr = query.expression(text).unwrap_or_else(|fault| match fault {
+        Fault::NotOne => Error::NotAnExpression.raise(),
+        Fault::Has(clause) => refuse_clause(clause),
+    });
+    depth(expr.depth());
+    Zones::of(&[expr]).require_one_meaning();
+    expr
+}
+
+/// For a new query or column. Readers, writers and restores all load a definition, with whatever
+/// stack they have left.
+pub fn depth(depth: usize) {
+    const DEEPEST: usize = 1_000;
+    if depth > DEEPEST {
+        Error::Explained {
+            code: pgrx::PgSqlErrorCode::ERRCODE_STATEMENT_TOO_COMPLEX,
+            message: format!("the query of a rollup cannot be nested more than {DEEPEST} deep"),
+            hint: "Group the terms of a long chain with parentheses, or move it into a function."
+                .into(),
+        }
+        .raise();
+    }
+}
+
+/// What must hold before a `Definition` can be made.
+pub fn clauses(query: Query) {
+    if let Some(clause) = query.unusual_clause() {
+        refuse_clause(clause);
+    }
+    if !marker::split(query).0.is_empty() {
+        refuse("strata_internal.needs", "Remove it.");
+    }
+    for item in query.from() {
+        let Some(table) = item.relation else {
+            refuse("a subquery, a function or VALUES in FROM", JOIN_INSTEAD)
+        };
+        if item.is_sampled {
+            refuse("TABLESAMPLE", "Sample with a condition on a column, such as id % 100 = 0.");
+        }
+        if item.is_only && relation::kind(table) == Some(Kind::Partitioned) {
+            refuse("ONLY on a partitioned table", "Remove ONLY, or name one partition.");
+        }
+    }
+    if let Some(target) =
+        query.targets().into_iter().find(|target| target.is_output && target.expr.lacks_collation())
+    {
+        Error::NoCollation(target.name.unwrap_or_default()).raise();
+    }
+    if query
+        .expressions()
+        .into_iter()
+        .flat_map(|expr| expr.columns())
+        .any(|(_, column)| column <= 0)
+    {
+        refuse(
+            "a system column or a whole-row reference",
+            "Name the columns that you need, as in ROW(a, b).",
+        );
+    }
+}
+
+pub fn nesting(definition: &Definition, below: &Definition, name: &str, does_nest: bool) {
+    if !does_nest {
+        let construct = format!(
+            "buckets of {} cannot be made from the buckets of {} in rollup \"{name}\", which do not nest in them",
+            definition.width.spelling(),
+            below.width.spelling()
+        );
+        let instead = "Use a multiple of that width, with an origin and a time zone that line up, or read a finer rollup.";
+        Error::unsupported(construct, instead).raise();
+    }
+}

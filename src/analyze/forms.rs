@@ -1,0 +1,168 @@
+//! From the query that a user wrote to those that are kept.
+
+use super::recipes::{self, Obstacle};
+use super::{is_row_count, marker};
+use crate::catalog;
+use crate::pg::edit::Output;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::query::Query;
+use crate::pg::{Oid, types};
+
+pub fn outputs(query: Query) -> Vec<Output> {
+    let targets = query.targets().into_iter().filter(|target| target.is_output || target.is_key);
+    targets.map(|target| Output { expr: target.expr, is_key: target.is_key }).collect()
+}
+
+/// The columns that `expr` reads outside its aggregates and outside `keys`.
+pub fn loose_columns(expr: Expr, keys: &[Expr]) -> Vec<Expr> {
+    let is_key = |node: Expr| keys.iter().any(|key| key.same_as(node));
+    let nodes = expr.nodes_down_to(|node| node.is_aggregate() || is_key(node)).into_iter();
+    nodes.filter(|&node| matches!(node.shape(), Shape::Column { .. }) && !is_key(node)).collect()
+}
+
+/// Columns that a query may use without grouping by them, as a primary key decides them.
+fn dependent_columns(query: Query) -> Vec<Expr> {
+    let outputs = outputs(query);
+    let keys: Vec<Expr> =
+        outputs.iter().filter(|output| output.is_key).map(|key| key.expr).collect();
+    let used = outputs.iter().map(|output| output.expr).chain(query.having());
+    used.flat_map(|expr| loose_columns(expr, &keys)).collect()
+}
+
+/// The same rows, with no ORDER BY. Every key and a count of rows are among the outputs, and
+/// dependent columns have become keys. Returns which outputs those are, too.
+pub fn completed(query: Query) -> (Query, Vec<usize>) {
+    let (mut outputs, mut promoted) = (outputs(query), Vec::new());
+    for column in
+        dependent_columns(query).into_iter().filter(|column| types::is_groupable(column.type_oid()))
+    {
+        let output =
+            outputs.iter().position(|output| output.expr.same_as(column)).unwrap_or_else(|| {
+                outputs.push(Output { expr: column, is_key: true });
+                outputs.len() - 1
+            });
+        outputs[output].is_key = true;
+        promoted.push(output);
+    }
+    if !outputs.iter().any(|output| is_row_count(output.expr)) {
+        outputs.push(Output { expr: Expr::template("count(*)", &[]), is_key: false });
+    }
+    (
+        query.regrouped(&outputs, query.where_clause().as_slice(), query.having().as_slice()),
+        promoted,
+    )
+}
+
+/// The outputs of a completed query, made from states. After them come the states that are not
+/// among them and, in place of HAVING, whether it holds, since later rows can change that.
+pub fn with_states(query: Query) -> Result<Query, Obstacle> {
+    if let Some(column) = dependent_columns(query).first() {
+        let what = format!("an ungrouped column of type {}", types::name(column.type_oid()));
+        return Err(Obstacle { what, instead: "Join it in when reading the rollup." });
+    }
+    let mut obstacle = None;
+    let mut decompose = |expr: Expr| {
+        expr.rewrite(|node| {
+            let recipe = node
+                .is_aggregate()
+                .then(|| recipes::from_states(node, catalog::extension_schema))?;
+            recipe.map_err(|found| obstacle.get_or_insert(found)).ok()
+        })
+    };
+    // As in the plain query, a condition on keys alone keeps rows from the aggregates.
+    let (having, on_keys): (Vec<Expr>, Vec<Expr>) =
+        (query.having().into_iter().flat_map(Expr::conjuncts))
+            .partition(|condition| condition.nodes().into_iter().any(Expr::is_aggregate));
+    let filter = [marker::split(query).1, on_keys].concat();
+    let shown = Expr::all(&having).map(&mut decompose);
+    let mut made: Vec<Output> = outputs(query)
+        .into_iter()
+        .map(|output| Output { expr: decompose(output.expr), ..output })
+        .collect();
+    obstacle.map_or(Ok(()), Err)?;
+
+    if let Some(shown) = shown {
+        for output in made.iter_mut().filter(|output| !output.is_key && !output.expr.is_aggregate())
+        {
+            if types::base_type(output.expr.type_oid()) != output.expr.type_oid() {
+                let what = "HAVING with a result of a domain type".into();
+                return Err(Obstacle { what, instead: "Cast the result to the base type." });
+            }
+            // HAVING may be all that keeps it from dividing by zero.
+            let arms = [shown, output.expr, output.expr.as_constant(None)];
+            output.expr = Expr::template("CASE WHEN $1 THEN $2 ELSE $3 END", &arms);
+        }
+        made.push(Output { expr: Expr::template("$1 IS TRUE", &[shown]), is_key: false });
+    }
+    // Only after parsing are aggregates that mean the same sure to be equal.
+    let parsed = query.regrouped(&made, &filter, &[]);
+    let mut made = outputs(parsed);
+    for state in
+        parsed.expressions().into_iter().flat_map(Expr::nodes).filter(|node| node.is_aggregate())
+    {
+        if !made.iter().any(|output| output.expr.same_as(state)) {
+            made.push(Output { expr: state, is_key: false });
+        }
+    }
+    if !outputs(query).iter().zip(&made).all(|(wanted, made)| wanted.expr.has_type_of(made.expr)) {
+        let what = "an aggregate whose inputs have different collations".into();
+        return Err(Obstacle { what, instead: "Give them the same one, with COLLATE." });
+    }
+    Ok(parsed.regrouped(&made, parsed.where_clause().as_slice(), &[]))
+}
+
+/// A stored query as the parser gives it, so that its expressions can be compared with new ones.
+pub fn reparsed(query: Query) -> Query {
+    query.regrouped(&outputs(query), query.where_clause().as_slice(), query.having().as_slice())
+}
+
+/// The same query with other markers.
+pub fn marked(query: Query, relations: &[Oid]) -> Query {
+    let markers = relations.iter().map(|&relation| marker::of(relation));
+    let filter: Vec<Expr> = marker::split(query).1.into_iter().chain(markers).collect();
+    query.regrouped(&outputs(query), &filter, query.having().as_slice())
+}
+
+/// How a level differs from its parent.
+pub struct Coarsening<'a> {
+    pub bucket_output: usize,
+    pub bucket: Expr,
+    /// The outputs that are still keys, besides the bucket.
+    pub keys: &'a [usize],
+}
+
+impl Coarsening<'_> {
+    /// The level's query, and which of the parent's outputs it has. `None` if HAVING needs a key
+    /// that is gone.
+    pub fn apply(&self, parent: Query) -> Option<(Query, Vec<usize>)> {
+        let outputs = outputs(parent);
+        let finer = outputs[self.bucket_output].expr;
+        let keys: Vec<Expr> = self.keys.iter().map(|&output| outputs[output].expr).collect();
+        let coarsen = |expr: Expr| {
+            let is_opaque =
+                |node: Expr| node.is_aggregate() || keys.iter().any(|key| key.same_as(node));
+            let has_its_keys = loose_columns(expr, &[&keys[..], &[finer]].concat()).is_empty();
+            has_its_keys.then(|| {
+                expr.rewrite(|node| match node.same_as(finer) {
+                    true => Some(self.bucket),
+                    false => is_opaque(node).then_some(node),
+                })
+            })
+        };
+        let is_key = |output: usize| output == self.bucket_output || self.keys.contains(&output);
+        let (kept, made): (Vec<usize>, Vec<Output>) = (outputs.iter().enumerate())
+            .filter(|&(output, parent)| !parent.is_key || is_key(output))
+            .filter_map(|(output, parent)| {
+                Some((output, Output { expr: coarsen(parent.expr)?, is_key: is_key(output) }))
+            })
+            .unzip();
+        let (having, on_keys): (Vec<Expr>, Vec<Expr>) =
+            (parent.having().into_iter().flat_map(Expr::conjuncts))
+                .partition(|condition| condition.nodes().into_iter().any(Expr::is_aggregate));
+        let having: Option<Vec<Expr>> = having.into_iter().map(coarsen).collect();
+        Some((
+            parent.regrouped(&made, &[marker::split(parent).1, on_keys].concat(), &having?),
+            kept,
+        ))
+    }
+}

@@ -1,0 +1,39 @@
+//! `strata_internal.needs(relation)`, a condition that is always true.
+//!
+//! It ties a view to another relation, for DROP and for the order of a dump, and it is how a
+//! definition names its query and the rollups that it is a level of.
+
+use crate::catalog::SCHEMA;
+use crate::pg::call::sql_function;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::query::Query;
+use crate::pg::{Oid, relation, routine};
+use pgrx::pg_sys::REGCLASSOID;
+
+sql_function!(strata_needs, |_| true);
+
+pub fn spelling(relation: Oid) -> String {
+    format!("{SCHEMA}.needs({})", relation::regclass(relation))
+}
+
+pub fn of(relation: Oid) -> Expr {
+    Expr::template(&spelling(relation), &[])
+}
+
+/// The relations that the query's WHERE clause marks, and the rest of that clause.
+pub fn split(query: Query) -> (Vec<Oid>, Vec<Expr>) {
+    let marked = |condition: Expr| match condition.shape() {
+        Shape::Call { function, arguments }
+            if routine::name(function) == "needs"
+                && function == routine::find(SCHEMA, "needs", &[REGCLASSOID]) =>
+        {
+            arguments[0].constant()?.map(|relation| relation.get::<Oid>())
+        }
+        _ => None,
+    };
+    let conditions = query.where_clause().map(Expr::conjuncts).unwrap_or_default();
+    (
+        conditions.iter().filter_map(|&condition| marked(condition)).collect(),
+        conditions.iter().copied().filter(|&condition| marked(condition).is_none()).collect(),
+    )
+}

@@ -1,0 +1,208 @@
+//! What a rollup's query means. The query is kept as a real view, and read from there.
+
+pub mod bucket;
+pub mod check;
+pub mod forms;
+mod link;
+pub mod marker;
+pub mod merging;
+mod recipes;
+mod stability;
+
+pub use recipes::{Obstacle, from_states};
+
+use crate::catalog::{Part, RollupId};
+use crate::error;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::query::{FromItem, Query};
+use crate::pg::types::Layout;
+use crate::pg::{Oid, memory, relation};
+use crate::time::{Grid, Length, TimeType};
+use link::Link;
+use merging::Merging;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+/// A trigger passes each used column as an argument, and a function takes at most 100.
+pub const MOST_COPIED_COLUMNS: usize = 96;
+
+pub struct Definition {
+    pub grid: Grid,
+    pub width: Length,
+    /// Outputs count from zero.
+    pub bucket_output: usize,
+    pub bucket_type: TimeType,
+    /// The group keys besides the bucket.
+    pub keys: Vec<Key>,
+    /// The names of the outputs, which never change. A level has its parent's.
+    pub names: Vec<String>,
+    /// The output that counts the source rows of each group.
+    pub row_count_output: usize,
+    /// Everything in FROM, in order.
+    pub tables: Vec<Table>,
+    source: usize,
+    pub time_column: i16,
+    pub time_type: TimeType,
+    /// `None` unless every aggregate has a state.
+    pub merging: Option<Merging>,
+    /// Whether the watermark can stand inside a bucket, and late rows be merged in.
+    pub takes_deltas: bool,
+    /// For a level, the rollups that it is made from, from its base to its parent.
+    pub ancestors: Vec<RollupId>,
+    /// Whether a state has the name of a type or a collation in it.
+    pub keeps_names: bool,
+}
+
+pub struct Key {
+    pub output: usize,
+    pub is_sortable: bool,
+    pub is_hashable: bool,
+    /// If it is a column of the source, as it is.
+    pub source_column: Option<i16>,
+}
+
+pub struct Table {
+    pub oid: Oid,
+    /// What the query's expressions call it.
+    pub index: usize,
+    pub is_source: bool,
+    /// In the order of their first use, which a restore keeps. The time column is first.
+    pub used_columns: Vec<(i16, Layout)>,
+    pub link: Link,
+}
+
+thread_local! {
+    static LOADED: RefCell<HashMap<Oid, Rc<Definition>>> = RefCell::default();
+}
+
+pub fn forget(view: Option<Oid>) {
+    LOADED.with_borrow_mut(|loaded| match view {
+        Some(view) => drop(loaded.remove(&view)),
+        None => loaded.clear(),
+    });
+}
+
+pub fn is_row_count(expr: Expr) -> bool {
+    matches!(expr.shape(), Shape::Aggregate { function, filter: None, .. } if function.to_u32() == pgrx::pg_sys::F_COUNT_)
+}
+
+/// The columns of a table that `nodes` mention, in the order of their first use, which a restore keeps.
+pub fn used_columns(nodes: &[Expr], index: usize) -> Vec<(i16, Layout)> {
+    let mut used: Vec<(i16, Layout)> = Vec::new();
+    for node in nodes {
+        if let Shape::Column { table, column } = node.shape()
+            && table == index
+            && used.iter().all(|&(known, _)| known != column)
+        {
+            used.push((column, Layout::of(node.type_oid())));
+        }
+    }
+    used
+}
+
+impl Definition {
+    /// It runs none of the query's functions and takes no lock, so any writer may call it.
+    pub fn load(view: Oid) -> Option<Rc<Self>> {
+        if let Some(known) = LOADED.with_borrow(|loaded| loaded.get(&view).cloned()) {
+            return Some(known);
+        }
+        let definition = Rc::new(memory::scratch(|| Query::of_view(view).map(Self::of))?);
+        LOADED.with_borrow_mut(|loaded| loaded.insert(view, Rc::clone(&definition)));
+        Some(definition)
+    }
+
+    /// The query must have passed `check::clauses`, and come from `forms`.
+    pub fn of(query: Query) -> Self {
+        let (targets, from, conditions) = (query.targets(), query.from(), query.conditions());
+        let bucket = bucket::find(&targets);
+        let exprs = std::iter::once(bucket.time).chain(query.expressions());
+        let nodes: Vec<Expr> = exprs.flat_map(Expr::nodes).collect();
+        let table = |item: &FromItem| {
+            let is_source = item.index == bucket.table;
+            Table {
+                oid: item.relation.expect("everything in FROM is a relation"),
+                index: item.index,
+                is_source,
+                used_columns: used_columns(&nodes, item.index),
+                link: if is_source {
+                    Link::default()
+                } else {
+                    Link::of(item, bucket.table, &targets, &conditions)
+                },
+            }
+        };
+        let tables: Vec<Table> = from.iter().map(table).collect();
+        let source =
+            tables.iter().position(|table| table.is_source).expect("the time column has a table");
+        let keys = targets
+            .iter()
+            .enumerate()
+            .filter(|&(output, target)| target.is_key && output != bucket.output);
+        let marked = marker::split(query).0;
+        let merging = (marked.iter().find(|&&view| RollupId::of_part(view, Part::Query).is_some()))
+            .map(|&view| Merging::of(&targets, relation::column_count(view), bucket.of_column()));
+        Self {
+            grid: bucket.grid,
+            width: bucket.width,
+            bucket_output: bucket.output,
+            bucket_type: bucket.result_type,
+            keys: keys
+                .map(|(output, key)| Key {
+                    output,
+                    is_sortable: key.is_sortable_key,
+                    is_hashable: key.is_hashable_key,
+                    source_column: key
+                        .expr
+                        .column()
+                        .filter(|&(table, _)| table == bucket.table)
+                        .map(|(_, column)| column),
+                })
+                .collect(),
+            names: targets.iter().map(|target| target.name.clone().unwrap_or_default()).collect(),
+            row_count_output: (targets.iter().position(|target| is_row_count(target.expr)))
+                .unwrap_or_else(|| error::internals_altered()),
+            time_column: bucket.column,
+            time_type: bucket.time_type,
+            takes_deltas: merging.is_some()
+                && relation::kind(tables[source].oid) != Some(relation::Kind::View),
+            merging,
+            ancestors: marked
+                .iter()
+                .filter_map(|&view| RollupId::of_part(view, Part::Definition))
+                .collect(),
+            keeps_names: nodes.iter().any(|&node| recipes::keeps_names(node)),
+            tables,
+            source,
+        }
+    }
+
+    pub fn source_table(&self) -> &Table {
+        &self.tables[self.source]
+    }
+
+    pub fn source(&self) -> Oid {
+        self.source_table().oid
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.names.len()
+    }
+
+    /// The bucket and the other keys.
+    pub fn grouping(&self) -> impl Iterator<Item = usize> {
+        std::iter::once(self.bucket_output).chain(self.keys.iter().map(|key| key.output))
+    }
+
+    /// Where this rollup has an output of another level of the same base.
+    pub fn output_like(&self, other: &Self, output: usize) -> Option<usize> {
+        self.names.iter().position(|name| *name == other.names[output])
+    }
+
+    /// Whether writers copy late rows for it.
+    pub fn copies_late_rows(&self) -> bool {
+        self.takes_deltas
+            && self.ancestors.is_empty()
+            && self.source_table().used_columns.len() <= MOST_COPIED_COLUMNS
+    }
+}

@@ -1,0 +1,76 @@
+//! A rollup's foreign table, which is the live branch of its view or the source of a routed query.
+
+use crate::pg::Oid;
+use crate::pg::call::sql_function;
+use crate::pg::columnar::Batch;
+use crate::pg::datum::Value;
+use crate::pg::executor::Rows;
+use crate::pg::expr::Expr;
+use crate::pg::foreign::{self, Plan, QueryMemory, Request, Scanner};
+use crate::routing::scan::RoutedScan;
+use crate::scan::live::LiveScan;
+
+sql_function!(strata_live_handler, |_| foreign::handler::<Scan>());
+
+enum Scan {
+    Live(Box<LiveScan>),
+    Routed(RoutedScan),
+}
+
+macro_rules! either {
+    ($scan:expr, $inner:ident => $call:expr) => {
+        match $scan {
+            Scan::Live($inner) => $call,
+            Scan::Routed($inner) => $call,
+        }
+    };
+}
+
+impl Scanner for Scan {
+    fn estimate(table: Oid, is_added: bool) -> f64 {
+        if is_added { RoutedScan::estimate(table, true) } else { LiveScan::estimate(table, false) }
+    }
+
+    fn plan(table: Oid, request: Request) -> Plan {
+        let is_routed = request.carried.is_some();
+        let mut plan = if is_routed {
+            RoutedScan::plan(table, request)
+        } else {
+            LiveScan::plan(table, request)
+        };
+        plan.private.insert(0, is_routed.into());
+        plan
+    }
+
+    fn begin(table: Oid, private: &[u8], filters: Vec<Expr>) -> Self {
+        match private[0] {
+            0 => Self::Live(Box::new(LiveScan::begin(table, &private[1..], filters))),
+            _ => Self::Routed(RoutedScan::begin(table, &private[1..], filters)),
+        }
+    }
+
+    fn admit(&self, reader: Oid) {
+        either!(self, scan => scan.admit(reader));
+    }
+
+    fn open(&mut self, values: &[Option<Value>], query: QueryMemory) -> Option<&Rows> {
+        either!(self, scan => scan.open(values, query))
+    }
+
+    #[inline]
+    fn rows(&self) -> Option<&Rows> {
+        either!(self, scan => scan.rows())
+    }
+
+    fn next(&mut self) -> Option<Batch> {
+        either!(self, scan => scan.next())
+    }
+
+    fn explain(&self) -> Vec<(&'static str, String)> {
+        either!(self, scan => scan.explain())
+    }
+
+    fn end(&mut self) {
+        either!(self, scan => scan.end());
+    }
+}

@@ -1,0 +1,84 @@
+//! From a function's argument to an object that the caller owns. One that a restore has brought is registered first.
+
+use crate::analyze::{Obstacle, forms};
+use crate::catalog::distributed::Distributed;
+use crate::catalog::{self, Part};
+use crate::citus::aggregating::local;
+use crate::error::Error;
+use crate::expirable::Expirable;
+use crate::ingest::aggregating::Aggregating;
+use crate::pg::call::Call;
+use crate::pg::lock::{self, Mode};
+use crate::pg::query::Query;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, role};
+use crate::rollup::Rollup;
+use crate::{citus, restore};
+
+/// A rollup on this server.
+pub fn rollup(view: Oid) -> Rollup {
+    let view = catalog::successor(view).unwrap_or_else(|| Error::RollupDropped.raise());
+    let rollup = restore::or_adopted(|| Rollup::of_view(view)).unwrap_or_else(|| {
+        match Distributed::rollup_of_view(view) {
+            Some(_) => Error::NotForDistributed(view).raise(),
+            None => Error::NotARollup(view).raise(),
+        }
+    });
+    role::require_owner(view);
+    rollup
+}
+
+pub fn rollup_argument(call: &Call) -> Rollup {
+    rollup(call.required(0, "the rollup"))
+}
+
+/// An aggregating table, and no stream, on this server or distributed.
+pub fn aggregating_anywhere(view: Oid) -> Aggregating {
+    let table =
+        restore::or_adopted(|| Aggregating::of_view(view)).filter(|table| !table.is_stream());
+    let table = table.unwrap_or_else(|| Error::NotAggregating(view).raise());
+    role::require_owner(table.view);
+    table
+}
+
+pub fn aggregating(view: Oid) -> Aggregating {
+    local(aggregating_anywhere(view))
+}
+
+pub fn expirable(call: &Call) -> Expirable {
+    restore::adopt();
+    let target = Expirable::of(call.required(0, "the relation"));
+    role::require_owner(target.relation());
+    target
+}
+
+/// The name that a function's second argument gives, cut to the length of a name.
+pub fn column_argument(call: &Call) -> String {
+    sql("SELECT $1::name::text")
+        .bind(call.required::<String>(1, "the name"))
+        .value()
+        .unwrap_or_default()
+}
+
+/// The mergeable rollup that the second argument names, locked against being dropped or altered.
+pub fn mergeable_argument(call: &Call) -> (Rollup, Oid) {
+    let view: Oid = call.required(1, "the rollup");
+    let owned = || {
+        citus::owned(view).map_or_else(|| rollup(view), |distributed| Rollup::get(distributed.id))
+    };
+    owned();
+    lock::relation(view, Mode::Read);
+    let rollup = owned();
+    if rollup.definition.merging.is_none() {
+        let query = Query::of_view(rollup.id.oid(Part::Definition))
+            .unwrap_or_else(|| Error::RollupDropped.raise());
+        let found = role::run_as(rollup.owner, || forms::with_states(query)).err();
+        let dropped = || Obstacle {
+            what: "a column that it had when its rows expired".into(),
+            instead: "Create a new rollup.",
+        };
+        let Obstacle { what, instead } = found.unwrap_or_else(dropped);
+        Error::NotMergeable { view, cause: what, instead }.raise();
+    }
+    (rollup, view)
+}

@@ -1,0 +1,25 @@
+//! The `integer_now` function of each source. It is kept as a view that calls it, so renames and drops follow it.
+
+use crate::own_ddl::ddl;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation};
+
+pub fn of(source: Oid) -> Option<Oid> {
+    sql("SELECT view FROM strata_internal.integer_clock WHERE source = $1").bind(source).value()
+}
+
+pub fn add(source: Oid, view: Oid) {
+    sql("INSERT INTO strata_internal.integer_clock VALUES ($1, $2)").bind(source).bind(view).run();
+}
+
+/// Removes the clocks that are among `relations`, or whose source is.
+pub fn forget(relations: &[Oid]) {
+    const FORGET: &str = "DELETE FROM strata_internal.integer_clock WHERE source = ANY ($1) OR view = ANY ($1) RETURNING view";
+    let views: Vec<Oid> = sql(FORGET).bind(relations.to_vec()).column();
+    for view in views.iter().copied().filter(|&view| relation::kind(view).is_some()) {
+        ddl(&format!("DROP VIEW {}", relation::qualified_name(view)));
+    }
+    if !views.is_empty() {
+        super::paths::remove_orphans();
+    }
+}

@@ -1,0 +1,184 @@
+//! Scheduled work. Refreshes are in the table `job` and all other kinds in `chore`, as released
+//! dumps have them, and nothing outside this file tells the two apart.
+
+use super::RollupId;
+use crate::pg::datum::{Instant, Interval, Row};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation, wakeup};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Refresh,
+    Retention,
+    Columnstore,
+    /// Of an aggregating table's partial rows.
+    Merge,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Refresh => "refresh",
+            Self::Retention => "retention",
+            Self::Columnstore => "columnstore",
+            Self::Merge => "merge",
+        }
+    }
+}
+
+pub struct Schedule {
+    pub id: i32,
+    pub kind: Kind,
+    pub relation: Oid,
+    /// How far back from now it works: a refresh from the first to the second, and a policy before the second.
+    pub offsets: [Option<String>; 2],
+    /// Whether no user has chosen it. It then runs early when many rows are pending.
+    pub is_default: bool,
+    pub failures: i32,
+    /// For a refresh: its rollup, the base that it is stacked on, and whether none has finished yet.
+    pub rollup: Option<RollupId>,
+    pub below: Option<RollupId>,
+    pub is_first: bool,
+}
+
+/// Returns the jobs that are due. With `is_early`, also returns each default job whose last run did not fail.
+
+pub fn due(is_early: bool) -> Vec<Schedule> {
+    const DUE: &str = "SELECT * FROM (
+            SELECT job.id, 'refresh', rollup.view, start_offset, end_offset, schedule_interval IS NULL, failures,
+                   below.base_id, rollup.last_refresh IS NULL, next_run, rollup.id
+            FROM strata_internal.job JOIN strata_internal.rollup ON rollup.id = rollup_id
+            LEFT JOIN strata_internal.rollup AS below ON below.view = rollup.source
+            UNION ALL
+            SELECT id, kind, relation, NULL, age, kind = 'merge', failures, NULL, false, next_run, NULL FROM strata_internal.chore
+        ) AS jobs (id, kind, relation, start_offset, end_offset, is_default, failures, below, is_first, next_run, rollup)
+        WHERE next_run <= now() OR $1 AND is_default AND failures = 0  ORDER BY id";
+    let kinds = [Kind::Refresh, Kind::Retention, Kind::Columnstore, Kind::Merge];
+    sql(DUE).bind(is_early).rows(|row: &Row| Schedule {
+        id: row.get(0),
+        kind: kinds
+            .into_iter()
+            .find(|kind| kind.name() == row.get::<String>(1))
+            .expect("the catalog checks it"),
+        relation: row.get(2),
+        offsets: [row.optional(3), row.optional(4)],
+        is_default: row.get(5),
+        failures: row.get(6),
+        rollup: row.optional(10),
+        below: row.optional(7),
+        is_first: row.get(8),
+    })
+}
+
+/// When the next job is due. One that is due already was idle or blocked, and counts as due at `retry`.
+pub fn next_due(retry: i64) -> Option<i64> {
+    const NEXT: &str = "SELECT min(CASE WHEN next_run > now() THEN next_run ELSE least($1, now() + schedule_interval) END)
+        FROM (SELECT next_run, schedule_interval FROM strata_internal.job
+              UNION ALL SELECT next_run, schedule_interval FROM strata_internal.chore) AS scheduled";
+    sql(NEXT).bind(Instant(retry)).value()
+}
+
+impl Schedule {
+    /// Keeps a policy from being removed until the commit. Returns false if it is gone already.
+    pub fn hold(&self) -> bool {
+        const HOLD: &str =
+            "SELECT true FROM strata_internal.chore WHERE (id, relation) = ($1, $2) FOR KEY SHARE";
+        sql(HOLD).bind(self.id).bind(self.relation).value() == Some(true)
+    }
+
+    /// `next_run` counts if it has no interval of its own.
+    pub fn record_success(&self, next_run: i64) {
+        let update = match self.kind {
+            Kind::Refresh => "UPDATE strata_internal.job SET failures = 0, last_error = NULL, failed_at = NULL,
+                    next_run = coalesce(strata_internal.next_on_schedule(schedule_start, schedule_interval), $2)
+                WHERE id = $1 AND next_run <= now()",
+            _ => "UPDATE strata_internal.chore SET failures = 0, last_error = NULL,
+                    next_run = coalesce(now() + schedule_interval, $2) WHERE id = $1",
+        };
+        sql(update).bind(self.id).bind(Instant(next_run)).run();
+    }
+
+    /// Returns false if the job is gone.
+    pub fn record_failure(&self, message: &str, next_run: i64) -> bool {
+        let start = match self.kind {
+            Kind::Refresh => "strata_internal.job SET failed_at = clock_timestamp(),",
+            _ => "strata_internal.chore SET",
+        };
+        let update = format!(
+            "UPDATE {start} failures = failures + 1, last_error = $2, next_run = $3 WHERE id = $1"
+        );
+        sql(&update).bind(self.id).bind(message).bind(Instant(next_run)).run() > 0
+    }
+}
+
+pub fn add_default_refresh(rollup: RollupId) {
+    sql("INSERT INTO strata_internal.job (rollup_id) VALUES ($1)").bind(rollup).run();
+    wakeup::wake_at_commit();
+}
+
+/// In place of the default schedule.
+pub fn add_refresh_policy(
+    rollup: RollupId,
+    [start, end]: [Option<String>; 2],
+    every: Interval,
+    first_run: Option<i64>,
+) -> Option<i32> {
+    const ADD: &str = "INSERT INTO strata_internal.job (rollup_id, start_offset, end_offset, schedule_interval, schedule_start, next_run)
+        VALUES ($1, $2, $3, $4, coalesce($5, now()), coalesce($5, now())) RETURNING id";
+    remove_refresh(rollup);
+    wakeup::wake_at_commit();
+    sql(ADD).bind(rollup).bind(start).bind(end).bind(every).bind(first_run.map(Instant)).value()
+}
+
+pub fn refresh_policy(rollup: RollupId) -> Option<i32> {
+    const FIND: &str =
+        "SELECT id FROM strata_internal.job WHERE rollup_id = $1 AND schedule_interval IS NOT NULL";
+    sql(FIND).bind(rollup).value()
+}
+
+/// Returns whether there was a schedule, default or not.
+pub fn remove_refresh(rollup: RollupId) -> bool {
+    sql("DELETE FROM strata_internal.job WHERE rollup_id = $1").bind(rollup).run() > 0
+}
+
+/// For any kind but a refresh, as are those below. `None` if the relation has one already.
+pub fn add(relation: Oid, kind: Kind, age: &str, every: Option<Interval>) -> Option<i32> {
+    const ADD: &str = "INSERT INTO strata_internal.chore (relation, kind, age, schedule_interval) VALUES ($1, $2, $3, $4)
+        ON CONFLICT DO NOTHING RETURNING id";
+    wakeup::wake_at_commit();
+    sql(ADD).bind(relation).bind(kind.name()).bind(age).bind(every).value()
+}
+
+pub fn find(relation: Oid, kind: Kind) -> Option<i32> {
+    const FIND: &str = "SELECT id FROM strata_internal.chore WHERE (relation, kind) = ($1, $2)";
+    sql(FIND).bind(relation).bind(kind.name()).value()
+}
+
+/// Returns whether there was one.
+pub fn remove(relation: Oid, kind: Kind) -> bool {
+    const REMOVE: &str = "DELETE FROM strata_internal.chore WHERE (relation, kind) = ($1, $2)";
+    sql(REMOVE).bind(relation).bind(kind.name()).run() > 0
+}
+
+pub fn remove_all(relations: &[Oid]) {
+    sql("DELETE FROM strata_internal.chore WHERE relation = ANY ($1)")
+        .bind(relations.to_vec())
+        .run();
+}
+
+/// The tables with a retention policy among a table, its partitions and its ancestors.
+pub fn retained_in_tree_of(table: Oid) -> Vec<Oid> {
+    const RETAINED: &str = "SELECT relation FROM strata_internal.chore WHERE kind = 'retention'
+        AND (relation = ANY ($2) OR relation IN (SELECT relation FROM strata_internal.family($1, NULL)))";
+    sql(RETAINED).bind(table).bind(relation::ancestors(table)).column()
+}
+
+/// Replaces the recorded errors of a rollup, and those of the policies on it or on its source.
+pub fn replace_errors(rollup: RollupId, own: &str, of_policies: &str) {
+    const REDACT: &str = "WITH faults AS (UPDATE strata_internal.fault SET message = $2 WHERE rollup_id = $1 AND message IS NOT NULL),
+             runs AS (UPDATE strata_internal.job_run SET error = $2 WHERE rollup_id = $1 AND error IS NOT NULL),
+             jobs AS (UPDATE strata_internal.job SET last_error = $2 WHERE rollup_id = $1 AND last_error IS NOT NULL)
+        UPDATE strata_internal.chore SET last_error = $3 FROM strata_internal.rollup
+        WHERE rollup.id = $1 AND relation IN (view, source) AND last_error IS NOT NULL";
+    sql(REDACT).bind(rollup).bind(own).bind(of_policies).run();
+}

@@ -1,0 +1,316 @@
+//! The table `rollup`, which has a row for each base and each level.
+
+use super::{FORMAT, Part, RollupId, table};
+use crate::pg::datum::{FromValue, Row, ToValue};
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::sql;
+use crate::pg::table::{self, Key};
+use crate::pg::{Oid, relation};
+use crate::time::Grid;
+use strata_core::Marks;
+use strata_time::{Span, Tick};
+
+/// A row of `strata_internal.rollup`.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub id: RollupId,
+    pub view: Oid,
+    pub materialized_only: bool,
+    /// `None` until something is stored.
+    pub watermark: Option<Tick>,
+    /// Its own number, unless it is a level.
+    pub base: RollupId,
+    /// Before this, a level's buckets are not made of its parent's, and are always read live.
+    pub first_stored: Option<Tick>,
+    /// No raw row at or after it has expired.
+    pub horizon: Option<Tick>,
+    /// It shows nothing before this.
+    pub cut: Option<Tick>,
+    pub keeps_history: bool,
+    pub compressed_rows: i64,
+}
+
+impl Entry {
+    fn scan(index: &str, key: Key, snapshot: Option<&Snapshot>) -> Option<Self> {
+        let read = |row: &Row| Self {
+            id: row.get(0),
+            view: row.get(1),
+            materialized_only: row.get(2),
+            watermark: row.optional(3),
+            base: row.get(4),
+            first_stored: row.optional(5),
+            horizon: row.optional(6),
+            cut: row.optional(7),
+            keeps_history: row.get(8),
+            compressed_rows: row.get(9),
+        };
+        table::scan(table("rollup"), table(index), key, snapshot, read).pop()
+    }
+
+    /// With no snapshot, as last committed.
+    pub fn of(id: RollupId, snapshot: Option<&Snapshot>) -> Option<Self> {
+        Self::scan("rollup_pkey", Key::First(id.number()), snapshot)
+    }
+
+    pub fn marks(self) -> Marks {
+        let Self { first_stored, watermark, horizon, cut, .. } = self;
+        Marks { first_stored, watermark, horizon, cut }
+    }
+
+    /// The times whose rows have been stored.
+    pub fn stored(self, grid: &Grid) -> Span {
+        self.marks().stored(grid)
+    }
+
+    /// The buckets that have expired from the rollup itself.
+    pub fn cut_off(self, grid: &Grid) -> Span {
+        self.marks().cut_off(grid)
+    }
+
+    pub fn of_view(view: Oid) -> Option<Self> {
+        let is_view = relation::kind(view) == Some(relation::Kind::View);
+        is_view.then(|| Self::scan("rollup_view_key", Key::Second(view), None))?
+    }
+}
+
+/// A base and then its levels, each after its parent, as last committed.
+pub fn members(base: RollupId) -> Vec<RollupId> {
+    members_at(base, None)
+}
+
+pub fn members_at(base: RollupId, snapshot: Option<&Snapshot>) -> Vec<RollupId> {
+    let mut ids: Vec<RollupId> = table::scan(
+        table("rollup"),
+        table("rollup_base"),
+        Key::Fifth(base.number()),
+        snapshot,
+        |row| row.get(0),
+    );
+    ids.sort_by_key(|id| id.number());
+    ids
+}
+
+/// `tables` are all that it reads, but for a rollup below.
+pub fn add_base(id: RollupId, view: Oid, source: Oid, tables: Vec<Oid>) {
+    const ADD: &str =
+        "INSERT INTO strata_internal.rollup (id, base_id, view, source, storage, tables, format)
+        VALUES ($1, $1, $2, $3, $4, $5::regclass[], $6)";
+    let add = sql(ADD).bind(id).bind(view).bind(source).bind(id.oid(Part::Storage));
+    add.bind(tables).bind(FORMAT).run();
+}
+
+pub fn add_level(
+    id: RollupId,
+    base: RollupId,
+    view: Oid,
+    parent_view: Oid,
+    first_stored: Option<Tick>,
+) {
+    const ADD: &str = "INSERT INTO strata_internal.rollup (id, base_id, view, source, storage, tables, first_stored, last_refresh)
+        SELECT $1, id, $3, $4, $5, '{}', $6, last_refresh FROM strata_internal.rollup WHERE id = $2";
+    let add = sql(ADD).bind(id).bind(base).bind(view).bind(parent_view);
+    add.bind(id.oid(Part::Storage)).bind(first_stored).run();
+}
+
+/// Gives a new level the watermark and the history of its base.
+pub fn start_level(id: RollupId, cut: Option<Tick>, snapshot: &Snapshot) {
+    const INHERIT: &str = "UPDATE strata_internal.rollup AS level
+        SET (watermark, horizon, gone, keep_history, cut) = (base.watermark, base.horizon, base.gone, base.keep_history, $2)
+        FROM strata_internal.rollup AS base WHERE level.id = $1 AND base.id = level.base_id";
+    sql(INHERIT).bind(id).bind(cut).at(snapshot).run();
+}
+
+/// With its rows in all the other tables.
+pub fn delete(id: RollupId) {
+    let tables = [
+        "invalidation",
+        "relinking",
+        "restructuring",
+        "fault",
+        "departure",
+        "member",
+        "job",
+        "job_run",
+    ];
+    for table in tables.into_iter().filter(|table| super::find(table).is_some()) {
+        sql(&format!("DELETE FROM strata_internal.{table} WHERE rollup_id = $1")).bind(id).run();
+    }
+    sql("DELETE FROM strata_internal.rollup WHERE id = $1").bind(id).run();
+}
+
+/// Oldest first, and so each after its parent and after the rollups below it.
+fn select(condition: &str, relations: &[Oid], others: &[Oid]) -> Vec<RollupId> {
+    let query = format!("SELECT id FROM strata_internal.rollup WHERE {condition} ORDER BY id");
+    sql(&query).bind(relations.to_vec()).bind(others.to_vec()).column()
+}
+
+pub fn all() -> Vec<RollupId> {
+    select("true", &[], &[])
+}
+
+pub fn bases() -> Vec<RollupId> {
+    select("id = base_id", &[], &[])
+}
+
+/// The bases that version 0.1.0 has made, and that are not converted yet.
+pub fn in_old_format() -> Vec<RollupId> {
+    select(&format!("id = base_id AND format < {FORMAT}"), &[], &[])
+}
+
+/// The views may have been dropped.
+pub fn of_views(views: &[Oid]) -> Vec<RollupId> {
+    select("view = ANY ($1)", views, &[])
+}
+
+pub fn owned_by(roles: &[Oid]) -> Vec<RollupId> {
+    select(
+        "id = base_id AND (SELECT relowner FROM pg_class WHERE oid = view) = ANY ($1)",
+        roles,
+        &[],
+    )
+}
+
+/// The bases that read one of the tables, as their source or as a lookup table.
+pub fn reading(tables: &[Oid]) -> Vec<RollupId> {
+    select("tables && $1::regclass[]", tables, &[])
+}
+
+/// As `reading`, and the rollups whose storage one of the relations is a view on.
+pub fn reading_or_shown_by(relations: &[Oid]) -> Vec<RollupId> {
+    const READS: &str = "tables && $1::regclass[] OR EXISTS (
+        SELECT FROM pg_rewrite JOIN pg_depend ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
+        WHERE ev_class = ANY ($1) AND refobjid = storage)";
+    select(READS, relations, &[])
+}
+
+/// The bases whose source is the table, or is above or under it among partitions.
+pub fn on_tree_of(table: Oid) -> Vec<RollupId> {
+    const ON: &str = "id = base_id AND (source = ANY ($2) OR source IN (SELECT relation FROM strata_internal.family($1[1], NULL)))";
+    select(ON, &[table], &relation::ancestors(table))
+}
+
+/// The rollups on tables that a DELETE from this one cascades to.
+pub fn on_cascades_from(table: Oid) -> Vec<RollupId> {
+    const ON: &str = "source IN (WITH RECURSIVE reached (relation, is_child) AS (
+            SELECT relation, false FROM strata_internal.family($1[1], NULL)
+            UNION SELECT conrelid, true FROM reached JOIN pg_constraint ON confrelid = relation AND confdeltype = 'c'
+        ) SELECT relation FROM reached WHERE is_child)";
+    select(ON, &[table], &[])
+}
+
+/// The rollups whose queries read this one or a level of it, each with the one that it reads.
+pub fn above(id: RollupId) -> Vec<(RollupId, RollupId)> {
+    const ABOVE: &str = "SELECT above.id, below.id FROM strata_internal.rollup AS below
+        JOIN strata_internal.rollup AS above ON above.source = below.view AND above.base_id = above.id
+        WHERE $1 IN (below.id, below.base_id)";
+    sql(ABOVE).bind(id).rows(|row| (row.get(0), row.get(1)))
+}
+
+fn get<T: FromValue>(id: RollupId, column: &str, snapshot: Option<&Snapshot>) -> Option<T> {
+    let query = format!("SELECT {column} FROM strata_internal.rollup WHERE id = $1");
+    sql(&query).bind(id).at(snapshot).value()
+}
+
+/// For a level, its parent's view. It may have been dropped.
+pub fn source(id: RollupId) -> Option<Oid> {
+    get(id, "source", None)
+}
+
+pub fn tables(id: RollupId) -> Vec<Oid> {
+    get::<Vec<Option<Oid>>>(id, "tables", None).into_iter().flatten().flatten().collect()
+}
+
+pub fn chunk_interval(id: RollupId) -> Option<String> {
+    get(id, "chunk_interval", None)
+}
+
+/// Where its source's rows had expired before it was created.
+pub fn source_horizon(id: RollupId) -> Option<Tick> {
+    super::is_up_to_date().then(|| get(id, "source_horizon", None))?
+}
+
+/// A digest of the rules of its time zones, as they were at its last refresh.
+pub fn zone_rules(id: RollupId) -> Option<i64> {
+    get(id, "zone_rules", None)
+}
+
+/// Added to the source's rows in its frozen buckets, it gives the number that it has ignored.
+pub fn ignored_offset(id: RollupId, snapshot: &Snapshot) -> Option<i64> {
+    get(id, "ignored_offset", Some(snapshot))
+}
+
+/// `change` is the SET and WHERE clauses, with the rollup as `$1` and the value as `$2`.
+fn update(change: &str, id: RollupId, value: impl ToValue, snapshot: Option<&Snapshot>) {
+    sql(&format!("UPDATE strata_internal.rollup SET {change}"))
+        .bind(id)
+        .bind(value)
+        .at(snapshot)
+        .run();
+}
+
+/// For a base and its levels, as are all those that take a `base`.
+pub fn set_watermark(base: RollupId, watermark: Option<Tick>, snapshot: &Snapshot) {
+    update("watermark = $2 WHERE base_id = $1", base, watermark, Some(snapshot));
+}
+
+/// Changes nothing, but conflicts with any other update.
+pub fn touch(base: RollupId, snapshot: &Snapshot) {
+    update("watermark = watermark WHERE base_id = $1", base, true, Some(snapshot));
+}
+
+pub fn set_progress(base: RollupId, share: f64) {
+    update("progress = $2 WHERE base_id = $1", base, share, None);
+}
+
+pub fn finish_refresh(base: RollupId, snapshot: &Snapshot) {
+    update(
+        "last_refresh = clock_timestamp(), progress = NULL WHERE base_id = $1",
+        base,
+        true,
+        Some(snapshot),
+    );
+}
+
+pub fn forget_storage(base: RollupId) {
+    update("watermark = NULL, compressed_rows = 0 WHERE base_id = $1", base, true, None);
+}
+
+pub fn set_keeps_history(base: RollupId, is_on: bool) {
+    update("keep_history = $2 WHERE base_id = $1", base, is_on, None);
+}
+
+pub fn set_cut(id: RollupId, cut: Tick, snapshot: &Snapshot) {
+    update("cut = $2 WHERE id = $1", id, cut, Some(snapshot));
+}
+
+pub fn set_materialized_only(id: RollupId, is_on: bool) {
+    update("materialized_only = $2 WHERE id = $1", id, is_on, None);
+}
+
+pub fn set_columnstore(id: RollupId, is_on: bool) {
+    update("columnstore = $2 WHERE id = $1 AND columnstore <> $2", id, is_on, None);
+}
+
+pub fn set_chunk_interval(id: RollupId, interval: Option<String>) {
+    update("chunk_interval = $2 WHERE id = $1", id, interval, None);
+}
+
+pub fn set_source_horizon(id: RollupId, horizon: Tick) {
+    update("source_horizon = $2 WHERE id = $1", id, horizon, None);
+}
+
+pub fn set_zone_rules(id: RollupId, digest: i64) {
+    update("zone_rules = $2 WHERE id = $1", id, digest, None);
+}
+
+pub fn set_converted(id: RollupId) {
+    update("format = $2 WHERE id = $1", id, FORMAT, None);
+}
+
+pub fn add_compressed_rows(id: RollupId, more: i64, snapshot: &Snapshot) {
+    update("compressed_rows = compressed_rows + $2 WHERE id = $1", id, more, Some(snapshot));
+}
+
+pub fn add_ignored_offset(id: RollupId, more: i64) {
+    update("ignored_offset = ignored_offset + $2 WHERE id = $1 AND $2 <> 0", id, more, None);
+}

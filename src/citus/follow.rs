@@ -1,0 +1,198 @@
+//! Following DDL on what is distributed, on the coordinator and on the nodes.
+
+use super::{ddl, shard};
+use crate::catalog::distributed::Distributed;
+use crate::catalog::{self, Part, rollups};
+use crate::error::Error;
+use crate::pg::event::Ddl;
+use crate::pg::lock::{self, Mode};
+use crate::pg::sql::{has_rows, sql};
+use crate::pg::{Oid, relation, role, setting, sharding, text};
+use crate::rollup::Rollup;
+use crate::storage::views;
+use crate::{own_ddl, settings};
+use strata_time::RangeSet;
+
+pub fn require_no_row_security(tables: &[Oid]) {
+    if let Some(&table) = tables.iter().find(|&&table| relation::has_row_security(table)) {
+        let construct = format!(
+            "a distributed rollup cannot read \"{}\" if it has row-level security",
+            relation::name(table)
+        );
+        Error::unsupported(
+            construct,
+            "Turn row security off, and grant rights on the rollup instead.",
+        )
+        .raise();
+    }
+}
+
+/// On a node, Citus uses a view's tables with the rights of whoever uses the view.
+pub fn share_rights(distributed: &Distributed) {
+    const STATEMENTS: &str = "WITH rights AS (
+            SELECT pg_class.oid, grantee, privilege_type FROM pg_class, aclexplode(relacl) WHERE pg_class.oid = ANY ($1 || $2) AND grantee <> relowner
+        ), wanted AS (SELECT DISTINCT grantee, privilege_type FROM rights WHERE oid = ANY ($1) AND privilege_type = ANY ($3)
+        ), given AS (SELECT grantee, privilege_type FROM rights WHERE oid = $2)
+        SELECT format(form, privilege_type, $2::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM (SELECT 'GRANT %s ON %s TO %s', * FROM (TABLE wanted EXCEPT TABLE given) AS missing
+              UNION ALL SELECT 'REVOKE %s ON %s FROM %s CASCADE', * FROM (TABLE given EXCEPT TABLE wanted) AS extra) AS changes (form)";
+    let share = |shown_by: Vec<Oid>, table: Oid, rights: &[&str]| {
+        let rights: Vec<Option<String>> =
+            rights.iter().map(|&right| Some(right.to_owned())).collect();
+        sql(STATEMENTS)
+            .bind(shown_by)
+            .bind(table)
+            .bind(rights)
+            .column::<String>()
+            .iter()
+            .for_each(|statement| ddl(statement));
+    };
+    if distributed.states.is_some() {
+        return share(views::readers(distributed.partial), distributed.storage, &["SELECT"]);
+    }
+    share(vec![distributed.view], distributed.storage, &["SELECT"]);
+    share(vec![distributed.view], distributed.partial, &["SELECT", "INSERT"]);
+}
+
+/// After any DDL.
+pub fn altered(command: &Ddl, touched: &[Oid]) {
+    if command.renames() && sharding::is_installed() {
+        require_no_new_shard(touched);
+    }
+    for distributed in Distributed::all() {
+        let (owner, name) =
+            (relation::owner(distributed.storage), relation::name(distributed.view));
+        if command.grants() && owner.is_some_and(role::has_rights_of) {
+            share_rights(&distributed);
+        }
+        let is_part = |part: &Oid| {
+            [Some(distributed.storage), Some(distributed.partial), distributed.states]
+                .contains(&Some(*part))
+        };
+        let is_changed = || {
+            command.redefines_view()
+                || relation::owner(distributed.view) != owner
+                || command.renames_column()
+        };
+        if touched.iter().any(is_part) || touched.contains(&distributed.view) && is_changed() {
+            Error::unsupported(format!("\"{name}\" is distributed, and neither its owner, its columns, its query nor its parts can be changed"), "Drop it and create it again.").raise();
+        }
+        if distributed.states.is_some() && !touched.is_empty() {
+            require_no_row_security(&Rollup::get(distributed.id).tables());
+        }
+    }
+}
+
+/// Citus takes a local table into its metadata by making a shard of it, and only the new name tells.
+fn require_no_new_shard(renamed: &[Oid]) {
+    const WATCHED: &str = "SELECT left(relname, -length('_' || last_value)) FROM pg_class, pg_dist_shardid_seq
+        WHERE oid = ANY ($1) AND relname ~ ('_' || last_value || '$') AND last_value NOT IN (SELECT shardid FROM pg_dist_shard)
+          AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND starts_with(tgname, 'strata_'))";
+    if let Some(table) = sql(WATCHED).bind(renamed.to_vec()).value::<String>() {
+        Error::unsupported(
+            format!("Citus cannot take \"{table}\" into its metadata while a rollup or a feed reads it"),
+            "A foreign key to a reference table asks for that. Leave the key out, or distribute the table before creating the rollup.",
+        )
+        .raise();
+    }
+}
+
+/// Not for an event trigger: within ALTER TABLE, Citus gives no rows for any query on shards.
+pub fn before_altering(command: &Ddl) {
+    // PostgreSQL refuses anyone else.
+    let owns = |&table: &Oid| role::owns(table);
+    if !sharding::is_installed() || !catalog::is_installed() {
+        return;
+    }
+    before_leaving(command.detached().filter(owns).as_slice());
+    if let Some((parent, partition)) =
+        command.attached().filter(|(parent, partition)| owns(parent) && owns(partition))
+    {
+        admit(parent, partition);
+    }
+}
+
+/// Refuses a new partition whose rows may be the very ones that have expired. No node knows the horizon.
+fn admit(parent: Oid, partition: Oid) {
+    if settings::ATTACH_AS_NEW.get() || Distributed::reading(parent).is_empty() {
+        return;
+    }
+    // The locks of the command itself, which keep an expiry and new rows out.
+    lock::relation(parent, Mode::Maintenance);
+    lock::relation(partition, Mode::Exclusive);
+    for reader in Distributed::reading(parent) {
+        let Some(horizon) = reader.horizon else { continue };
+        let definition = Rollup::get(reader.id).definition;
+        let time = text::quote(&relation::column_name(definition.source(), definition.time_column));
+        let below = RangeSet::from(definition.grid.finite().start..horizon);
+        let early = format!(
+            "{} WHERE {}",
+            relation::qualified_name(partition),
+            definition.time_type.condition(&time, &below)
+        );
+        if has_rows(&early, role::current()) {
+            Error::OverExpired { partition, view: reader.view, is_changed: false }.raise();
+        }
+    }
+}
+
+/// Each node would have to keep a partition's history by itself, and lose it with a moved shard.
+pub fn before_leaving(partitions: &[Oid]) {
+    for &partition in partitions.iter().filter(|_| sharding::is_installed()) {
+        let sources = relation::ancestors(partition)
+            .into_iter()
+            .filter(|source| !partitions.contains(source));
+        let Some(rollup) =
+            sources.flat_map(Distributed::reading).find(|rollup| rollup.keeps_history)
+        else {
+            continue;
+        };
+        if has_rows(&relation::qualified_name(partition), role::current()) {
+            Error::unsupported(
+                format!("\"{}\" has rows that the distributed rollup \"{}\" would lose", relation::name(partition), relation::name(rollup.view)),
+                "To keep them counted, call strata.expire first. To take them out, TRUNCATE it first.",
+            )
+            .raise();
+        }
+    }
+}
+
+/// For the event trigger on drops.
+/// `guard_history` gets each view that takes history along, and its source.
+pub fn dropped(relations: &[Oid], guard_history: impl Fn(Oid, Option<Oid>)) {
+    if !sharding::is_installed() {
+        return;
+    }
+    if setting::is_citus_converting() {
+        if !Distributed::of_views(relations).is_empty() || !rollups::of_views(relations).is_empty()
+        {
+            Error::unsupported(
+                "Citus cannot redistribute a table that a rollup or an aggregating table uses",
+                "Drop that first. Shards can be moved and split with it in place.",
+            )
+            .raise();
+        }
+    }
+    const SHARDS: &str = "SELECT object_name FROM pg_event_trigger_dropped_objects()
+        WHERE object_type = 'table' AND starts_with(object_name, 'strata_storage_')";
+    sql(SHARDS).column::<String>().iter().for_each(|name| shard::drop_rollup_of(name));
+    for gone in Distributed::of_views(relations).into_iter().rev() {
+        if gone.horizon.is_some_and(|horizon| gone.cut < Some(horizon)) {
+            guard_history(gone.view, gone.source);
+        }
+        gone.delete();
+        for part in [Some(gone.partial), gone.states, Some(gone.storage)].into_iter().flatten() {
+            let keyword = relation::kind(part)
+                .map(|kind| if kind == relation::Kind::View { "VIEW" } else { "TABLE" });
+            keyword.inspect(|keyword| {
+                super::with_events(&format!(
+                    "DROP {keyword} {} CASCADE",
+                    relation::qualified_name(part)
+                ))
+            });
+        }
+        for part in [Part::Definition, Part::Query].into_iter().filter(|_| gone.states.is_some()) {
+            own_ddl::ddl(&format!("DROP VIEW IF EXISTS {} CASCADE", gone.id.qualified(part)));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! `strata.add_column` and `strata.drop_column`: the query that a rollup has afterwards.
+
+use super::redefine::{Revision, redefine};
+use crate::analyze::{bucket, check, forms};
+use crate::catalog::SCHEMA;
+use crate::error::Error;
+use crate::pg::datum::Value;
+use crate::pg::edit::Output;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::lock::{self, Mode};
+use crate::pg::query::Query;
+use crate::pg::{Oid, relation, role, routine, text, types};
+use crate::rollup::Rollup;
+use crate::storage::{self, views};
+use strata_time::Tick;
+
+struct Subject {
+    base: Rollup,
+    view: Oid,
+    /// As it was written, and parsed again.
+    query: Query,
+    shown: Vec<Output>,
+    unselected_keys: Vec<Output>,
+    name: String,
+}
+
+impl Subject {
+    fn of(named: &Rollup, name: &str) -> Self {
+        storage::lock(named.base_id()).acquire(Mode::Exclusive);
+        let base = Rollup::get(named.id);
+        if base.is_level() {
+            let name = relation::qualified_name(base.base().entry().view);
+            Error::unsupported(
+                "a level has the columns of its base",
+                format!("Change {name}, and its levels follow."),
+            )
+            .raise();
+        }
+        base.require_ready();
+        let view = base.entry().view;
+        let query = role::run_as(base.owner, || forms::reparsed(base.query(base.query_part())));
+        let mut shown = forms::outputs(query);
+        let mut unselected_keys = shown.split_off(relation::column_count(view));
+        unselected_keys.retain(|output| output.is_key);
+        let name = name.to_owned();
+        Self { base, view, query, shown, unselected_keys, name }
+    }
+
+    fn with_shown(&self, shown: &[Output]) -> Query {
+        let (filter, having) = (self.query.where_clause(), self.query.having());
+        self.query.regrouped(
+            &[shown, &self.unselected_keys].concat(),
+            filter.as_slice(),
+            having.as_slice(),
+        )
+    }
+}
+
+pub fn add(rollup: &Rollup, name: &str, expression: &str) {
+    lock::yielding(&rollup.tables(), || add_to(Subject::of(rollup, name), expression));
+}
+
+pub fn drop(rollup: &Rollup, name: &str) {
+    lock::yielding(&rollup.tables(), || drop_from(Subject::of(rollup, name)));
+}
+
+fn add_to(subject: Subject, expression: &str) {
+    let Subject { base, view, name, .. } = &subject;
+    views::require_new_column(*view, name);
+    let expr = check::expression(subject.query, expression);
+    let is_key = !expr.nodes().into_iter().any(Expr::is_aggregate);
+    let query = role::run_as(base.owner, || {
+        // Stored rows have NULL in it at first, which a domain may forbid.
+        let base_type = types::base_type(expr.type_oid());
+        let expr = if base_type == expr.type_oid() {
+            expr
+        } else {
+            Expr::template(&format!("$1::{}", types::spelling(base_type)), &[expr])
+        };
+        let expr = base
+            .entry()
+            .horizon
+            .map_or(expr, |horizon| since(horizon, subject.query, expr, is_key));
+        subject.with_shown(&[&subject.shown[..], &[Output { expr, is_key }]].concat())
+    });
+    redefine(base, query, Revision::Add { name });
+}
+
+/// NULL for the rows before the horizon if it is a key, and otherwise for every bucket that has any.
+fn since(horizon: Tick, query: Query, expr: Expr, is_key: bool) -> Expr {
+    let targets = query.targets();
+    let bucket = bucket::find(&targets);
+    let first = bucket.result_type.least_from(horizon).unwrap_or_else(|| {
+        Error::unsupported(
+            "no column can be added, because all time has expired",
+            "Create a new rollup.",
+        )
+        .raise()
+    });
+    let time = if is_key { bucket.time } else { targets[bucket.output].expr };
+    let kind = bucket.result_type.sql_name();
+    Expr::template(
+        &format!("CASE WHEN {SCHEMA}.since($1::{kind}, {first}) IS NOT FALSE THEN $2 END"),
+        &[time, expr],
+    )
+}
+
+/// The horizon at which a column was added, if there was one.
+pub(super) fn first_known(column: Expr) -> Option<Value> {
+    column.nodes().into_iter().find_map(|node| match node.shape() {
+        Shape::Call { function, arguments }
+            if routine::name(function) == "since" && routine::is_ours(function) =>
+        {
+            arguments[1].constant()?
+        }
+        _ => None,
+    })
+}
+
+fn drop_from(subject: Subject) {
+    let Subject { base, view, name, .. } = &subject;
+    let names = views::column_names(*view);
+    let output = views::position_of(*view, name);
+    if output == base.definition.bucket_output || names.len() == 1 {
+        Error::unsupported(
+            "a rollup cannot do without its bucket, or with no column",
+            "Drop the rollup instead.",
+        )
+        .raise();
+    }
+    let mut shown = subject.shown.clone();
+    if shown.remove(output).is_key {
+        let keys: Vec<Expr> = shown
+            .iter()
+            .chain(&subject.unselected_keys)
+            .filter(|output| output.is_key)
+            .map(|key| key.expr)
+            .collect();
+        let columns = subject
+            .shown
+            .iter()
+            .zip(&names)
+            .map(|(column, name)| (column.expr, format!("column {}", text::quote(name))));
+        let mut users = columns
+            .enumerate()
+            .filter(|&(at, _)| at != output)
+            .map(|(_, user)| user)
+            .chain(subject.query.having().map(|having| (having, "HAVING".into())));
+        if let Some((_, user)) =
+            users.find(|(expr, _)| !forms::loose_columns(*expr, &keys).is_empty())
+        {
+            Error::ColumnInUse { name: name.clone(), user }.raise();
+        }
+    }
+    redefine(
+        base,
+        role::run_as(base.owner, || subject.with_shown(&shown)),
+        Revision::Drop { output },
+    );
+}

@@ -1,0 +1,256 @@
+//! Creating a rollup.
+
+use super::options::Options;
+use super::{remove, tables};
+use crate::analyze::{Definition, Obstacle, bucket, check, forms, is_row_count};
+use crate::catalog::{self, Part, SCHEMA, jobs, recipe, rollups};
+use crate::code::claims;
+use crate::error::{self, Error};
+use crate::exec::source;
+use crate::own_ddl::ddl;
+use crate::pg::executor::Rows;
+use crate::pg::lock::Mode;
+use crate::pg::query::Query;
+use crate::pg::sql::sql;
+use crate::pg::transaction::{self, Control};
+use crate::pg::utility::NewView;
+use crate::pg::{Oid, background, generated, relation, role, snapshot};
+use crate::refresh::Window;
+use crate::refresh::command::{refresh, run_levels};
+use crate::rollup::{self, Rollup, security};
+use crate::storage::{self, guards, parts};
+use crate::{capture, history, scan};
+use strata_core::sql::Ident;
+
+/// How long writers may be held up for a first build that cannot commit, in microseconds.
+const A_MOMENT: i64 = 250_000;
+/// No source of more bytes than this is built in a moment.
+const SMALL_SOURCE: i64 = 32 << 20;
+
+pub struct Request {
+    pub target: NewView,
+    pub column_names: Vec<String>,
+    pub query: Query,
+    pub options: Options,
+    pub if_not_exists: bool,
+    pub may_commit: bool,
+}
+
+/// Checks the query and stores it. The caller has checked the right to create in `schema`.
+pub fn define(schema: Oid, request: &Request) -> Defined {
+    require_free(schema, &request.target.name);
+    let defined = role::with_fixed_path(|| store_query(request.query, &request.column_names));
+    capture::members::check(&defined.rollup);
+    defined
+}
+
+/// Makes the parts and the view, starts capture and, if that is asked for, stores the rows. Returns the view.
+pub fn build(schema: Oid, request: &Request, defined: Defined) -> Oid {
+    let (name, Defined { rollup, columns, dependent, obstacle }) = (&request.target.name, defined);
+    // A rollup in our own schema was made by the extension, so this session's path means nothing to it.
+    if relation::schema_name(schema) != SCHEMA {
+        claims::record_path(rollup.id.oid(Part::Definition));
+    }
+    claims::claim(&rollup);
+    rollup.tables().into_iter().for_each(|table| rollup::require_local(table, "this rollup"));
+    // A refresh below hands its changes to the rollups that it sees, and cannot see this one yet.
+    for below in rollup.and_below().skip(1).collect::<Vec<_>>().iter().rev() {
+        storage::lock(below.base_id()).acquire(Mode::Exclusive);
+    }
+    parts::build(&rollup, |output| {
+        request.options.create_group_indexes != Some(false) && !dependent.contains(&output)
+    });
+    let view = parts::build_view(
+        &rollup,
+        schema,
+        name,
+        &columns,
+        &scan::view_query(&rollup, &Ident::outputs(columns.len())),
+    );
+    rollups::add_base(rollup.id, view, rollup.definition.source(), rollup.tables());
+    history::require_one_time_column(&rollup);
+    history::inherit_horizon(&rollup);
+    request.options.store(&rollup);
+    jobs::add_default_refresh(rollup.id);
+
+    security::require_owner_sees_all(&rollup);
+    let with_data = request.options.with_data != Some(false);
+    let may_build_here =
+        with_data && !request.may_commit && (transaction::is_block() || is_quick_to_build(&rollup));
+    capture::start(&rollup);
+    guards::follow(&rollup);
+    recipe::save(rollup.id);
+    warn_if_unindexed(&rollup);
+    obstacle.into_iter().for_each(|obstacle| say_why_not_mergeable(name, obstacle));
+    if with_data && request.may_commit {
+        build_in_batches(&rollup, view);
+    } else if may_build_here {
+        refresh(&rollup, Window::default(), false, false, |_| ());
+    } else if with_data {
+        let who = if background::is_preloaded() {
+            "the background worker"
+        } else {
+            "refresh_continuous_aggregate"
+        };
+        error::notice(format!(
+            "rollup \"{name}\" can be read now, and is left for {who} to store, so that writers need not wait"
+        ));
+    }
+    view
+}
+
+pub(super) fn say_why_not_mergeable(name: &str, Obstacle { what, instead }: Obstacle) {
+    let message = format!(
+        "rollup \"{name}\" is not mergeable because of {what}, so it computes whole buckets and can have no levels"
+    );
+    error::advice(message, instead);
+}
+
+pub fn lasting_schema(target: &NewView) -> Oid {
+    let (schema, is_temporary) = target.resolve_schema();
+    if is_temporary {
+        Error::unsupported("a rollup cannot be temporary", "Create it in a lasting schema.")
+            .raise();
+    }
+    schema
+}
+
+pub fn require_free(schema: Oid, name: &str) {
+    if relation::find(schema, name).is_some() {
+        Error::NameTaken(name.to_owned()).raise();
+    }
+}
+
+pub struct Defined {
+    pub rollup: Rollup,
+    /// The names of the columns that the user sees.
+    pub columns: Vec<String>,
+    /// The outputs that are keys only because others decide them.
+    dependent: Vec<usize>,
+    pub obstacle: Option<Obstacle>,
+}
+
+fn store_query(query: Query, given_names: &[String]) -> Defined {
+    check::depth(query.depth());
+    check::clauses(query);
+    let outputs = query.targets().into_iter().filter(|target| target.is_output);
+    let mut columns: Vec<String> = outputs.map(|target| target.name.unwrap_or_default()).collect();
+    columns
+        .get_mut(..given_names.len())
+        .unwrap_or_else(|| Error::TooManyColumnNames.raise())
+        .clone_from_slice(given_names);
+    if columns.is_empty() {
+        Error::unsupported(
+            "a rollup must have at least one column",
+            "Select the bucket and an aggregate.",
+        )
+        .raise();
+    }
+    bucket::find(&query.targets());
+
+    let (query, dependent) = forms::completed(query);
+    check::require_immutable(query);
+    tables::check(query, &Definition::of(query));
+    let id = catalog::fresh_id();
+    let store = |query: Query, part| {
+        query.store_as_view(SCHEMA, &id.name(part), &all_names(query, &columns), role::current())
+    };
+    let obstacle = match forms::with_states(query) {
+        Ok(with_states) => {
+            store(forms::marked(with_states, &[store(query, Part::Query)]), Part::Definition);
+            None
+        }
+        Err(obstacle) => {
+            store(query, Part::Definition);
+            Some(obstacle)
+        }
+    };
+    Defined { rollup: Rollup::get(id), columns, dependent, obstacle }
+}
+
+/// `shown`, and names for the outputs after those.
+pub(super) fn all_names(query: Query, shown: &[String]) -> Vec<String> {
+    let mut names = shown.to_vec();
+    for (target, number) in query.targets().into_iter().zip(1..).skip(shown.len()) {
+        let base = match target.expr {
+            _ if target.is_key => format!("strata_key_{number}"),
+            expr if is_row_count(expr) => "strata_rows".into(),
+            expr if expr.is_aggregate() => format!("strata_state_{number}"),
+            _ => "strata_shown".into(),
+        };
+        let free = std::iter::successors(Some(base), |taken| Some(format!("{taken}_")))
+            .find(|name| !names.contains(name));
+        names.extend(free);
+    }
+    names
+}
+
+/// A function cannot commit the triggers before it builds, so writers would wait for the build.
+/// This tries the query first, while they are still free.
+fn is_quick_to_build(rollup: &Rollup) -> bool {
+    if rollup.tables().is_empty() {
+        return true;
+    }
+    const SIZE: &str =
+        "SELECT sum(pg_relation_size(relation))::bigint FROM strata_internal.family($1, NULL)";
+    if sql(SIZE).bind(rollup.bottom().definition.source()).value::<i64>() > Some(SMALL_SOURCE) {
+        return false;
+    }
+    let (started, trial) = (transaction::clock(), Rows::like(rollup.id.oid(rollup.query_part())));
+    snapshot::with_next(|snapshot| source::run_query(rollup, snapshot, &trial, |_| ()));
+    trial.close();
+    transaction::clock() - started < A_MOMENT
+}
+
+/// If the query fails, so does CREATE. If the user cancels, the worker finishes the build.
+fn build_in_batches(rollup: &Rollup, view: Oid) {
+    let levels = Window::default().bottom_up(rollup);
+    Control::take(|control| {
+        if let Err(failure) = run_levels(&levels, false, Some(control), |_| ()) {
+            if !failure.is_cancel() && relation::kind(view).is_some() {
+                ddl(&format!("DROP VIEW {}", relation::qualified_name(view)));
+                remove::remove(rollup.id);
+                control.commit();
+            }
+            failure.raise();
+        }
+    });
+}
+
+fn warn_if_unindexed(rollup: &Rollup) {
+    let source = rollup.source_rows();
+    const LEAVES: &str = "SELECT relation, attnum::integer FROM strata_internal.family($1, NULL)
+        JOIN pg_attribute ON (attrelid, attname) = (relation, $2::name) WHERE is_leaf OR relation = $1";
+    let name = relation::column_name(source.table, source.column);
+    let tables = sql(LEAVES)
+        .bind(source.table)
+        .bind(name.as_str())
+        .rows(|row| (row.get::<Oid>(0), row.get::<i32>(1) as i16));
+    let (root, leaves): (Vec<_>, Vec<_>) =
+        tables.into_iter().partition(|&(table, _)| table == source.table);
+    let all_indexed = |tables: &[(Oid, i16)]| {
+        !tables.is_empty()
+            && tables.iter().all(|&(table, column)| relation::has_index_on(table, column))
+    };
+    if generated::is_virtual(source.table, source.column) {
+        error::warning(
+            format!(
+                "the time column \"{name}\" is virtual, so reads and refreshes of the rollup will scan its table"
+            ),
+            "Make it a STORED generated column, and index it.".into(),
+        );
+    } else if !all_indexed(&root) && !all_indexed(&leaves) {
+        let command = format!(
+            "CREATE INDEX ON {} ({})",
+            relation::qualified_name(source.table),
+            source.quoted_column()
+        );
+        error::warning(
+            format!(
+                "\"{}\" has no index on its time column \"{name}\", so reads and refreshes of the rollup will scan it",
+                relation::name(source.table)
+            ),
+            format!("Run: {command};"),
+        );
+    }
+}

@@ -1,0 +1,71 @@
+//! Bringing a rollup of version 0.1.0, in which `first` and `last` skipped NULL values, up to date.
+//!
+//! It stored them as states of `arg_min` and `arg_max`. Each becomes a state of `first` or `last` with
+//! the same row, so history keeps its values. Buckets that still have their rows are computed again.
+
+use super::redefine::{Revision, redefine};
+use crate::analyze::forms;
+use crate::capture::notes;
+use crate::catalog::Part;
+use crate::error;
+use crate::pg::edit::Output;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::query::Query;
+use crate::pg::{role, routine};
+use crate::rollup::Rollup;
+use strata_time::EVERYTHING;
+
+/// Each state, with the one that version 0.1.0 stored in its place.
+const STATES: [(&str, &str); 2] =
+    [("first_state", "arg_min_state"), ("last_state", "arg_max_state")];
+
+/// The caller holds the base's refresh lock.
+pub fn convert(base: &Rollup) {
+    let query = base.query(base.query_part());
+    if !calls_any(query, &["first", "last"]) {
+        return;
+    }
+    if base.definition.merging.is_none() {
+        notes::restructured(base.id, EVERYTHING);
+    } else if !calls_any(base.query(Part::Definition), &STATES.map(|(state, _)| state)) {
+        redefine(base, role::run_as(base.owner, || forms::reparsed(query)), Revision::Convert);
+    }
+}
+
+fn calls_any(query: Query, names: &[&str]) -> bool {
+    let mut nodes = query.expressions().into_iter().flat_map(Expr::nodes);
+    nodes.any(|node| Call::of(node).is_some_and(|call| names.contains(&&*call.name)))
+}
+
+/// If `state` is one of `first` or `last`, the old output that has its rows.
+pub(super) fn predecessor(state: Expr, before: &[Output]) -> Option<usize> {
+    let new = Call::of(state)?;
+    let (_, former) = STATES.into_iter().find(|(name, _)| new.name == *name)?;
+    let is_it = |output: &Output| {
+        Call::of(output.expr).is_some_and(|old| old.name == former && old.has_inputs_of(&new))
+    };
+    Some(before.iter().position(is_it).unwrap_or_else(|| error::internals_altered()))
+}
+
+/// A call of one of the extension's aggregates.
+struct Call {
+    name: String,
+    /// The arguments, and then the filter.
+    inputs: Vec<Expr>,
+}
+
+impl Call {
+    fn of(node: Expr) -> Option<Self> {
+        let Shape::Aggregate { function, mut arguments, filter, .. } = node.shape() else {
+            return None;
+        };
+        arguments.extend(filter);
+        routine::is_ours(function)
+            .then(|| Self { name: routine::name(function), inputs: arguments })
+    }
+
+    fn has_inputs_of(&self, other: &Self) -> bool {
+        self.inputs.len() == other.inputs.len()
+            && self.inputs.iter().zip(&other.inputs).all(|(one, other)| one.same_as(*other))
+    }
+}

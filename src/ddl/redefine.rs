@@ -1,0 +1,404 @@
+//! Giving a base and its levels another query, and keeping what they have stored.
+//!
+//! An output keeps its name in the definition for as long as it keeps its expression, and that name
+//! tells which stored column is whose.
+
+use super::create::{all_names, say_why_not_mergeable};
+use super::relayout::{Heir, Layout};
+use super::state_view::{self, StateColumn};
+use super::{first_last, level, renaming, tables};
+use crate::analyze::forms::{self, Coarsening};
+use crate::analyze::{Definition, check};
+use crate::capture::{notes, triggers};
+use crate::catalog::log::{self, Restructuring};
+use crate::catalog::relinking::Relinkings;
+use crate::catalog::{Part, SCHEMA, rollups};
+use crate::code::claims;
+use crate::error::{self, Error};
+use crate::history::verdict;
+use crate::own_ddl::ddl;
+use crate::pg::edit::Output;
+use crate::pg::expr::Expr;
+use crate::pg::lock::{self, Mode};
+use crate::pg::query::Query;
+use crate::pg::{Oid, relation, role, snapshot};
+use crate::rollup::Rollup;
+use crate::storage::{self, groups, guards, late, parts, views};
+use crate::{columnstore, scan};
+use strata_core::sql::{Ident, list};
+use strata_time::{EVERYTHING, NULL, RangeSet};
+
+#[derive(Clone, Copy)]
+pub enum Revision<'a> {
+    /// After the other columns of the view.
+    Add {
+        name: &'a str,
+    },
+    Drop {
+        output: usize,
+    },
+    /// The same query, whose `first` and `last` get states of their own.
+    Convert,
+}
+
+/// A base or a level as it was.
+struct Member {
+    layout: Layout,
+    view: Oid,
+    columns: Vec<String>,
+    bucket: Expr,
+    /// Each with its columns, under the names that they have now.
+    state_views: Vec<(Oid, Vec<StateColumn>)>,
+}
+
+impl Member {
+    fn of(rollup: Rollup) -> Self {
+        let view = rollup.entry().view;
+        let with_columns = |state_view: Oid| {
+            let mut columns = state_view::columns(&rollup, view);
+            columns
+                .iter_mut()
+                .zip(views::column_names(state_view))
+                .for_each(|(column, name)| column.name = name);
+            (state_view, columns)
+        };
+        let others =
+            views::readers(rollup.id.oid(Part::Live)).into_iter().filter(|&reader| reader != view);
+        Self {
+            view,
+            columns: views::column_names(view),
+            bucket: rollup.query(Part::Definition).targets()[rollup.definition.bucket_output].expr,
+            state_views: others
+                .filter(|_| rollup.definition.merging.is_some())
+                .map(with_columns)
+                .collect(),
+            layout: Layout::of(rollup),
+        }
+    }
+
+    fn rollup(&self) -> &Rollup {
+        &self.layout.rollup
+    }
+
+    fn has_key(&self, name: &str) -> bool {
+        let definition = &self.rollup().definition;
+        definition.keys.iter().any(|key| definition.names[key.output] == name)
+    }
+}
+
+/// The caller holds the base's refresh lock.
+pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
+    verdict::make_final(base);
+    let mut above = base.all_above();
+    above.sort_by_key(|above| above.number());
+    above.iter().for_each(|&above| storage::lock(above).acquire(Mode::Exclusive));
+    let relations = |member: &Rollup| {
+        [member.entry().view, member.id.oid(Part::Live), member.id.oid(Part::Storage)]
+    };
+    // From the top, as readers lock them.
+    let bases = above.iter().rev().filter_map(|&above| Rollup::find(above)).chain([base.clone()]);
+    let read: Vec<Rollup> =
+        bases.flat_map(|base| base.and_levels(None).into_iter().rev()).collect();
+    lock::trees_politely(&read.iter().flat_map(relations).collect::<Vec<_>>(), Mode::Exclusive);
+    let members: Vec<Member> = base.and_levels(None).into_iter().map(Member::of).collect();
+    let dropped_key = match revision {
+        Revision::Drop { output } => {
+            Some(&*base.definition.names[output]).filter(|name| members[0].has_key(name))
+        }
+        Revision::Add { .. } | Revision::Convert => None,
+    };
+    let queries = role::run_as(base.owner, || Queries::of(&members, query, revision));
+    if dropped_key.is_some() && base.definition.merging.is_none() && base.entry().horizon.is_some()
+    {
+        Error::unsupported(
+            "a key cannot be dropped from history that is not mergeable",
+            "Create a new rollup without it.",
+        )
+        .raise();
+    }
+    notes::log_early(base.id);
+    snapshot::with_next(|snapshot| {
+        storage::claim(base, snapshot);
+        for member in
+            members.iter().filter(|member| dropped_key.is_some_and(|name| member.has_key(name)))
+        {
+            columnstore::thaw(member.rollup(), &RangeSet::everything(), &[], snapshot);
+        }
+    });
+
+    let mut replaced = Vec::new();
+    let mut set_aside = |rollup: &Rollup, part: Part| {
+        rollup.id.find(part).inspect(|&old| {
+            views::set_aside(old);
+            replaced.push(old);
+        })
+    };
+    let in_triggers: Vec<Oid> = [Part::Definition, Part::Query]
+        .into_iter()
+        .filter_map(|part| set_aside(base, part))
+        .collect();
+    for member in &members {
+        for part in [Part::Definition, Part::Query, Part::Live] {
+            set_aside(member.rollup(), part);
+        }
+    }
+    role::run_as(base.owner, || queries.store(base));
+    for member in &members {
+        if member.rollup().is_level() {
+            store_level(member, &members);
+        }
+        let new = Rollup::get(member.rollup().id);
+        member.layout.add_columns(&new);
+        replace_views(member, &new, revision, &mut replaced);
+    }
+    replaced.retain(|old| !in_triggers.contains(old));
+    drop_all(&replaced);
+
+    let new = Rollup::get(base.id);
+    if matches!(revision, Revision::Add { .. }) {
+        claims::extend_path(&new);
+    }
+    claims::claim(&new);
+    for member in &members {
+        let new = Rollup::get(member.rollup().id);
+        member.layout.finish(&new, &queries.heirs);
+        renaming::follow_view(&new, new.entry().view);
+        log::restructure(new.id, Restructuring::Moved, &RangeSet::everything());
+    }
+    let starts_over = base.definition.merging.is_some() != new.definition.merging.is_some()
+        || dropped_key.is_some() && new.definition.merging.is_none();
+    if starts_over {
+        start_over(&new);
+    }
+    if starts_over || dropped_key.is_some() {
+        above.iter().for_each(|&above| log::invalidate(above, &RangeSet::everything()));
+    }
+    recapture(base, &new, starts_over || !matches!(revision, Revision::Drop { .. }));
+    drop_all(&in_triggers);
+    guards::follow(&new);
+    new.and_levels(None).iter().for_each(|member| parts::hand_over_parts(member, member.owner));
+}
+
+/// What the base is to have.
+struct Queries {
+    written: Query,
+    with_states: Option<Query>,
+    names: Vec<String>,
+    heirs: Vec<Heir>,
+}
+
+impl Queries {
+    fn of(members: &[Member], query: Query, revision: Revision<'_>) -> Self {
+        let (base, view) = (members[0].rollup(), members[0].view);
+        // A conversion leaves the query as it is, and must not fail on a right that its owner has lost.
+        let is_new = !matches!(revision, Revision::Convert);
+        check::clauses(query);
+        let (written, _) = forms::completed(query);
+        if is_new {
+            check::require_immutable(written);
+        }
+        let definition = Definition::of(written);
+        if definition.time_column != base.definition.time_column
+            || definition.bucket_type != base.definition.bucket_type
+        {
+            Error::unsupported(
+                "a new key cannot be a time bucket",
+                "Add a level, or a rollup on this one.",
+            )
+            .raise();
+        }
+        if is_new {
+            tables::check(written, &definition);
+        }
+        let (was_mergeable, has_history) =
+            (base.definition.merging.is_some(), base.entry().horizon.is_some());
+        let with_states = match forms::with_states(written) {
+            Ok(with_states) => Some(with_states).filter(|_| was_mergeable || !has_history),
+            Err(_) if !was_mergeable => None,
+            Err(obstacle)
+                if has_history || members.len() > 1 || !members[0].state_views.is_empty() =>
+            {
+                Error::unsupported(
+                    format!(
+                        "{} has no state, which the history, levels or state views of \"{}\" need",
+                        obstacle.what,
+                        relation::name(view)
+                    ),
+                    obstacle.instead,
+                )
+                .raise()
+            }
+            Err(obstacle) => {
+                say_why_not_mergeable(&relation::name(view), obstacle);
+                None
+            }
+        };
+        let stored = with_states.unwrap_or(written);
+        let before = forms::outputs(forms::reparsed(base.query(Part::Definition)));
+        let names = inherited_names(&members[0], &before, stored, revision);
+        let heir = |(output, name): (Output, &String)| {
+            let from =
+                base.definition.names[first_last::predecessor(output.expr, &before)?].clone();
+            Some(Heir { name: name.clone(), from })
+        };
+        let outputs = forms::outputs(stored).into_iter().zip(&names);
+        let heirs = outputs.filter(|_| !is_new).filter_map(heir).collect();
+        Self { written, with_states, names, heirs }
+    }
+
+    fn store(&self, base: &Rollup) {
+        let store = |query: Query, part: Part| {
+            query.store_as_view(
+                SCHEMA,
+                &base.id.name(part),
+                &self.names[..query.targets().len()],
+                base.owner,
+            )
+        };
+        match self.with_states {
+            Some(with_states) => store(
+                forms::marked(with_states, &[store(self.written, Part::Query)]),
+                Part::Definition,
+            ),
+            None => store(self.written, Part::Definition),
+        };
+    }
+}
+
+/// The columns of the view keep their names by position, and the other outputs by expression.
+fn inherited_names(
+    old: &Member,
+    before: &[Output],
+    query: Query,
+    revision: Revision<'_>,
+) -> Vec<String> {
+    let old_names = &old.rollup().definition.names;
+    let in_place = match (revision, &old.rollup().definition.merging) {
+        // The result of HAVING is spelled with other states too, and keeps its stored values.
+        (Revision::Convert, Some(merging)) => {
+            merging.shown_output().map_or(merging.query_outputs, |output| output + 1)
+        }
+        _ => old.columns.len(),
+    };
+    let (mut shown, mut others): (Vec<usize>, Vec<usize>) =
+        (0..before.len()).partition(|&output| output < in_place);
+    if let Revision::Drop { output } = revision {
+        others.push(shown.remove(output));
+    }
+    let mut names: Vec<String> = shown.iter().map(|&output| old_names[output].clone()).collect();
+    let defaults = all_names(query, &names);
+    for (output, default) in forms::outputs(query).into_iter().zip(defaults).skip(names.len()) {
+        let same = others.iter().position(|&old| {
+            before[old].is_key == output.is_key && before[old].expr.same_as(output.expr)
+        });
+        let is_free = |name: &String| !names.contains(name) && !old_names.contains(name);
+        let fresh = || {
+            std::iter::successors(Some(default), |taken| Some(format!("{taken}_"))).find(is_free)
+        };
+        let name = same.map(|at| old_names[others.remove(at)].clone()).or_else(fresh);
+        names.extend(name);
+    }
+    names
+}
+
+/// A level that had all its parent's keys gets a new one too.
+fn store_level(level: &Member, members: &[Member]) {
+    let parent = level.rollup().parent().expect("a level has a parent");
+    let old_parent = members
+        .iter()
+        .find(|member| member.rollup().id == parent.id)
+        .expect("its parent is a member");
+    let had_all = level.rollup().definition.keys.len() == old_parent.rollup().definition.keys.len();
+    let outputs = parent.definition.keys.iter().map(|key| key.output);
+    let keys: Vec<usize> = outputs
+        .filter(|&output| had_all || level.has_key(&parent.definition.names[output]))
+        .collect();
+    let coarsening = Coarsening {
+        bucket_output: parent.definition.bucket_output,
+        bucket: level.bucket,
+        keys: &keys,
+    };
+    let view = parent.entry().view;
+    role::run_as(parent.owner, || level::store(level.rollup().id, &parent, view, &coarsening));
+}
+
+fn replace_views(old: &Member, new: &Rollup, revision: Revision<'_>, replaced: &mut Vec<Oid>) {
+    let base = new.base();
+    let shown_in_base = &base.definition.names[..match revision {
+        _ if new.is_level() => relation::column_count(base.entry().view),
+        Revision::Add { .. } => old.columns.len() + 1,
+        Revision::Drop { .. } => old.columns.len() - 1,
+        Revision::Convert => old.columns.len(),
+    }];
+    let was = |output: usize| {
+        old.rollup()
+            .definition
+            .output_like(&new.definition, output)
+            .filter(|&was| was < old.columns.len())
+    };
+    let name = |output: usize| match (was(output), revision) {
+        (Some(was), _) => old.columns[was].clone(),
+        (None, Revision::Add { name }) => name.to_owned(),
+        (None, _) => error::internals_altered(),
+    };
+    let shown = new.definition.names.iter().take_while(|name| shown_in_base.contains(name)).count();
+    let columns: Vec<String> = (0..shown).map(name).collect();
+    if columns.is_empty() {
+        let construct = format!("the level \"{}\" would have no columns", relation::name(old.view));
+        Error::unsupported(construct, "Drop it first.").raise();
+    }
+    let state_views: Vec<Oid> = old.state_views.iter().map(|&(view, _)| view).collect();
+    let view = views::replace(
+        old.view,
+        &columns,
+        &scan::view_query(new, &Ident::outputs(shown)),
+        replaced,
+        &state_views,
+    );
+
+    for (state_view, old_columns) in &old.state_views {
+        let mut columns = state_view::columns(new, view);
+        state_view::take_over(*state_view, old_columns, &mut columns, was);
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        views::replace(*state_view, &names, &state_view::query(new, view, &columns), replaced, &[]);
+    }
+}
+
+fn drop_all(relations: &[Oid]) {
+    let (views, tables): (Vec<Oid>, Vec<Oid>) =
+        relations.iter().partition(|&&old| relation::kind(old) == Some(relation::Kind::View));
+    for (keyword, relations) in [("VIEW", views), ("FOREIGN TABLE", tables)]
+        .into_iter()
+        .filter(|(_, relations)| !relations.is_empty())
+    {
+        ddl(&format!(
+            "DROP {keyword} {}",
+            list(relations.into_iter().map(relation::qualified_name))
+        ));
+    }
+}
+
+/// For a base with no history and no levels, whose stored rows are of no more use.
+fn start_over(base: &Rollup) {
+    snapshot::with_next(|snapshot| {
+        rollups::set_watermark(base.id, None, snapshot);
+        columnstore::discard_before(base, NULL, snapshot);
+        groups::clear(base, &RangeSet::everything(), snapshot);
+    });
+}
+
+/// Last, since writers wait from here to the commit. What they have logged is in the old terms.
+fn recapture(old: &Rollup, new: &Rollup, is_all_invalid: bool) {
+    lock::trees_politely(&new.tables(), Mode::NoWrites);
+    snapshot::with_latest(|snapshot| {
+        late::invalidate(old, snapshot);
+        let relinkings = Relinkings::read(new.id, snapshot);
+        if is_all_invalid || !relinkings.versions.is_empty() {
+            notes::changed(new.id, EVERYTHING);
+        }
+        relinkings.consume(snapshot);
+    });
+    ddl(&format!("DROP TABLE IF EXISTS {}", new.id.qualified(Part::Late)));
+    parts::build_late(new);
+    triggers::create_for_rows(new);
+}

@@ -1,0 +1,25 @@
+//! Removing what is left of a rollup once its view is dropped.
+
+use crate::capture::triggers;
+use crate::catalog::{Entry, Part, RollupId, recipe, rollups};
+use crate::own_ddl::ddl;
+use crate::pg::lock::{self, Mode};
+use crate::storage;
+
+pub fn remove(id: RollupId) {
+    storage::lock(Entry::of(id, None).map_or(id, |entry| entry.base)).acquire(Mode::Exclusive);
+    let drop = |part: Part| {
+        ddl(&format!("DROP {} IF EXISTS {} CASCADE", part.keyword(), id.qualified(part)))
+    };
+    // What readers may hold goes first, so that writers are not locked out while it is waited for.
+    // A routed query locks its table first, so this has to give way to one.
+    lock::yielding(&[], || {
+        [Part::Live, Part::Storage, Part::Remains, Part::Shares, Part::Segments, Part::Ready]
+            .into_iter()
+            .for_each(drop);
+        triggers::drop_all(id);
+    });
+    [Part::Definition, Part::Query, Part::Late, Part::Fence].into_iter().for_each(drop);
+    recipe::remove(id);
+    rollups::delete(id);
+}

@@ -1,0 +1,95 @@
+//! Refusing DDL after which an aggregating table's states would be unreadable, or mean something else.
+//!
+//! A state of `first`, `last`, `arg_min` or `arg_max` names its types and has their binary form, and
+//! `uniq` counts an enum by its label. Unlike a rollup's, these states cannot be computed again.
+
+use crate::catalog::{self, Part};
+use crate::error::Error;
+use crate::ingest::aggregating::Aggregating;
+use crate::ingest::aggregating::rules::Rule;
+use crate::ingest::feed::Feed;
+use crate::pg::datum::Row;
+use crate::pg::event::Ddl;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation, transaction, types, wire};
+use strata_states::arg::Extreme;
+use strata_states::{Kind, external};
+
+/// For an event trigger, at the end of any command.
+pub fn guard(command: &Ddl) {
+    const NAMED: &str = "SELECT CASE classid WHEN 'pg_type'::regclass THEN objid
+            WHEN 'pg_class'::regclass THEN (SELECT reltype FROM pg_class WHERE oid = objid) END
+        FROM pg_event_trigger_ddl_commands()
+        WHERE classid = ANY ('{pg_type, pg_class, pg_collation, pg_namespace, pg_extension}'::regclass[]) AND object_type <> 'index'";
+    let renames = command.renames() && !command.renames_column();
+    if !(renames || command.changes_binary_form()) || !catalog::has_had_rows("aggregating") {
+        return;
+    }
+    let named: Vec<Option<Oid>> = sql(NAMED).rows(|row| row.optional(0));
+    let former = command.former_name().unwrap_or_default();
+    for table in Aggregating::all_local().iter().filter(|_| !named.is_empty()) {
+        for (output, &rule) in table.rules.iter().enumerate() {
+            let Rule::State(kind) = rule else { continue };
+            let column = relation::column_name(table.view, output as i16 + 1);
+            let is_changed = |&held: &Oid| {
+                !renames && with_parts(held).into_iter().any(|part| named.contains(&Some(part)))
+            };
+            let is_harmed = match kind {
+                Kind::Uniq | Kind::UniqExact => {
+                    let feeds = Feed::filling(table.view);
+                    feeds.iter().any(|feed| feed.argument_types(&column).iter().any(is_changed))
+                        && table.any_state(output, kind).is_some()
+                }
+                _ if kind.keeps_a_row() => table.any_state(output, kind).is_some_and(|stored| {
+                    let Ok(state) = Extreme::read(kind, &stored) else { return false };
+                    let names = [state.value_type, state.by_type, state.collation];
+                    match types_of(&state) {
+                        Some(held) => held.iter().any(is_changed),
+                        None => renames && names.iter().any(|name| name.contains(&former)),
+                    }
+                }),
+                _ => false,
+            };
+            if is_harmed {
+                refuse(table, &column);
+            }
+        }
+    }
+}
+
+fn refuse(table: &Aggregating, column: &str) -> ! {
+    Error::unsupported(
+        format!(
+            "the states in column \"{column}\" of \"{}\" would not survive this change, as they go by the names, fields and labels of their types",
+            relation::name(table.view)
+        ),
+        "Drop that column first, with strata.drop_column. States of values that are cast to text stay free of this.",
+    )
+    .raise()
+}
+
+/// `None` if one of its names means nothing now.
+fn types_of(state: &Extreme<'_>) -> Option<[Oid; 2]> {
+    transaction::attempt(|| wire::find_collation(state.collation)).ok()?;
+    Some([wire::look_up_type(state.value_type)?, wire::look_up_type(state.by_type)?])
+}
+
+fn with_parts(type_oid: Oid) -> Vec<Oid> {
+    let base = types::base_type(type_oid);
+    wire::parts(base).into_iter().flat_map(with_parts).chain([base]).collect()
+}
+
+impl Aggregating {
+    /// States merge only with those of the same types, so one stands for its column.
+    fn any_state(&self, output: usize, kind: Kind) -> Option<Vec<u8>> {
+        let [stored, late] = [Part::Storage, Part::Late].map(|part| self.id.qualified(part));
+        let query = format!(
+            "SELECT state FROM (SELECT {0} FROM {stored} UNION ALL SELECT {0} FROM {late}) AS states (state) WHERE state IS NOT NULL LIMIT 1",
+            self.columns()[output]
+        );
+        let read = |row: &Row| {
+            external::from_binary(kind, &wire::send(row.value(0)?)).ok().map(<[u8]>::to_vec)
+        };
+        sql(&query).by(self.owner()).first(read)?
+    }
+}

@@ -1,0 +1,66 @@
+//! History that has no states. A group that has lost a row is *frozen*: it keeps the row that it had,
+//! whatever the source has now. One that HAVING hid is kept too, with NULL for its count.
+
+use crate::code::as_owner;
+use crate::pg::executor::Rows;
+use crate::pg::query::Query;
+use crate::pg::snapshot::Snapshot;
+use crate::rollup::Rollup;
+use crate::storage::groups;
+use crate::storage::keyed::Keyed;
+use strata_core::sql::Ident;
+use strata_time::RangeSet;
+
+/// Which groups `first_of_each` gives.
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    Shown,
+    All,
+    /// Those that also have a row after this many. Such a row only names its group.
+    NamedAfter(i64),
+}
+
+/// A condition on two rows with positional names, `stored` and `fresh`.
+pub fn is_same_group(rollup: &Rollup) -> String {
+    let columns = (0..rollup.definition.output_count()).map(Ident::output).collect();
+    Keyed { columns, ..groups::keyed(rollup, &RangeSet::default(), None) }.is_same_group()
+}
+
+/// Appends the first of `rows` for each group.
+pub fn first_of_each(
+    rollup: &Rollup,
+    rows: &Rows,
+    wanted: Wanted,
+    out: &Rows,
+    snapshot: &Snapshot,
+) {
+    let definition = &rollup.definition;
+    let count = Ident::output(definition.row_count_output);
+    let has = |twin: &str| {
+        format!(
+            "EXISTS (SELECT FROM numbered AS stored WHERE {} AND {twin})",
+            is_same_group(rollup)
+        )
+    };
+    let (condition, counted) = match wanted {
+        Wanted::Shown => (format!("{count} IS NOT NULL"), count.to_string()),
+        Wanted::All => ("true".into(), count.to_string()),
+        Wanted::NamedAfter(last) => (
+            has(&format!("stored.place > {last}")),
+            format!("CASE WHEN place <= {last} THEN {count} END"),
+        ),
+    };
+    let mut outputs: Vec<String> =
+        (0..definition.output_count()).map(|at| Ident::output(at).to_string()).collect();
+    outputs[definition.row_count_output] = counted;
+    let text = format!(
+        "WITH numbered (place, {}) AS MATERIALIZED (SELECT row_number() OVER (), * FROM input)
+         SELECT {} FROM numbered AS fresh WHERE {condition} AND NOT {}",
+        Ident::outputs(definition.output_count()),
+        outputs.join(", "),
+        has("stored.place < fresh.place"),
+    );
+    as_owner(rollup, &[("enable_hashjoin", "on"), ("enable_nestloop", "off")], || {
+        out.append(Query::of(&text, Some(rows)), Some(rows), snapshot)
+    });
+}

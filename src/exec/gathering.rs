@@ -1,0 +1,327 @@
+//! Partial rows of one rollup, collected and then merged by group.
+
+use super::frozen::{self, Wanted};
+use super::source;
+use crate::analyze::merging::Column;
+use crate::catalog::{Part, RollupId};
+use crate::code::as_owner;
+use crate::pg::executor::Rows;
+use crate::pg::expr::Expr;
+use crate::pg::query::Query;
+use crate::pg::role;
+use crate::pg::snapshot::Snapshot;
+use crate::rollup::Rollup;
+use crate::storage::{Narrowing, RANGES_PER_QUERY, chunks, groups, is_in_groups, keyed, late};
+use crate::{columnstore, error};
+use std::cell::OnceCell;
+use strata_core::sql::{Ident, merge_query};
+use strata_core::{Groups, Piece, Region, history_pieces};
+use strata_time::{Past, RangeSet};
+
+/// Pieces come from the target itself or from a rollup that it is a level of.
+pub struct Gathering<'a> {
+    pub(super) target: &'a Rollup,
+    filters: &'a [Expr],
+    unused_outputs: Vec<usize>,
+    /// Whether rows from a finer level keep its bucket.
+    keeps_buckets: bool,
+    /// They have keys and states. If the target is not mergeable, no two are of one group.
+    pub rows: Rows,
+    /// If it is not, the remains, which count in place of those.
+    frozen: OnceCell<Rows>,
+}
+
+impl<'a> Gathering<'a> {
+    pub fn new(target: &'a Rollup, narrowing: Narrowing<'a>) -> Self {
+        Self {
+            target,
+            filters: narrowing.filters,
+            unused_outputs: [narrowing.unused_outputs, &target.omitted_outputs()].concat(),
+            keeps_buckets: false,
+            rows: target.no_rows(),
+            frozen: OnceCell::new(),
+        }
+    }
+
+    /// For rows that another query merges, by buckets of its own.
+    pub fn with_own_buckets(self) -> Self {
+        Self { keeps_buckets: true, ..self }
+    }
+
+    pub fn of(target: &'a Rollup) -> Self {
+        Self::new(target, Narrowing::default())
+    }
+
+    pub fn add_all(&self, pieces: &[Piece], snapshot: &Snapshot) {
+        pieces.iter().for_each(|piece| self.add_piece(piece, snapshot));
+    }
+
+    pub fn add_piece(&self, piece: &Piece, snapshot: &Snapshot) {
+        let (Piece::Stored(_, Region { time, .. })
+        | Piece::Late(Region { time, .. })
+        | Piece::Source(Region { time, .. })
+        | Piece::Remains(_, time)) = piece;
+        if time.is_empty() {
+            return;
+        }
+        let from = &match piece {
+            Piece::Stored(level, _) | Piece::Remains(level, _) => {
+                Rollup::get(RollupId::new(*level))
+            }
+            Piece::Late(_) | Piece::Source(_) => self.target.base(),
+        };
+        let ranges = time.groups(RANGES_PER_QUERY);
+        match piece {
+            Piece::Stored(_, region) => self.add_stored(from, region, snapshot),
+            Piece::Remains(..) => {
+                for buckets in ranges.filter(|_| from.id.find(Part::Remains).is_some()) {
+                    self.add_query(
+                        from,
+                        &rows_in(from, &from.id.qualified(Part::Remains), &buckets),
+                        snapshot,
+                    );
+                }
+            }
+            Piece::Late(Region { groups, .. }) => {
+                let columns = Ident::outputs(from.definition.source_table().used_columns.len());
+                for times in ranges {
+                    let text = format!("SELECT {columns} FROM {}", late::rows_at(from, &times));
+                    self.add(None, snapshot, || {
+                        self.project(from, in_place_of_source(from, &text, groups).0)
+                    });
+                }
+            }
+            Piece::Source(Region { groups, .. }) => {
+                for times in ranges {
+                    as_owner(self.target, source::settings_for(groups), || {
+                        let query =
+                            self.project(from, source::definition_over(from, &times, groups).0);
+                        self.rows.append(query, None, snapshot);
+                    });
+                }
+            }
+        }
+    }
+
+    pub fn add_stored(&self, from: &Rollup, Region { time, groups }: &Region, snapshot: &Snapshot) {
+        for buckets in with_chunks(from, time).groups(RANGES_PER_QUERY) {
+            self.add(None, snapshot, || self.project(from, stored(from, &buckets, groups)));
+        }
+        if let Some(rows) = columnstore::rows_in(from, time, snapshot) {
+            let given = format!(
+                "{} AND {}",
+                rows_in(from, &"input", &RangeSet::everything()),
+                is_in_groups(groups, &from.definition, Ident::output)
+            );
+            self.add(Some(&rows), snapshot, || self.project(from, Query::of(&given, Some(&rows))));
+            rows.close();
+        }
+    }
+
+    /// What has expired of the rows that some buckets of the target count.
+    pub fn add_history(&self, expiry: &Past, buckets: &RangeSet, snapshot: &Snapshot) {
+        self.add_all(&history_pieces(&self.target.spec(), expiry, buckets), snapshot);
+    }
+
+    /// `query` gives rows of the history, with the columns of `from`.
+    pub fn add_query(&self, from: &Rollup, query: &str, snapshot: &Snapshot) {
+        let rows = match self.target.definition.merging {
+            Some(_) => &self.rows,
+            None => self.frozen.get_or_init(|| self.target.no_rows()),
+        };
+        as_owner(self.target, &[], || {
+            rows.append(self.project(from, Query::of(query, None)), None, snapshot)
+        });
+    }
+
+    /// `query` gives the columns of the source that are used, as `Rollup::used_rows` does.
+    pub fn add_source_rows(&self, base: &Rollup, query: &str, snapshot: &Snapshot) {
+        self.add(None, snapshot, || {
+            self.project(base, in_place_of_source(base, query, &Groups::All).0)
+        });
+    }
+
+    /// For a base that is not mergeable: the keys and the count of each group of such a query's rows, whatever HAVING says.
+    pub fn counts_of(base: &Rollup, query: &str, snapshot: &Snapshot) -> Rows {
+        let unused = Vec::from_iter(0..base.definition.output_count());
+        let counts = Gathering::new(base, Narrowing { filters: &[], unused_outputs: &unused });
+        counts.add(None, snapshot, || {
+            let (outer, inner) = in_place_of_source(base, query, &Groups::All);
+            inner.remove_having();
+            counts.project(base, outer)
+        });
+        counts.rows
+    }
+
+    /// Those of `rows` that lie in `buckets`.
+    pub fn add_rows(&self, from: &Rollup, rows: &Rows, buckets: &RangeSet, snapshot: &Snapshot) {
+        let query = || self.project(from, Query::of(&rows_in(from, &"input", buckets), Some(rows)));
+        if !rows.is_empty() {
+            self.add(Some(rows), snapshot, query);
+        }
+    }
+
+    fn add(&self, input: Option<&Rows>, snapshot: &Snapshot, query: impl FnOnce() -> Query) {
+        as_owner(self.target, &[], || self.rows.append(query(), input, snapshot));
+    }
+
+    /// Turns a query for all the columns of `from` into one for the target's partial rows.
+    fn project(&self, from: &Rollup, query: Query) -> Query {
+        let (definition, unused, given) =
+            (&self.target.definition, &self.unused_outputs, query.targets());
+        let column = |output: usize| {
+            let found = from
+                .definition
+                .output_like(definition, output)
+                .and_then(|output| given.get(output));
+            found.unwrap_or_else(|| error::internals_altered()).expr.copy()
+        };
+        let is_key = |(_, number): (usize, i16)| {
+            definition.keys.iter().any(|key| key.output + 1 == number as usize)
+        };
+        let tells_groups = |output: usize| {
+            output == definition.row_count_output || definition.grouping().any(|key| key == output)
+        };
+        for filter in self.filters.iter().filter(|filter| filter.columns().all(is_key)) {
+            query.add_condition(filter.with_columns(column));
+        }
+        query.set_outputs((0..definition.output_count()).map(|output| match &definition.merging {
+            Some(merging)
+                if output == definition.bucket_output
+                    && from.id != self.target.id
+                    && !self.keeps_buckets =>
+            {
+                merging.bucket.load().with_columns(|_| column(output))
+            }
+            Some(merging) if merging.is_needed(output, unused) => column(output),
+            None if !unused.contains(&output) || tells_groups(output) => column(output),
+            _ => column(output).as_constant(None),
+        }));
+        query
+    }
+
+    /// Appends one row for each group.
+    pub fn merge_into(self, merged: &Rows, snapshot: &Snapshot) {
+        self.merge(Wanted::Shown, merged, snapshot);
+    }
+
+    /// One row for each group.
+    pub fn merged(self, snapshot: &Snapshot) -> Rows {
+        let merged = self.target.no_rows();
+        self.merge_into(&merged, snapshot);
+        merged
+    }
+
+    /// As `merged`, with the frozen groups that HAVING hides.
+    pub fn merged_history(self, snapshot: &Snapshot) -> Rows {
+        let merged = self.target.no_rows();
+        self.merge(Wanted::All, &merged, snapshot);
+        merged
+    }
+
+    fn merge(mut self, wanted: Wanted, merged: &Rows, snapshot: &Snapshot) {
+        let Some(all) = self.frozen.take() else {
+            return self.finish("input", &[], merged, snapshot);
+        };
+        all.extend(&self.rows, |_| true);
+        frozen::first_of_each(self.target, &all, wanted, merged, snapshot);
+        [all, self.rows].into_iter().for_each(Rows::close);
+    }
+
+    /// As `merged`, with the stored row of each group, and rarely of another group too.
+    pub fn merged_with_stored(self, snapshot: &Snapshot) -> Rows {
+        let (merged, chunks) = (self.target.no_rows(), groups::for_rows(self.target, &self.rows));
+        let partial =
+            chunks.map_or("input".into(), |chunks| format!("({})", chunks.input_and_stored()));
+        self.finish(&partial, keyed::BY_INDEX, &merged, snapshot);
+        merged
+    }
+
+    /// As `add_stored` and then `merged`, without a copy in between. No group may span two ranges.
+    pub fn regrouped(self, from: &Rollup, region: &Region, snapshot: &Snapshot) -> Rows {
+        if !columnstore::spans(from, &region.time, snapshot).is_empty() {
+            self.add_stored(from, region, snapshot);
+            return self.merged(snapshot);
+        }
+        let columns: Vec<i16> = (1..=self.target.definition.output_count() as i16).collect();
+        let merged = self.target.no_rows();
+        for buckets in region.time.groups(RANGES_PER_QUERY).map(|it| with_chunks(from, &it)) {
+            as_owner(self.target, &[], || {
+                let query = self.merging_query("input");
+                query.replace_table(
+                    1,
+                    self.project(from, stored(from, &buckets, &region.groups)),
+                    &columns,
+                );
+                merged.append(query, None, snapshot);
+            });
+        }
+        self.rows.close();
+        merged
+    }
+
+    fn finish(self, partial: &str, settings: &[(&str, &str)], merged: &Rows, snapshot: &Snapshot) {
+        if !self.rows.is_empty() {
+            as_owner(self.target, settings, || {
+                merged.append(self.merging_query(partial), Some(&self.rows), snapshot)
+            });
+        }
+        self.rows.close();
+    }
+
+    pub fn has_any(self) -> bool {
+        let all = self.frozen.into_inner().into_iter().chain([self.rows]);
+        all.map(|rows| (rows.count(), rows.close()).0).sum::<i64>() > 0
+    }
+
+    fn merging_query(&self, partial: &str) -> Query {
+        let definition = &self.target.definition;
+        let Some(merging) = &definition.merging else {
+            return Query::of("TABLE input", Some(&self.rows));
+        };
+        let from = format!("{partial} AS partial ({})", Ident::outputs(definition.output_count()));
+        let text = merge_query(&merging.merge_columns(), &from, None);
+        let query = Query::of(&text, Some(&self.rows));
+        merging.fill_in_values(query);
+        let is_key = |&output: &usize| matches!(merging.columns[output], Column::Key);
+        self.unused_outputs
+            .iter()
+            .filter(|output| !is_key(output))
+            .for_each(|&output| query.blank_output(output));
+        query
+    }
+}
+
+/// `SELECT * FROM definition` and the query inside it, over the rows of our own `query`, which gives
+/// the columns of the source that are used. The owner needs no rights on a partition that it names.
+fn in_place_of_source(base: &Rollup, query: &str, groups: &Groups) -> (Query, Query) {
+    let table = base.definition.source_table();
+    let columns: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
+    let stand_in = role::run_as(role::SYSTEM, || Query::of(query, None).expanded());
+    stand_in.and_inner().into_iter().for_each(Query::waive_rights);
+    let (outer, inner) = source::definition_over(base, &RangeSet::everything(), groups);
+    inner.replace_table(table.index, stand_in, &columns);
+    (outer, inner)
+}
+
+/// The part of `buckets` that has chunks, all of which the planner then knows.
+fn with_chunks(rollup: &Rollup, buckets: &RangeSet) -> RangeSet {
+    if buckets.is_empty() { RangeSet::default() } else { buckets.intersection(&chunks::of(rollup)) }
+}
+
+fn rows_in(rollup: &Rollup, table: &impl std::fmt::Display, buckets: &RangeSet) -> String {
+    let definition = &rollup.definition;
+    format!(
+        "SELECT * FROM {table} AS given ({}) WHERE {}",
+        Ident::outputs(definition.output_count()),
+        definition.bucket_type.condition(&Ident::output(definition.bucket_output), buckets),
+    )
+}
+
+fn stored(rollup: &Rollup, buckets: &RangeSet, groups: &Groups) -> Query {
+    let rows = rows_in(rollup, &format!("({})", groups::select_all(rollup)), buckets);
+    Query::of(
+        &format!("{rows} AND {}", is_in_groups(groups, &rollup.definition, Ident::output)),
+        None,
+    )
+}

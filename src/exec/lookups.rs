@@ -1,0 +1,85 @@
+//! The groups that changes to lookup tables have put out of date.
+
+use crate::capture::notes::MOST_VERSIONS;
+use crate::catalog::relinking::Version;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::{relation, text, types};
+use crate::rollup::Rollup;
+use crate::storage::{RANGES_PER_QUERY, is_any_of};
+use std::collections::BTreeSet;
+use strata_core::{DirtyGroups, GroupSet, KeyTest};
+use strata_time::{RangeSet, Span};
+
+/// With more source rows than this, finding their buckets is not worth it.
+const MOST_ROWS: usize = 200_000;
+const MOST_RANGES: usize = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Search {
+    /// For a reader, who may have wanted only the last hour.
+    IfIndexed,
+    Always,
+}
+
+/// The groups that the changed rows can affect, and the buckets in which any group can be affected.
+pub fn affected(
+    base: &Rollup,
+    versions: &BTreeSet<Version>,
+    stored: Span,
+    search: Search,
+    snapshot: &Snapshot,
+) -> (DirtyGroups, RangeSet) {
+    let (definition, stored) = (&base.definition, RangeSet::from(stored));
+    if versions.len() > MOST_VERSIONS {
+        return (DirtyGroups::default(), stored);
+    }
+    let (mut tests, mut time, mut whole) = (Vec::new(), RangeSet::default(), RangeSet::default());
+    let mut is_indexed = true;
+    for (position, table) in definition.tables.iter().enumerate() {
+        let versions = || versions.iter().filter(|version| version.position == position);
+        if versions().next().is_none() {
+            continue;
+        }
+        let join = table.link.join.as_ref().filter(|_| base.below().is_none());
+        let has_index = join
+            .is_some_and(|join| relation::has_index_on(definition.source(), join.source_column));
+        // A row that has left the source since it was stored has invalidated its bucket.
+        let times = join.filter(|_| has_index || search == Search::Always).map(|join| {
+            let column =
+                text::quote(&relation::column_name(definition.source(), join.source_column));
+            let values =
+                versions().map(|version| version.joined.clone()).filter(Option::is_some).collect();
+            let is_joined = is_any_of(&column, &values, &types::spelling(join.own.type_oid));
+            base.source_rows().times_where(&stored, &is_joined, MOST_ROWS, snapshot)
+        });
+        let times = times.filter(|times| times.len() < MOST_ROWS);
+        is_indexed &= has_index && times.is_some();
+        let buckets = match times {
+            Some(times) => {
+                times.into_iter().map(|time| definition.grid.cover(time..time + 1)).collect()
+            }
+            None => stored.clone(),
+        };
+        match &table.link.witness {
+            _ if buckets.is_empty() => {}
+            None => whole = whole.union(&buckets),
+            Some(key) => {
+                let mut values: BTreeSet<_> =
+                    versions().map(|version| version.witness.clone()).collect();
+                values.extend(
+                    (key.has_orphans && versions().any(|version| version.rematches))
+                        .then_some(None),
+                );
+                let (name, type_name) =
+                    (definition.names[key.output].clone(), types::spelling(key.own.type_oid));
+                tests.push(KeyTest { key: name, type_name, values });
+                time = time.union(&buckets);
+            }
+        }
+    }
+    // Each group of ranges reads all the rows with those keys, so a few ranges do.
+    let has_nulls = tests.iter().any(|test| test.values.contains(&None));
+    time.coarsen(if has_nulls { MOST_RANGES } else { RANGES_PER_QUERY });
+    let set = GroupSet { is_indexed: is_indexed && !has_nulls && tests.len() == 1, tests };
+    (DirtyGroups { time: definition.grid.cover_all(&time), set: set.into() }, whole)
+}

@@ -1,0 +1,14 @@
+//! Running the plans of `strata_core`: loading a rollup's state, collecting pieces, and applying writes.
+//! Readers and refreshes both do it this way.
+
+pub mod frozen;
+mod gathering;
+pub mod lookups;
+mod pending;
+mod probes;
+pub mod source;
+pub mod writes;
+
+pub use gathering::Gathering;
+pub use pending::Pending;
+pub use probes::Prober;

@@ -1,0 +1,312 @@
+//! The buckets that storage cannot answer for, in one snapshot.
+
+use super::Prober;
+use super::lookups::{self, Search};
+use crate::capture::notes;
+use crate::catalog::fault::{self, Kind};
+use crate::catalog::log::{Invalidations, Unseen};
+use crate::catalog::relinking::Relinkings;
+use crate::catalog::{Entry, RollupId, past};
+use crate::code;
+use crate::error::Error;
+use crate::pg::lock::{self, Mode};
+use crate::pg::memory::Context;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::zone::TimeZone;
+use crate::rollup::{self, Rollup, security};
+use crate::storage::late;
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+use strata_core::{ReadPlan, RollupSpec, Stale, State, Tail, plan_read};
+use strata_time::{RangeSet, Span, Tick};
+
+pub struct Pending {
+    pub rollup: Rollup,
+    pub base: Rollup,
+    pub spec: RollupSpec<TimeZone>,
+    pub stale: Stale,
+    pub has_segments: bool,
+    /// The buckets below its cut that a rollup above reads all the same.
+    lifted: Span,
+    /// Buckets whose stored rows have moved since the snapshot, and that the source cannot supply.
+    lost: RangeSet,
+    tail: OnceCell<Tail>,
+    is_tail_cheap: bool,
+    is_materialized_only: bool,
+    below: Option<Box<Pending>>,
+}
+
+thread_local! {
+    static BY_QUERY: RefCell<Vec<(Context, Rc<Pending>)>> = const { RefCell::new(Vec::new()) };
+}
+
+struct EndOfQuery(Context);
+
+impl Drop for EndOfQuery {
+    fn drop(&mut self) {
+        BY_QUERY.with_borrow_mut(|all| all.retain(|(query, _)| *query != self.0));
+    }
+}
+
+impl Pending {
+    /// Read once for each execution of a query, so that the stored and the live branch agree.
+    pub fn of_query(rollup: &Rollup, query: Context) -> Rc<Self> {
+        // A recheck after a concurrent update runs in a child of the query's context.
+        let is_mine = |(owner, pending): &&(Context, Rc<Self>)| {
+            pending.rollup.id == rollup.id && [query, query.parent()].contains(owner)
+        };
+        if let Some(known) =
+            BY_QUERY.with_borrow(|all| all.iter().find(is_mine).map(|(_, known)| Rc::clone(known)))
+        {
+            return known;
+        }
+        let above = code::stacked_reader();
+        let above = above.filter(|above| above.below().is_some_and(|below| below.id == rollup.id));
+        let pending = Rc::new(snapshot::with_active(|snapshot| match above {
+            Some(above) => Self::under(&above, rollup, snapshot).with_lifted_buckets(),
+            None => Self::as_read(rollup, snapshot),
+        }));
+        query.drop_at_reset(EndOfQuery(query));
+        BY_QUERY.with_borrow_mut(|all| all.push((query, Rc::clone(&pending))));
+        pending
+    }
+
+    /// As the view has it, which is nothing under `materialized_only`.
+    fn as_read(rollup: &Rollup, snapshot: &Snapshot) -> Self {
+        Self::with_entry(rollup, Entry::of(rollup.id, Some(snapshot)), snapshot)
+    }
+
+    /// As a rollup above reads it: cut only as far as its buckets can no longer be computed, or are history there.
+    pub fn under(above: &Rollup, rollup: &Rollup, snapshot: &Snapshot) -> Self {
+        let (grid, entry) = (&rollup.definition.grid, Entry::of(rollup.id, Some(snapshot)));
+        let Some(entry) = entry.filter(|entry| entry.cut.is_some()) else {
+            return Self::with_entry(rollup, entry, snapshot);
+        };
+        let retired = Entry::of(above.id, Some(snapshot)).and_then(|above| above.horizon);
+        let lost = entry.horizon.map(|horizon| grid.cut_above(horizon));
+        let lifted = Entry { cut: entry.cut.min(lost.max(retired)), ..entry };
+        Self {
+            lifted: lifted.cut_off(grid).end..entry.cut_off(grid).end,
+            ..Self::with_entry(rollup, Some(lifted), snapshot)
+        }
+    }
+
+    fn with_lifted_buckets(mut self) -> Self {
+        self.stale.add_dirty(&self.lifted.clone().into());
+        self
+    }
+
+    fn with_entry(rollup: &Rollup, entry: Option<Entry>, snapshot: &Snapshot) -> Self {
+        let mut pending = if entry.is_some_and(|entry| entry.materialized_only) {
+            let lost = Unseen::by(rollup.id, snapshot).moved;
+            Self { is_materialized_only: true, lost, ..Self::nothing(rollup, entry) }
+        } else {
+            Self::read(rollup, entry, snapshot)
+        };
+        // These are made from their own stored states.
+        pending.stale.buckets =
+            pending.stale.buckets.union(&fault::buckets(rollup.id, Kind::Value, snapshot));
+        pending
+    }
+
+    /// Whatever `materialized_only` says.
+    pub fn in_full(rollup: &Rollup, snapshot: &Snapshot) -> Self {
+        Self::read(rollup, Entry::of(rollup.id, Some(snapshot)), snapshot)
+    }
+
+    fn nothing(rollup: &Rollup, entry: Option<Entry>) -> Self {
+        let spec = rollup.spec();
+        Self {
+            rollup: rollup.clone(),
+            base: rollup.base(),
+            stale: Stale::nothing(&spec, entry.map(Entry::marks).unwrap_or_default()),
+            spec,
+            has_segments: entry.is_some_and(|entry| entry.compressed_rows > 0),
+            lifted: Span::default(),
+            lost: RangeSet::default(),
+            tail: OnceCell::new(),
+            is_tail_cheap: true,
+            is_materialized_only: false,
+            below: None,
+        }
+    }
+
+    fn read(rollup: &Rollup, entry: Option<Entry>, snapshot: &Snapshot) -> Self {
+        for table in rollup.tables() {
+            lock::relation(table, Mode::Read);
+            rollup::require_local(table, "a rollup that was created on a local table");
+        }
+        security::require_owner_sees_all(rollup);
+        let mut pending = Self::nothing(rollup, entry);
+        let state = pending.read_state(entry, snapshot);
+        pending.below = rollup.below().map(|below| Self::under(rollup, &below, snapshot).into());
+        pending.is_tail_cheap = match &pending.below {
+            Some(below) => below.is_tail_cheap,
+            None => rollup.source_rows().is_searchable(),
+        };
+        let (below, prober) =
+            (pending.below.as_ref().map(|it| &it.stale), Prober { base: &pending.base, snapshot });
+        pending.stale = Stale::of(&pending.spec, state, below, pending.is_tail_cheap, &prober);
+        pending
+    }
+
+    fn read_state(&mut self, entry: Option<Entry>, snapshot: &Snapshot) -> State {
+        let (rollup, base, stored) = (&self.rollup, &self.base, self.stale.stored.clone());
+        let mut state = State::default();
+        match entry {
+            Some(entry) => (state.marks, state.expiry) = (entry.marks(), past::of(entry, snapshot)),
+            None if Entry::of(rollup.id, None).is_some_and(|now| now.horizon.is_some()) => {
+                self.lost = RangeSet::everything()
+            }
+            None => {}
+        }
+        let changes = &mut state.changes;
+        if !base.id.is_ready() {
+            changes.dirty = RangeSet::everything();
+            return state;
+        }
+        let Unseen { changed, moved, .. } = Unseen::by(base.id, snapshot);
+        let moved = if rollup.is_level() { Unseen::by(rollup.id, snapshot).moved } else { moved };
+        self.lost = self.lost.union(&moved.within(state.expiry.touched(&rollup.definition.grid)));
+        changes.dirty = changed.union(&moved);
+        // The other logs may then be in the terms of an older definition.
+        if RangeSet::from(stored.clone()).without(&changes.dirty).is_empty() {
+            return state;
+        }
+        let logged = Invalidations::read(base.id, Some(snapshot)).ranges();
+        changes.dirty = changes.dirty.union(&logged).union(&notes::unlogged(base.id, snapshot));
+        changes.late_rows = late::read(base, stored.end, snapshot);
+        if base.has_lookups() {
+            let mut versions = Relinkings::read(base.id, snapshot).versions;
+            versions.extend(notes::unlogged_versions(base.id));
+            let (groups, whole) =
+                lookups::affected(base, &versions, stored, Search::IfIndexed, snapshot);
+            (changes.dirty_groups, changes.dirty) = (groups, changes.dirty.union(&whole));
+        }
+        State { faults: fault::spans(base.id, Kind::Row, snapshot), ..state }
+    }
+
+    /// The buckets in the tail that have rows.
+    pub fn tail(&self, snapshot: &Snapshot) -> &RangeSet {
+        &self.occupied_tail(snapshot).buckets
+    }
+
+    fn occupied_tail(&self, snapshot: &Snapshot) -> &Tail {
+        self.tail.get_or_init(|| {
+            let times = match &self.below {
+                _ if self.is_materialized_only => RangeSet::default(),
+                Some(below) => self.base.definition.grid.cover_all(below.tail(snapshot)),
+                None => self.rollup.source_rows().tail(self.stale.stored.clone(), snapshot),
+            };
+            self.stale.tail(&self.spec, &times)
+        })
+    }
+
+    /// With no index, finding out whether the tail has rows would cost as much as reading them.
+    fn tail_to_read(&self) -> &Tail {
+        match self.tail.get() {
+            _ if !self.is_tail_cheap => &self.stale.tail_bounds,
+            Some(known) => known,
+            None => snapshot::with_active(|snapshot| self.occupied_tail(snapshot)),
+        }
+    }
+
+    /// A cover for the tail's rows in some buckets. It looks at the source only if it can have any there.
+    fn tail_in(&self, buckets: &RangeSet) -> &Tail {
+        let bounds = &self.stale.tail_bounds;
+        if bounds.buckets.intersection(buckets).is_empty() { bounds } else { self.tail_to_read() }
+    }
+
+    #[inline]
+    pub fn contains(&self, bucket: Tick) -> bool {
+        self.stale.buckets.contains(bucket)
+            || self.stale.tail_bounds.buckets.contains(bucket)
+                && self.tail_to_read().buckets.contains(bucket)
+    }
+
+    pub fn within(&self, wanted: &RangeSet) -> RangeSet {
+        self.stale.buckets.union(&self.tail_in(wanted).buckets).intersection(wanted)
+    }
+
+    /// How to compute `buckets`, which are all those of `wanted` that are pending.
+    pub fn plan(&self, wanted: &RangeSet, buckets: &RangeSet, snapshot: &Snapshot) -> ReadPlan {
+        let prober = Prober { base: &self.base, snapshot };
+        plan_read(&self.spec, &self.stale, wanted, buckets, self.tail_in(buckets), &prober)
+    }
+
+    /// A cover for the source's rows at some times that are not stored yet, or never are.
+    pub fn unstored_within(&self, times: &RangeSet) -> RangeSet {
+        let unstored = times.without(&self.stale.stored.clone().into());
+        if unstored.is_empty() || !self.is_tail_cheap {
+            return unstored;
+        }
+        unstored.intersection(&self.tail_to_read().times.union(&self.stale.closed))
+    }
+
+    /// Makes sure that the answer is that of one state of the tables, whatever DDL has run since
+    /// the read began. `planned` are the times that its plan has read from the source.
+    pub fn confirm(&self, wanted: &RangeSet, planned: &RangeSet, snapshot: &Snapshot) {
+        if !self.lost.intersection(wanted).is_empty() {
+            Error::Conflict(
+                "the stored rows of the rollup have moved since this transaction began",
+            )
+            .raise();
+        }
+        let raw = self.stale.raw_within(wanted, self.tail_in(wanted)).union(planned);
+        let slice = self.rollup.definition.grid.cover_all(&self.stale.dirty_groups.time);
+        let from_source =
+            raw.union(&self.stale.tail_bounds.times).union(&slice).intersection(wanted);
+        // The rows that the snapshot saw are gone. PostgreSQL refuses such DDL under a plain query.
+        if !self
+            .restructured(&|id| notes::restructured_since(id, snapshot))
+            .intersection(&from_source)
+            .is_empty()
+        {
+            Error::ChangedUnderCursor.raise();
+        }
+        let unseen: Vec<(RollupId, Unseen)> =
+            self.bases().map(|id| (id, Unseen::by(id, snapshot))).collect();
+        let of_kind = |kind: fn(&Unseen) -> &RangeSet| {
+            self.restructured(&|id| {
+                unseen
+                    .iter()
+                    .filter(|(base, _)| *base == id)
+                    .flat_map(|(_, unseen)| kind(unseen).iter())
+                    .collect()
+            })
+        };
+        if !of_kind(|unseen| &unseen.expired).intersection(&from_source).is_empty() {
+            Error::Conflict("rows that the rollup needs have expired since this transaction began")
+                .raise();
+        }
+        // Another's DDL may count as before or after the read, but not as both.
+        let from_storage = wanted.within(self.stale.stored.clone()).without(&raw);
+        let is_torn = |span: Span| {
+            !from_source.within(span.clone()).is_empty() && !from_storage.within(span).is_empty()
+        };
+        if of_kind(|unseen| &unseen.changed).iter().any(is_torn) {
+            Error::Conflict(
+                "a table of the rollup was truncated, attached or rewritten while it was read",
+            )
+            .raise();
+        }
+    }
+
+    /// Its own base, and those below.
+    fn bases(&self) -> impl Iterator<Item = RollupId> {
+        std::iter::successors(Some(self), |above| above.below.as_deref())
+            .map(|pending| pending.base.id)
+    }
+
+    fn restructured(&self, of_base: &dyn Fn(RollupId) -> RangeSet) -> RangeSet {
+        if self.is_materialized_only {
+            return RangeSet::default();
+        }
+        let below = self
+            .below
+            .as_ref()
+            .map(|below| below.rollup.definition.grid.cover_all(&below.restructured(of_base)));
+        of_base(self.base.id)
+            .union(&self.base.definition.grid.cover_all(&below.unwrap_or_default()))
+    }
+}

@@ -1,0 +1,117 @@
+//! Running a rollup's definition over some of its source.
+//!
+//! The query is planned each time, with its ranges and filters as constants. As a join to the
+//! pending ranges it would get estimates that are far too high, and plan every partition.
+
+use crate::catalog::Part;
+use crate::code::as_owner;
+use crate::pg::executor::Rows;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::query::Query;
+use crate::pg::snapshot::Snapshot;
+use crate::rollup::Rollup;
+use crate::storage::{Narrowing, RANGES_PER_QUERY, is_in_groups};
+use strata_core::sql::Ident;
+use strata_core::{Groups, Region};
+use strata_time::{RangeSet, Tick};
+
+/// Appends the groups of the source's rows in `ranges`.
+pub fn compute(
+    rollup: &Rollup,
+    Region { time, groups }: &Region,
+    narrowing: Narrowing<'_>,
+    snapshot: &Snapshot,
+    rows: &Rows,
+) {
+    for ranges in time.groups(RANGES_PER_QUERY) {
+        as_owner(rollup, settings_for(groups), || {
+            let (outer, _) = definition_over(rollup, &ranges, groups);
+            narrowing.filters.iter().for_each(|filter| outer.add_condition(filter.copy()));
+            narrowing.unused_outputs.iter().for_each(|&output| outer.blank_output(output));
+            rows.append(outer, None, snapshot);
+        });
+    }
+}
+
+/// As `compute` of all groups, for many rows.
+///
+/// The planner expects a group for each distinct time, and so never aggregates in parallel. Slices
+/// of whole buckets share no groups, so each process can take some and finish them by itself.
+pub fn compute_many(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot, rows: &Rows) {
+    const SLICES: Tick = 12;
+    let (source, grid) = (rollup.source_rows(), &rollup.definition.grid);
+    let is_fit = ranges.len() == 1 && rollup.below().is_none() && source.is_searchable();
+    let extent = || Some(grid.cut_below(source.first(ranges, snapshot)?)..ranges.hull()?.end);
+    let slices =
+        is_fit.then(extent).flatten().map(|extent| grid.split(extent, SLICES)).unwrap_or_default();
+    if slices.len() < 2 {
+        return compute(rollup, &ranges.clone().into(), Narrowing::default(), snapshot, rows);
+    }
+    as_owner(rollup, &[("parallel_tuple_cost", "0.001")], || {
+        let arms = vec![format!("TABLE {}", rollup.id.qualified(Part::Definition)); slices.len()];
+        let query = Query::of(&arms.join(" UNION ALL "), None).expanded();
+        for (slice, arm) in slices.into_iter().zip(1..) {
+            let inner = query.subquery(arm).subquery(1);
+            inner.add_condition(time_condition(rollup, inner, &ranges.within(slice)));
+        }
+        rows.append(query, None, snapshot);
+    });
+}
+
+/// Appends all the rows of the query as it was written, after `adjust` has changed it.
+pub fn run_query(rollup: &Rollup, snapshot: &Snapshot, rows: &Rows, adjust: impl FnOnce(Query)) {
+    as_owner(rollup, &[], || {
+        let query = Query::of(&format!("TABLE {}", rollup.id.qualified(rollup.query_part())), None)
+            .expanded();
+        adjust(query.subquery(1));
+        rows.append(query, None, snapshot);
+    });
+}
+
+/// `SELECT * FROM definition`, and the query inside it.
+pub(super) fn definition_over(
+    rollup: &Rollup,
+    ranges: &RangeSet,
+    groups: &Groups,
+) -> (Query, Query) {
+    let text = format!(
+        "SELECT * FROM {} AS computed ({}) WHERE {}",
+        rollup.id.qualified(Part::Definition),
+        Ident::outputs(rollup.definition.output_count()),
+        is_in_groups(groups, &rollup.definition, Ident::output),
+    );
+    let outer = Query::of(&text, None).expanded();
+    let inner = outer.subquery(1);
+    if *ranges != RangeSet::everything() {
+        inner.add_condition(time_condition(rollup, inner, ranges));
+    }
+    (outer, inner)
+}
+
+pub fn time_condition(rollup: &Rollup, query: Query, ranges: &RangeSet) -> Expr {
+    let is_column = |node: &Expr| matches!(node.shape(), Shape::Column { .. });
+    let bucket = query.targets()[rollup.definition.bucket_output].expr;
+    let time = bucket.nodes().into_iter().find(is_column).expect("the bucket has the time column");
+    let time_type = rollup.definition.time_type;
+    let template = format!(
+        "SELECT FROM (SELECT NULL::{}) AS source (t) WHERE {}",
+        time_type.sql_name(),
+        time_type.condition(&Ident::from_sql("t"), ranges)
+    );
+    let condition =
+        Query::of(&template, None).where_clause().expect("the template has a WHERE clause");
+    condition.rewrite(|node| is_column(&node).then(|| time.copy()))
+}
+
+/// The planner takes each lookup row to have the mean number of source rows, where these are known to have few.
+pub(super) fn settings_for(groups: &Groups) -> &'static [(&'static str, &'static str)] {
+    match groups {
+        Groups::Only(set) if set.is_indexed => &[
+            ("enable_hashjoin", "off"),
+            ("enable_mergejoin", "off"),
+            ("enable_memoize", "off"),
+            ("enable_material", "off"),
+        ],
+        _ => &[],
+    }
+}

@@ -1,0 +1,153 @@
+//! Applying the writes that a plan has.
+
+use super::{Gathering, Prober, source};
+use crate::catalog::{RollupId, fault, past};
+use crate::pg::executor::Rows;
+use crate::pg::snapshot::Snapshot;
+use crate::rollup::Rollup;
+use crate::storage::{Narrowing, groups, remains};
+use strata_core::{Groups, LevelId, Piece, Region, Write, Writer};
+use strata_time::RangeSet;
+
+/// Applies writes to a base and its levels, and counts the rows.
+#[derive(Default)]
+pub struct Applier {
+    /// Whether values are left NULL, for the caller to compute from the states.
+    pub omits_values: bool,
+    /// Whether there are so many rows that parallel workers should aggregate them.
+    pub is_large: bool,
+    pub rows_read: i64,
+    pub rows_written: i64,
+}
+
+/// Plans and applies writes outside a refresh. The caller holds the base's refresh lock.
+pub fn plan_and_apply<R>(
+    base: &Rollup,
+    snapshot: &Snapshot,
+    plan: impl FnOnce(&mut Writer<'_, Prober<'_>>) -> R,
+) -> R {
+    snapshot.with_own_writes(|snapshot| {
+        let (entry, prober) = (base.entry_at(snapshot), Prober { base, snapshot });
+        let (expiry, uncounted) =
+            (past::of(entry, snapshot), fault::buckets(base.id, fault::Kind::Row, snapshot));
+        let mut writer =
+            Writer::new(entry.stored(&base.definition.grid).end, &expiry, &uncounted, &prober);
+        let result = plan(&mut writer);
+        Applier::default().apply(base, &writer.writes, snapshot);
+        result
+    })
+}
+
+/// Makes the merge of what `gather` adds all the remains of some buckets.
+pub fn replace_remains(
+    rollup: &Rollup,
+    buckets: &RangeSet,
+    snapshot: &Snapshot,
+    gather: impl FnOnce(&Gathering<'_>),
+) {
+    if buckets.is_empty() {
+        return;
+    }
+    let rollup = &rollup.without_values();
+    let gathering = Gathering::of(rollup);
+    gather(&gathering);
+    let merged = gathering.merged_history(snapshot);
+    remains::discard(rollup, buckets, snapshot);
+    remains::insert(rollup, &merged, snapshot);
+    merged.close();
+}
+
+impl Applier {
+    /// The buckets that are written must not be compressed.
+    pub fn apply(&mut self, base: &Rollup, writes: &[Write], snapshot: &Snapshot) {
+        for write in writes {
+            snapshot.with_own_writes(|snapshot| match write {
+                Write::Add { new, deltas, levels } => self.add(base, new, deltas, levels, snapshot),
+                Write::Clear(level, buckets) => {
+                    groups::clear(&self.member(*level), buckets, snapshot)
+                }
+                Write::Replace { level, region, pieces } => {
+                    self.replace(&self.member(*level), region, pieces, snapshot)
+                }
+                Write::ReplaceRemains { level, buckets, pieces } => {
+                    replace_remains(&self.member(*level), buckets, snapshot, |rows| {
+                        rows.add_all(pieces, snapshot)
+                    })
+                }
+            });
+        }
+    }
+
+    fn member(&self, level: LevelId) -> Rollup {
+        Rollup { omits_values: self.omits_values, ..Rollup::get(RollupId::new(level)) }
+    }
+
+    fn count_read(&mut self, base: &Rollup, rows: &Rows) {
+        rows.for_each(|row| self.rows_read += row.get::<i64>(base.definition.row_count_output));
+    }
+
+    /// Finished rows for whole buckets of the source.
+    fn compute(&mut self, base: &Rollup, region: &Region, snapshot: &Snapshot) -> Rows {
+        let rows = base.no_rows();
+        let narrowing = Narrowing { filters: &[], unused_outputs: &base.omitted_outputs() };
+        match region.groups {
+            Groups::All if self.is_large && !self.omits_values => {
+                source::compute_many(base, &region.time, snapshot, &rows)
+            }
+            _ => source::compute(base, region, narrowing, snapshot, &rows),
+        }
+        self.count_read(base, &rows);
+        rows
+    }
+
+    fn replace(&mut self, rollup: &Rollup, region: &Region, pieces: &[Piece], snapshot: &Snapshot) {
+        // A single piece needs no copy before it is merged.
+        let rows = match pieces {
+            [Piece::Source(source)] => self.compute(rollup, source, snapshot),
+            [Piece::Stored(from, stored)] => {
+                Gathering::of(rollup).regrouped(&self.member(*from), stored, snapshot)
+            }
+            _ => {
+                let gathering = Gathering::of(rollup);
+                gathering.add_all(pieces, snapshot);
+                gathering.merged(snapshot)
+            }
+        };
+        self.rows_written += groups::replace(rollup, &region.time, &region.groups, &rows, snapshot);
+        rows.close();
+    }
+
+    fn add(
+        &mut self,
+        base: &Rollup,
+        new: &RangeSet,
+        deltas: &[Piece],
+        levels: &[(LevelId, RangeSet)],
+        snapshot: &Snapshot,
+    ) {
+        let base = &Rollup { omits_values: self.omits_values, ..base.clone() };
+        let (new, partial) =
+            (self.compute(base, &new.clone().into(), snapshot), Gathering::of(base));
+        partial.add_all(deltas, snapshot);
+        self.count_read(base, &partial.rows);
+        for (level, buckets) in levels {
+            let level = self.member(*level);
+            let coarser = Gathering::of(&level);
+            [&new, &partial.rows]
+                .into_iter()
+                .for_each(|rows| coarser.add_rows(base, rows, buckets, snapshot));
+            self.fold(coarser, snapshot);
+        }
+        self.fold(partial, snapshot);
+        self.rows_written += groups::insert(base, &new, snapshot);
+        new.close();
+    }
+
+    /// Merges partial rows into the stored ones.
+    fn fold(&mut self, partial: Gathering<'_>, snapshot: &Snapshot) {
+        let rollup = partial.target;
+        let merged = partial.merged_with_stored(snapshot);
+        self.rows_written += groups::upsert(rollup, &merged, snapshot);
+        merged.close();
+    }
+}

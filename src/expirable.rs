@@ -1,0 +1,152 @@
+//! Expiring rows from whatever can have a retention policy: a source, a rollup, an aggregating table, or
+//! one of those on Citus.
+
+use crate::citus::aggregating::local;
+use crate::code::clock;
+use crate::error::Error;
+use crate::history::{cut, source};
+use crate::ingest::aggregating::Aggregating;
+use crate::pg::{Oid, datum, lock, memory, snapshot, transaction};
+use crate::rollup::Rollup;
+use crate::time::{Length, TimeType};
+use crate::{catalog, citus};
+use strata_time::{LAST, Tick};
+
+/// How often it is tried again while others keep changing the rows.
+const ATTEMPTS: usize = 8;
+
+/// What rows can expire from.
+pub enum Expirable {
+    /// With one of the rollups that read it.
+    Source {
+        table: Oid,
+        reader: Rollup,
+        removal: source::Removal,
+    },
+    Rollup(Rollup),
+    Aggregating(Aggregating),
+    /// A source or a rollup, with a rollup whose time it has.
+    Distributed(Oid, Rollup),
+}
+
+impl Expirable {
+    pub fn of(relation: Oid) -> Self {
+        let relation = catalog::successor(relation).unwrap_or(relation);
+        if let Some(table) = Aggregating::of_view(relation).filter(|table| !table.is_stream()) {
+            return Self::Aggregating(local(table));
+        }
+        if let Some(rollup) = citus::expiry::timekeeper(relation) {
+            return Self::Distributed(relation, rollup);
+        }
+        Rollup::of_view(relation).map(Self::Rollup).unwrap_or_else(|| {
+            let reader = source::readers(relation)
+                .into_iter()
+                .find(|base| base.definition.source() == relation);
+            let reader = reader.unwrap_or_else(|| Error::NotASource(relation).raise());
+            Self::Source { table: relation, reader, removal: source::Removal::Any }
+        })
+    }
+
+    pub fn relation(&self) -> Oid {
+        match self {
+            Self::Source { table, .. } | Self::Distributed(table, _) => *table,
+            Self::Rollup(rollup) => rollup.entry().view,
+            Self::Aggregating(table) => table.view,
+        }
+    }
+
+    /// The rollup whose clock it goes by.
+    pub fn rollup(&self) -> Option<&Rollup> {
+        match self {
+            Self::Source { reader: rollup, .. }
+            | Self::Rollup(rollup)
+            | Self::Distributed(_, rollup) => Some(rollup),
+            Self::Aggregating(_) => None,
+        }
+    }
+
+    pub fn time_type(&self) -> TimeType {
+        match self {
+            Self::Source { reader, .. } => reader.definition.time_type,
+            Self::Distributed(table, reader) if *table == reader.definition.source() => {
+                reader.definition.time_type
+            }
+            Self::Rollup(rollup) | Self::Distributed(_, rollup) => rollup.definition.bucket_type,
+            Self::Aggregating(table) => table.required_time_key().1,
+        }
+    }
+
+    pub fn before_now(&self, age: Length) -> Tick {
+        match (self.rollup(), age) {
+            (None, Length::Interval(age)) => self.time_type().at_instant(datum::before_now(age)),
+            (rollup, _) => clock::before_now(rollup.expect("only rollups have integer time"), age),
+        }
+    }
+
+    /// Nothing expires ahead of both the clock and the rows, or all that follow would be late.
+    fn limit(&self, cut: Tick) -> Tick {
+        let now = self.rollup().map_or_else(
+            || Some(self.time_type().at_instant(transaction::started_at())),
+            clock::now,
+        );
+        if now >= Some(cut) {
+            return cut;
+        }
+        let after_rows = |rollup: &Rollup| {
+            let (bottom, finite) = (rollup.bottom(), rollup.definition.grid.finite());
+            let newest =
+                snapshot::with_next(|snapshot| bottom.source_rows().last(&finite.into(), snapshot));
+            let stored = bottom.entry().stored(&bottom.definition.grid).end;
+            newest.map(|newest| newest + 1).max(now).map_or(stored, |end| end.max(stored))
+        };
+        let end = match self {
+            Self::Source { reader, .. } => after_rows(reader),
+            Self::Distributed(..) => cut,
+            Self::Rollup(rollup) => rollup.definition.grid.cut_above(after_rows(rollup)),
+            Self::Aggregating(table) => {
+                table.newest().map(|newest| newest + 1).max(now).unwrap_or(cut)
+            }
+        };
+        cut.min(end).min(LAST)
+    }
+
+    /// For a policy. It refuses one that could never run, and leaves the rows of a published table to
+    /// go with their partitions.
+    pub fn on_schedule(mut self) -> Self {
+        if let Self::Source { table, removal, .. } = &mut self {
+            *removal = source::Removal::on_schedule(*table);
+        }
+        self
+    }
+
+    /// For `strata.expire`: all the rows before `cut`, in this transaction.
+    pub fn expire(mut self, cut: Tick) {
+        let cut = self.limit(cut);
+        let tables = self.rollup().map(|rollup| rollup.bottom().tables()).unwrap_or_default();
+        let mut all_steps =
+            || lock::yielding(&tables, || while memory::scratch(|| self.step(cut)) {});
+        let mut attempts_left = if transaction::is_repeatable() { 0 } else { ATTEMPTS };
+        while let Err(failure) = transaction::attempt(&mut all_steps) {
+            if !failure.is_conflict() || attempts_left == 0 {
+                failure.raise();
+            }
+            attempts_left -= 1;
+        }
+    }
+
+    /// Expires one batch of the rows before `cut`. Returns whether there may be more.
+    pub fn step(&mut self, cut: Tick) -> bool {
+        match self {
+            Self::Source { table, removal, .. } => source::step(*table, cut, removal),
+            Self::Aggregating(table) => table.locked().expire(cut),
+            Self::Distributed(relation, _) => {
+                citus::expiry::expire(*relation, cut);
+                false
+            }
+            Self::Rollup(rollup) => {
+                cut::expire(rollup.id, cut);
+                false
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Counting the rows that a source has when its feed is created, or that a new partition brings.
+//!
+//! The triggers lock writers out until the commit. So the rows of one snapshot are counted first,
+//! while writers go on, and under the lock only those that have been inserted since.
+
+use super::Feed;
+use crate::catalog::Part;
+use crate::code::as_role;
+use crate::error::{self, Error};
+use crate::ingest::aggregating::Aggregating;
+use crate::pg::edit::as_portable_text;
+use crate::pg::executor::Rows;
+use crate::pg::lock::{self, Mode};
+use crate::pg::memory::Context;
+use crate::pg::query::Query;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::sql::{has_rows, sql};
+use crate::pg::{Oid, generated, heap, relation, text, transaction};
+use crate::settings;
+use crate::storage::{parts, views};
+use strata_core::sql::Ident;
+
+/// Afterwards, writers to the source are locked out.
+pub fn run(feed: &Feed) {
+    lock::tree(feed.source, Mode::Read);
+    match transaction::attempt(|| snapshot::with_next(|snapshot| in_two_steps(feed, snapshot))) {
+        Ok(()) => {}
+        Err(failure) if failure.is_conflict() => {
+            lock::trees_politely(&[feed.source], Mode::NoWrites);
+            snapshot::with_latest(|snapshot| feed.run(None, snapshot));
+        }
+        Err(failure) => failure.raise(),
+    }
+}
+
+/// The tables that writers append to, as the snapshot has them.
+fn leaves(feed: &Feed, snapshot: &Snapshot) -> Vec<Oid> {
+    const LEAVES: &str =
+        "SELECT relation FROM strata_internal.family($1, NULL) WHERE is_leaf ORDER BY 1";
+    match Aggregating::of_view(feed.source) {
+        Some(table) => table.id.find(Part::Late).into_iter().collect(),
+        None => sql(LEAVES).bind(feed.source).at(snapshot).column(),
+    }
+}
+
+fn in_two_steps(feed: &Feed, first: &Snapshot) {
+    let (before, (columns, _)) = (leaves(feed, first), feed.inputs());
+    first.with_own_writes(|snapshot| feed.run(None, snapshot));
+    lock::trees_politely(&[feed.source], Mode::NoWrites);
+
+    let stored = stored_columns(feed.source, &columns);
+    let newer = Rows::of_types(
+        &stored
+            .iter()
+            .map(|&number| relation::column_type(feed.source, number))
+            .collect::<Vec<_>>(),
+        Context::current(),
+    );
+    let add_newer = |&leaf: &Oid| {
+        let position = |&number: &i16| {
+            relation::column_number(leaf, &relation::column_name(feed.source, number))
+                .map(|number| number as usize - 1)
+        };
+        let positions: Option<Vec<usize>> = stored.iter().map(position).collect();
+        positions.is_some_and(|positions| {
+            heap::inserted_since(leaf, first, |row| {
+                newer.push(&positions.iter().map(|&at| row.value(at)).collect::<Vec<_>>())
+            })
+        })
+    };
+    if snapshot::with_latest(|latest| leaves(feed, latest)) != before
+        || !before.iter().all(add_newer)
+    {
+        Error::Conflict("partitions or their rows have moved").raise();
+    }
+    if !newer.is_empty() {
+        let names = stored.iter().map(|&number| relation::column_name(feed.source, number));
+        let typed = parts::declarations(feed.source, &stored, |at, _, kind| {
+            format!("{}::{kind}", Ident::output(at))
+        });
+        let from = match stored.is_empty() {
+            true => "input".into(),
+            false => format!(
+                "(SELECT {} FROM input) AS stored ({})",
+                typed.join(", "),
+                text::quote_all(names)
+            ),
+        };
+        count(feed, &from, Some(&newer), feed.owner());
+    }
+    newer.close();
+}
+
+/// The columns that rows on disk must give for `inputs`: all that they have, if one of those is virtual.
+fn stored_columns(source: Oid, inputs: &[i16]) -> Vec<i16> {
+    if !inputs.iter().any(|&number| generated::is_virtual(source, number)) {
+        return inputs.to_vec();
+    }
+    let all = views::live_column_names(source).into_iter().map(|(number, _)| number);
+    all.filter(|&number| !generated::is_virtual(source, number)).collect()
+}
+
+/// Feeds the rows of `from`, which has the source's stored columns under their names, and which `reader` may read.
+fn count(feed: &Feed, from: &str, input: Option<&Rows>, reader: Oid) {
+    const EXPRESSION: &str = "SELECT format('(%s)::%s', pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
+        FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE (adrelid, adnum) = ($1, $2)";
+    let (columns, types) = feed.inputs();
+    let spelling = |&number: &i16| {
+        let computed = || sql(EXPRESSION).bind(feed.source).bind(i32::from(number)).value();
+        let computed = generated::is_virtual(feed.source, number).then(computed).flatten();
+        computed
+            .unwrap_or_else(|| text::quote(&relation::column_name(feed.source, number)).to_string())
+    };
+    let rows = Rows::of_types(&types, Context::current());
+    snapshot::with_latest(|latest| {
+        as_role(reader, &[], || {
+            let select = || {
+                format!(
+                    "SELECT {} FROM {from}",
+                    columns.iter().map(spelling).collect::<Vec<_>>().join(", ")
+                )
+            };
+            rows.append(as_portable_text(|| Query::of(&select(), input)).expanded(), input, latest)
+        });
+        feed.run(Some((&rows, &columns)), latest);
+    });
+    rows.close();
+}
+
+impl Feed {
+    /// After ATTACH PARTITION on its source. Nothing tells new rows from those that it has counted before.
+    pub fn follow_attached(&self, partition: Oid) {
+        let (name, owner) = (
+            relation::qualified_name(partition),
+            relation::owner(partition).expect("the table is locked"),
+        );
+        if !has_rows(&name, owner) {
+            return;
+        }
+        if !settings::ATTACH_AS_NEW.get() {
+            let (partition, feed) = (relation::name(partition), &self.name);
+            return error::warning(
+                format!(
+                    "feed \"{feed}\" does not count the rows of \"{partition}\", as it may have done so already"
+                ),
+                "If they are new, detach it, SET strata.attach_as_new = on, and attach it again."
+                    .into(),
+            );
+        }
+        count(&self.clone().with_locked_target(), &name.to_string(), None, owner);
+    }
+}

@@ -1,0 +1,220 @@
+//! Running one job, a batch at a time.
+
+use super::step::{Turn, run_turn};
+use crate::capture::members;
+use crate::catalog::jobs::{Kind, Schedule};
+use crate::catalog::runs::{self, Record};
+use crate::code::clock;
+use crate::expirable::Expirable;
+use crate::ingest::aggregating::Aggregating;
+use crate::pg::lock::Mode;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::transaction::{self, Failure};
+use crate::pg::{background, relation};
+use crate::refresh::{Progress, Run, Window};
+use crate::rollup::{Rollup, security};
+use crate::time::Length;
+use crate::{citus, columnstore, error, settings, storage};
+use std::collections::VecDeque;
+use strata_time::Tick;
+use strata_time::schedule::{backoff, chore_pause};
+
+pub struct Job {
+    pub schedule: Schedule,
+    /// Fixed by the first step, so that the job ends however fast rows arrive or get old.
+    work: Option<Work>,
+    started_at: i64,
+}
+
+enum Work {
+    /// The last is the job's own rollup's.
+    Refreshes(VecDeque<Run>),
+    /// What to expire or to compress, and up to when.
+    Before(Expirable, Tick),
+}
+
+impl Job {
+    pub fn new(schedule: Schedule) -> Self {
+        Self { schedule, work: None, started_at: transaction::clock() }
+    }
+
+    fn rollup(&self) -> Option<Rollup> {
+        Rollup::find(self.schedule.rollup?)
+    }
+
+    /// One batch, in a transaction of its own.
+    pub fn step(&mut self) -> Turn {
+        let work = |job: &mut Self| match job.schedule.kind {
+            Kind::Refresh => job.refresh(),
+            Kind::Retention | Kind::Columnstore => job.apply_policy(),
+            Kind::Merge => job.merge(),
+        };
+        run_turn(self, work, Self::fail)
+    }
+
+    fn refresh(&mut self) -> Turn {
+        let Some(rollup) = self.rollup().filter(|rollup| rollup.base_id().is_ready()) else {
+            return Turn::Over;
+        };
+        let mut runs = match self.work.take() {
+            Some(Work::Refreshes(runs)) => runs,
+            _ => self.plan_refreshes(&rollup),
+        };
+        let run = runs.front_mut().expect("a job with no runs left is over");
+        // Whoever holds the lock is refreshing already.
+        if !storage::lock(run.id).try_acquire(Mode::Exclusive) || !run.id.is_ready() {
+            return Turn::Over;
+        }
+        background::report_activity(&format!(
+            "refreshing {}",
+            relation::qualified_name(Rollup::get(run.id).entry().view)
+        ));
+        if let Progress::Done = run.step() {
+            let run = runs.pop_front().expect("it was just stepped");
+            if let Some((fault, message)) =
+                run.fault.as_ref().and_then(|it| Some((it, it.message.clone()?)))
+            {
+                error::warning(message, fault.hint());
+            }
+            if runs.is_empty() {
+                return if run.did_work || run.is_always_recorded {
+                    self.succeed(0)
+                } else {
+                    Turn::Over
+                };
+            }
+        }
+        self.work = Some(Work::Refreshes(runs));
+        Turn::Unfinished
+    }
+
+    /// A policy brings the rollups below up to date, as any refresh does. The default schedule
+    /// leaves them to their own, so that it does not override their policies.
+    fn plan_refreshes(&self, rollup: &Rollup) -> VecDeque<Run> {
+        let point = |offset: &String| {
+            clock::before_now(rollup, Length::parse(offset, rollup.definition.bucket_type))
+        };
+        let [start, end] =
+            self.schedule.offsets.each_ref().map(|offset| offset.as_ref().map(point));
+        let levels = Window { start, end }
+            .bottom_up(rollup)
+            .into_iter()
+            .filter(|&(id, _)| id == rollup.base_id() || !self.schedule.is_default);
+        let run = |(id, window)| {
+            let mut run = Run::new(id, window);
+            run.commits = true;
+            run.record.is_scheduled = true;
+            run.is_always_recorded = id == rollup.base_id()
+                && (!self.schedule.is_default
+                    || self.schedule.is_first
+                    || self.schedule.failures > 0);
+            run
+        };
+        levels.map(run).collect()
+    }
+
+    fn apply_policy(&mut self) -> Turn {
+        let Schedule { kind, relation, offsets: [_, age], .. } = &self.schedule;
+        // Once its removal has committed, a policy removes nothing more.
+        let Some(age) = age.as_deref().filter(|_| self.schedule.hold()) else { return Turn::Over };
+        background::report_activity(&format!(
+            "running the {} policy of {}",
+            kind.name(),
+            relation::qualified_name(*relation)
+        ));
+        let (mut target, cut) = match self.work.take() {
+            Some(Work::Before(target, cut)) => (target, cut),
+            _ => {
+                let target = Expirable::of(*relation).on_schedule();
+                let cut = target.before_now(Length::parse(age, target.time_type()));
+                (target, cut)
+            }
+        };
+        let has_more = match &target {
+            Expirable::Rollup(rollup) if *kind == Kind::Columnstore => {
+                columnstore::compress(rollup.id, cut, 1) > 0
+            }
+            _ => target.step(cut),
+        };
+        if has_more {
+            self.work = Some(Work::Before(target, cut));
+            return Turn::Unfinished;
+        }
+        self.succeed(pause(&target, Length::parse(age, target.time_type()), cut))
+    }
+
+    /// With nothing to merge it writes nothing, and so stays due.
+    fn merge(&self) -> Turn {
+        let Some(table) = Aggregating::of_view(self.schedule.relation) else { return Turn::Over };
+        // Until it has its triggers, a restore may still be loading its rows.
+        if !table.has_triggers() || !storage::lock(table.id).try_acquire(Mode::Exclusive) {
+            return Turn::Over;
+        }
+        background::report_activity(&format!("merging {}", relation::qualified_name(table.view)));
+        match merge(&table.locked(), Aggregating::merge_batch) {
+            0 if self.schedule.failures == 0 => Turn::Over,
+            rows if rows >= settings::BATCH_ROWS.get().into() => Turn::Unfinished,
+            _ => self.succeed(0),
+        }
+    }
+
+    fn succeed(&self, pause: i64) -> Turn {
+        self.schedule.record_success(
+            transaction::clock().saturating_add(pause.max(settings::refresh_interval())),
+        );
+        Turn::Over
+    }
+
+    fn fail(&mut self, failure: &Failure) -> Turn {
+        let (Schedule { kind, relation, failures, .. }, rollup) = (&self.schedule, self.rollup());
+        let message = match &rollup {
+            Some(rollup) if !failure.is_about_rights() => {
+                security::redacted(rollup, failure.message())
+            }
+            None if failure.is_about_rows() => security::redacted_for(*relation, failure.message()),
+            _ => failure.message().into(),
+        };
+        let retry = transaction::clock() + backoff(*failures as u32 + 1) as i64;
+        if self.schedule.record_failure(&message, retry) {
+            if let Some(rollup) = rollup {
+                let record = Record {
+                    started_at: self.started_at,
+                    is_scheduled: true,
+                    ..Record::starting_now(rollup.id)
+                };
+                runs::add(&record, Some(&message));
+            }
+            error::warning(
+                format!(
+                    "the {} job of {} failed: {}",
+                    kind.name(),
+                    relation::qualified_name(*relation),
+                    failure.message()
+                ),
+                "Nothing is lost, and it will be tried again.".into(),
+            );
+        }
+        Turn::Over
+    }
+}
+
+/// Merges a locked table's partial rows, wherever they are, and returns how many.
+pub fn merge(table: &Aggregating, here: fn(&Aggregating, &Snapshot) -> i64) -> i64 {
+    if table.id.is_distributed_table() {
+        return citus::aggregating::merge(table);
+    }
+    snapshot::with_next(
+        |snapshot| if table.finish_restore(snapshot) { here(table, snapshot) } else { 0 },
+    )
+}
+
+/// How long a policy rests: a share of its age, or until the next partition is old enough.
+fn pause(target: &Expirable, age: Length, cut: Tick) -> i64 {
+    let Length::Interval(_) = age else { return chore_pause(None, None) };
+    let partitions = match target {
+        Expirable::Source { reader, .. } => members::time_partitions(reader),
+        _ => Vec::new(),
+    };
+    let ends = partitions.iter().filter(|it| it.span.contains(&cut)).map(|it| it.span.end - cut);
+    chore_pause(Some(age.ticks()), ends.min())
+}

@@ -1,0 +1,15 @@
+//! Scheduled work: a launcher for the server, and a short-lived worker for each database that is due.
+
+mod job;
+mod launcher;
+mod run;
+mod step;
+
+pub use job::merge;
+
+use crate::pg::{activity, background};
+
+pub fn preload() {
+    background::preload("pg_strata launcher", "strata_launcher_main");
+    activity::preload();
+}

@@ -1,0 +1,118 @@
+//! One run of a worker in a database.
+
+use super::job::Job;
+use super::step::{Turn, look, run_turn, try_politely};
+use crate::catalog::jobs::{self, Kind, Schedule};
+use crate::catalog::{self, RollupId};
+use crate::pg::background::{self, process_main};
+use crate::pg::{Oid, table, transaction};
+use crate::{citus, error, limits, restore, settings};
+use std::collections::HashMap;
+use strata_time::schedule::{Errand, LONGEST_PAUSE};
+
+process_main!(strata_worker_main, main);
+
+pub fn pack(errand: Errand) -> i32 {
+    (errand.idle_pause as i32) << 1 | i32::from(errand.is_early)
+}
+
+fn main(database: Oid, packed: i32) {
+    let errand = Errand { is_early: packed & 1 == 1, idle_pause: (packed >> 1).into() };
+    background::connect(Some(database));
+    limits::exempt_this_process();
+    let mut next_visit = None;
+    if transaction::run(|| {
+        catalog::is_installed() && catalog::is_up_to_date() && !transaction::is_read_only()
+    }) {
+        let is_restored = finish_restore();
+        welcome_shards();
+        run_due_jobs(errand.is_early);
+        vacuum_logs();
+        next_visit = look(|| jobs::next_due(transaction::clock() + errand.idle_pause))
+            .filter(|_| is_restored)
+            .unwrap_or(Some(transaction::clock() + WHILE_HELD_UP));
+    }
+    background::post(next_visit.unwrap_or(i64::MAX).min(transaction::clock() + LONGEST_PAUSE));
+}
+
+/// A shard that is locked, or whose rollup cannot be created, is read from its rows until the next visit.
+fn welcome_shards() {
+    for (blueprint, shard) in look(citus::shard::newcomers).unwrap_or_default() {
+        let create = |_: &mut ()| {
+            blueprint.provide(shard);
+            Turn::Over
+        };
+        run_turn(&mut (), create, |_, failure| {
+            error::warning(
+                format!("could not create the rollup of shard {shard}: {}", failure.message()),
+                "It stays exact, and will be tried again.".into(),
+            );
+            Turn::Over
+        });
+    }
+}
+
+/// By a restore, or by a lock on the catalog.
+const WHILE_HELD_UP: i64 = 500_000;
+
+/// A failure must not keep the other rollups from being refreshed.
+fn finish_restore() -> bool {
+    try_politely(restore::finish).map_or_else(
+        |failure| {
+            let message = format!(
+                "could not start the rollups that a restore has brought: {}",
+                failure.message()
+            );
+            error::warning(message, "They stay exact, and it will be tried again.".into());
+            true
+        },
+        |is_done| is_done == Some(true),
+    )
+}
+
+/// Every read scans them, and their rows live for seconds. Autovacuum comes by once a minute at best.
+fn vacuum_logs() {
+    let bloated = look(catalog::bloated_logs);
+    for (log, may_shrink) in bloated.unwrap_or_default() {
+        transaction::run(|| table::try_vacuum(log, may_shrink));
+    }
+}
+
+/// The jobs take turns, a batch each, so that one long build does not starve the others.
+fn run_due_jobs(mut is_early: bool) {
+    // A refresh is known by its view, since a new policy replaces its job.
+    let key = |schedule: &Schedule| (schedule.kind.name(), schedule.relation);
+    let mut active: Vec<Job> = Vec::new();
+    // A job that found nothing to do, or could not get its locks, has written nothing and still looks due.
+    let mut resting_until = HashMap::new();
+    loop {
+        let now = transaction::clock();
+        let is_early = std::mem::take(&mut is_early);
+        for due in look(|| jobs::due(is_early)).unwrap_or_default() {
+            let is_active = active.iter().any(|job| key(&job.schedule) == key(&due));
+            if !is_active && resting_until.get(&key(&due)).is_none_or(|&until| until <= now) {
+                active.push(Job::new(due));
+            }
+        }
+        // A rollup is younger than those below it, so this is the order of dependency.
+        active.sort_by_key(|job| job.schedule.rollup.map_or(i32::MAX, RollupId::number));
+        let mut unfinished: Vec<RollupId> = Vec::new();
+        active.retain_mut(|job| {
+            background::handle_signals();
+            let waits = job.schedule.below.is_some_and(|below| unfinished.contains(&below));
+            let goes_on = settings::WORKER.get() && (waits || job.step() == Turn::Unfinished);
+            if goes_on {
+                unfinished.extend(job.schedule.rollup);
+            } else if job.schedule.is_default || job.schedule.kind != Kind::Refresh {
+                resting_until.insert(
+                    key(&job.schedule),
+                    transaction::clock() + settings::refresh_interval(),
+                );
+            }
+            goes_on
+        });
+        if active.is_empty() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! How much of its work a refresh takes into one batch.
+
+use super::batch::Batch;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::sql;
+use crate::rollup::Rollup;
+use crate::settings;
+use strata_core::MOST_UNINDEXED_RANGES;
+use strata_time::{FIRST, RangeSet, Span, Tick};
+
+const MOST_RANGES: usize = 128;
+
+/// With no index each batch reads the whole table, so a build has no more than about this many.
+const UNINDEXED_BATCHES: i64 = 8;
+
+/// The start of `work`, up to the bucket in which about `strata.batch_rows` rows are reached. If
+/// they are, it also returns the time from the first of them to the end.
+pub fn choose(
+    rollup: &Rollup,
+    work: &RangeSet,
+    next: &Batch,
+    watermark: Tick,
+    snapshot: &Snapshot,
+) -> (RangeSet, Option<Tick>) {
+    let grid = &rollup.definition.grid;
+    let mut batch = work.groups(MOST_RANGES).next().unwrap_or_default();
+    let is_one_bucket = |hull: Span| grid.cut_above(hull.start + 1) >= hull.end;
+    let may_split = next.thrift.is_on() && !next.request.force && rollup.definition.takes_deltas;
+    if work.hull().is_none_or(|hull| is_one_bucket(hull) && !may_split) {
+        return (batch, None);
+    }
+    let (source, mut rows) =
+        (rollup.source_rows(), next.thrift.batch_rows(settings::BATCH_ROWS.get().into()));
+    let last_length = next.last_length.filter(|_| !next.thrift.is_on());
+    if !source.is_searchable() {
+        const ESTIMATE: &str = "SELECT reltuples::bigint FROM pg_class WHERE oid = $1";
+        rows =
+            rows.max(next.thrift.batch_rows(
+                sql(ESTIMATE).bind(source.table).value().unwrap_or(0) / UNINDEXED_BATCHES,
+            ));
+        batch = work.clone();
+        batch.coarsen(MOST_UNINDEXED_RANGES);
+    }
+    // Counting rows costs a fifth of aggregating them, so the last length will do if the planner agrees.
+    if let Some((length, hull)) = last_length.zip(batch.hull()) {
+        let guess = batch.within(FIRST..grid.cut_above(hull.start + length));
+        if (0.7..1.4).contains(&(source.estimate(&guess) / rows as f64)) {
+            return (guess, last_length);
+        }
+    }
+    let Some(last) = source.nth(&batch, rows - 1, snapshot) else { return (batch, None) };
+    // Only rows past the watermark are merged in. What is computed again goes by whole buckets.
+    let end = if may_split && last >= watermark { last + 1 } else { grid.cut_above(last + 1) };
+    let first =
+        source.is_searchable().then(|| source.first(&batch.hull()?.into(), snapshot)).flatten();
+    (batch.within(FIRST..end), first.map(|first| end - grid.cut_below(first)))
+}

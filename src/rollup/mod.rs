@@ -1,0 +1,263 @@
+//! A rollup as the rest of the extension handles it: its number, its owner and its definition.
+
+pub mod security;
+mod timeline;
+
+pub use timeline::Timeline;
+
+use crate::analyze::merging::Column;
+use crate::analyze::{Definition, Table};
+use crate::catalog::rollups::{self, members_at};
+use crate::catalog::{Entry, Part, RollupId};
+use crate::error::{self, Error};
+use crate::pg::executor::Rows;
+use crate::pg::query::Query;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::sql;
+use crate::pg::zone::TimeZone;
+use crate::pg::{Oid, relation, role, sharding, text, transaction};
+use std::rc::Rc;
+use strata_core::RollupSpec;
+use strata_core::sql::Ident;
+use strata_time::RangeSet;
+
+/// Refuses a table whose rows are on other nodes, where our triggers would not see them.
+pub fn require_local(table: Oid, reader: &str) {
+    if sharding::spread_of(table).is_some() {
+        Error::unsupported(
+            format!("{reader} cannot follow \"{}\", whose rows Citus keeps in shards", relation::name(table)),
+            "A rollup that is created on a hash-distributed table can, with reference tables as its lookups.",
+        )
+        .raise();
+    }
+}
+
+#[derive(Clone)]
+pub struct Rollup {
+    pub id: RollupId,
+    pub owner: Oid,
+    pub definition: Rc<Definition>,
+    /// Whether the rows that are made for it have states only, and NULL for the values that those give.
+    pub omits_values: bool,
+}
+
+impl Rollup {
+    pub fn find(id: RollupId) -> Option<Self> {
+        // A column change replaces the view, and its commit is visible a moment before we hear of it.
+        const PATIENCE_MS: u32 = 2000;
+        for _ in 0..PATIENCE_MS {
+            let view = id.find(Part::Definition)?;
+            if let Some((owner, definition)) = relation::owner(view).zip(Definition::load(view)) {
+                return Some(Self { id, owner, definition, omits_values: false });
+            }
+            std::thread::sleep(std::time::Duration::from_millis(1));
+            relation::hear_of_ddl();
+        }
+        error::internals_altered()
+    }
+
+    pub fn get(id: RollupId) -> Self {
+        Self::find(id).unwrap_or_else(|| Error::RollupDropped.raise())
+    }
+
+    pub fn of_view(view: Oid) -> Option<Self> {
+        Self::find(Entry::of_view(view)?.id)
+    }
+
+    /// From the view's query, and not from the catalog.
+    pub fn shown_by(view: Oid) -> Option<Self> {
+        const READ: &str = "SELECT DISTINCT refobjid FROM pg_rewrite JOIN pg_depend ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
+            WHERE ev_class = $1 AND refclassid = 'pg_class'::regclass";
+        let read: Vec<Oid> = (relation::kind(view)? == relation::Kind::View)
+            .then(|| sql(READ).bind(view).column())?;
+        Self::find(read.into_iter().find_map(|part| RollupId::of_part(part, Part::Live))?)
+    }
+
+    pub fn view_name(&self) -> String {
+        Entry::of(self.id, None)
+            .map_or_else(|| self.id.to_string(), |entry| relation::name(entry.view))
+    }
+
+    /// The rollup that one of its parts belongs to.
+    pub fn of_part(relation: Oid, part: Part) -> Self {
+        Self::get(
+            RollupId::of_part(relation, part)
+                .unwrap_or_else(|| Error::NotARollup(relation).raise()),
+        )
+    }
+
+    pub fn entry(&self) -> Entry {
+        Entry::of(self.id, None).unwrap_or_else(|| Error::RollupDropped.raise())
+    }
+
+    /// For whoever holds the refresh lock, and is to change what the snapshot sees.
+    pub fn entry_at(&self, snapshot: &Snapshot) -> Entry {
+        Entry::of(self.id, Some(snapshot)).unwrap_or_else(|| match transaction::is_repeatable() {
+            true => Error::Conflict("the rollup is newer than this transaction").raise(),
+            false => Error::RollupDropped.raise(),
+        })
+    }
+
+    /// The buckets that it stores once the watermark has passed them.
+    pub fn storable(&self, snapshot: &Snapshot) -> RangeSet {
+        self.entry_at(snapshot).marks().storable(&self.definition.grid)
+    }
+
+    /// The hypertable's name for an output. Its columns are in the order in which they were added,
+    /// so the foreign table, which has the definition's order, keeps the same names.
+    pub fn stored_name(&self, output: usize) -> String {
+        relation::column_name(self.id.oid(Part::Live), output as i16 + 1)
+    }
+
+    /// The hypertable's columns in the order of the outputs, as SQL text.
+    pub fn stored_columns(&self) -> Vec<Ident> {
+        let live = self.id.oid(Part::Live);
+        let numbers = 1..=self.definition.output_count() as i16;
+        numbers.map(|number| text::quote(&relation::column_name(live, number))).collect()
+    }
+
+    pub fn stored_number(&self, output: usize) -> i16 {
+        relation::column_number(self.id.oid(Part::Storage), &self.stored_name(output))
+            .unwrap_or_else(|| error::internals_altered())
+    }
+
+    /// For work that must not run on a rollup whose changes may have been missed.
+    pub fn require_ready(&self) {
+        if !self.base_id().is_ready() {
+            Error::NotReady(self.entry().view).raise();
+        }
+    }
+
+    /// The view that has the query as it was written.
+    pub fn query_part(&self) -> Part {
+        if self.definition.merging.is_some() { Part::Query } else { Part::Definition }
+    }
+
+    /// An empty buffer for rows of its definition.
+    pub fn no_rows(&self) -> Rows {
+        Rows::like(self.id.oid(Part::Definition))
+    }
+
+    /// The outputs that are made from its states. One such as `1 / sum(x)` can fail where they are sound.
+    pub fn value_outputs(&self) -> Vec<usize> {
+        let columns = self.definition.merging.iter().flat_map(|merging| &merging.columns);
+        let values =
+            columns.enumerate().filter(|(_, column)| matches!(column, Column::Value { .. }));
+        values.map(|(output, _)| output).collect()
+    }
+
+    pub fn omitted_outputs(&self) -> Vec<usize> {
+        if self.omits_values { self.value_outputs() } else { Vec::new() }
+    }
+
+    pub fn without_values(&self) -> Self {
+        Self { omits_values: true, ..self.clone() }
+    }
+
+    /// Whether its owner still may.
+    pub fn may_read_source(&self) -> bool {
+        let source = self.definition.source_table();
+        self.may_read(source)
+            && role::with_identity(self.owner, || relation::may_use_schema_of(source.oid))
+    }
+
+    /// Whether its owner may select what its query uses of a table.
+    pub fn may_read(&self, table: &Table) -> bool {
+        let columns = table.used_columns.iter().map(|&(column, _)| column);
+        role::with_identity(self.owner, || relation::may_select_all(table.oid, columns))
+    }
+
+    pub fn has_lookups(&self) -> bool {
+        self.definition.tables.len() > 1
+    }
+
+    pub fn is_level(&self) -> bool {
+        !self.definition.ancestors.is_empty()
+    }
+
+    /// The rollup whose capture, watermark and refreshes it shares: itself, unless it is a level.
+    pub fn base_id(&self) -> RollupId {
+        self.definition.ancestors.first().copied().unwrap_or(self.id)
+    }
+
+    pub fn base(&self) -> Self {
+        if self.is_level() { Self::get(self.base_id()) } else { self.clone() }
+    }
+
+    /// What it is a level of.
+    pub fn parent(&self) -> Option<Self> {
+        self.definition.ancestors.last().map(|&id| Self::get(id))
+    }
+
+    /// This rollup, its parent, and so on down to the base.
+    pub fn and_finer(&self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
+    /// What the planners need to know of it.
+    pub fn spec(&self) -> RollupSpec<TimeZone> {
+        let definition = &self.definition;
+        RollupSpec {
+            id: self.id.number(),
+            time: Some(definition.grid),
+            keys: definition.keys.iter().map(|key| definition.names[key.output].clone()).collect(),
+            is_mergeable: definition.merging.is_some(),
+            takes_deltas: definition.takes_deltas,
+            parent: self.parent().map(|parent| Rc::new(parent.spec())),
+        }
+    }
+
+    /// The query of one of its views.
+    pub fn query(&self, part: Part) -> Query {
+        Query::of_view(self.id.oid(part)).unwrap_or_else(|| Error::RollupDropped.raise())
+    }
+
+    /// The levels of a base, each after its parent.
+    pub fn levels(&self, snapshot: Option<&Snapshot>) -> Vec<Self> {
+        members_at(self.id, snapshot)
+            .into_iter()
+            .filter(|&id| id != self.id)
+            .filter_map(Self::find)
+            .collect()
+    }
+
+    /// A base, and then its levels.
+    pub fn and_levels(&self, snapshot: Option<&Snapshot>) -> Vec<Self> {
+        [vec![self.clone()], self.levels(snapshot)].concat()
+    }
+
+    /// The rollup that its query reads, if it reads one.
+    pub fn below(&self) -> Option<Self> {
+        Self::of_view(self.definition.source())
+    }
+
+    /// This rollup, and those under it down to the one that reads the raw rows.
+    pub fn and_below(&self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self.clone()), Self::below)
+    }
+
+    pub fn bottom(&self) -> Self {
+        self.and_below().last().expect("the rollup itself is there")
+    }
+
+    /// The real tables that it reads itself: all but a rollup below.
+    pub fn tables(&self) -> Vec<Oid> {
+        let all = self.definition.tables.iter().map(|table| table.oid);
+        all.filter(|&table| relation::kind(table) != Some(relation::Kind::View)).collect()
+    }
+
+    /// The rollups whose queries read this one or a level of it, each with the one that it reads.
+    pub fn above(&self) -> Vec<(RollupId, RollupId)> {
+        rollups::above(self.id)
+    }
+
+    /// Those, the ones above them, and so on.
+    pub fn all_above(&self) -> Vec<RollupId> {
+        let (mut found, mut visited) = (self.above(), 0);
+        while let Some(&(id, _)) = found.get(visited) {
+            found.extend(Self::find(id).iter().flat_map(Self::above));
+            visited += 1;
+        }
+        found.into_iter().map(|(id, _)| id).collect()
+    }
+}

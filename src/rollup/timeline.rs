@@ -1,0 +1,227 @@
+//! Where in time a table has rows.
+
+use super::Rollup;
+use crate::catalog::{Part, RollupId};
+use crate::pg::datum::Row;
+use crate::pg::query::Query;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::{KeptQuery, sql};
+use crate::pg::{Oid, relation, role, text};
+use crate::time::TimeType;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use strata_core::sql::{Ident, Predicate};
+use strata_time::{FIRST, LAST, NULL, RangeSet, Span, Tick};
+
+pub struct Timeline {
+    pub table: Oid,
+    pub column: i16,
+    pub time_type: TimeType,
+    pub reader: Oid,
+    rollup: RollupId,
+}
+
+impl Rollup {
+    pub fn stored_rows(&self) -> Timeline {
+        let (column, time_type) =
+            (self.stored_number(self.definition.bucket_output), self.definition.bucket_type);
+        Timeline {
+            table: self.id.oid(Part::Storage),
+            column,
+            time_type,
+            reader: self.owner,
+            rollup: self.id,
+        }
+    }
+
+    /// A query for the columns that it uses of the source, or of a partition, at some times. It ends in its WHERE clause.
+    pub fn used_rows(&self, table: Oid, times: &RangeSet) -> String {
+        let source = self.definition.source_table();
+        let name = |&(number, _): &(i16, _)| relation::column_name(source.oid, number);
+        let columns: Vec<String> = source.used_columns.iter().map(name).collect();
+        format!(
+            "SELECT {} FROM {} WHERE {}",
+            text::quote_all(&columns),
+            relation::qualified_name(table),
+            self.definition.time_type.condition(&text::quote(&columns[0]), times)
+        )
+    }
+
+    /// For a rollup on another, what that one has stored.
+    pub fn source_rows(&self) -> Timeline {
+        self.below().map_or_else(
+            || Timeline {
+                table: self.definition.source(),
+                column: self.definition.time_column,
+                time_type: self.definition.time_type,
+                reader: self.owner,
+                rollup: self.id,
+            },
+            |below| below.stored_rows(),
+        )
+    }
+}
+
+thread_local! {
+    /// Every read asks for the tail, and planning that over many partitions costs more than the rest.
+    static TAIL_QUERIES: RefCell<HashMap<RollupId, Rc<KeptQuery>>> = RefCell::default();
+}
+
+impl Timeline {
+    /// A rollup's owner may have no right to the table's system columns.
+    pub fn by_table_owner(self) -> Self {
+        Self { reader: relation::owner(self.table).unwrap_or(self.reader), ..self }
+    }
+
+    /// The same column of one of its partitions, or of a table that was one.
+    pub fn in_partition(self, table: Oid) -> Self {
+        let name = relation::column_name(self.table, self.column);
+        let column = relation::column_number(table, &name).unwrap_or(self.column);
+        Self { table, column, ..self }.by_table_owner()
+    }
+
+    /// Whether a short range can be read without reading the whole table.
+    pub fn is_searchable(&self) -> bool {
+        relation::kind(self.table) == Some(relation::Kind::Partitioned)
+            || relation::has_index_on(self.table, self.column)
+    }
+
+    pub fn quoted_column(&self) -> Ident {
+        text::quote(&relation::column_name(self.table, self.column))
+    }
+
+    /// The table and a WHERE clause, to follow FROM.
+    pub fn rows_in(&self, ranges: &RangeSet) -> String {
+        format!(
+            "{} WHERE {}",
+            relation::qualified_name(self.table),
+            self.time_type.condition(&self.quoted_column(), ranges)
+        )
+    }
+
+    fn tick(&self, row: &Row, column: usize) -> Option<Tick> {
+        row.value(column).map(|value| self.time_type.tick(value.word()))
+    }
+
+    fn select(&self, query: &str, snapshot: &Snapshot) -> Option<Tick> {
+        self.select_all(query, snapshot).pop()?
+    }
+
+    fn select_all(&self, query: &str, snapshot: &Snapshot) -> Vec<Option<Tick>> {
+        let run =
+            || sql(query).by(self.reader).at(snapshot).rows_as_of_snapshot(|row| self.tick(row, 0));
+        role::with_settings(&[("jit", "off")], run)
+    }
+
+    pub fn first(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Tick> {
+        self.first_where(ranges, &Predicate::always(), snapshot)
+    }
+
+    pub fn first_where(
+        &self,
+        ranges: &RangeSet,
+        condition: &Predicate,
+        snapshot: &Snapshot,
+    ) -> Option<Tick> {
+        let (column, rows) = (self.quoted_column(), self.rows_in(ranges));
+        self.select(&format!("SELECT min({column}) FROM {rows} AND {condition}"), snapshot)
+    }
+
+    pub fn last(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Tick> {
+        self.select(
+            &format!("SELECT max({}) FROM {}", self.quoted_column(), self.rows_in(ranges)),
+            snapshot,
+        )
+    }
+
+    /// The time of the row that has `skipped` rows before it.
+    pub fn nth(&self, ranges: &RangeSet, skipped: i64, snapshot: &Snapshot) -> Option<Tick> {
+        let column = self.quoted_column();
+        // An ordered index scan can start and stop at the hull, but not at an OR of ranges.
+        let bounded = match ranges.len() {
+            0 | 1 => String::new(),
+            _ => format!(" AND {}", self.time_type.condition(&column, &ranges.hull()?.into())),
+        };
+        self.select(
+            &format!(
+                "SELECT {column} FROM {}{bounded} ORDER BY 1 OFFSET {skipped} LIMIT 1",
+                self.rows_in(ranges)
+            ),
+            snapshot,
+        )
+    }
+
+    /// An aggregate, of type `bigint`, of the rows in `ranges` for which `condition` holds.
+    pub fn total(
+        &self,
+        aggregate: &str,
+        ranges: &RangeSet,
+        condition: &Predicate,
+        snapshot: &Snapshot,
+    ) -> i64 {
+        let query = format!("SELECT {aggregate} FROM {} AND {condition}", self.rows_in(ranges));
+        let run =
+            || sql(&query).by(self.reader).at(snapshot).rows_as_of_snapshot(|row| row.optional(0));
+        role::with_settings(&[("jit", "off")], run).pop().flatten().unwrap_or(0)
+    }
+
+    /// From the first to the last of the rows in `ranges`.
+    pub fn extent(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Span> {
+        Some(self.first(ranges, snapshot)?..self.last(ranges, snapshot)? + 1)
+    }
+
+    pub fn has_any(&self, ranges: &RangeSet, snapshot: &Snapshot) -> bool {
+        !ranges.is_empty()
+            && !self.times_where(ranges, &Predicate::always(), 1, snapshot).is_empty()
+    }
+
+    /// How many rows the planner expects in `ranges`.
+    pub fn estimate(&self, ranges: &RangeSet) -> f64 {
+        role::run_as(self.reader, || {
+            Query::of(&format!("SELECT FROM {}", self.rows_in(ranges)), None).estimate()
+        })
+    }
+
+    /// The times of at most `limit` rows in `ranges` for which `condition` holds.
+    pub fn times_where(
+        &self,
+        ranges: &RangeSet,
+        condition: &Predicate,
+        limit: usize,
+        snapshot: &Snapshot,
+    ) -> Vec<Tick> {
+        let query = format!(
+            "SELECT {} FROM {} AND {condition} LIMIT {limit}",
+            self.quoted_column(),
+            self.rows_in(ranges)
+        );
+        self.select_all(&query, snapshot).into_iter().flatten().collect()
+    }
+
+    /// A cover for the rows outside `stored`.
+    pub fn tail(&self, stored: Span, snapshot: &Snapshot) -> RangeSet {
+        let (early, watermark) = (FIRST..stored.start, stored.end);
+        let query = format!(
+            "SELECT (SELECT min({}) FROM {}), EXISTS (SELECT FROM {}), EXISTS (SELECT FROM {})",
+            self.quoted_column(),
+            self.rows_in(&(watermark..LAST + 1).into()),
+            self.rows_in(&early.clone().into()),
+            self.rows_in(&(NULL..NULL + 1).into()),
+        );
+        let read = |row: &Row| {
+            let late = self.tick(row, 0).map(|first| first..LAST + 1);
+            let specials = [(1, early.clone()), (2, NULL..NULL + 1)];
+            let occupied = specials.into_iter().filter(|(column, _)| row.get(*column));
+            late.into_iter().chain(occupied.map(|(_, span)| span)).collect()
+        };
+        let kept =
+            TAIL_QUERIES.with_borrow_mut(|kept| Rc::clone(kept.entry(self.rollup).or_default()));
+        // Statistics cannot tell that the rows sought lie at the end of the table.
+        let settings =
+            [("enable_seqscan", "off"), ("jit", "off"), ("max_parallel_workers_per_gather", "0")];
+        role::with_settings(&settings, || kept.rows(query, self.reader, snapshot, read))
+            .pop()
+            .unwrap_or_default()
+    }
+}

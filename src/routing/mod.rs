@@ -1,0 +1,149 @@
+//! Answering a query on a source from one of its rollups.
+//!
+//! The query keeps its shape. Its table gives way to a scan of partial rows (`scan`), its
+//! keys to their columns, and its aggregates to merges of their states.
+
+mod aggregates;
+mod cost;
+mod explain;
+mod failing;
+mod fit;
+mod rights;
+pub mod scan;
+mod steps;
+
+use crate::catalog::{self, Part, RollupId, rollups};
+use crate::pg::expr::Expr;
+use crate::pg::planner::Parameters;
+use crate::pg::query::Query;
+use crate::pg::{Oid, generated, lock, relation, transaction, trial};
+use crate::rollup::Rollup;
+use crate::scan::filters::DEEPEST;
+use crate::settings;
+use fit::Fit;
+
+/// Why a rollup cannot answer, in plain words.
+type Reason = String;
+
+/// Each rollup of a query's tables, and why it was not used, if it was not.
+type Verdicts = Vec<(RollupId, Option<Reason>)>;
+
+/// Returns whether any part of it is routed.
+pub fn on_plan(statement: Query, parameters: Parameters) -> bool {
+    let queries = if settings::ROUTE.get() { statement.and_inner() } else { Vec::new() };
+    let aggregating = queries.into_iter().filter(|query| query.is_aggregating());
+    let verdicts: Verdicts = aggregating.flat_map(|query| route(query, parameters)).collect();
+    verdicts.iter().any(|(_, reason)| reason.is_none())
+}
+
+/// The bases that have triggers on a table. Most tables have none, and cost no more than this.
+fn bases_of(table: Oid) -> Vec<RollupId> {
+    let names = relation::trigger_names(table)
+        .into_iter()
+        .filter(|name| name.starts_with("strata_") && name.contains("_insert_"));
+    let mut ids: Vec<RollupId> = names.filter_map(|name| RollupId::in_name(&name)).collect();
+    ids.dedup();
+    ids.retain(|_| catalog::is_installed());
+    ids
+}
+
+/// It waits for no DDL: the table can answer meanwhile.
+fn available(id: RollupId) -> Option<Rollup> {
+    let is_locked = |id: RollupId| {
+        [Part::Live, Part::Storage].into_iter().all(|part| {
+            id.find(part)
+                .is_some_and(|table| lock::try_relation(table) && id.find(part) == Some(table))
+        })
+    };
+    let rollup = is_locked(id).then(|| Rollup::find(id))??;
+    rollup.definition.ancestors.iter().all(|&finer| is_locked(finer)).then_some(rollup)
+}
+
+fn route(query: Query, parameters: Parameters) -> Verdicts {
+    let mut verdicts = Verdicts::new();
+    let mut best: Option<(f64, Fit)> = None;
+    for table in query.tables() {
+        for id in bases_of(table).into_iter().flat_map(rollups::members) {
+            // Fitting evaluates parts of the query, at times that no row may have.
+            let outcome = trial::attempt(|| consider(query, table, id, parameters));
+            let outcome =
+                outcome.unwrap_or_else(|error| Some(Err(format!("trying it failed: {error}"))));
+            let Some(outcome) = outcome else { continue };
+            verdicts.push((id, outcome.as_ref().err().cloned()));
+            best =
+                best.into_iter().chain(outcome).min_by(|(one, _), (other, _)| one.total_cmp(other));
+        }
+    }
+    let Some((_, fit)) = best else { return verdicts };
+    let name = relation::name(fit.rollup.entry().view);
+    for (id, reason) in
+        verdicts.iter_mut().filter(|(id, reason)| reason.is_none() && *id != fit.rollup.id)
+    {
+        let is_finer = fit.rollup.and_finer().any(|level| level.id == *id);
+        *reason = Some(format!(
+            "\"{name}\" is cheaper{}",
+            if is_finer { ", and this one supplies what its buckets cannot" } else { "" }
+        ));
+    }
+    fit.apply(query, &name);
+    verdicts
+}
+
+/// The share of the table's rows that the rollup would read. `None` if it only looks the table up.
+fn consider(
+    query: Query,
+    table: Oid,
+    id: RollupId,
+    parameters: Parameters,
+) -> Option<Result<(f64, Fit), Reason>> {
+    let Some(rollup) = available(id) else { return Some(Err("it is being changed".into())) };
+    (rollup.definition.source() == table).then(|| {
+        only_table(query, table)?;
+        require_plain(&rollup)?;
+        rights::require_usable(&rollup)?;
+        let fit = Fit::of(query, rollup)?;
+        Ok((cost::share(query, &fit, parameters)?, fit))
+    })
+}
+
+/// What is required of the query whatever the rollup.
+fn only_table(query: Query, table: Oid) -> Result<(), Reason> {
+    if query.depth() > DEEPEST {
+        return Err(format!("the query is nested more than {DEEPEST} deep"));
+    }
+    let refusal = match &query.from()[..] {
+        [_, _, ..] => "the query joins tables",
+        // A rule's query also names the table that the rule is on.
+        [item] if item.relation != Some(table) => "the query does not read the table itself",
+        [item] if item.is_sampled || item.is_only => "the query has TABLESAMPLE or ONLY",
+        [item] if query.has_row_security(item.index) => "the table has row security",
+        _ if query.has_subqueries_in_expressions() => "the query has a subquery in an expression",
+        _ if query.has_grouping_sets_or_set_functions() => {
+            "the query has grouping sets or a set-returning function"
+        }
+        _ if query.expressions().into_iter().flat_map(Expr::nodes).any(Expr::is_outer) => {
+            "the query refers to an outer one"
+        }
+        _ if transaction::is_serializable() => "the transaction is SERIALIZABLE",
+        [_] => return Ok(()),
+        [] => "the query has no FROM",
+    };
+    Err(refusal.into())
+}
+
+fn require_plain(rollup: &Rollup) -> Result<(), Reason> {
+    let definition = &rollup.definition;
+    let columns = &definition.source_table().used_columns;
+    Err(match () {
+        _ if rollup.has_lookups() => "it joins other tables",
+        // Finding the pending rows would compute it for every row, which may fail.
+        _ if generated::is_virtual(definition.source(), definition.time_column) => {
+            "its time column is virtual"
+        }
+        _ if columns[0].1.type_oid() != definition.bucket_type.oid() => {
+            "its bucket is not of the time column's type"
+        }
+        _ => return Ok(()),
+    }
+    .into())
+}

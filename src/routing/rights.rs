@@ -1,0 +1,58 @@
+//! Whose rollup may answer for a table, and whether the reader could have computed what it stores.
+
+use super::Reason;
+use crate::catalog::Part;
+use crate::code::{self, Code};
+use crate::pg::expr::Expr;
+use crate::pg::{policy, relation, role, routine};
+use crate::rollup::Rollup;
+
+/// It is asked when the query is planned and again when it runs, since a plan can outlast any of this.
+pub fn require_usable(rollup: &Rollup) -> Result<(), Reason> {
+    let (owner, table) = (rollup.owner, rollup.definition.source());
+    // An owner can write to the storage, and so decides what it answers.
+    let is_trusted = owner == role::current()
+        || Some(owner) == relation::owner(table)
+        || role::has_superuser(owner);
+    let may_read_storage =
+        || rollup.and_finer().all(|level| relation::may_select(level.id.oid(Part::Storage)));
+    Err(match () {
+        _ if !is_trusted => "it belongs to neither you, the table's owner nor a superuser",
+        _ if !rollup.base_id().is_ready() => "its capture is incomplete",
+        _ if !rollup.may_read_source() => "its owner may no longer read the table",
+        _ if !role::with_identity(owner, may_read_storage) => "its owner may no longer read it",
+        _ if relation::has_row_security(table)
+            && role::with_identity(owner, || policy::applies(table)) =>
+        {
+            "row security hides rows from its owner"
+        }
+        _ if !Code::of(rollup).has_its_schemas() => "its functions need a schema that is not safe",
+        _ if !Code::of(rollup).reach.zones.settings().is_empty() => {
+            "this session may read one of its time zones otherwise"
+        }
+        _ => return Ok(()),
+    }
+    .into())
+}
+
+/// The executor checks only the functions that are left in the plan.
+pub fn require_executable(exprs: &[Expr]) -> Result<(), Reason> {
+    let mut functions = exprs.iter().flat_map(|expr| expr.nodes()).flat_map(Expr::functions);
+    match functions.find(|&function| !routine::may_execute(function)) {
+        Some(function) => Err(format!("you may not execute {}", routine::signature(function))),
+        None => Ok(()),
+    }
+}
+
+/// `computed` are the rollup's expressions that the query would have evaluated itself.
+pub fn require_same_code(rollup: &Rollup, computed: &[Expr]) -> Result<(), Reason> {
+    let nodes: Vec<Expr> = computed.iter().flat_map(|expr| expr.nodes()).collect();
+    let code = Code::of(rollup);
+    Err(match () {
+        _ if code::called(&nodes).is_empty() => return Ok(()),
+        _ if !code.has_path_of_session() => "its functions run with another search_path",
+        _ if !code.may_run() => "you lack a right that its functions may need",
+        _ => return Ok(()),
+    }
+    .into())
+}

@@ -1,0 +1,296 @@
+//! The scan that stands for the source in a routed query.
+//!
+//! It gives partial rows that add up to the source's rows in the query's range. Each has, as its
+//! bucket, a time at which every *step* of the query, such as its own bucket or a comparison, is as
+//! for all the rows that it stands for. That is decided here, when the parameters and the time zone
+//! are known: a bucket in which a step changes comes from a finer level, and at last from the source.
+//!
+//! The source is read as the query itself would read it: as the reader, under all its conditions,
+//! and computing only what it uses. So a row on which the rollup fails cannot fail the query.
+
+use super::{failing, rights, steps};
+use crate::analyze::{bucket, marker};
+use crate::catalog::log::Unseen;
+use crate::catalog::{Part, RollupId};
+use crate::exec::{Gathering, Pending, Prober, source};
+use crate::pg::columnar::{Batch, Test};
+use crate::pg::datum::Value;
+use crate::pg::edit::Output;
+use crate::pg::executor::Rows;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner};
+use crate::pg::query::Query;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::zone::TimeZone;
+use crate::pg::{Oid, memory, relation, role, transaction};
+use crate::rollup::Rollup;
+use crate::scan::filters::{self, BucketColumn};
+use crate::storage::{Narrowing, RANGES_PER_QUERY};
+use serde::{Deserialize, Serialize};
+use std::cell::{Cell, LazyCell};
+use std::collections::HashMap;
+use strata_core::{RollupSpec, plan_routed};
+use strata_time::steps::is_flat;
+use strata_time::{RangeSet, Tick};
+
+#[derive(Serialize, Deserialize)]
+struct Planned {
+    unused_outputs: Vec<usize>,
+    /// The templates are the steps, the filters and the conditions, in that order.
+    step_count: usize,
+    filter_count: usize,
+}
+
+/// What the query asks for, as expressions of the rollup's outputs.
+#[derive(Clone, Copy)]
+struct Asked<'a> {
+    steps: &'a [Expr],
+    /// Those of the conditions that the rollup's owner can test.
+    filters: &'a [Expr],
+    conditions: &'a [Expr],
+}
+
+pub struct RoutedScan {
+    rollup: Rollup,
+    planned: Planned,
+    templates: Vec<Expr>,
+    /// What `rows` were gathered with. The planner may have passed an outer query's condition down.
+    bound: Vec<Expr>,
+    rows: Option<Rows>,
+    /// For EXPLAIN ANALYZE: each level that gave rows, and how many. `None` is the source.
+    supplied: Vec<(Option<Rollup>, i64)>,
+}
+
+impl Scanner for RoutedScan {
+    fn estimate(_: Oid, _: bool) -> f64 {
+        5_000.0
+    }
+
+    fn plan(table: Oid, request: Request) -> Plan {
+        let rollup = Rollup::of_part(table, Part::Live);
+        let mut unused_outputs = request.unused_outputs(rollup.definition.output_count());
+        unused_outputs.retain(|&output| output != rollup.definition.bucket_output);
+        // The first is the bucket itself, which ties the condition to the table.
+        let mut steps = request.carried.unwrap_or_default().split_off(1);
+        steps.retain(|&step| filters::has_columns(step));
+        let safe = filters::safe(&request.conditions);
+        let planned = Planned { unused_outputs, step_count: steps.len(), filter_count: safe.len() };
+        let (mut filters, mut values) = filters::templates(&[steps, safe].concat());
+        let is_parameter = |node: Expr| matches!(node.shape(), Shape::Parameter(_));
+        let steady = request.conditions.into_iter().filter(|condition| condition.is_steady());
+        filters.extend(steady.map(|whole| filters::template(whole, is_parameter, &mut values)));
+        Plan {
+            private: bincode::serde::encode_to_vec(planned, bincode::config::standard())
+                .expect("writing to memory cannot fail"),
+            filters,
+            values,
+            locks: rollup.and_finer().map(|level| level.id.oid(Part::Storage)).collect(),
+        }
+    }
+
+    fn begin(table: Oid, private: &[u8], templates: Vec<Expr>) -> Self {
+        let (planned, _) = bincode::serde::decode_from_slice(private, bincode::config::standard())
+            .expect("the planner wrote it");
+        Self {
+            rollup: Rollup::of_part(table, Part::Live),
+            planned,
+            templates,
+            bound: Vec::new(),
+            rows: None,
+            supplied: Vec::new(),
+        }
+    }
+
+    fn open(&mut self, values: &[Option<Value>], query: QueryMemory) -> Option<&Rows> {
+        let bound: Vec<Expr> =
+            self.templates.iter().map(|&template| filters::bind(template, values)).collect();
+        if !bound.iter().zip(&self.bound).all(|(now, then)| now.same_as(*then)) {
+            self.end();
+        }
+        if self.rows.is_none() {
+            self.bound = bound.iter().map(|&expr| query.keep(expr)).collect();
+        }
+        let (steps, rest) = bound.split_at(self.planned.step_count);
+        let (filters, conditions) = rest.split_at(self.planned.filter_count);
+        let asked = Asked { steps, filters, conditions };
+        while self.rows.is_none() {
+            let rows = query.rows_like(self.rollup.id.oid(Part::Definition));
+            match snapshot::with_active(|snapshot| self.gather(asked, &rows, snapshot)) {
+                Some(supplied) => (self.rows, self.supplied) = (Some(rows), supplied),
+                None => rows.close(),
+            }
+        }
+        self.rows()
+    }
+
+    fn rows(&self) -> Option<&Rows> {
+        self.rows.as_ref()
+    }
+
+    fn next(&mut self) -> Option<Batch> {
+        None
+    }
+
+    fn explain(&self) -> Vec<(&'static str, String)> {
+        let name = |rollup: &Rollup| relation::name(rollup.entry().view);
+        let part = |(level, rows): &(Option<Rollup>, i64)| {
+            format!("{rows} from {}", level.as_ref().map_or("the table".into(), name))
+        };
+        let mut lines = vec![("Routed to Rollup", name(&self.rollup))];
+        if !self.supplied.is_empty() {
+            lines.push((
+                "Partial Rows",
+                self.supplied.iter().map(part).collect::<Vec<_>>().join(", "),
+            ));
+        }
+        lines
+    }
+
+    fn end(&mut self) {
+        self.rows.take().into_iter().for_each(Rows::close);
+    }
+}
+
+impl RoutedScan {
+    /// `None` if DDL on the source came in between, so that the rows are of no one state of it.
+    fn gather(
+        &self,
+        asked: Asked<'_>,
+        rows: &Rows,
+        snapshot: &Snapshot,
+    ) -> Option<Vec<(Option<Rollup>, i64)>> {
+        if rights::require_usable(&self.rollup).is_err() {
+            self.add_source(&RangeSet::everything(), asked, rows, snapshot);
+            return Some(vec![(None, rows.count())]);
+        }
+        let Asked { steps, filters, .. } = asked;
+        let (definition, base) = (&self.rollup.definition, self.rollup.base());
+        // One that can fail may rely on another that is not among the filters.
+        let is_on_keys = |filter: &Expr| {
+            filter.columns().all(|(_, number)| number as usize != definition.bucket_output + 1)
+                && !failing::can_fail(*filter)
+        };
+        let on_keys: Vec<Expr> = filters.iter().copied().filter(is_on_keys).collect();
+        let narrowing =
+            Narrowing { filters: &on_keys, unused_outputs: &self.planned.unused_outputs };
+        let wanted = BucketColumn {
+            number: definition.bucket_output as i16 + 1,
+            time_type: definition.bucket_type,
+        }
+        .passing(filters);
+
+        let unseen = || Unseen::by(base.id, snapshot);
+        let (before, pending) = (unseen(), Pending::in_full(&base, snapshot));
+        // Only a read of the table itself takes the predicate locks that writers look for.
+        let excluded = match transaction::is_serializable() {
+            true => RangeSet::everything(),
+            false => before.expired.clone(),
+        };
+        let tests = LazyCell::new(|| {
+            (steps.iter().map(|&step| Test::new(step)).collect::<Vec<_>>(), steps::zones(steps))
+        });
+        let mut supplied = Vec::new();
+        // A bucket is taken only if each step has one value in all of it.
+        let take = |level: &RollupSpec<TimeZone>, whole: RangeSet| {
+            let (level, count) = (Rollup::get(RollupId::new(level.id)), rows.count());
+            let (grid, mut verdicts) = (&level.definition.grid, HashMap::<Tick, bool>::new());
+            let gathering = Gathering::new(&self.rollup, narrowing).with_own_buckets();
+            gathering.add_stored(&level, &whole.clone().into(), snapshot);
+            let times = |bucket: Tick| {
+                grid.cut_below(bucket)..grid.cut_above(bucket + 1).min(pending.stale.stored.end)
+            };
+            rows.extend(&gathering.rows, |row| {
+                let bucket = definition
+                    .bucket_type
+                    .tick_or_null(row.value(definition.bucket_output).map(Value::word));
+                *verdicts.entry(bucket).or_insert_with(|| self.are_flat(&tests, times(bucket)))
+            });
+            gathering.rows.close();
+            let uneven = verdicts.into_iter().filter(|&(_, is_flat)| !is_flat);
+            let taken = whole.without(&uneven.map(|(bucket, _)| times(bucket)).collect());
+            supplied.push((Some(level), rows.count() - count));
+            taken
+        };
+        let prober = Prober { base: &base, snapshot };
+        let rest =
+            plan_routed(&self.rollup.spec(), &pending.stale, &wanted, &excluded, &prober, take);
+
+        let (count, tail) = (rows.count(), pending.unstored_within(&wanted));
+        self.add_source(&rest.union(&tail), asked, rows, snapshot);
+        supplied.push((None, rows.count() - count));
+        let after = unseen();
+        (after.changed == before.changed && after.expired == before.expired).then_some(supplied)
+    }
+
+    /// A step that fails at some time is left to the rows, which may not have that time.
+    fn are_flat(
+        &self,
+        (tests, zones): &(Vec<Test>, Vec<TimeZone>),
+        times: strata_time::Span,
+    ) -> bool {
+        let time_type = self.rollup.definition.bucket_type;
+        let has_failed = Cell::new(false);
+        let image = |test: &Test, time: Tick| {
+            let image = test.try_image(time_type.value(time));
+            has_failed.set(has_failed.get() || image.is_none());
+            image
+        };
+        tests.iter().all(|test| is_flat(&times, zones, |time| image(test, time)))
+            && !has_failed.get()
+    }
+
+    fn add_source(&self, times: &RangeSet, asked: Asked<'_>, rows: &Rows, snapshot: &Snapshot) {
+        for times in times.groups(RANGES_PER_QUERY) {
+            memory::scratch(|| {
+                let query = role::run_as(role::SYSTEM, || self.source_query(&times, asked));
+                // A restricted operation is not routed again.
+                let append = || rows.append(query, None, snapshot);
+                role::with_identity(role::current(), || {
+                    role::with_settings(&[("jit", "off")], append)
+                });
+            });
+        }
+    }
+
+    /// Grouped by the steps and the keys that are used, with the earliest time of each group as its
+    /// bucket. The routed query has checked the rights on the table, and that no policy applies.
+    fn source_query(&self, times: &RangeSet, asked: Asked<'_>) -> Query {
+        let (rollup, definition) = (&self.rollup, &self.rollup.definition);
+        let own =
+            Query::of_view(rollup.id.oid(Part::Definition)).expect("the foreign table is locked");
+        let targets = own.targets();
+        let time = bucket::find(&targets).time;
+        let of_source = |output: usize| {
+            if output == definition.bucket_output { time } else { targets[output].expr }
+                .on_table_1()
+        };
+        let output = |output: usize| match of_source(output) {
+            time if output == definition.bucket_output => {
+                Output { expr: Expr::template("min($1)", &[time]), is_key: false }
+            }
+            unused if self.planned.unused_outputs.contains(&output) => {
+                Output { expr: unused.as_constant(None), is_key: false }
+            }
+            expr => Output { expr, is_key: targets[output].is_key },
+        };
+        let step = |step: &Expr| Output { expr: step.with_columns(of_source), is_key: true };
+        let outputs: Vec<Output> =
+            (0..targets.len()).map(output).chain(asked.steps.iter().map(step)).collect();
+
+        let mut filter = failing::in_safe_order(
+            marker::split(own).1.into_iter().map(Expr::on_table_1).collect(),
+            asked.conditions.iter().map(|condition| condition.with_columns(of_source)).collect(),
+        );
+        if *times != RangeSet::everything() {
+            filter.insert(0, source::time_condition(rollup, own, times).on_table_1());
+        }
+        let table = relation::qualified_name(definition.source());
+        let query = Query::of(&format!("SELECT FROM {table}"), None);
+        query.waive_rights();
+        query.set_where(&filter);
+        // With no key, or only constant ones, there would be a group of no rows.
+        query.aggregate(&outputs, Some(Expr::template("count(*) > 0", &[])));
+        query.hide_outputs_from(targets.len());
+        query
+    }
+}

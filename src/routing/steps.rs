@@ -1,0 +1,137 @@
+//! The expressions of time that go in steps: buckets, casts to date, and comparisons.
+//!
+//! Between two changes of a clock each goes only one way, so its value at a few times shows whether
+//! it has one value in a whole bucket. Whatever is computed from it then has one too.
+
+use crate::pg::datum::Interval;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::routine::{self, Comparison};
+use crate::pg::zone::TimeZone;
+use crate::scan::filters::has_columns;
+use pgrx::pg_sys::{
+    DATEOID, INT2OID, INT4OID, INT8OID, INTERVALOID, NUMERICOID, TEXTOID, TIMESTAMPOID,
+    TIMESTAMPTZOID,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    Bucket,
+    Comparison,
+}
+
+/// The name and the arguments of a call of a function of PostgreSQL's or ours, and the position of
+/// the one argument that is not the same for all rows.
+fn call(node: Expr) -> Option<(String, Vec<Expr>, usize)> {
+    let (Shape::Call { arguments, .. } | Shape::Operator { arguments, .. }) = node.shape() else {
+        return None;
+    };
+    let function = node
+        .functions()
+        .pop()
+        .filter(|&function| routine::is_builtin(function) || routine::is_ours(function))?;
+    let varying: Vec<usize> = (0..arguments.len())
+        .filter(|&at| has_columns(arguments[at]) || !arguments[at].is_steady())
+        .collect();
+    let [at] = varying[..] else { return None };
+    Some((routine::name(function), arguments, at))
+}
+
+/// If `node` rises or falls with `time`, whether it has passed a time zone on the way.
+fn follows(node: Expr, time: Expr) -> Option<bool> {
+    if node.same_as(time) {
+        return Some(false);
+    }
+    let (name, arguments, at) = call(node)?;
+    let is_epoch = || {
+        arguments[0]
+            .constant()
+            .flatten()
+            .is_some_and(|field| field.print().eq_ignore_ascii_case("epoch"))
+    };
+    let converts = match (&*name, at, arguments[at].type_oid()) {
+        ("timezone", 1, TIMESTAMPTZOID)
+        | ("timestamp", 0, TIMESTAMPTZOID)
+        | ("timestamptz", 0, DATEOID) => true,
+        ("timestamp", 0, DATEOID)
+        | ("int8" | "numeric" | "float8", 0, INT2OID | INT4OID | INT8OID)
+        | ("float8", 0, NUMERICOID) => false,
+        ("numeric_div" | "float8div", 0, _) => false,
+        ("extract" | "date_part", 1, _) if is_epoch() => false,
+        _ => return None,
+    };
+    let has_converted = follows(arguments[at], time)?;
+    (!(converts && has_converted)).then_some(converts || has_converted)
+}
+
+pub fn kind(node: Expr, time: Expr) -> Option<Step> {
+    let (name, arguments, at) = call(node)?;
+    let has_converted = follows(arguments[at], time)?;
+    if let Shape::Operator { operator, .. } = node.shape()
+        && let Some(comparison) = Comparison::of(operator)
+    {
+        let converts_again = has_converted
+            && arguments[at].type_oid() == TIMESTAMPOID
+            && arguments[1 - at].type_oid() == TIMESTAMPTZOID;
+        return (![Comparison::Equal, Comparison::Different].contains(&comparison)
+            && !converts_again)
+            .then_some(Step::Comparison);
+    }
+    // An offset of months can put a later time in an earlier bucket.
+    let is_even = |argument: &Expr| {
+        let value = argument
+            .nodes()
+            .pop()
+            .filter(|_| argument.nodes().len() <= 1 + usize::from(argument.is_named_argument()))
+            .and_then(Expr::constant);
+        argument.type_oid() != INTERVALOID
+            || value.is_some_and(|offset| {
+                offset.is_none_or(|offset| offset.get::<Interval>().months == 0)
+            })
+    };
+    let is_bucket = match (&*name, at) {
+        ("time_bucket", 1) => arguments[2..].iter().all(is_even),
+        ("date_bin" | "date_trunc", 1) | ("date" | "floor", 0) => true,
+        ("int8div" | "int4div" | "int84div" | "int48div", 0) => true,
+        _ => false,
+    };
+    is_bucket.then_some(Step::Bucket)
+}
+
+/// Whether its arguments can be evaluated up front: they are given, or are arithmetic on times.
+pub fn has_safe_arguments(step: Expr) -> bool {
+    let is_temporal = |node: &Expr| {
+        [DATEOID, INTERVALOID, TIMESTAMPOID, TIMESTAMPTZOID].contains(&node.type_oid())
+    };
+    let is_safe = |node: Expr| match node.shape() {
+        Shape::Constant(_) | Shape::Parameter(_) | Shape::Relabel(_) | Shape::SessionValue => true,
+        Shape::Call { arguments, .. } | Shape::Operator { arguments, .. } => {
+            node.functions().into_iter().all(routine::is_builtin)
+                && arguments.iter().chain([&node]).all(is_temporal)
+        }
+        _ => node.is_named_argument(),
+    };
+    let arguments = step
+        .nodes_down_to(|node| !has_columns(node))
+        .into_iter()
+        .filter(|&node| !has_columns(node));
+    arguments.flat_map(|argument| argument.simplified().nodes()).all(is_safe)
+}
+
+/// The time zones that steps with constant arguments may follow. A step with an unknown one fails.
+pub fn zones(steps: &[Expr]) -> Vec<TimeZone> {
+    let named = |node: Expr| {
+        let (name, arguments, at) = call(node)?;
+        let zone = match &*name {
+            "timezone" => arguments.first(),
+            "time_bucket" | "date_trunc" => arguments.get(at + 1),
+            _ => None,
+        };
+        TimeZone::find(
+            &zone?.constant()?.filter(|zone| zone.type_oid() == TEXTOID)?.get::<String>(),
+        )
+    };
+    let nodes = || steps.iter().flat_map(|step| step.nodes());
+    let is_temporal =
+        nodes().any(|node| [DATEOID, TIMESTAMPOID, TIMESTAMPTZOID].contains(&node.type_oid()));
+    nodes().filter_map(named).chain(is_temporal.then(TimeZone::of_session)).collect()
+}

@@ -1,0 +1,177 @@
+//! Passing a reader's conditions on to the live query.
+
+use crate::pg::datum::Value;
+use crate::pg::expr::{Expr, Shape};
+use crate::pg::routine::{self, Comparison};
+use crate::pg::zone::TimeZone;
+use crate::time::TimeType;
+use crate::time::zones::Zones;
+use strata_time::calendar::{DAY, TIMESTAMPS};
+use strata_time::{FIRST, NULL, RangeSet, Span, Tick, Zone};
+
+pub fn has_columns(expr: Expr) -> bool {
+    expr.columns().next().is_some()
+}
+
+fn cannot_fail(expr: Expr) -> bool {
+    expr.nodes().into_iter().all(|node| {
+        matches!(node.shape(), Shape::Constant(_) | Shape::Parameter(_) | Shape::Relabel(_))
+    })
+}
+
+/// The live query runs as the rollup's owner, so it may run none of the reader's code.
+///
+/// Parts without columns are evaluated up front, so where an OR might skip one, it must not be able to fail.
+fn is_safe(expr: Expr, may_be_skipped: bool) -> bool {
+    if !has_columns(expr) && !expr.is_list() {
+        return expr.is_steady() && (!may_be_skipped || cannot_fail(expr));
+    }
+    let is_harmless = |function| routine::is_builtin(function) && routine::is_immutable(function);
+    let is_known = match expr.shape() {
+        Shape::Column { column, .. } => column > 0,
+        Shape::Operator { operator, .. } | Shape::Quantified { operator, .. }
+            if Comparison::of(operator).is_some() =>
+        {
+            true
+        }
+        Shape::Operator { .. } | Shape::Quantified { .. } | Shape::Call { .. } => {
+            expr.functions().into_iter().all(is_harmless)
+        }
+        Shape::Relabel(_)
+        | Shape::And(_)
+        | Shape::Or(_)
+        | Shape::NullTest { .. }
+        | Shape::Logic => true,
+        _ => false,
+    };
+    let may_be_skipped = may_be_skipped || matches!(expr.shape(), Shape::Or(_));
+    is_known && expr.children().into_iter().all(|child| is_safe(child, may_be_skipped))
+}
+
+pub fn safe(conditions: &[Expr]) -> Vec<Expr> {
+    let is_passed = |&condition: &Expr| {
+        // The live query may read a zone's abbreviation otherwise than the reader.
+        condition.depth() <= DEEPEST
+            && is_safe(condition, false)
+            && Zones::of(&[condition]).are_full_names()
+    };
+    conditions.iter().copied().filter(is_passed).collect()
+}
+
+/// The expressions with a parameter for each part that the reader's own executor is to evaluate,
+/// and those parts.
+pub fn templates(exprs: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
+    let mut values = Vec::new();
+    let is_value = |node: Expr| node.constant().is_none() && !node.is_list() && !has_columns(node);
+    (exprs.iter().map(|&expr| template(expr, is_value, &mut values)).collect(), values)
+}
+
+/// The expression on table 1, with a parameter for each topmost part that `is_value` picks. Those
+/// parts are added to `values`.
+pub fn template(expr: Expr, is_value: impl Fn(Expr) -> bool, values: &mut Vec<Expr>) -> Expr {
+    expr.rewrite(|node| match node.shape() {
+        Shape::Column { column, .. } => Some(node.as_column(1, column)),
+        _ if is_value(node) => {
+            values.push(node);
+            Some(node.as_parameter(values.len()))
+        }
+        _ => None,
+    })
+}
+
+pub fn bind(template: Expr, values: &[Option<Value>]) -> Expr {
+    template.rewrite(|node| match node.shape() {
+        Shape::Parameter(number) => Some(node.as_constant(values[number - 1])),
+        _ => None,
+    })
+}
+
+/// The bucket column of a rollup.
+#[derive(Clone, Copy)]
+pub struct BucketColumn {
+    pub number: i16,
+    pub time_type: TimeType,
+}
+
+impl BucketColumn {
+    /// At least the buckets that can pass all of `conditions`.
+    pub fn passing(self, conditions: &[Expr]) -> RangeSet {
+        conditions.iter().fold(RangeSet::everything(), |so_far, &condition| {
+            self.passing_one(condition)
+                .map_or_else(|| so_far.clone(), |passing| so_far.intersection(&passing))
+        })
+    }
+
+    fn is(self, expr: Expr) -> bool {
+        matches!(expr.shape(), Shape::Column { column, .. } if column == self.number)
+    }
+
+    /// `None` if the condition says nothing about buckets.
+    fn passing_one(self, condition: Expr) -> Option<RangeSet> {
+        let builtin = |operator| Comparison::of(operator).filter(|_| routine::is_builtin(operator));
+        Some(match condition.shape() {
+            Shape::And(parts) => self.passing(&parts),
+            Shape::Or(parts) => {
+                let parts: Option<Vec<RangeSet>> =
+                    parts.into_iter().map(|part| self.passing_one(part)).collect();
+                parts?.iter().flat_map(RangeSet::iter).collect()
+            }
+            Shape::NullTest { argument, is_null } if self.is(argument) => {
+                if is_null { NULL..NULL + 1 } else { FIRST..NULL }.into()
+            }
+            Shape::Operator { operator, arguments } => match arguments[..] {
+                [left, right] if self.is(left) => {
+                    self.compared(builtin(operator)?, right.constant()?)?.into()
+                }
+                [left, right] if self.is(right) => {
+                    self.compared(builtin(operator)?.commuted(), left.constant()?)?.into()
+                }
+                _ => return None,
+            },
+            Shape::Quantified { operator, is_any: true, left, array } if self.is(left) => {
+                let (comparison, elements) = (
+                    builtin(operator)?,
+                    array.constant()?.map(Value::elements).unwrap_or_default(),
+                );
+                elements
+                    .into_iter()
+                    .map(|element| self.compared(comparison, element))
+                    .collect::<Option<RangeSet>>()?
+            }
+            _ => return None,
+        })
+    }
+
+    fn compared(self, comparison: Comparison, value: Option<Value>) -> Option<Span> {
+        let Some(value) = value else { return Some(FIRST..FIRST) };
+        let (lowest, highest) = self.equivalents(value)?;
+        Some(match comparison {
+            Comparison::Less => FIRST..highest,
+            Comparison::AtMost => FIRST..highest + 1,
+            Comparison::Equal => lowest..highest + 1,
+            Comparison::AtLeast => lowest..NULL,
+            Comparison::Greater => lowest + 1..NULL,
+            Comparison::Different => return None,
+        })
+    }
+
+    /// Bounds on the bucket that a value stands for, which may be of another type.
+    fn equivalents(self, value: Value) -> Option<(Tick, Tick)> {
+        let given = TimeType::of(value.type_oid())?;
+        let tick = given.tick(value.word());
+        let is_zoned = |time_type| time_type == TimeType::Timestamptz;
+        if is_zoned(given) == is_zoned(self.time_type) {
+            return Some((tick, tick));
+        }
+        let offset = TimeZone::of_session()
+            .span_at(Some(tick).filter(|tick| TIMESTAMPS.contains(tick))?)
+            .offset;
+        let shifted = if is_zoned(given) { tick + offset } else { tick - offset };
+        // No clock changes by more than a day.
+        Some((shifted - 2 * DAY, shifted + 2 * DAY))
+    }
+}
+
+/// A query whose expressions or joins are nested deeper is left alone. Fitting one recurses, and takes
+/// more than linear time.
+pub const DEEPEST: usize = 100;

@@ -1,0 +1,259 @@
+//! The view's live branch: the buckets that are pending, and then the compressed rows of the others.
+
+use super::filters::{self, BucketColumn};
+use crate::catalog::log::Invalidations;
+use crate::catalog::{Entry, Part};
+use crate::columnstore::{Stream, segments};
+use crate::exec::{Gathering, Pending, source};
+use crate::pg::columnar::Batch;
+use crate::pg::datum::Value;
+use crate::pg::executor::Rows;
+use crate::pg::expr::Expr;
+use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner};
+use crate::pg::memory::Context;
+use crate::pg::snapshot::{self, Snapshot};
+use crate::pg::{Oid, relation, text};
+use crate::rollup::{Rollup, security};
+use crate::storage::{Narrowing, chunks};
+use serde::{Deserialize, Serialize};
+use strata_time::{RangeSet, Span};
+
+/// After this many runs for a join's outer rows, one run without their filters serves the rest.
+const MOST_RUNS: u32 = 8;
+
+#[derive(Serialize, Deserialize)]
+struct Planned {
+    unused_outputs: Vec<usize>,
+    /// What the chunks cover that the stored branch was planned with.
+    chunks: Option<Vec<Span>>,
+}
+
+pub struct LiveScan {
+    rollup: Rollup,
+    planned: Planned,
+    templates: Vec<Expr>,
+    /// The filters that `rows` were computed with, one for each template.
+    filters: Vec<Expr>,
+    rows: Option<Rows>,
+    /// Whether the scan that is open reads `rows`, or has nothing to return.
+    has_rows: bool,
+    runs: u32,
+    unplanned: std::cell::OnceCell<RangeSet>,
+    compressed: Option<Stream>,
+    /// It is emptied for each rescan.
+    stream_memory: Option<Context>,
+    /// For EXPLAIN ANALYZE.
+    ranges_read: Option<RangeSet>,
+}
+
+impl Scanner for LiveScan {
+    /// It only has to tell a short tail from a rollup that is mostly computed live.
+    fn estimate(table: Oid, _: bool) -> f64 {
+        const GROUPS_PER_BUCKET: f64 = 20.0;
+        const MOST: f64 = 20_000.0;
+        let rollup = Rollup::of_part(table, Part::Live);
+        let entry = Entry::of(rollup.id, None);
+        let live = match entry {
+            Some(Entry { materialized_only: true, .. }) => 1.0,
+            Some(Entry { watermark: Some(watermark), .. }) => {
+                let invalid = Invalidations::read(rollup.base_id(), None)
+                    .ranges()
+                    .within(strata_time::FIRST..watermark);
+                let buckets: f64 = invalid
+                    .iter()
+                    .map(|span| rollup.definition.grid.count_buckets(span) as f64)
+                    .sum();
+                ((1.0 + buckets) * GROUPS_PER_BUCKET).min(MOST)
+            }
+            _ => MOST,
+        };
+        live + entry.map_or(0, |entry| entry.compressed_rows) as f64
+    }
+
+    fn plan(table: Oid, request: Request) -> Plan {
+        let rollup = Rollup::of_part(table, Part::Live);
+        let stored =
+            request.siblings.iter().find(|(sibling, _)| *sibling == rollup.id.oid(Part::Storage));
+        let planned = Planned {
+            unused_outputs: request.unused_outputs(rollup.definition.output_count()),
+            chunks: stored.map(|(_, bounds)| {
+                chunks::spans(&rollup, bounds).into_iter().collect::<RangeSet>().iter().collect()
+            }),
+        };
+        let (filters, values) = filters::templates(&filters::safe(&request.conditions));
+        let is_exact = |rollup: &Rollup| {
+            !Entry::of(rollup.id, None).is_some_and(|entry| entry.materialized_only)
+        };
+        Plan {
+            private: bincode::serde::encode_to_vec(planned, bincode::config::standard())
+                .expect("writing to memory cannot fail"),
+            filters,
+            values,
+            locks: rollup
+                .and_below()
+                .take_while(is_exact)
+                .flat_map(|rollup| rollup.tables())
+                .collect(),
+        }
+    }
+
+    fn begin(table: Oid, private: &[u8], templates: Vec<Expr>) -> Self {
+        let (planned, _) = bincode::serde::decode_from_slice(private, bincode::config::standard())
+            .expect("the planner wrote it");
+        let rollup = Rollup::of_part(table, Part::Live);
+        Self {
+            rollup,
+            planned,
+            templates,
+            filters: Vec::new(),
+            rows: None,
+            has_rows: false,
+            runs: 0,
+            unplanned: Default::default(),
+            compressed: None,
+            stream_memory: None,
+            ranges_read: None,
+        }
+    }
+
+    fn admit(&self, reader: Oid) {
+        security::require_unfiltered(&self.rollup, reader);
+    }
+
+    fn open(&mut self, values: &[Option<Value>], query: QueryMemory) -> Option<&Rows> {
+        let mut filters: Vec<Expr> =
+            self.templates.iter().map(|&template| filters::bind(template, values)).collect();
+        let unchanged: Vec<bool> =
+            filters.iter().zip(&self.filters).map(|(now, then)| now.same_as(*then)).collect();
+        self.has_rows = self.rows.is_some() && !unchanged.contains(&false);
+        if self.has_rows {
+            snapshot::with_active(|snapshot| self.start_stream(&filters, query, snapshot));
+            return self.rows();
+        }
+        if self.runs >= MOST_RUNS {
+            for list in [&mut self.templates, &mut self.filters, &mut filters] {
+                *list = list
+                    .iter()
+                    .zip(&unchanged)
+                    .filter(|&(_, &keep)| keep)
+                    .map(|(&expr, _)| expr)
+                    .collect();
+            }
+            self.discard_rows();
+            self.runs = 0;
+        }
+        snapshot::with_active(|snapshot| {
+            self.run(&filters, query, snapshot);
+            self.start_stream(&filters, query, snapshot);
+        });
+        self.rows()
+    }
+
+    fn rows(&self) -> Option<&Rows> {
+        self.rows.as_ref().filter(|_| self.has_rows)
+    }
+
+    fn next(&mut self) -> Option<Batch> {
+        let stream = self.compressed.as_mut()?;
+        snapshot::with_active(|snapshot| stream.next_batch(snapshot))
+    }
+
+    fn explain(&self) -> Vec<(&'static str, String)> {
+        const MOST_SHOWN: usize = 4;
+        let mut lines = vec![("Filters Passed to Source", self.templates.len().to_string())];
+        if let Some(ranges) = &self.ranges_read {
+            let definition = &self.rollup.definition;
+            let column = relation::column_name(definition.source(), definition.time_column);
+            let shown = match ranges.len() {
+                0 => "none".to_owned(),
+                1..=MOST_SHOWN => {
+                    definition.time_type.condition(&text::quote(&column), ranges).to_string()
+                }
+                count => format!("{count} ranges"),
+            };
+            lines.push(("Read Live", shown));
+        }
+        if let Some(stream) = &self.compressed {
+            lines.push(("Segments Read", stream.read.len().to_string()));
+            lines.push(("Segments Skipped by Key", stream.skipped.to_string()));
+        }
+        lines
+    }
+
+    fn end(&mut self) {
+        self.discard_rows();
+    }
+}
+
+impl LiveScan {
+    fn discard_rows(&mut self) {
+        if let Some(rows) = self.rows.take() {
+            rows.close();
+        }
+    }
+
+    /// The buckets that can pass the filters, and those of them that have to be computed.
+    fn buckets(&self, filters: &[Expr], pending: &Pending) -> (RangeSet, RangeSet) {
+        let definition = &self.rollup.definition;
+        let bucket = BucketColumn {
+            number: definition.bucket_output as i16 + 1,
+            time_type: definition.bucket_type,
+        };
+        let wanted = definition.grid.cover_all(&bucket.passing(filters));
+        let unplanned = self
+            .unplanned
+            .get_or_init(|| self.unplanned_chunks())
+            .within(strata_time::FIRST..definition.grid.cut_above(pending.stale.stored.end));
+        let ranges = pending.within(&wanted).union(&unplanned.intersection(&wanted));
+        (wanted, ranges)
+    }
+
+    fn start_stream(&mut self, filters: &[Expr], query: QueryMemory, snapshot: &Snapshot) {
+        let pending = Pending::of_query(&self.rollup, query.0);
+        if !pending.has_segments {
+            return;
+        }
+        let (wanted, computed) = self.buckets(filters, &pending);
+        let (buckets, narrowing) = (
+            wanted.without(&computed),
+            Narrowing { filters, unused_outputs: &self.planned.unused_outputs },
+        );
+        let found = segments::overlapping(&self.rollup, &buckets, snapshot);
+        let memory = *self.stream_memory.get_or_insert_with(|| query.0.child());
+        self.compressed =
+            Some(memory.refill(|| Stream::of(&self.rollup, found, buckets, narrowing, memory)));
+    }
+
+    fn run(&mut self, filters: &[Expr], query: QueryMemory, snapshot: &Snapshot) {
+        let pending = Pending::of_query(&self.rollup, query.0);
+        let ((wanted, ranges), mut from_source) =
+            (self.buckets(filters, &pending), RangeSet::default());
+        if !ranges.is_empty() {
+            self.discard_rows();
+            let rows = query.rows_like(self.rollup.id.oid(Part::Definition));
+            let narrowing = Narrowing { filters, unused_outputs: &self.planned.unused_outputs };
+            let plan = pending.plan(&wanted, &ranges, snapshot);
+            security::discreetly(&self.rollup, || {
+                source::compute(&self.rollup, &plan.direct.into(), narrowing, snapshot, &rows);
+                if !plan.pieces.is_empty() {
+                    let gathering = Gathering::new(&self.rollup, narrowing);
+                    gathering.add_all(&plan.pieces, snapshot);
+                    gathering.merge_into(&rows, snapshot);
+                }
+            });
+            from_source = plan.from_source;
+            self.filters = filters.iter().map(|&filter| query.keep(filter)).collect();
+            (self.rows, self.has_rows) = (Some(rows), true);
+            self.runs += 1;
+        }
+        pending.confirm(&wanted, &from_source, snapshot);
+        self.ranges_read = Some(self.ranges_read.take().unwrap_or_default().union(&from_source));
+    }
+
+    /// A refresh can attach a chunk after the query was planned and before it got its snapshot.
+    /// The stored branch does not know that chunk, so this one reads it.
+    fn unplanned_chunks(&self) -> RangeSet {
+        let Some(planned) = &self.planned.chunks else { return RangeSet::default() };
+        chunks::of(&self.rollup).without(&planned.iter().cloned().collect())
+    }
+}

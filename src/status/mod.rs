@@ -1,5 +1,0 @@
-//! Seeing how rollups are doing.
-
-mod figures;
-pub mod history;
-mod verify;

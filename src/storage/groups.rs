@@ -1,0 +1,116 @@
+//! Writing to the hypertable.
+
+use super::keyed::{self, Keyed};
+use super::{chunks, is_in_groups, long_keys};
+use crate::analyze::Key;
+use crate::catalog::Part;
+use crate::pg::executor::Rows;
+use crate::pg::relation;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::sql;
+use crate::rollup::Rollup;
+use strata_core::Groups;
+use strata_core::sql::{Predicate, list};
+use strata_time::{NULL, RangeSet, Tick};
+
+/// A query for the hypertable's rows, with the columns of the definition.
+pub fn select_all(rollup: &Rollup) -> String {
+    format!("SELECT {} FROM {}", list(&rollup.stored_columns()), rollup.id.qualified(Part::Storage))
+}
+
+/// Some buckets of the hypertable. It takes no rows before `cut`.
+pub fn keyed(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> Keyed {
+    let (definition, columns) = (&rollup.definition, rollup.stored_columns());
+    let (bucket, time_type) = (definition.bucket_output, definition.bucket_type);
+    Keyed {
+        table: rollup.id.qualified(Part::Storage),
+        owner: rollup.owner,
+        bucket: Some(bucket),
+        keys: definition.keys.iter().map(|key| key.output).collect(),
+        hashed: definition
+            .keys
+            .iter()
+            .filter(|key| key.is_hashable)
+            .map(|key| key.output)
+            .collect(),
+        input_filter: cut.map_or(Predicate::always(), |cut| {
+            time_type.condition(&keyed::fresh(bucket), &(cut..NULL).into())
+        }),
+        scope: time_type.condition(&columns[bucket].of("stored"), buckets),
+        columns,
+    }
+}
+
+/// The chunks that `rows` belong in, which are added if need be. `None` if none of them is to be stored.
+pub fn for_rows(rollup: &Rollup, rows: &Rows) -> Option<Keyed> {
+    let cut = (!rows.is_empty()).then(|| rollup.entry().cut)?;
+    let chunks = chunks::provide(rollup, rows, cut);
+    (!chunks.is_empty()).then(|| keyed(rollup, &chunks, cut))
+}
+
+/// Lets the indexes take the keys of `rows`. The base and all its levels change at once, as a reader of
+/// a level could otherwise hold its lock while it waits for the base's.
+fn make_room(rollup: &Rollup, rows: &Rows) {
+    let (definition, view) = (&rollup.definition, rollup.id.oid(Part::Definition));
+    let typed = |key: &Key| (key.output, relation::column_type(view, key.output as i16 + 1));
+    let Some(longest) = long_keys::measure(rows, definition.keys.iter().map(typed)) else { return };
+    let table = |member: &Rollup| {
+        let key = |(key, &longest): (&Key, &usize)| {
+            let name = member.stored_name(member.definition.output_like(definition, key.output)?);
+            Some(long_keys::Key { name, longest, is_hashable: key.is_hashable })
+        };
+        long_keys::Table {
+            oid: member.id.oid(Part::Storage),
+            keys: definition.keys.iter().zip(&longest).filter_map(key).collect(),
+            bucket: Some(member.stored_name(member.definition.bucket_output)),
+        }
+    };
+    long_keys::make_room(
+        &rollup.base().and_levels(None).iter().rev().map(table).collect::<Vec<_>>(),
+    );
+}
+
+/// For groups that are not stored yet. Like the others here, it returns how many rows it wrote.
+pub fn insert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
+    make_room(rollup, rows);
+    for_rows(rollup, rows).map_or(0, |chunks| chunks.insert(rows, snapshot))
+}
+
+/// Stores the groups that are new or have changed.
+pub fn upsert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
+    make_room(rollup, rows);
+    for_rows(rollup, rows).map_or(0, |chunks| chunks.upsert(rows, snapshot))
+}
+
+/// Deletes the groups of `rows`.
+pub fn remove(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
+    for_rows(rollup, rows).map_or(0, |chunks| chunks.remove(rows, snapshot))
+}
+
+/// Deletes all the groups in some buckets.
+pub fn clear(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) {
+    let Keyed { table, scope, .. } = keyed(rollup, buckets, None);
+    relation::learn_partitions(rollup.id.oid(Part::Storage));
+    sql(&format!("DELETE FROM {table} AS stored WHERE {scope}"))
+        .by(rollup.owner)
+        .at(snapshot)
+        .run();
+}
+
+/// Makes `rows` all that is stored of some groups in some buckets.
+pub fn replace(
+    rollup: &Rollup,
+    buckets: &RangeSet,
+    groups: &Groups,
+    rows: &Rows,
+    snapshot: &Snapshot,
+) -> i64 {
+    let buckets = buckets.intersection(&chunks::of(rollup));
+    if buckets.is_empty() {
+        return insert(rollup, rows, snapshot);
+    }
+    let mut old = keyed(rollup, &buckets, None);
+    old.scope =
+        old.scope.and(&is_in_groups(groups, &rollup.definition, |output| old.stored(output)));
+    old.remove_others(rows, snapshot) + upsert(rollup, rows, snapshot)
+}

@@ -1,0 +1,168 @@
+//! Writing to a table that has one row for each group: a rollup's hypertable, or the merged rows of
+//! an aggregating table. The rows to write are `input`, with the table's outputs.
+
+use crate::pg::executor::Rows;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, role, transaction};
+use strata_core::sql::{Ident, Predicate, list};
+
+/// Settings under which each group is looked up in the index on `Keyed::indexed`. Statistics lag
+/// the rows, and a plan that trusted them could take quadratic time.
+pub const BY_INDEX: &[(&str, &str)] = &[
+    ("enable_hashjoin", "off"),
+    ("enable_mergejoin", "off"),
+    ("enable_nestloop", "on"),
+    ("enable_seqscan", "off"),
+    ("enable_indexscan", "on"),
+    ("enable_bitmapscan", "off"),
+    ("enable_material", "off"),
+    ("enable_memoize", "off"),
+];
+const BY_HASH: &[(&str, &str)] = &[("enable_hashjoin", "on"), ("enable_nestloop", "off")];
+
+pub struct Keyed {
+    pub table: Ident,
+    pub owner: Oid,
+    /// The column of each output.
+    pub columns: Vec<Ident>,
+    /// A key that is never NULL, and that the index starts with.
+    pub bucket: Option<usize>,
+    /// The other keys, and those of them that can be hashed.
+    pub keys: Vec<usize>,
+    pub hashed: Vec<usize>,
+    /// The rows of `input` that count, and the stored rows that they can meet.
+    pub input_filter: Predicate,
+    pub scope: Predicate,
+}
+
+fn row(outputs: impl IntoIterator<Item = usize>, name_of: &dyn Fn(usize) -> Ident) -> String {
+    format!("ROW({})", named(outputs, name_of))
+}
+
+fn named(outputs: impl IntoIterator<Item = usize>, name_of: &dyn Fn(usize) -> Ident) -> String {
+    list(outputs.into_iter().map(name_of))
+}
+
+pub fn fresh(output: usize) -> Ident {
+    Ident::output(output).of("fresh")
+}
+
+impl Keyed {
+    pub fn stored(&self, output: usize) -> Ident {
+        self.columns[output].of("stored")
+    }
+
+    /// The bucket and a hash find a group however many keys there are, and whether they are NULL or long.
+    pub fn indexed(&self, name_of: &dyn Fn(usize) -> Ident) -> Vec<String> {
+        let hash = (!self.hashed.is_empty())
+            .then(|| format!("hash_record({})", row(self.hashed.clone(), name_of)));
+        self.bucket.map(|bucket| name_of(bucket).to_string()).into_iter().chain(hash).collect()
+    }
+
+    fn input(&self) -> String {
+        let names = Ident::outputs(self.columns.len());
+        format!("(SELECT * FROM input AS fresh ({names}) WHERE {}) AS fresh", self.input_filter)
+    }
+
+    /// `others` are to equal what the index has of a stored row.
+    fn is_found_by(&self, others: Vec<String>) -> String {
+        let pairs = self.indexed(&|output| self.stored(output)).into_iter().zip(others);
+        pairs.map(|(own, other)| format!("{own} = {other}")).collect::<Vec<_>>().join(" AND ")
+    }
+
+    pub fn is_same_group(&self) -> String {
+        let [own, other] =
+            [row(self.keys.clone(), &|output| self.stored(output)), row(self.keys.clone(), &fresh)];
+        format!("{} AND record_eq({own}, {other})", self.is_found_by(self.indexed(&fresh)))
+    }
+
+    /// A query, to be planned `BY_INDEX`, for the rows of `input` and the stored rows of their
+    /// groups, and rarely of another group too.
+    pub fn input_and_stored(&self) -> String {
+        let wanted = self.indexed(&fresh);
+        format!(
+            "TABLE input UNION ALL SELECT {} FROM (SELECT DISTINCT {} FROM {}) AS wanted ({}) JOIN {} AS stored ON {} AND {}",
+            named(0..self.columns.len(), &|output| self.stored(output)),
+            wanted.join(", "),
+            self.input(),
+            Ident::outputs(wanted.len()),
+            self.table,
+            self.is_found_by(
+                (0..wanted.len()).map(|at| format!("wanted.{}", Ident::output(at))).collect()
+            ),
+            self.scope,
+        )
+    }
+
+    fn write(
+        &self,
+        statement: &str,
+        settings: &[(&str, &str)],
+        rows: &Rows,
+        snapshot: &Snapshot,
+    ) -> i64 {
+        let run = || sql(statement).by(self.owner).at(snapshot).with_rows("input", rows).run();
+        let hint = format!(
+            "A value may be too long for an index that was added to {}. Find that in pg_indexes, and drop it with DROP INDEX.",
+            self.table
+        );
+        let is_too_long = |failure: &transaction::Failure| {
+            failure.code() == pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED
+        };
+        let explained = || transaction::with_hint(is_too_long, &hint, run);
+        role::with_settings(&[settings, &[("jit", "off")]].concat(), explained) as i64
+    }
+
+    /// For groups that are not stored yet. Like the others here, it returns how many rows it wrote.
+    pub fn insert(&self, rows: &Rows, snapshot: &Snapshot) -> i64 {
+        let statement = format!(
+            "INSERT INTO {} ({}) SELECT * FROM {}",
+            self.table,
+            list(&self.columns),
+            self.input()
+        );
+        self.write(&statement, &[], rows, snapshot)
+    }
+
+    /// Stores the groups that are new or have changed.
+    pub fn upsert(&self, rows: &Rows, snapshot: &Snapshot) -> i64 {
+        let changeable = || (0..self.columns.len()).filter(|&output| Some(output) != self.bucket);
+        let statement = format!(
+            "MERGE INTO {} AS stored USING {} ON {} AND {}
+             WHEN MATCHED AND NOT record_image_eq({}, {new}) THEN UPDATE SET ({}) = {new}
+             WHEN NOT MATCHED THEN INSERT ({}) VALUES ({})",
+            self.table,
+            self.input(),
+            self.is_same_group(),
+            self.scope,
+            row(changeable(), &|output| self.stored(output)),
+            named(changeable(), &|output| self.columns[output].clone()),
+            list(&self.columns),
+            named(0..self.columns.len(), &fresh),
+            new = row(changeable(), &fresh),
+        );
+        self.write(&statement, BY_INDEX, rows, snapshot)
+    }
+
+    /// Deletes the groups of `rows`.
+    pub fn remove(&self, rows: &Rows, snapshot: &Snapshot) -> i64 {
+        self.delete_where("EXISTS", rows, snapshot)
+    }
+
+    /// Deletes the groups in its scope that `rows` lack.
+    pub fn remove_others(&self, rows: &Rows, snapshot: &Snapshot) -> i64 {
+        self.delete_where("NOT EXISTS", rows, snapshot)
+    }
+
+    fn delete_where(&self, test: &str, rows: &Rows, snapshot: &Snapshot) -> i64 {
+        let statement = format!(
+            "DELETE FROM {} AS stored WHERE {} AND {test} (SELECT FROM {} WHERE {})",
+            self.table,
+            self.scope,
+            self.input(),
+            self.is_same_group(),
+        );
+        self.write(&statement, BY_HASH, rows, snapshot)
+    }
+}

@@ -1,0 +1,70 @@
+//! A rollup's own relations: building them, and writing rows to them.
+
+pub mod chunks;
+pub mod groups;
+pub mod guards;
+pub mod keyed;
+pub mod late;
+pub mod long_keys;
+pub mod parts;
+pub mod remains;
+pub mod views;
+
+use crate::analyze::Definition;
+use crate::catalog::{RollupId, rollups};
+use crate::pg::expr::Expr;
+use crate::pg::lock::Lock;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::text;
+use crate::rollup::Rollup;
+use std::collections::BTreeSet;
+use strata_core::sql::{Ident, Predicate, list};
+use strata_core::{Groups, KeyTest};
+
+/// A scan checks an OR of ranges one by one for each row, so long lists are read in groups.
+pub const RANGES_PER_QUERY: usize = 32;
+
+/// What a reader lets us leave out.
+#[derive(Clone, Copy, Default)]
+pub struct Narrowing<'a> {
+    /// Conditions on the outputs, as the columns of table 1. They run as the rollup's owner.
+    pub filters: &'a [Expr],
+    pub unused_outputs: &'a [usize],
+}
+
+/// Held by whoever changes the storage or the entry of a base or its levels. Writers and readers
+/// never take it.
+pub fn lock(base: RollupId) -> Lock {
+    Lock::private(2, base.number() as u32)
+}
+
+/// In an old snapshot this fails if the storage of a base or its levels has changed since, and it
+/// makes others fail whose snapshots do not see this transaction.
+pub fn claim(base: &Rollup, snapshot: &Snapshot) {
+    base.entry_at(snapshot);
+    rollups::touch(base.id, snapshot);
+}
+
+/// Holds for some groups of a rollup that has their keys. `name_of` names an output.
+pub fn is_in_groups(
+    groups: &Groups,
+    definition: &Definition,
+    name_of: impl Fn(usize) -> Ident,
+) -> Predicate {
+    let (Groups::Only(set) | Groups::Except(set)) = groups else { return Predicate::always() };
+    let test = |test: &KeyTest| {
+        let output = definition.names.iter().position(|name| *name == test.key);
+        is_any_of(&name_of(output.expect("the rollup has the key")), &test.values, &test.type_name)
+    };
+    let is_in_set = Predicate::any(set.tests.iter().map(test));
+    if let Groups::Except(_) = groups { is_in_set.is_not_true() } else { is_in_set }
+}
+
+/// `values` are text, and `None` is NULL.
+pub fn is_any_of(column: &Ident, values: &BTreeSet<Option<String>>, type_name: &str) -> Predicate {
+    let literals = list(values.iter().flatten().map(|value| text::literal(value)));
+    let is_null = values.contains(&None).then(|| format!("{column} IS NULL"));
+    Predicate::any(
+        [format!("{column} = ANY (ARRAY[{literals}]::{type_name}[])")].into_iter().chain(is_null),
+    )
+}

@@ -1,0 +1,152 @@
+//! Building a rollup's relations, and keeping them in step with its view.
+
+use super::{groups, late};
+use crate::catalog::{Part, SCHEMA};
+use crate::own_ddl::{ddl, ddl_by, hand_over};
+use crate::pg::datum::Row;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, relation, role, table, text, types};
+use crate::rollup::Rollup;
+use strata_core::sql::Ident;
+
+/// The declaration of each of a relation's columns, as `declare` makes it from its position and type.
+pub fn declarations(
+    relation: Oid,
+    columns: &[i16],
+    declare: impl Fn(usize, Oid, String) -> String,
+) -> Vec<String> {
+    const COLUMNS: &str = "SELECT place - 1, atttypid, format_type(atttypid, atttypmod), nullif(attcollation, 0)::regcollation::text
+        FROM unnest($2) WITH ORDINALITY AS wanted (number, place) JOIN pg_attribute ON (attrelid, attnum) = ($1, number) ORDER BY 1";
+    let column = |row: &Row| {
+        let collation = row.optional::<String>(3).map(|name| format!(" COLLATE {name}"));
+        declare(row.get::<i64>(0) as usize, row.get(1), row.get(2)) + &collation.unwrap_or_default()
+    };
+    sql(COLUMNS)
+        .bind(relation)
+        .bind(columns.iter().map(|&number| i64::from(number)).collect::<Vec<_>>())
+        .rows(column)
+}
+
+/// The declarations of the outputs, under the given names.
+pub fn columns(rollup: &Rollup, names: &[String]) -> Vec<String> {
+    let numbers: Vec<i16> = (1..=names.len() as i16).collect();
+    declarations(rollup.id.oid(Part::Definition), &numbers, |output, _, kind| {
+        format!("{} {kind}", text::quote(&names[output]))
+    })
+}
+
+/// Everything but the views. `indexed` says which outputs get a group index.
+pub fn build(rollup: &Rollup, indexed: impl Fn(usize) -> bool) {
+    let (id, definition) = (rollup.id, &rollup.definition);
+    ddl(&format!(
+        "CREATE TABLE {} ({}) PARTITION BY RANGE ({})",
+        id.qualified(Part::Storage),
+        columns(rollup, &definition.names).join(", "),
+        text::quote(&definition.names[definition.bucket_output]),
+    ));
+    build_live(rollup, &definition.names);
+    index_groups(rollup);
+    for key in definition.keys.iter().filter(|key| key.is_sortable && indexed(key.output)) {
+        index_key(rollup, key.output);
+    }
+    if !rollup.is_level() {
+        build_for_capture(rollup);
+    }
+    hand_over_parts(rollup, rollup.owner);
+}
+
+pub fn build_live(rollup: &Rollup, names: &[String]) {
+    let (live, columns) = (rollup.id.qualified(Part::Live), columns(rollup, names).join(", "));
+    ddl(&format!("CREATE FOREIGN TABLE {live} ({columns}) SERVER strata_live"));
+}
+
+pub fn groups_index(rollup: &Rollup) -> String {
+    format!("{}_groups", rollup.id.name(Part::Storage))
+}
+
+pub fn index_groups(rollup: &Rollup) {
+    let storage = groups::keyed(rollup, &Default::default(), None);
+    let indexed = storage.indexed(&|output| storage.columns[output].clone());
+    ddl(&format!(
+        "CREATE INDEX {} ON {} ({})",
+        groups_index(rollup),
+        storage.table,
+        indexed.join(", ")
+    ));
+}
+
+pub fn index_key(rollup: &Rollup, output: usize) {
+    let (storage, names) = (rollup.id.qualified(Part::Storage), rollup.stored_columns());
+    ddl(&format!(
+        "CREATE INDEX ON {storage} ({}, {})",
+        names[output], names[rollup.definition.bucket_output]
+    ));
+}
+
+fn build_for_capture(rollup: &Rollup) {
+    let id = rollup.id;
+    ddl(&format!("CREATE SEQUENCE {} MINVALUE {}", id.qualified(Part::Fence), i64::MIN));
+    table::set_sequence(id.oid(Part::Fence), i64::MIN);
+    ddl(&format!(
+        "CREATE MATERIALIZED VIEW {} AS SELECT true AS ready WITH NO DATA",
+        id.qualified(Part::Ready)
+    ));
+    build_late(rollup);
+}
+
+pub fn build_late(rollup: &Rollup) {
+    let id = rollup.id;
+    if rollup.definition.copies_late_rows() {
+        let (source, late) = (rollup.definition.source_table(), id.qualified(Part::Late));
+        let numbers: Vec<i16> = source.used_columns.iter().map(|&(number, _)| number).collect();
+        let columns = declarations(source.oid, &numbers, |place, type_oid, kind| {
+            let base = types::base_type(type_oid);
+            format!(
+                "{} {}",
+                Ident::output(place),
+                if base == type_oid { kind } else { types::spelling(base) }
+            )
+        })
+        .join(", ");
+        // Vacuum would lock writers out to truncate it.
+        ddl(&format!(
+            "CREATE TABLE {late} (tick bigint NOT NULL, {columns}) USING heap
+                 WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off);
+             ALTER TABLE {late} REPLICA IDENTITY FULL; CREATE INDEX {} ON {late} (tick)",
+            late::index_name(id)
+        ));
+    }
+}
+
+pub fn hand_over_parts(rollup: &Rollup, owner: Oid) {
+    const CHUNKS: &str = "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1";
+    let chunks = sql(CHUNKS)
+        .bind(rollup.id.oid(Part::Storage))
+        .column()
+        .into_iter()
+        .map(relation::qualified_name);
+    let parts = Part::OF_ROLLUP.into_iter().filter(|&part| rollup.id.find(part).is_some());
+    for part in parts.map(|part| rollup.id.qualified(part)).chain(chunks) {
+        hand_over(&part, owner);
+    }
+}
+
+/// As its owner, so that it gets the owner's default privileges.
+pub fn build_view(
+    rollup: &Rollup,
+    schema: Oid,
+    name: &str,
+    columns: &[String],
+    query: &str,
+) -> Oid {
+    let view = relation::qualify(schema, name);
+    let is_internal = relation::schema_name(schema) == SCHEMA;
+    ddl_by(
+        if is_internal { role::SYSTEM } else { rollup.owner },
+        &format!("CREATE VIEW {view} ({}) AS {query}", text::quote_all(columns)),
+    );
+    if is_internal {
+        hand_over(&view, rollup.owner);
+    }
+    relation::find(schema, name).expect("the view was just created")
+}

@@ -1,0 +1,48 @@
+//! The table of remains. Its rows have the columns of the definition, with keys and states only,
+//! or those of frozen groups.
+
+use super::guards;
+use crate::catalog::Part;
+use crate::own_ddl::{ddl, hand_over};
+use crate::pg::executor::Rows;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::sql;
+use crate::pg::text;
+use crate::rollup::Rollup;
+use strata_time::RangeSet;
+
+pub fn create(rollup: &Rollup) {
+    let (table, definition) = (rollup.id.qualified(Part::Remains), &rollup.definition);
+    ddl(&format!(
+        "CREATE TABLE {table} (LIKE {}) USING heap; ALTER TABLE {table} REPLICA IDENTITY FULL; CREATE INDEX ON {table} ({})",
+        rollup.id.qualified(Part::Definition),
+        text::quote(&definition.names[definition.bucket_output]),
+    ));
+    hand_over(&table, rollup.owner);
+    guards::guard_part(rollup, rollup.id.oid(Part::Remains));
+}
+
+pub fn insert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) {
+    if rows.is_empty() {
+        return;
+    }
+    if rollup.id.find(Part::Remains).is_none() {
+        create(rollup);
+    }
+    let insert = format!("INSERT INTO {} TABLE input", rollup.id.qualified(Part::Remains));
+    sql(&insert).by(rollup.owner).at(snapshot).with_rows("input", rows).run();
+}
+
+pub fn discard(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) {
+    if rollup.id.find(Part::Remains).is_none() || buckets.is_empty() {
+        return;
+    }
+    let definition = &rollup.definition;
+    let bucket = text::quote(&definition.names[definition.bucket_output]);
+    let delete = format!(
+        "DELETE FROM {} WHERE {}",
+        rollup.id.qualified(Part::Remains),
+        definition.bucket_type.condition(&bucket, buckets)
+    );
+    sql(&delete).by(rollup.owner).at(snapshot).run();
+}
