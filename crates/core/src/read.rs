@@ -2,7 +2,7 @@
 
 use crate::pieces::{Descent, history_pieces};
 use crate::{DirtyGroups, MOST_UNINDEXED_RANGES, Marks, Piece, Probes, RollupSpec, State};
-use strata_time::{Past, RangeSet, Span, Zone};
+use strata_time::{Expiry, RangeSet, Span, Zone};
 
 /// Times of the source that no log covers: past the watermark, infinite or NULL.
 #[derive(Clone, Default)]
@@ -32,7 +32,7 @@ pub struct Stale {
     late: RangeSet,
     /// As `changed`, in times of the source, and with what has changed below the cut.
     changed_times: RangeSet,
-    expiry: Past,
+    expiry: Expiry,
 }
 
 impl Stale {
@@ -61,9 +61,11 @@ impl Stale {
         // History is not kept by group, so a bucket that has some is put together whole.
         let mut dirty_groups = found.dirty_groups;
         let with_history = dirty_groups.time.within(state.expiry.touched(&grid));
-        dirty_groups.time = dirty_groups.time.without(&with_history).without(&closed);
+
         let mut dirty = found.dirty.union(&with_history);
         let mut changed_times = dirty.union(&found.late).union(&dirty_groups.time);
+
+        dirty_groups.time = dirty_groups.time.without(&with_history).without(&closed);
 
         let tail_times = match below {
             Some(below) => {
