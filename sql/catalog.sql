@@ -90,16 +90,27 @@ CREATE TABLE strata_internal.member (
     PRIMARY KEY (rollup_id, relation)
 );
 
+-- A regclass that reads the name of a missing relation as none, so that a dump may leave that relation out.
+CREATE TYPE strata_internal.optional_relation;
+CREATE FUNCTION strata_internal.optional_relation_in(cstring) RETURNS strata_internal.optional_relation
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'strata_optional_relation_in';
+CREATE FUNCTION strata_internal.optional_relation_out(strata_internal.optional_relation) RETURNS cstring
+    LANGUAGE internal STABLE STRICT AS 'regclassout';
+CREATE TYPE strata_internal.optional_relation (
+    INPUT = strata_internal.optional_relation_in, OUTPUT = strata_internal.optional_relation_out, LIKE = oid);
+CREATE CAST (strata_internal.optional_relation AS oid) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (oid AS strata_internal.optional_relation) WITHOUT FUNCTION AS ASSIGNMENT;
+
 -- The partitions that have left a source with their rows counted. src/catalog/departure.rs explains the columns.
 CREATE TABLE strata_internal.departure (
     id integer PRIMARY KEY DEFAULT nextval('strata_internal.serial'),
     rollup_id integer NOT NULL,
-    parent regclass,
+    parent strata_internal.optional_relation,
     bound text NOT NULL,
     times bigint[] NOT NULL DEFAULT '{}',
     is_counted boolean NOT NULL DEFAULT true,
     is_undoable boolean NOT NULL DEFAULT false,
-    detached regclass,
+    detached strata_internal.optional_relation,
     digest text,
     floor bigint
 );

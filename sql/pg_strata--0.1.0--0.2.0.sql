@@ -15,6 +15,17 @@ ALTER EVENT TRIGGER strata_new_routine ENABLE ALWAYS;
 
 -- catalog.sql and paths.sql
 
+-- A regclass that reads the name of a missing relation as none, so that a dump may leave that relation out.
+CREATE TYPE strata_internal.optional_relation;
+CREATE FUNCTION strata_internal.optional_relation_in(cstring) RETURNS strata_internal.optional_relation
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'strata_optional_relation_in';
+CREATE FUNCTION strata_internal.optional_relation_out(strata_internal.optional_relation) RETURNS cstring
+    LANGUAGE internal STABLE STRICT AS 'regclassout';
+CREATE TYPE strata_internal.optional_relation (
+    INPUT = strata_internal.optional_relation_in, OUTPUT = strata_internal.optional_relation_out, LIKE = oid);
+CREATE CAST (strata_internal.optional_relation AS oid) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (oid AS strata_internal.optional_relation) WITHOUT FUNCTION AS ASSIGNMENT;
+
 ALTER TABLE strata_internal.rollup ADD source_horizon bigint, ADD format integer NOT NULL DEFAULT 1, ADD zone_rules bigint;
 ALTER TABLE strata_internal.feed ADD settings text[];
 CREATE TABLE strata_internal.fault (
@@ -30,12 +41,12 @@ ALTER TABLE strata_internal.fault REPLICA IDENTITY FULL;
 CREATE TABLE strata_internal.departure (
     id integer PRIMARY KEY DEFAULT nextval('strata_internal.serial'),
     rollup_id integer NOT NULL,
-    parent regclass,
+    parent strata_internal.optional_relation,
     bound text NOT NULL,
     times bigint[] NOT NULL DEFAULT '{}',
     is_counted boolean NOT NULL DEFAULT true,
     is_undoable boolean NOT NULL DEFAULT false,
-    detached regclass,
+    detached strata_internal.optional_relation,
     digest text,
     floor bigint
 );

@@ -84,6 +84,10 @@ pub enum Error {
         view: Oid,
         is_expiry: bool,
     },
+    ReplacedTooLate {
+        partition: String,
+        view: Oid,
+    },
     HistoryDropped(String),
     ExpiryPublished {
         table: Oid,
@@ -331,6 +335,11 @@ impl Error {
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                 format!("the rows of partition \"{partition}\" are history of a rollup that is stacked on \"{}\" already, and cannot be taken back", name(view)),
                 "To replace or delete its rows, TRUNCATE the partition in place of dropping it.",
+            ),
+            Self::ReplacedTooLate { partition, view } => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("the range of partition \"{partition}\" has rows again, after this transaction has made its old rows history of rollup \"{}\"", name(view)),
+                "To replace its rows, insert the new ones before you expire rows or change the rollup. To add to them, commit first.",
             ),
             Self::HistoryDropped(rollup) => say(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,

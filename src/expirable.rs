@@ -123,8 +123,7 @@ impl Expirable {
     pub fn expire(mut self, cut: Tick) {
         let cut = self.limit(cut);
         let tables = self.rollup().map(|rollup| rollup.bottom().tables()).unwrap_or_default();
-        let mut all_steps =
-            || lock::yielding(&tables, || while memory::scratch(|| self.step(cut)) {});
+        let mut all_steps = || lock::retry_on_lock_timeout(&tables, || while self.step(cut) {});
         let mut attempts_left = if transaction::is_repeatable() { 0 } else { ATTEMPTS };
         while let Err(failure) = transaction::attempt(&mut all_steps) {
             if !failure.is_conflict() || attempts_left == 0 {
@@ -137,8 +136,14 @@ impl Expirable {
     /// Expires one batch of the rows before `cut`. Returns whether there may be more.
     pub fn step(&mut self, cut: Tick) -> bool {
         match self {
-            Self::Source { table, removal, .. } => source::step(*table, cut, removal),
-            Self::Aggregating(table) => table.locked().expire(cut),
+            Self::Source { table, removal, .. } => {
+                let table = *table;
+                memory::scratch_with(removal, |removal| source::step(table, cut, removal))
+            }
+            Self::Aggregating(table) => {
+                let table = &*table;
+                memory::scratch(|| table.locked().expire(cut))
+            }
             Self::Distributed(relation, _) => {
                 citus::expiry::expire(*relation, cut);
                 false

@@ -133,11 +133,9 @@ pub extern "C-unwind" fn _PG_init() {
         citus::aggregating::Outbox::on_transaction(event);
         restore::aggregating::on_transaction(event);
         pg::wakeup::on_transaction(event);
-        limits::on_transaction(event);
     });
     pg::utility::install_hook(events::on_utility);
-    pg::planner::install_hook(routing::on_plan, citus::on_plan, restore::on_insert);
-    pg::planner::on_end_of_data(restore::aggregating::on_end_of_data);
+    pg::planner::install_hook(events::on_plan);
     pg::when::install_hook();
     citus::install();
     jobs::preload();

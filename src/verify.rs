@@ -5,7 +5,7 @@ use crate::catalog::{Entry, Part, SCHEMA};
 use crate::exec::source;
 use crate::pg::datum::Row;
 use crate::pg::executor::Rows;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::snapshot::{self, Snapshot};
@@ -35,8 +35,8 @@ pub fn differences(rollup: &Rollup) -> Vec<Vec<Option<String>>> {
 
 /// The fraction, if the node reads a quantile from a digest.
 fn quantile_fraction(node: Expr) -> Option<Expr> {
-    let (Shape::Aggregate { function, arguments, .. } | Shape::Call { function, arguments }) =
-        node.shape()
+    let (NodeKind::Aggref { function, arguments, .. } | NodeKind::FuncExpr { function, arguments }) =
+        node.node_kind()
     else {
         return None;
     };
@@ -53,9 +53,9 @@ fn tolerance(expr: Expr) -> Tolerance {
         types::element_type(type_oid).unwrap_or(type_oid)
     };
     // What an aggregate takes or gives, or is read from a state with.
-    let aggregated = |node: Expr| match node.shape() {
-        Shape::Aggregate { arguments, .. } => arguments.iter().chain([&node]).map(scalar).collect(),
-        Shape::Call { function, .. } if routine::is_ours(function) => vec![scalar(&node)],
+    let aggregated = |node: Expr| match node.node_kind() {
+        NodeKind::Aggref { arguments, .. } => arguments.iter().chain([&node]).map(scalar).collect(),
+        NodeKind::FuncExpr { function, .. } if routine::is_ours(function) => vec![scalar(&node)],
         _ => Vec::new(),
     };
     let involved: Vec<Oid> = expr.nodes().into_iter().flat_map(aggregated).collect();
@@ -94,8 +94,8 @@ fn nudged(rollup: &Rollup, function: &str, snapshot: &Snapshot) -> Rows {
 /// The buckets that the rollup shows and whose rows are all still there.
 fn provable(rollup: &Rollup, snapshot: &Snapshot) -> RangeSet {
     // A dropped partition is gone for every snapshot, so the present horizon counts too, and must stay.
-    lock::relation(rollup.id.oid(Part::Storage), Mode::Read);
-    rollup.tables().into_iter().for_each(|table| lock::tree(table, Mode::Read));
+    lock::relation(rollup.id.oid(Part::Storage), Mode::AccessShare);
+    rollup.tables().into_iter().for_each(|table| lock::tree(table, Mode::AccessShare));
     let (grid, entry) = (&rollup.definition.grid, rollup.entry());
     let end_of_history = |entry: Entry| entry.horizon.max(entry.cut);
     let end =

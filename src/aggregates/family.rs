@@ -1,7 +1,7 @@
 //! Finding a function in the table of families. Nothing else tells aggregates apart by name, so a user's
 //! own is never taken for one of these.
 
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::{Oid, routine, text, types, wire};
 use pgrx::pg_sys::INT8OID;
 use strata_core::family::{FAMILIES, Family, OwnState, PlainRule, Verb};
@@ -30,7 +30,7 @@ impl Aggregate {
     }
 
     pub fn called_by(node: Expr) -> Option<Self> {
-        let Shape::Aggregate { function, .. } = node.shape() else { return None };
+        let NodeKind::Aggref { function, .. } = node.node_kind() else { return None };
         Self::of(function)
     }
 

@@ -56,18 +56,18 @@ sql_function!(strata_state_deserialize, Call::unchanged);
 
 /// The transition function of `f_merge`, and the combine function of every aggregate.
 #[inline]
-fn merge<S: State<Context>>(call: &Call) -> Opaque {
+fn merge<S: State<Context> + 'static>(call: &Call) -> Opaque {
     let Some(stored) = call.bytes(1) else { return call.unchanged() };
     memory::prefetch_next_row(stored);
     call.transition(S::empty, |state| or_raise(state.merge(stored)))
 }
 
 /// The final function of `f_state`, and the serialize function of every aggregate.
-fn store<S: State<Context>>(call: &Call) -> Option<Vec<u8>> {
+fn store<S: State<Context> + 'static>(call: &Call) -> Option<Vec<u8>> {
     call.state::<S>().map(S::store)
 }
 
 /// The stored state that a scalar function is given.
-fn load<S: State<Context>>(call: &Call) -> Option<S> {
+fn load<S: State<Context> + 'static>(call: &Call) -> Option<S> {
     call.bytes(0).map(|stored| or_raise(S::load(stored, Context::current())))
 }

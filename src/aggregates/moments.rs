@@ -37,7 +37,7 @@ fn stored(state: impl State<Context>) -> Vec<u8> {
 }
 
 #[inline]
-fn add<S: Default>(
+fn add<S: Default + 'static>(
     call: &Call,
     add: impl FnOnce(&mut S, f64) -> strata_states::Result<()>,
 ) -> Opaque {

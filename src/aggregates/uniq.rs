@@ -25,7 +25,7 @@ sql_function!(strata_uniq_exact_store, store_or_empty::<Set>);
 sql_function!(strata_uniq_exact_finish, |call| call.state().map_or(0, Set::count));
 sql_function!(strata_uniq_exact_value, |call| load(call).as_ref().map(Set::count));
 
-fn store_or_empty<S: State<Context>>(call: &Call) -> Vec<u8> {
+fn store_or_empty<S: State<Context> + 'static>(call: &Call) -> Vec<u8> {
     store::<S>(call).unwrap_or_else(|| S::empty(Context::current()).store())
 }
 

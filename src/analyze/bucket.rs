@@ -2,7 +2,7 @@
 
 use crate::error::Error;
 use crate::pg::datum::Value;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Target;
 use crate::pg::zone::{self, TimeZone};
 use crate::pg::{Oid, routine, text};
@@ -37,7 +37,9 @@ impl Bucket {
     /// A call of `time_bucket`, in `schema`, with another width. Unless it is given a zone, it
     /// keeps this one's zone, origin and offset.
     pub fn resized(&self, width: Length, zone: Option<&str>, schema: &Ident) -> Expr {
-        let Shape::Call { arguments, .. } = self.call.shape() else { panic!("a bucket is a call") };
+        let NodeKind::FuncExpr { arguments, .. } = self.call.node_kind() else {
+            panic!("a bucket is a call")
+        };
         let is_given = |(_, argument): &(usize, &Expr)| argument.constant().flatten().is_some();
         let kept = arguments.iter().enumerate().skip(2).filter(is_given).map(|(at, argument)| {
             let name = match argument.type_oid() {
@@ -97,7 +99,7 @@ pub fn find(targets: &[Target]) -> Bucket {
     let candidates = |integers: bool| -> Vec<(usize, Function, TimeType)> {
         let keys = targets.iter().enumerate().filter(|(_, target)| target.is_key);
         keys.filter_map(|(output, target)| {
-            let Shape::Call { function, .. } = target.expr.shape() else { return None };
+            let NodeKind::FuncExpr { function, .. } = target.expr.node_kind() else { return None };
             let result_type = TimeType::of(target.expr.type_oid())
                 .filter(|time| time.is_integer() == integers)?;
             Some((output, bucket_function(function)?, result_type))
@@ -144,7 +146,7 @@ fn read(output: usize, call: Expr, function: Function, result_type: TimeType) ->
     }
     let written = call;
     let call = written.simplified();
-    let Shape::Call { arguments, .. } = call.shape() else {
+    let NodeKind::FuncExpr { arguments, .. } = call.node_kind() else {
         if written.columns().next().is_some() { not_constant() } else { not_a_column() }
     };
     let (table, column, time_type) = time_column(arguments[1]).unwrap_or_else(|| not_a_column());
@@ -211,10 +213,10 @@ fn truncation(unit: &str, result_type: TimeType, zone: Option<TimeZone>) -> (Gri
 
 /// A column, under casts that leave its ticks as they are.
 fn time_column(expr: Expr) -> Option<(usize, i16, TimeType)> {
-    match expr.shape() {
-        Shape::Column { table, column } => Some((table, column, TimeType::of(expr.type_oid())?)),
-        Shape::Relabel(inner) => time_column(inner),
-        Shape::Call { function, arguments } => {
+    match expr.node_kind() {
+        NodeKind::Var { table, column } => Some((table, column, TimeType::of(expr.type_oid())?)),
+        NodeKind::RelabelType(inner) => time_column(inner),
+        NodeKind::FuncExpr { function, arguments } => {
             let widening = [
                 pg_sys::F_INT4_INT2,
                 pg_sys::F_INT8_INT2,

@@ -4,7 +4,7 @@ use super::recipes::{self, Obstacle};
 use super::{is_row_count, marker};
 use crate::catalog;
 use crate::pg::edit::Output;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
 use crate::pg::{Oid, types};
 
@@ -17,7 +17,9 @@ pub fn outputs(query: Query) -> Vec<Output> {
 pub fn loose_columns(expr: Expr, keys: &[Expr]) -> Vec<Expr> {
     let is_key = |node: Expr| keys.iter().any(|key| key.same_as(node));
     let nodes = expr.nodes_down_to(|node| node.is_aggregate() || is_key(node)).into_iter();
-    nodes.filter(|&node| matches!(node.shape(), Shape::Column { .. }) && !is_key(node)).collect()
+    nodes
+        .filter(|&node| matches!(node.node_kind(), NodeKind::Var { .. }) && !is_key(node))
+        .collect()
 }
 
 /// Columns that a query may use without grouping by them, as a primary key decides them.

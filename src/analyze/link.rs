@@ -1,6 +1,6 @@
 //! What a changed row of a lookup table tells about the groups that it can affect.
 
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::{Condition, FromItem, Target};
 use crate::pg::routine::{self, Comparison};
 use crate::pg::{Oid, generated, types};
@@ -21,7 +21,7 @@ pub struct Join {
 }
 
 /// A row counts only in groups that have its `own` value as a key.
-pub struct Witness {
+pub struct GroupKeyColumn {
     pub own: Column,
     pub output: usize,
     /// Whether source rows that find no row go to the group whose key is NULL.
@@ -31,7 +31,7 @@ pub struct Witness {
 #[derive(Default)]
 pub struct Link {
     pub join: Option<Join>,
-    pub witness: Option<Witness>,
+    pub group_key: Option<GroupKeyColumn>,
     /// The columns that can decide whether a source row finds a row.
     pub matched_columns: BTreeSet<i16>,
 }
@@ -58,7 +58,9 @@ impl Link {
                 .then_some(Column { number, type_oid })
         };
         let equality = |condition: Expr| {
-            let Shape::Operator { operator, arguments } = condition.shape() else { return None };
+            let NodeKind::OpExpr { operator, arguments } = condition.node_kind() else {
+                return None;
+            };
             let is_equality = routine::is_builtin(operator)
                 && Comparison::of(operator) == Some(Comparison::Equal)
                 && types::compares_bytes(condition.input_collation());
@@ -75,22 +77,22 @@ impl Link {
         let on_source = join.as_ref().and_then(|join| {
             let (output, _) =
                 keys().find(|(_, key)| key.expr.column() == Some((source, join.source_column)))?;
-            Some(Witness { own: join.own, output, has_orphans: false })
+            Some(GroupKeyColumn { own: join.own, output, has_orphans: false })
         });
         let on_lookup = keys().filter_map(|(output, key)| {
-            Some(Witness { own: own(key.expr)?, output, has_orphans: lookup.is_nullable })
+            Some(GroupKeyColumn { own: own(key.expr)?, output, has_orphans: lookup.is_nullable })
         });
         // The joined column tells most, and a boolean least.
         let joined = join.as_ref().map(|join| join.own.number);
-        let vagueness = |witness: &Witness| {
-            (Some(witness.own.number) != joined, witness.own.type_oid == pg_sys::BOOLOID)
+        let vagueness = |group_key: &GroupKeyColumn| {
+            (Some(group_key.own.number) != joined, group_key.own.type_oid == pg_sys::BOOLOID)
         };
         let matched = conditions
             .iter()
             .filter(|condition| condition.is_join)
             .flat_map(|on| on.expr.columns());
         Self {
-            witness: on_source.or_else(|| on_lookup.min_by_key(vagueness)),
+            group_key: on_source.or_else(|| on_lookup.min_by_key(vagueness)),
             join,
             matched_columns: matched
                 .filter(|&(table, _)| table == lookup.index)
@@ -101,6 +103,9 @@ impl Link {
 
     /// The columns that a trigger passes on: the joined one, and the witness.
     pub fn columns(&self) -> [Option<Column>; 2] {
-        [self.join.as_ref().map(|join| join.own), self.witness.as_ref().map(|witness| witness.own)]
+        [
+            self.join.as_ref().map(|join| join.own),
+            self.group_key.as_ref().map(|group_key| group_key.own),
+        ]
     }
 }

@@ -5,7 +5,7 @@
 
 use crate::catalog::SCHEMA;
 use crate::pg::call::sql_function;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
 use crate::pg::{Oid, relation, routine};
 use pgrx::pg_sys::REGCLASSOID;
@@ -22,8 +22,8 @@ pub fn of(relation: Oid) -> Expr {
 
 /// The relations that the query's WHERE clause marks, and the rest of that clause.
 pub fn split(query: Query) -> (Vec<Oid>, Vec<Expr>) {
-    let marked = |condition: Expr| match condition.shape() {
-        Shape::Call { function, arguments }
+    let marked = |condition: Expr| match condition.node_kind() {
+        NodeKind::FuncExpr { function, arguments }
             if routine::name(function) == "needs"
                 && function == routine::find(SCHEMA, "needs", &[REGCLASSOID]) =>
         {

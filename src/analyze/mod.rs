@@ -13,7 +13,7 @@ pub use recipes::{Obstacle, from_states};
 
 use crate::catalog::{Part, RollupId};
 use crate::error;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::{FromItem, Query};
 use crate::pg::types::Layout;
 use crate::pg::{Oid, memory, relation};
@@ -84,14 +84,14 @@ pub fn forget(view: Option<Oid>) {
 }
 
 pub fn is_row_count(expr: Expr) -> bool {
-    matches!(expr.shape(), Shape::Aggregate { function, filter: None, .. } if function.to_u32() == pgrx::pg_sys::F_COUNT_)
+    matches!(expr.node_kind(), NodeKind::Aggref { function, filter: None, .. } if function.to_u32() == pgrx::pg_sys::F_COUNT_)
 }
 
 /// The columns of a table that `nodes` mention, in the order of their first use, which a restore keeps.
 pub fn used_columns(nodes: &[Expr], index: usize) -> Vec<(i16, Layout)> {
     let mut used: Vec<(i16, Layout)> = Vec::new();
     for node in nodes {
-        if let Shape::Column { table, column } = node.shape()
+        if let NodeKind::Var { table, column } = node.node_kind()
             && table == index
             && used.iter().all(|&(known, _)| known != column)
         {
@@ -200,7 +200,7 @@ impl Definition {
     }
 
     /// Whether writers copy late rows for it.
-    pub fn copies_late_rows(&self) -> bool {
+    pub fn buffers_late_rows(&self) -> bool {
         self.takes_deltas
             && self.ancestors.is_empty()
             && self.source_table().used_columns.len() <= MOST_COPIED_COLUMNS

@@ -1,7 +1,7 @@
 //! How each aggregate is made from states.
 
 use crate::aggregates::Aggregate;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::{routine, types};
 use pgrx::pg_sys::{FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INTERVALOID};
 use strata_core::family::{Family, Input, Reading, Verb};
@@ -19,7 +19,8 @@ const ANY_OTHER: &str = "Mergeable are count, sum, min, max, avg, the variance f
 /// An expression with the aggregate's value and type, whose own aggregates are all states.
 /// `schema` gives the extension's.
 pub fn from_states(call: Expr, schema: impl Fn() -> Ident) -> Result<Expr, Obstacle> {
-    let Shape::Aggregate { function, mut arguments, filter, is_distinct_or_ordered } = call.shape()
+    let NodeKind::Aggref { function, mut arguments, filter, is_distinct_or_ordered } =
+        call.node_kind()
     else {
         return Ok(call);
     };
@@ -107,7 +108,7 @@ fn own_recipe(mut aggregate: Aggregate, argument_count: usize) -> String {
 
 /// Whether the aggregate keeps in its state the name of a type or a collation that can be renamed.
 pub fn keeps_names(call: Expr) -> bool {
-    let Shape::Aggregate { function, arguments, .. } = call.shape() else { return false };
+    let NodeKind::Aggref { function, arguments, .. } = call.node_kind() else { return false };
     let can_change = |argument: &Expr| {
         !routine::is_builtin(types::base_type(argument.type_oid()))
             || !routine::is_builtin(argument.collation())

@@ -2,7 +2,7 @@
 
 use crate::error::Error;
 use crate::pg::datum::Interval;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
 use crate::pg::{Oid, routine, types};
 use pgrx::pg_sys;
@@ -11,25 +11,25 @@ pub fn require_immutable(query: Query) {
     let mut nodes: Vec<Expr> = query.expressions().into_iter().flat_map(Expr::nodes).collect();
     let mut expanded = Vec::new();
     while let Some(node) = nodes.pop() {
-        if let Shape::Call { function, arguments } = node.shape()
+        if let NodeKind::FuncExpr { function, arguments } = node.node_kind()
             && !expanded.contains(&function)
         {
             let defaults = routine::defaults_beyond(function, arguments.len());
             expanded.extend(defaults.map(|_| function));
             nodes.extend(defaults.into_iter().flat_map(Expr::nodes));
         }
-        let (functions, arguments) = match node.shape() {
-            Shape::SessionValue => Error::unsupported(
+        let (functions, arguments) = match node.node_kind() {
+            NodeKind::SqlValueFunction => Error::unsupported(
                 "a rollup cannot use CURRENT_DATE, CURRENT_TIMESTAMP, CURRENT_USER or the like, whose value changes",
                 "Use it in the query that reads the rollup.",
             )
             .raise(),
-            Shape::Xml(parts) if !parts.iter().all(|part| prints_alike(part.type_oid(), true)) => Error::unsupported(
+            NodeKind::XmlExpr(parts) if !parts.iter().all(|part| prints_alike(part.type_oid(), true)) => Error::unsupported(
                 "a rollup cannot make XML from a value whose text depends on a setting",
                 "Store the value, and make the XML in the query that reads the rollup.",
             ).raise(),
-            Shape::Aggregate { function, arguments, .. } => (routine::aggregate_steps(function), arguments),
-            Shape::Call { arguments, .. } | Shape::Operator { arguments, .. } => (node.functions(), arguments),
+            NodeKind::Aggref { function, arguments, .. } => (routine::aggregate_steps(function), arguments),
+            NodeKind::FuncExpr { arguments, .. } | NodeKind::OpExpr { arguments, .. } => (node.functions(), arguments),
             _ => (node.functions(), Vec::new()),
         };
         let changes =

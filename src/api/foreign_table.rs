@@ -62,8 +62,10 @@ impl Scanner for Scan {
         either!(self, scan => scan.rows())
     }
 
-    fn next(&mut self) -> Option<Batch> {
-        either!(self, scan => scan.next())
+    #[allow(unsafe_code)]
+    unsafe fn next(&mut self) -> Option<Batch> {
+        // SAFETY: our caller makes the same promise.
+        unsafe { either!(self, scan => scan.next()) }
     }
 
     fn explain(&self) -> Vec<(&'static str, String)> {

@@ -1,6 +1,6 @@
 //! The functions that the triggers of aggregating tables, streams and feeds call.
 
-use crate::capture::notes;
+use crate::capture::txn_changes;
 use crate::catalog::feeds::Feed;
 use crate::catalog::{Part, RollupId};
 use crate::citus::aggregating::Outbox;
@@ -8,7 +8,6 @@ use crate::error::{self, Error};
 use crate::ingest::aggregating::Aggregating;
 use crate::ingest::feed::intake::{self, Intake};
 use crate::pg::call::{Call, Opaque, sql_function};
-use crate::pg::datum::Value;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, background, heap, relation, replication, table, wakeup};
 use crate::restore;
@@ -31,7 +30,7 @@ struct Destination {
 }
 
 fn append_partial(call: &Call) -> Opaque {
-    let (view, row, result) = call.row_for_view().unwrap_or_else(|| error::internals_altered());
+    let (view, fields, result) = call.row_for_view().unwrap_or_else(|| error::internals_altered());
     let Destination { partial_rows, is_required, feeds, outbox } = call.cached(|| {
         let table = restore::or_adopted_for_writer(|| Aggregating::of_view(view))
             .unwrap_or_else(|| Error::NotAggregating(view).raise());
@@ -50,8 +49,9 @@ fn append_partial(call: &Call) -> Opaque {
                 .collect(),
         }
     });
-    let fields: Vec<Option<Value>> =
-        (0..is_required.len()).map(|column| row.value(column)).collect();
+    if fields.len() != is_required.len() {
+        error::internals_altered();
+    }
     if let Some(column) =
         (0..fields.len()).find(|&column| is_required[column] && fields[column].is_none())
     {
@@ -116,7 +116,7 @@ fn miss_feed(call: &Call) -> Option<bool> {
     {
         Intake::expect_moved_row(intake);
     }
-    let is_known = intake.has_warned.replace(true) || notes::is_expiring();
+    let is_known = intake.has_warned.replace(true) || txn_changes::is_expiring();
     if !(is_known || background::is_background() && HAS_WORKER_WARNED.replace(true)) {
         intake.feed.warn_of_miss();
     }

@@ -29,7 +29,7 @@ sql_function!(strata_remove_columnstore_policy, |call| remove(call, Kind::Column
 /// The rollup that the call names, with its schedule locked against other changes.
 fn rollup_to_change(call: &Call) -> Rollup {
     let rollup = resolve::rollup_argument(call);
-    Lock::private(3, rollup.id.number() as u32).acquire(Mode::Exclusive);
+    Lock::private(3, rollup.id.number() as u32).acquire(Mode::AccessExclusive);
     rollup
 }
 

@@ -67,7 +67,7 @@ pub fn mergeable_argument(call: &Call) -> (Rollup, Oid) {
         citus::owned(view).map_or_else(|| rollup(view), |distributed| Rollup::get(distributed.id))
     };
     owned();
-    lock::relation(view, Mode::Read);
+    lock::relation(view, Mode::AccessShare);
     let rollup = owned();
     if rollup.definition.merging.is_none() {
         let query = Query::of_view(rollup.id.oid(Part::Definition))

@@ -90,7 +90,7 @@ fn add_level(call: &Call) -> Opaque {
     let width = Length::of(width, parent.definition.bucket_type);
     let keys = level::keys(&parent, parent_view, call.optional(3));
 
-    storage::lock(parent.base_id()).acquire(Mode::Exclusive);
+    storage::lock(parent.base_id()).acquire(Mode::AccessExclusive);
     let zone: Option<String> = call.optional(4);
     let resized = || {
         bucket::find(&parent.query(Part::Query).targets()).resized(

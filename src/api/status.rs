@@ -33,7 +33,7 @@ sql_function!(strata_is_readable_by_owner, |call| readable(call)
 /// NULL for a rollup that the caller may not read, or that has just been dropped.
 fn readable(call: &Call) -> Option<Rollup> {
     let view: Oid = call.optional(0)?;
-    lock::relation(view, Mode::Read);
+    lock::relation(view, Mode::AccessShare);
     let rollup = Rollup::of_view(view)
         .or_else(|| Some(Rollup::get(Distributed::rollup_of_view(view)?.id)))?;
     (relation::may_select(view) || role::has_rights_of(rollup.owner)).then_some(rollup)
@@ -77,10 +77,10 @@ fn lag(rollup: &Rollup, is_integer: bool, snapshot: &Snapshot) -> Option<i64> {
     let lag = || {
         let from = watermark.or_else(|| rows.first(&finite.clone().into(), snapshot))?;
         // Inside a bucket, the watermark stands one tick past the newest stored row.
-        let past = Tick::from(
+        let expiry = Tick::from(
             watermark.is_some_and(|at| rollup.bottom().definition.grid.cut_below(at) != at),
         );
-        Some(rows.last(&(from..finite.end).into(), snapshot)? - from + past)
+        Some(rows.last(&(from..finite.end).into(), snapshot)? - from + expiry)
     };
     Some(saturate(lag().unwrap_or(0)))
 }

@@ -1,6 +1,6 @@
 //! The fence: writers log what they change below it, and the watermark never passes it.
 
-use crate::catalog::{Entry, Part, RollupId, past};
+use crate::catalog::{Entry, Part, RollupId, expiry};
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::table::{sequence_value, set_sequence};
 use strata_time::{FIRST, NULL, Tick};
@@ -12,9 +12,9 @@ fn gate(id: RollupId) -> Lock {
 
 /// For a transaction that is committing. `None` if the rollup is gone.
 pub fn pass(id: RollupId) -> Option<Tick> {
-    gate(id).acquire(Mode::Read);
+    gate(id).acquire(Mode::AccessShare);
     let fence = sequence_value(id.find(Part::Fence)?).map(Tick::from);
-    let progress = past::progress(id);
+    let progress = expiry::progress(id);
     // A restore of the schema has not registered it yet, and it is registered only if it is empty.
     if progress.is_none() && Entry::of(id, None).is_none() {
         return Some(FIRST);
@@ -35,13 +35,13 @@ pub fn raise(id: RollupId, position: Tick) {
         set_sequence(id.oid(Part::Fence), position as i64);
     }
     // Also when it stood there already: whoever raised it may have failed before waiting.
-    gate(id).outwait(Mode::Exclusive);
+    gate(id).outwait(Mode::AccessExclusive);
 }
 
 /// A transaction tells other backends of its DDL only after it has become visible. This waits for
 /// that word from those that the current snapshot sees, so their log rows are not consumed too soon.
-pub fn settle(id: RollupId) {
-    gate(id).outwait(Mode::Exclusive);
+pub fn await_invalidations(id: RollupId) {
+    gate(id).outwait(Mode::AccessExclusive);
 }
 
 /// `position` must not be below the committed watermark, and the refresh lock must be held.

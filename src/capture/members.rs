@@ -3,7 +3,7 @@
 //! Each is recorded with the span of time that it can hold, since that cannot be asked of a table
 //! that has been dropped. Comparing the record with the catalogs finds what any DDL has done.
 
-use super::{notes, triggers};
+use super::{triggers, txn_changes};
 use crate::analyze::Table;
 use crate::catalog::members::Leaf;
 use crate::catalog::{self, RollupId};
@@ -201,13 +201,13 @@ pub fn watch_anew(rollup: &Rollup) {
 
 /// Notes that all rows of a leaf table are gone or rewritten.
 pub fn replaced(id: RollupId, table: Oid) {
-    notes::restructured(id, catalog::members::span_of(id, table).unwrap_or(EVERYTHING));
+    txn_changes::changed_by_ddl(id, catalog::members::span_of(id, table).unwrap_or(EVERYTHING));
 }
 
 /// As `replaced`, for every rollup that reads the table or its partitions.
 pub fn replaced_everywhere(table: Oid) {
     for (id, span) in catalog::members::spans_under(table) {
-        notes::restructured(id, span);
+        txn_changes::changed_by_ddl(id, span);
     }
 }
 
@@ -224,14 +224,15 @@ pub fn reconcile(rollup: &Rollup, admit: fn(&Rollup, Oid)) -> bool {
                 recorded.insert(table);
                 continue;
             }
-            notes::restructured(rollup.id, span);
+            txn_changes::changed_by_ddl(rollup.id, span);
             triggers::drop_one(table, &triggers::truncate_trigger_name(rollup.id));
             catalog::members::remove(rollup.id, table);
         }
         for roles in leaves.values().filter(|roles| !recorded.contains(&roles[0].table)) {
             let is_empty = relation::is_empty_on_disk(roles[0].table);
             admit(rollup, roles[0].table);
-            let note = if is_empty { notes::added_empty } else { notes::restructured };
+            let note =
+                if is_empty { txn_changes::added_empty } else { txn_changes::changed_by_ddl };
             note(rollup.id, watch(rollup, roles));
         }
         restore_triggers(rollup.id, &members, snapshot)

@@ -1,13 +1,13 @@
 //! Seeing every change to the tables that a rollup reads.
 
-mod copies;
+mod buffered_rows;
 pub mod fence;
 pub mod members;
-pub mod notes;
 mod rows;
 pub mod triggers;
+pub mod txn_changes;
 
-pub use notes::on_transaction;
+pub use txn_changes::on_transaction;
 
 use crate::analyze::Table;
 use crate::catalog::{Part, RollupId};
@@ -20,7 +20,7 @@ use strata_time::EVERYTHING;
 
 /// Starts capture, once all that are writing have finished. Writers wait until the commit.
 pub fn start(rollup: &Rollup) {
-    lock::trees_politely(&rollup.tables(), Mode::NoWrites);
+    lock::trees_without_queueing(&rollup.tables(), Mode::ShareRowExclusive);
     members::watch_anew(rollup);
     triggers::create_for_rows(rollup);
     set_ready(rollup.id, true);
@@ -29,7 +29,7 @@ pub fn start(rollup: &Rollup) {
 /// Starts capture again after it was broken, or after a restore that brought no data.
 pub fn repair(rollup: &Rollup) {
     start(rollup);
-    notes::restructured(rollup.id, EVERYTHING);
+    txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
 }
 
 /// For a generation expression that may be new. Changing a virtual column's rewrites no row.
@@ -38,9 +38,9 @@ pub fn follow_expressions(rollup: &Rollup) {
         table.used_columns.iter().any(|&(column, _)| generated::is_virtual(table.oid, column))
     };
     if rollup.definition.tables.iter().any(has_virtual) {
-        lock::trees_politely(&rollup.tables(), Mode::NoWrites);
+        lock::trees_without_queueing(&rollup.tables(), Mode::ShareRowExclusive);
         triggers::create_for_rows(rollup);
-        notes::restructured(rollup.id, EVERYTHING);
+        txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
         // Every backend works its code out again.
         relation::invalidate(rollup.id.oid(Part::Definition));
     }
@@ -50,7 +50,7 @@ pub fn follow_expressions(rollup: &Rollup) {
 pub fn reconcile(rollup: &Rollup, admit: fn(&Rollup, Oid)) {
     if rollup.id.is_ready() && !members::reconcile(rollup, admit) {
         set_ready(rollup.id, false);
-        notes::restructured(rollup.id, EVERYTHING);
+        txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
         let view = rollup.entry().view;
         error::warning(
             format!(

@@ -3,13 +3,13 @@
 //! Rows are noted in a trigger's WHEN clause, which then says no. That runs as each row is
 //! written, and queues no event.
 
-use super::{members, notes};
-use crate::catalog::relinking::Version;
+use super::{members, txn_changes};
+use crate::catalog::lookup_changes::Version;
 use crate::catalog::{Part, RollupId};
 use crate::error::Error;
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::datum::Value;
-use crate::pg::expr::Shape;
+use crate::pg::expr::NodeKind;
 use crate::pg::types::Layout;
 use crate::pg::{Oid, generated, memory, relation, transaction};
 use crate::rollup::Rollup;
@@ -46,7 +46,7 @@ fn genuine(call: &Call, definition: Oid, table: Oid) -> Rollup {
 #[inline]
 fn note_row(call: &Call) -> Option<bool> {
     let rollup = rollup(call)?;
-    notes::changed_row(rollup, rollup.definition.time_type.tick_or_null(call.word(2)));
+    txn_changes::changed_row(rollup, rollup.definition.time_type.tick_or_null(call.word(2)));
     Some(false)
 }
 
@@ -64,7 +64,7 @@ fn note_insert(call: &Call) -> Option<bool> {
             .iter()
             .map(|(_, layout)| layout.type_oid());
         let given = (FIRST_COLUMN..call.argument_count()).map(|index| call.argument_type(index));
-        let can_copy = rollup.definition.copies_late_rows() && wanted.eq(given);
+        let can_copy = rollup.definition.buffers_late_rows() && wanted.eq(given);
         (rollup, can_copy)
     });
     let definition = &rollup.definition;
@@ -73,9 +73,9 @@ fn note_insert(call: &Call) -> Option<bool> {
         let columns = definition.source_table().used_columns.iter().zip(FIRST_COLUMN..);
         let row =
             columns.map(|(&(_, layout), index)| (call.typed(index, layout.type_oid()), layout));
-        notes::inserted_row(rollup, tick, (call.word(1)? as u32).into(), row);
+        txn_changes::inserted_row(rollup, tick, (call.word(1)? as u32).into(), row);
     } else {
-        notes::changed_row(rollup, tick);
+        txn_changes::changed_row(rollup, tick);
     }
     Some(false)
 }
@@ -87,7 +87,7 @@ fn note_inputs(call: &Call) -> Option<bool> {
     let compute = || {
         let inputs = generated::inputs(source, definition.time_column);
         let bound = generated::expression(source, definition.time_column)?.rewrite(|node| {
-            let Shape::Column { column, .. } = node.shape() else { return None };
+            let NodeKind::Var { column, .. } = node.node_kind() else { return None };
             let at = 2 + inputs.iter().position(|&input| input == column)?;
             (call.argument_type(at) == node.type_oid()).then(|| node.as_constant(call.value(at)))
         });
@@ -95,9 +95,9 @@ fn note_inputs(call: &Call) -> Option<bool> {
         Some(definition.time_type.tick_or_null(time.map(Value::word)))
     };
     match transaction::attempt(|| memory::scratch(compute)) {
-        Ok(Some(tick)) => notes::changed_row(rollup, tick),
+        Ok(Some(tick)) => txn_changes::changed_row(rollup, tick),
         Err(failure) if failure.is_interruption() => failure.raise(),
-        _ => notes::changed(rollup.id, EVERYTHING),
+        _ => txn_changes::changed(rollup.id, EVERYTHING),
     }
     Some(false)
 }
@@ -121,13 +121,13 @@ fn note_lookup(call: &Call) -> Option<bool> {
         Some(Version {
             position,
             joined: text(0)?,
-            witness: text(1)?,
+            group_key: text(1)?,
             rematches: call.optional(5)?,
         })
     };
     match version() {
-        Some(version) => notes::relinked(rollup.id, version),
-        None => notes::changed(rollup.id, EVERYTHING),
+        Some(version) => txn_changes::lookup_changed(rollup.id, version),
+        None => txn_changes::changed(rollup.id, EVERYTHING),
     }
     Some(false)
 }

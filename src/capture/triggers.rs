@@ -63,17 +63,17 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
             field(row, rollup.definition.time_column)
         ),
         false => {
-            let [joined, witness] = table
+            let [joined, group_key] = table
                 .link
                 .columns()
                 .map(|column| column.map_or("false".into(), |column| field(row, column.number)));
             format!(
-                "strata_internal.note_lookup({definition}, {row}.tableoid, {position}, {joined}, {witness}, {rematches})"
+                "strata_internal.note_lookup({definition}, {row}.tableoid, {position}, {joined}, {group_key}, {rematches})"
             )
         }
     };
-    let copies = rollup.definition.copies_late_rows() && !used.iter().any(is_virtual);
-    let insert = match table.is_source && copies {
+    let buffered_rows = rollup.definition.buffers_late_rows() && !used.iter().any(is_virtual);
+    let insert = match table.is_source && buffered_rows {
         true => {
             let fields: Vec<String> = used.iter().map(|&number| field("NEW", number)).collect();
             format!(
@@ -139,9 +139,9 @@ pub fn drop_all(id: RollupId) {
           AND tgfoid IN ('strata_internal.never_fires'::regproc, 'strata_internal.note_truncate'::regproc)";
     let triggers: Vec<(Oid, String)> =
         sql(TRIGGERS).bind(format!("strata_{id}_")).rows(|row| (row.get(0), row.get(1)));
-    lock::trees_politely(
+    lock::trees_without_queueing(
         &triggers.iter().map(|&(table, _)| table).collect::<Vec<_>>(),
-        Mode::Exclusive,
+        Mode::AccessExclusive,
     );
     for (table, name) in triggers {
         drop_one(table, &name);

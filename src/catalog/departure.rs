@@ -1,10 +1,16 @@
 //! The partitions that have left a source with their rows counted.
 
-use super::{RollupId, past};
+use super::{RollupId, expiry};
 use crate::pg::Oid;
+use crate::pg::call::sql_function;
 use crate::pg::datum::Row;
 use crate::pg::sql::sql;
 use strata_time::{RangeSet, Tick};
+
+sql_function!(strata_optional_relation_in, |call| {
+    let name = call.typed(0, pgrx::pg_sys::CSTRINGOID)?.print();
+    Some(sql("SELECT to_regclass($1)").bind(name).value().unwrap_or(Oid::INVALID))
+});
 
 /// A row of `strata_internal.departure`.
 #[derive(Clone)]
@@ -37,7 +43,7 @@ impl Departure {
             base: row.get(1),
             parent: row.optional(2),
             bound: row.get(3),
-            times: past::ranges(row, 4),
+            times: expiry::ranges(row, 4),
             is_counted: row.get(5),
             is_undoable: row.get(6),
             detached: row.optional(7),
@@ -45,7 +51,8 @@ impl Departure {
             floor: row.optional(9),
         };
         let query = format!(
-            "SELECT * FROM strata_internal.departure WHERE rollup_id = $1 AND {condition} ORDER BY id"
+            "SELECT id, rollup_id, nullif(parent::oid, 0), bound, times, is_counted, is_undoable, nullif(detached::oid, 0), digest, floor
+             FROM strata_internal.departure WHERE rollup_id = $1 AND {condition} ORDER BY id"
         );
         sql(&query).bind(base).rows(read)
     }
@@ -63,7 +70,7 @@ impl Departure {
     }
 
     pub fn of_table(base: RollupId, detached: Oid) -> Option<Self> {
-        Self::select(&format!("detached = {}", detached.to_u32()), base).pop()
+        Self::select(&format!("detached::oid = {}", detached.to_u32()), base).pop()
     }
 
     /// A counted one with no times yet. `horizon` is the base's.
@@ -80,7 +87,7 @@ impl Departure {
     pub fn save(&self) {
         const SAVE: &str = "UPDATE strata_internal.departure
             SET (times, is_counted, is_undoable, detached, digest) = ($2, $3, $4, $5, $6) WHERE id = $1";
-        let update = sql(SAVE).bind(self.id).bind(past::ticks(&self.times)).bind(self.is_counted);
+        let update = sql(SAVE).bind(self.id).bind(expiry::ticks(&self.times)).bind(self.is_counted);
         update.bind(self.is_undoable).bind(self.detached).bind(self.digest.clone()).run();
     }
 
@@ -98,8 +105,8 @@ pub fn raise_floor(base: RollupId, end: Tick) {
 /// For relations that have been dropped. Returns the departures of those that were detached.
 pub fn forget_tables(dropped: &[Oid]) -> Vec<(RollupId, i32)> {
     const PARENTS: &str =
-        "UPDATE strata_internal.departure SET parent = NULL WHERE parent = ANY ($1)";
-    const DETACHED: &str = "UPDATE strata_internal.departure SET detached = NULL, digest = NULL WHERE detached = ANY ($1) RETURNING rollup_id, id";
+        "UPDATE strata_internal.departure SET parent = NULL WHERE parent::oid = ANY ($1)";
+    const DETACHED: &str = "UPDATE strata_internal.departure SET detached = NULL, digest = NULL WHERE detached::oid = ANY ($1) RETURNING rollup_id, id";
     if !super::is_up_to_date() || !super::has_had_rows("departure") {
         return Vec::new();
     }

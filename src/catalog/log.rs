@@ -81,7 +81,7 @@ impl Invalidations {
 
 /// What DDL has done to a range.
 #[derive(Clone, Copy)]
-pub enum Restructuring {
+pub enum DdlKind {
     /// The source's rows are no longer those that were stored.
     Changed = 0,
     /// The source's rows are gone, and stay counted.
@@ -91,7 +91,7 @@ pub enum Restructuring {
 }
 
 /// Records that this transaction changes what older snapshots see in `ranges`.
-pub fn restructure(id: RollupId, kind: Restructuring, ranges: &RangeSet) {
+pub fn log_ddl(id: RollupId, kind: DdlKind, ranges: &RangeSet) {
     if !ranges.is_empty() {
         let more = [Value::of(kind as i32), Value::of(Instant(transaction::clock()))];
         append(table("restructuring"), rows(id, ranges, &more));
@@ -100,13 +100,13 @@ pub fn restructure(id: RollupId, kind: Restructuring, ranges: &RangeSet) {
 
 /// Where DDL that a snapshot does not see has changed the rows that it does see.
 #[derive(Default)]
-pub struct Unseen {
+pub struct InvisibleDdl {
     pub changed: RangeSet,
     pub expired: RangeSet,
     pub moved: RangeSet,
 }
 
-impl Unseen {
+impl InvisibleDdl {
     pub fn by(id: RollupId, snapshot: &Snapshot) -> Self {
         let (table, index) = (table("restructuring"), table("restructuring_rollup"));
         let read = |row: &Row| (read(row), row.get::<i32>(3));
@@ -116,14 +116,14 @@ impl Unseen {
             let seen: HashSet<_> = scan(Some(snapshot)).into_iter().collect();
             rows.retain(|row| !seen.contains(row));
         }
-        let of = |wanted: Restructuring| {
+        let of = |wanted: DdlKind| {
             let rows = rows.iter().filter(|&&(_, kind)| kind == wanted as i32);
             rows.map(|((_, span), _)| span.clone()).collect()
         };
         Self {
-            changed: of(Restructuring::Changed),
-            expired: of(Restructuring::Expired),
-            moved: of(Restructuring::Moved),
+            changed: of(DdlKind::Changed),
+            expired: of(DdlKind::Expired),
+            moved: of(DdlKind::Moved),
         }
     }
 
@@ -133,7 +133,7 @@ impl Unseen {
 }
 
 /// Drops what every snapshot sees. The hour is for those on a standby, which are not known here.
-pub fn forget_old_restructuring(id: RollupId) {
+pub fn trim_ddl_log(id: RollupId) {
     const FORGET: &str = "DELETE FROM strata_internal.restructuring
         WHERE rollup_id IN (SELECT id FROM strata_internal.rollup WHERE base_id = $1)
           AND recorded_at < now() - interval '1 hour' AND age(xmin) > age($2::text::xid)";

@@ -4,16 +4,16 @@ pub mod aggregating;
 pub mod clocks;
 pub mod departure;
 pub mod distributed;
+pub mod expiry;
 pub mod fault;
 pub mod feeds;
 mod id;
 pub mod jobs;
 pub mod log;
+pub mod lookup_changes;
 pub mod members;
-pub mod past;
 pub mod paths;
 pub mod recipe;
-pub mod relinking;
 pub mod restoring;
 pub mod rollups;
 pub mod runs;
@@ -133,7 +133,7 @@ pub fn missing_relations() -> Vec<Oid> {
             SELECT unnest(tables || view) FROM strata_internal.rollup UNION SELECT view FROM strata_internal.aggregating
             UNION SELECT source FROM strata_internal.feed UNION SELECT relation FROM strata_internal.chore
             UNION SELECT unnest(ARRAY[source, view]) FROM strata_internal.integer_clock
-            UNION SELECT unnest(ARRAY[parent, detached]) FROM strata_internal.departure
+            UNION SELECT nullif(unnest(ARRAY[parent::oid, detached::oid]), 0)::regclass FROM strata_internal.departure
         ) AS known (relation) WHERE relation IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relation)";
     sql(KNOWN).column()
 }

@@ -1,6 +1,6 @@
 //! Aggregating tables that are distributed by a column of their key. Each shard merges its own rows.
 
-use super::nodes::Errand;
+use super::nodes::NodeCommand;
 use super::shard::sibling;
 use super::{colocate, ddl, distribution_column, follow, hold_shards_still, require_coordinator};
 use crate::catalog::distributed::Distributed;
@@ -103,7 +103,7 @@ pub fn merge(table: &Aggregating) -> i64 {
         let keys = text::quote_all(table.keys().into_iter().map(|key| &columns[key].name));
         let merging =
             view::merging(&table.rules, &columns, "TABLE fresh UNION ALL TABLE stored", None);
-        Errand { relations: vec![storage], cut: None, texts: vec![keys, merging] }
+        NodeCommand { relations: vec![storage], cut: None, texts: vec![keys, merging] }
             .run_on_shards_of(partial, role);
         catalog::aggregating::add_absorbed(table.id, count, None);
     }

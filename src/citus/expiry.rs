@@ -1,7 +1,7 @@
 //! Expiring rows from a distributed source, and buckets from a distributed rollup.
 
 use super::define::{self, PLACE};
-use super::nodes::Errand;
+use super::nodes::NodeCommand;
 use super::shard::{Blueprint, sibling};
 use super::{distribution_column, hold_shards_still};
 use crate::analyze::{bucket, used_columns};
@@ -80,7 +80,7 @@ fn expire_source(source: Oid, cut: Tick) {
         Error::ExpiryCascades(source).raise();
     }
     let relations = readers.iter().filter_map(|reader| reader.states).collect();
-    Errand { relations, cut: Some(cut), texts: Vec::new() }
+    NodeCommand { relations, cut: Some(cut), texts: Vec::new() }
         .run_on_shards_of(source, role::current());
     Distributed::raise_horizon(source, cut);
 }

@@ -118,8 +118,8 @@ fn admit(parent: Oid, partition: Oid) {
         return;
     }
     // The locks of the command itself, which keep an expiry and new rows out.
-    lock::relation(parent, Mode::Maintenance);
-    lock::relation(partition, Mode::Exclusive);
+    lock::relation(parent, Mode::ShareUpdateExclusive);
+    lock::relation(partition, Mode::AccessExclusive);
     for reader in Distributed::reading(parent) {
         let Some(horizon) = reader.horizon else { continue };
         let definition = Rollup::get(reader.id).definition;
@@ -176,12 +176,16 @@ pub fn dropped(relations: &[Oid], guard_history: impl Fn(Oid, Option<Oid>)) {
     const SHARDS: &str = "SELECT object_name FROM pg_event_trigger_dropped_objects()
         WHERE object_type = 'table' AND starts_with(object_name, 'strata_storage_')";
     sql(SHARDS).column::<String>().iter().for_each(|name| shard::drop_rollup_of(name));
-    for gone in Distributed::of_views(relations).into_iter().rev() {
-        if gone.horizon.is_some_and(|horizon| gone.cut < Some(horizon)) {
-            guard_history(gone.view, gone.source);
+    for expired_ranges in Distributed::of_views(relations).into_iter().rev() {
+        if expired_ranges.horizon.is_some_and(|horizon| expired_ranges.cut < Some(horizon)) {
+            guard_history(expired_ranges.view, expired_ranges.source);
         }
-        gone.delete();
-        for part in [Some(gone.partial), gone.states, Some(gone.storage)].into_iter().flatten() {
+        expired_ranges.delete();
+        for part in
+            [Some(expired_ranges.partial), expired_ranges.states, Some(expired_ranges.storage)]
+                .into_iter()
+                .flatten()
+        {
             let keyword = relation::kind(part)
                 .map(|kind| if kind == relation::Kind::View { "VIEW" } else { "TABLE" });
             keyword.inspect(|keyword| {
@@ -191,8 +195,13 @@ pub fn dropped(relations: &[Oid], guard_history: impl Fn(Oid, Option<Oid>)) {
                 ))
             });
         }
-        for part in [Part::Definition, Part::Query].into_iter().filter(|_| gone.states.is_some()) {
-            own_ddl::ddl(&format!("DROP VIEW IF EXISTS {} CASCADE", gone.id.qualified(part)));
+        for part in
+            [Part::Definition, Part::Query].into_iter().filter(|_| expired_ranges.states.is_some())
+        {
+            own_ddl::ddl(&format!(
+                "DROP VIEW IF EXISTS {} CASCADE",
+                expired_ranges.id.qualified(part)
+            ));
         }
     }
 }

@@ -71,14 +71,14 @@ fn colocate(table: Oid, column: &str, with: Oid) {
 /// Citus holds this lock on all colocated tables while it moves or splits a shard. Rows that go from
 /// one table to another must not do so meanwhile.
 pub fn hold_shards_still(table: Oid) {
-    lock::relation(table, Mode::Maintenance);
+    lock::relation(table, Mode::ShareUpdateExclusive);
 }
 
 /// `None` unless it is a distributed rollup, which the current role must then own.
 pub fn owned(view: Oid) -> Option<Distributed> {
     let found = Distributed::rollup_of_view(view)?;
     role::require_owner(view);
-    lock::relation(view, Mode::Read);
+    lock::relation(view, Mode::AccessShare);
     Some(found)
 }
 

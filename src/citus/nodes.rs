@@ -97,13 +97,13 @@ fn status(call: &Call) -> Opaque {
 }
 
 /// What to do on each shard of a table. With a cut it is an expiry, and otherwise a merge.
-pub struct Errand {
+pub struct NodeCommand {
     pub relations: Vec<Oid>,
     pub cut: Option<Tick>,
     pub texts: Vec<String>,
 }
 
-impl Errand {
+impl NodeCommand {
     /// It travels as the condition of a DELETE that deletes nothing, so that Citus runs it as it does any
     /// write: on the connection that has this transaction's changes, and with one commit for all nodes.
     pub fn run_on_shards_of(&self, table: Oid, role: Oid) {

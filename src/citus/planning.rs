@@ -3,7 +3,7 @@
 use super::shard::{self, Blueprint, sibling};
 use crate::error::{self, Error};
 use crate::pg::call::{Call, Opaque, sql_function};
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::{Oid, relation, role, routine, sharding, text};
@@ -38,7 +38,7 @@ struct Marker {
 
 fn marker(query: Query) -> Option<Marker> {
     query.where_clause()?.conjuncts().into_iter().find_map(|condition| {
-        let Shape::Call { function, arguments } = condition.shape() else { return None };
+        let NodeKind::FuncExpr { function, arguments } = condition.node_kind() else { return None };
         let is_marker = !routine::is_builtin(function)
             && routine::name(function) == "on_shard"
             && routine::is_ours(function);
@@ -69,7 +69,7 @@ fn add_rollup(query: Query, marker: &Marker) {
     let (source, names) =
         (sibling(blueprint.source(), number).1, views::column_names(marker.states));
     let is_there = |view: Oid| {
-        lock::relation(view, Mode::Read);
+        lock::relation(view, Mode::AccessShare);
         Rollup::of_view(view).is_some_and(|rollup| rollup.definition.source() == source)
     };
     let local = shard::rollup_of(number).map(|entry| entry.view).filter(|&view| is_there(view));
@@ -142,9 +142,9 @@ fn pass_conditions_down(query: Query) {
 
 /// As GROUP BY would, so that it treats all rows of a group alike.
 fn compares_one_column(condition: Expr) -> bool {
-    let (operator, sides) = match condition.shape() {
-        Shape::Operator { operator, arguments } => (operator, arguments),
-        Shape::Quantified { operator, left, array, .. } => (operator, vec![left, array]),
+    let (operator, sides) = match condition.node_kind() {
+        NodeKind::OpExpr { operator, arguments } => (operator, arguments),
+        NodeKind::ScalarArrayOpExpr { operator, left, array, .. } => (operator, vec![left, array]),
         _ => return false,
     };
     let [side] =
@@ -152,7 +152,7 @@ fn compares_one_column(condition: Expr) -> bool {
     else {
         return false;
     };
-    let column = if let Shape::Relabel(inner) = side.shape() { inner } else { side };
+    let column = if let NodeKind::RelabelType(inner) = side.node_kind() { inner } else { side };
     column.column().is_some()
         && column.collation() == condition.input_collation()
         && routine::is_builtin(column.type_oid())

@@ -141,7 +141,7 @@ impl Blueprint {
     }
 
     pub fn provide(self, shard: i64) -> Entry {
-        Lock::private(8, shard as u32).acquire(Mode::Exclusive);
+        Lock::private(8, shard as u32).acquire(Mode::AccessExclusive);
         rollup_of(shard).unwrap_or_else(|| {
             let view = role::run_as(self.owner, || self.create(shard));
             Entry::of_view(view).expect("it was just created")

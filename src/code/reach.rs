@@ -4,7 +4,7 @@
 use super::texts;
 use super::words::{self, Kind, Name, Words};
 use crate::pg::datum::Row;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, routine};
 use crate::time::zones::Zones;
@@ -80,12 +80,12 @@ pub fn called(nodes: &[Expr]) -> Vec<Object> {
     for &node in nodes {
         found.extend(node.domain_cast().map(|domain| (TypeRelationId, domain)));
         let functions: Vec<Oid> = node.functions().into_iter().filter(is_users).collect();
-        let arguments = match node.shape() {
-            Shape::Operator { operator, arguments } if !routine::is_builtin(operator) => {
+        let arguments = match node.node_kind() {
+            NodeKind::OpExpr { operator, arguments } if !routine::is_builtin(operator) => {
                 found.push((OperatorRelationId, operator));
                 arguments
             }
-            Shape::Call { arguments, .. } | Shape::Aggregate { arguments, .. }
+            NodeKind::FuncExpr { arguments, .. } | NodeKind::Aggref { arguments, .. }
                 if !functions.is_empty() =>
             {
                 arguments
@@ -159,7 +159,7 @@ impl Reach {
             |argument: &Expr| [REGCONFIGOID, REGDICTIONARYOID].contains(&argument.type_oid());
         for node in nodes {
             self.functions.extend(node.functions());
-            if let Shape::Call { arguments, .. } = node.shape() {
+            if let NodeKind::FuncExpr { arguments, .. } = node.node_kind() {
                 self.uses_text_search |= arguments.iter().any(is_of_text_search);
             }
         }

@@ -9,6 +9,7 @@ use pgrx::PgSqlErrorCode::{
     ERRCODE_UNDEFINED_FUNCTION, ERRCODE_UNDEFINED_OBJECT, ERRCODE_UNDEFINED_TABLE,
 };
 use std::cell::Cell;
+use std::panic::UnwindSafe;
 
 thread_local! {
     static STACKED_READER: Cell<Option<RollupId>> = const { Cell::new(None) };
@@ -20,7 +21,7 @@ pub fn stacked_reader() -> Option<Rollup> {
 }
 
 /// Runs queries that may evaluate the rollup's expressions, and frees what they allocate.
-pub fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce()) {
+pub fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce() + UnwindSafe) {
     security::require_owner_sees_all(rollup);
     let is_stacked = relation::kind(rollup.definition.source()) == Some(relation::Kind::View);
     scoped::with(&STACKED_READER, is_stacked.then(|| rollup.base_id()), || {
@@ -29,17 +30,17 @@ pub fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce()) 
 }
 
 /// As `as_owner`, for the view of a feed, a clock or the states of a distributed rollup.
-pub fn as_owner_of(view: Oid, run: impl FnOnce()) {
+pub fn as_owner_of(view: Oid, run: impl FnOnce() + UnwindSafe) {
     let owner = relation::owner(view).unwrap_or_else(|| Error::RollupDropped.raise());
     with_code(owner, &Code::of_view(view), &[], run);
 }
 
 /// As `as_owner`, for queries that have no expression of a user's.
-pub fn as_role(owner: Oid, settings: &[(&str, &str)], run: impl FnOnce()) {
+pub fn as_role(owner: Oid, settings: &[(&str, &str)], run: impl FnOnce() + UnwindSafe) {
     with_code(owner, &Code::default(), settings, run);
 }
 
-fn with_code(owner: Oid, code: &Code, settings: &[(&str, &str)], run: impl FnOnce()) {
+fn with_code(owner: Oid, code: &Code, settings: &[(&str, &str)], run: impl FnOnce() + UnwindSafe) {
     let explained = || {
         let hint = "A rollup, a feed or a clock searches only those of its author's schemas in which no other role can create. \
                     Qualify the names inside its functions, or give each its own path with ALTER FUNCTION ... SET search_path.";

@@ -61,16 +61,16 @@ fn identifier(word: &str) -> String {
 
 /// What stands before the closing `quote`, and what follows it.
 fn quoted(text: &str, quote: char, has_escapes: bool) -> (String, &str) {
-    let (mut content, mut letters) = (String::new(), text.chars());
-    while let Some(letter) = letters.next() {
+    let (mut content, mut wakeups) = (String::new(), text.chars());
+    while let Some(letter) = wakeups.next() {
         match letter {
-            '\\' if has_escapes => content.extend(letters.next()),
+            '\\' if has_escapes => content.extend(wakeups.next()),
             _ if letter != quote => content.push(letter),
-            _ if letters.as_str().starts_with(quote) => content.extend(letters.next()),
+            _ if wakeups.as_str().starts_with(quote) => content.extend(wakeups.next()),
             _ => break,
         }
     }
-    (content, letters.as_str())
+    (content, wakeups.as_str())
 }
 
 fn after_comment(mut text: &str) -> &str {

@@ -2,7 +2,7 @@
 
 use crate::catalog::Part;
 use crate::pg::columnar::{Dictionary, Plain, Vector};
-use crate::pg::datum::Value;
+use crate::pg::datum::{Field, Value};
 use crate::pg::edit::as_portable_text;
 use crate::pg::{Oid, memory, relation, types};
 use crate::rollup::Rollup;
@@ -47,14 +47,19 @@ impl Format {
     }
 
     /// The values are in the current memory context. `None` if the bytes are damaged.
-    pub fn decode(self, codes: &[u8], dictionary: Option<Value>, count: usize) -> Option<Vector> {
+    pub fn decode(
+        self,
+        codes: &[u8],
+        dictionary: Option<Field<'_>>,
+        count: usize,
+    ) -> Option<Vector> {
         let (words, nulls) = strata_columns::decode(self.kind, codes, count).ok()?;
         if let Some(plain) = self.plain {
             return Some(Vector::of_words(plain, words, nulls));
         }
         let mut entries = dictionary
+            .map(Field::copy)
             .filter(|array| array.type_oid() == self.dictionary_type())?
-            .copy()
             .elements();
         if self.entry_type != self.type_oid {
             let parse = |entry: &mut Value| *entry = Value::parse(&entry.print(), self.type_oid);
@@ -76,12 +81,14 @@ impl Builder {
     }
 
     /// The caller has chosen settings for portable text.
-    pub fn push(&mut self, value: Option<Value>) {
+    pub fn push(&mut self, value: Option<Field<'_>>) {
         let Format { type_oid, plain, entry_type, .. } = self.format;
         self.words.push(value.map(|value| match plain {
             Some(_) => value.word(),
             None if entry_type == type_oid => self.dictionary.code(value) as i64,
-            None => memory::scratch(|| self.dictionary.code(Value::of(value.print())) as i64),
+            None => memory::scratch_with(&mut self.dictionary, |known| {
+                known.code(Value::of(value.print()).into()) as i64
+            }),
         }));
     }
 

@@ -5,7 +5,6 @@ use super::segments;
 use crate::catalog::{Part, RollupId, rollups};
 use crate::code::as_owner;
 use crate::error::Error;
-use crate::pg::datum::Value;
 use crate::pg::edit::as_portable_text;
 use crate::pg::lock::Mode;
 use crate::pg::query::Query;
@@ -26,7 +25,7 @@ const MOST_OUTPUTS: usize = 200;
 
 /// Compresses at most `most` of the chunks that end at or before `cut`. Returns how many.
 pub fn compress(id: RollupId, cut: Tick, most: usize) -> usize {
-    storage::lock(Rollup::get(id).base_id()).acquire(Mode::Exclusive);
+    storage::lock(Rollup::get(id).base_id()).acquire(Mode::AccessExclusive);
     let rollup = Rollup::get(id);
     rollup.require_ready();
     if rollup.definition.output_count() > MOST_OUTPUTS {
@@ -88,18 +87,14 @@ fn compress_slab(rollup: &Rollup, slab: Span, snapshot: &Snapshot) -> i64 {
             builders
                 .iter_mut()
                 .enumerate()
-                .for_each(|(output, builder)| builder.push(row.value(output)));
-            buckets.push(
-                definition
-                    .bucket_type
-                    .tick_or_null(row.value(definition.bucket_output).map(Value::word)),
-            );
+                .for_each(|(output, builder)| builder.push(row.field(output)));
+            buckets.push(definition.bucket_type.tick_or_null(row.word(definition.bucket_output)));
             seen += 1;
             let bytes: usize = builders.iter().map(Builder::dictionary_bytes).sum();
             if seen == total || buckets.len() == segments::MOST_ROWS || bytes > MOST_BYTES {
                 buckets.sort_unstable();
                 let span = buckets[0]..buckets[buckets.len() - 1] + 1;
-                memory::scratch(|| {
+                memory::scratch_with(&mut builders, |builders| {
                     segments::insert(
                         rollup,
                         span,

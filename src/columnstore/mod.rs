@@ -19,11 +19,11 @@ use crate::pg::lock::Mode;
 use crate::pg::memory::Context;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::rollup::Rollup;
-use crate::storage::{self, Narrowing};
+use crate::storage::{self, Pushdown};
 use strata_time::RangeSet;
 
 pub fn enable(rollup: &Rollup) {
-    storage::lock(rollup.base_id()).acquire(Mode::Exclusive);
+    storage::lock(rollup.base_id()).acquire(Mode::AccessExclusive);
     rollups::set_columnstore(rollup.id, true);
 }
 
@@ -52,7 +52,7 @@ pub fn rows_in(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> Opti
         .filter(|segments| !segments.is_empty())?;
     let rows = rollup.no_rows();
     Stream::of(rollup, segments, buckets.clone(), Default::default(), Context::current())
-        .for_each(snapshot, |fields| rows.push(fields));
+        .for_each(snapshot, |fields| rows.push_fields(fields));
     Some(rows)
 }
 
@@ -61,12 +61,12 @@ pub fn counts(rollup: &Rollup, most: usize, snapshot: &Snapshot) -> (i64, i64) {
     let (all, counted) = (RangeSet::everything(), rollup.definition.row_count_output);
     let unused: Vec<usize> =
         (0..rollup.definition.output_count()).filter(|&output| output != counted).collect();
-    let narrowing = Narrowing { filters: &[], unused_outputs: &unused };
+    let pushdown = Pushdown { filters: &[], unused_outputs: &unused };
     let mut stream = Stream::of(
         rollup,
         segments::overlapping(rollup, &all, snapshot).into_iter().take(most).collect(),
         all,
-        narrowing,
+        pushdown,
         Context::current(),
     );
     let (mut groups, mut rows) = (0, 0);

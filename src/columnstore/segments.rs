@@ -89,7 +89,7 @@ pub(super) fn open<T>(
             // The column is younger than the segment.
             let Some(codes) = row.optional::<Vec<u8>>(at) else { return Vector::default() };
             formats[output]
-                .decode(&codes, row.value(at + 1), segment.rows)
+                .decode(&codes, row.field(at + 1), segment.rows)
                 .unwrap_or_else(|| Error::DamagedSegment(table).raise())
         })
     };

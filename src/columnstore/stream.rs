@@ -3,13 +3,13 @@
 use super::column::Format;
 use super::segments::{self, Segment};
 use crate::pg::columnar::{Batch, Test, Vector};
-use crate::pg::datum::Value;
+use crate::pg::datum::{Field, Value};
 use crate::pg::expr::{Expr, SavedExpr};
 use crate::pg::memory::Context;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction;
 use crate::rollup::Rollup;
-use crate::storage::Narrowing;
+use crate::storage::Pushdown;
 use strata_time::RangeSet;
 
 /// The compressed rows in some buckets. It leaves out some that fail the filters, and not all.
@@ -34,7 +34,7 @@ impl Stream {
         rollup: &Rollup,
         segments: Vec<Segment>,
         buckets: RangeSet,
-        narrowing: Narrowing<'_>,
+        pushdown: Pushdown<'_>,
         parent: Context,
     ) -> Self {
         let definition = &rollup.definition;
@@ -50,36 +50,47 @@ impl Stream {
             segments: segments.into_iter(),
             buckets,
             is_used: (0..definition.output_count())
-                .map(|output| !narrowing.unused_outputs.contains(&output))
+                .map(|output| !pushdown.unused_outputs.contains(&output))
                 .collect(),
-            filters: narrowing.filters.iter().filter_map(on_key).collect(),
+            filters: pushdown.filters.iter().filter_map(on_key).collect(),
             memory: parent.child(),
             read: Vec::new(),
             skipped: 0,
         }
     }
 
-    /// The rows of the next segment that has any. Its values last until the next call.
-    pub fn next_batch(&mut self, snapshot: &Snapshot) -> Option<Batch> {
+    /// The rows of the next segment that has any.
+    ///
+    /// # Safety
+    /// The values of the batch before must not be used again.
+    #[allow(unsafe_code)]
+    pub unsafe fn next_batch(&mut self, snapshot: &Snapshot) -> Option<Batch> {
         while let Some(segment) = self.segments.next() {
             transaction::check_for_cancel();
             let decode = |decode: &dyn Fn(usize) -> Vector| self.decode(&segment, decode);
-            let batch = self
-                .memory
-                .refill(|| segments::open(&self.rollup, &segment, &self.formats, snapshot, decode));
+            let open = || segments::open(&self.rollup, &segment, &self.formats, snapshot, decode);
+            // SAFETY: the context is our child, and holds only the batch before.
+            let batch = unsafe { self.memory.refill(open) };
             if batch.is_some() {
                 self.read.push(segment);
                 return batch;
             }
             self.skipped += 1;
         }
-        self.memory.refill(|| None)
+        unsafe { self.memory.refill(|| None) }
     }
 
-    pub fn for_each(&mut self, snapshot: &Snapshot, mut visit: impl FnMut(&[Option<Value>])) {
-        while let Some(Batch { columns, rows }) = self.next_batch(snapshot) {
+    pub fn for_each(&mut self, snapshot: &Snapshot, mut visit: impl FnMut(&[Option<Field<'_>>])) {
+        // SAFETY: the values are only lent.
+        #[allow(unsafe_code)]
+        while let Some(Batch { columns, rows }) = unsafe { self.next_batch(snapshot) } {
             rows.for_each(|row| {
-                visit(&columns.iter().map(|column| column.get(row)).collect::<Vec<_>>())
+                visit(
+                    &columns
+                        .iter()
+                        .map(|column| column.get(row).map(Field::from))
+                        .collect::<Vec<_>>(),
+                )
             });
         }
     }

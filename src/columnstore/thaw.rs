@@ -6,7 +6,7 @@ use crate::pg::expr::Expr;
 use crate::pg::memory::{self, Context};
 use crate::pg::snapshot::Snapshot;
 use crate::rollup::Rollup;
-use crate::storage::{Narrowing, groups};
+use crate::storage::{Pushdown, groups};
 use strata_time::{FIRST, RangeSet, Tick};
 
 /// Afterwards, every group in `buckets` that passes `filters` is a row of the hypertable.
@@ -16,10 +16,10 @@ pub fn thaw(rollup: &Rollup, buckets: &RangeSet, filters: &[Expr], snapshot: &Sn
         return;
     }
     memory::scratch(|| {
-        let (rows, narrowing) = (rollup.no_rows(), Narrowing { filters, unused_outputs: &[] });
+        let (rows, pushdown) = (rollup.no_rows(), Pushdown { filters, unused_outputs: &[] });
         let mut stream =
-            Stream::of(rollup, found, RangeSet::everything(), narrowing, Context::current());
-        stream.for_each(snapshot, |fields| rows.push(fields));
+            Stream::of(rollup, found, RangeSet::everything(), pushdown, Context::current());
+        stream.for_each(snapshot, |fields| rows.push_fields(fields));
         groups::insert(rollup, &rows, snapshot);
         rows.close();
         segments::delete(rollup, &stream.read, snapshot);

@@ -6,7 +6,7 @@ use crate::catalog::SCHEMA;
 use crate::error::Error;
 use crate::pg::datum::Value;
 use crate::pg::edit::Output;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::{Oid, relation, role, routine, text, types};
@@ -26,7 +26,7 @@ struct Subject {
 
 impl Subject {
     fn of(named: &Rollup, name: &str) -> Self {
-        storage::lock(named.base_id()).acquire(Mode::Exclusive);
+        storage::lock(named.base_id()).acquire(Mode::AccessExclusive);
         let base = Rollup::get(named.id);
         if base.is_level() {
             let name = relation::qualified_name(base.base().entry().view);
@@ -57,11 +57,11 @@ impl Subject {
 }
 
 pub fn add(rollup: &Rollup, name: &str, expression: &str) {
-    lock::yielding(&rollup.tables(), || add_to(Subject::of(rollup, name), expression));
+    lock::retry_on_lock_timeout(&rollup.tables(), || add_to(Subject::of(rollup, name), expression));
 }
 
 pub fn drop(rollup: &Rollup, name: &str) {
-    lock::yielding(&rollup.tables(), || drop_from(Subject::of(rollup, name)));
+    lock::retry_on_lock_timeout(&rollup.tables(), || drop_from(Subject::of(rollup, name)));
 }
 
 fn add_to(subject: Subject, expression: &str) {
@@ -107,8 +107,8 @@ fn since(horizon: Tick, query: Query, expr: Expr, is_key: bool) -> Expr {
 
 /// The horizon at which a column was added, if there was one.
 pub(super) fn first_known(column: Expr) -> Option<Value> {
-    column.nodes().into_iter().find_map(|node| match node.shape() {
-        Shape::Call { function, arguments }
+    column.nodes().into_iter().find_map(|node| match node.node_kind() {
+        NodeKind::FuncExpr { function, arguments }
             if routine::name(function) == "since" && routine::is_ours(function) =>
         {
             arguments[1].constant()?

@@ -55,7 +55,7 @@ pub fn build(schema: Oid, request: &Request, defined: Defined) -> Oid {
     rollup.tables().into_iter().for_each(|table| rollup::require_local(table, "this rollup"));
     // A refresh below hands its changes to the rollups that it sees, and cannot see this one yet.
     for below in rollup.and_below().skip(1).collect::<Vec<_>>().iter().rev() {
-        storage::lock(below.base_id()).acquire(Mode::Exclusive);
+        storage::lock(below.base_id()).acquire(Mode::AccessExclusive);
     }
     parts::build(&rollup, |output| {
         request.options.create_group_indexes != Some(false) && !dependent.contains(&output)

@@ -5,11 +5,11 @@
 
 use super::redefine::{Revision, redefine};
 use crate::analyze::forms;
-use crate::capture::notes;
+use crate::capture::txn_changes;
 use crate::catalog::Part;
 use crate::error;
 use crate::pg::edit::Output;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
 use crate::pg::{role, routine};
 use crate::rollup::Rollup;
@@ -26,7 +26,7 @@ pub fn convert(base: &Rollup) {
         return;
     }
     if base.definition.merging.is_none() {
-        notes::restructured(base.id, EVERYTHING);
+        txn_changes::changed_by_ddl(base.id, EVERYTHING);
     } else if !calls_any(base.query(Part::Definition), &STATES.map(|(state, _)| state)) {
         redefine(base, role::run_as(base.owner, || forms::reparsed(query)), Revision::Convert);
     }
@@ -56,7 +56,7 @@ struct Call {
 
 impl Call {
     fn of(node: Expr) -> Option<Self> {
-        let Shape::Aggregate { function, mut arguments, filter, .. } = node.shape() else {
+        let NodeKind::Aggref { function, mut arguments, filter, .. } = node.node_kind() else {
             return None;
         };
         arguments.extend(filter);

@@ -29,7 +29,7 @@ pub struct Defined {
 
 /// `bucket` is over the tables of the parent's query.
 pub fn define(parent: &Rollup, parent_view: Oid, bucket: Expr, keys: &[usize]) -> Defined {
-    storage::lock(parent.base_id()).acquire(Mode::Exclusive);
+    storage::lock(parent.base_id()).acquire(Mode::AccessExclusive);
     verdict::make_final(&parent.base());
     let (level, kept, first_stored) =
         role::run_as(parent.owner, || store_checked(parent, parent_view, bucket, keys));

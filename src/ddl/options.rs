@@ -116,7 +116,7 @@ impl Options {
             .raise();
         }
         transaction::require_writable(c"ALTER MATERIALIZED VIEW");
-        storage::lock(rollup.base_id()).acquire(Mode::Exclusive);
+        storage::lock(rollup.base_id()).acquire(Mode::AccessExclusive);
         self.store(rollup);
         recipe::save(rollup.id);
     }

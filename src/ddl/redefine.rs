@@ -9,9 +9,9 @@ use super::state_view::{self, StateColumn};
 use super::{first_last, level, renaming, tables};
 use crate::analyze::forms::{self, Coarsening};
 use crate::analyze::{Definition, check};
-use crate::capture::{notes, triggers};
-use crate::catalog::log::{self, Restructuring};
-use crate::catalog::relinking::Relinkings;
+use crate::capture::{triggers, txn_changes};
+use crate::catalog::log::{self, DdlKind};
+use crate::catalog::lookup_changes::LookupChanges;
 use crate::catalog::{Part, SCHEMA, rollups};
 use crate::code::claims;
 use crate::error::{self, Error};
@@ -91,7 +91,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     verdict::make_final(base);
     let mut above = base.all_above();
     above.sort_by_key(|above| above.number());
-    above.iter().for_each(|&above| storage::lock(above).acquire(Mode::Exclusive));
+    above.iter().for_each(|&above| storage::lock(above).acquire(Mode::AccessExclusive));
     let relations = |member: &Rollup| {
         [member.entry().view, member.id.oid(Part::Live), member.id.oid(Part::Storage)]
     };
@@ -99,7 +99,10 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     let bases = above.iter().rev().filter_map(|&above| Rollup::find(above)).chain([base.clone()]);
     let read: Vec<Rollup> =
         bases.flat_map(|base| base.and_levels(None).into_iter().rev()).collect();
-    lock::trees_politely(&read.iter().flat_map(relations).collect::<Vec<_>>(), Mode::Exclusive);
+    lock::trees_without_queueing(
+        &read.iter().flat_map(relations).collect::<Vec<_>>(),
+        Mode::AccessExclusive,
+    );
     let members: Vec<Member> = base.and_levels(None).into_iter().map(Member::of).collect();
     let dropped_key = match revision {
         Revision::Drop { output } => {
@@ -116,7 +119,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
         )
         .raise();
     }
-    notes::log_early(base.id);
+    txn_changes::log_early(base.id);
     snapshot::with_next(|snapshot| {
         storage::claim(base, snapshot);
         for member in
@@ -163,7 +166,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
         let new = Rollup::get(member.rollup().id);
         member.layout.finish(&new, &queries.heirs);
         renaming::follow_view(&new, new.entry().view);
-        log::restructure(new.id, Restructuring::Moved, &RangeSet::everything());
+        log::log_ddl(new.id, DdlKind::Moved, &RangeSet::everything());
     }
     let starts_over = base.definition.merging.is_some() != new.definition.merging.is_some()
         || dropped_key.is_some() && new.definition.merging.is_none();
@@ -389,14 +392,14 @@ fn start_over(base: &Rollup) {
 
 /// Last, since writers wait from here to the commit. What they have logged is in the old terms.
 fn recapture(old: &Rollup, new: &Rollup, is_all_invalid: bool) {
-    lock::trees_politely(&new.tables(), Mode::NoWrites);
+    lock::trees_without_queueing(&new.tables(), Mode::ShareRowExclusive);
     snapshot::with_latest(|snapshot| {
         late::invalidate(old, snapshot);
-        let relinkings = Relinkings::read(new.id, snapshot);
-        if is_all_invalid || !relinkings.versions.is_empty() {
-            notes::changed(new.id, EVERYTHING);
+        let lookup_changes = LookupChanges::read(new.id, snapshot);
+        if is_all_invalid || !lookup_changes.versions.is_empty() {
+            txn_changes::changed(new.id, EVERYTHING);
         }
-        relinkings.consume(snapshot);
+        lookup_changes.consume(snapshot);
     });
     ddl(&format!("DROP TABLE IF EXISTS {}", new.id.qualified(Part::Late)));
     parts::build_late(new);

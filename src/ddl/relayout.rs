@@ -3,12 +3,12 @@
 use crate::catalog::{Part, SCHEMA};
 use crate::columnstore::segments;
 use crate::error;
-use crate::exec::Gathering;
+use crate::exec::PartialRows;
 use crate::own_ddl::{ddl, ddl_by};
 use crate::pg::sql::sql;
 use crate::pg::{relation, snapshot, text, types};
 use crate::rollup::Rollup;
-use crate::storage::{chunks, groups, parts, remains, views};
+use crate::storage::{chunks, expired_states, groups, parts, views};
 use strata_time::{NULL, RangeSet};
 
 /// A new output that starts with the values of an old one, cast to its type. Both go by their names in the definition.
@@ -121,7 +121,7 @@ impl Layout {
         for (_, name) in self.stored_names.iter().enumerate().filter(|&(old, _)| !is_kept(old)) {
             ddl(&format!("ALTER TABLE {storage} DROP COLUMN {}", text::quote(name)));
         }
-        let (mut of_remains, mut of_segments) = (
+        let (mut of_expired_states, mut of_segments) = (
             Vec::new(),
             Vec::from(segments::HEADING.map(|name| (name.to_owned(), name.to_owned()))),
         );
@@ -133,13 +133,13 @@ impl Layout {
                 |array: &str| kind.map(|kind| format!("::{kind}{array}")).unwrap_or_default();
             let ([codes, dictionary], [old_codes, old_dictionary]) =
                 (segments::column_names(output), segments::column_names(was));
-            of_remains.push((
+            of_expired_states.push((
                 text::quote(&new.definition.names[output]).to_string(),
                 format!("{}{}", text::quote(&before.names[was]), cast("")),
             ));
             of_segments.extend([(codes, old_codes), (dictionary, old_dictionary + &cast("[]"))]);
         }
-        copy(new, Part::Remains, remains::create, of_remains);
+        copy(new, Part::Remains, expired_states::create, of_expired_states);
         copy(new, Part::Segments, segments::create, of_segments);
         if has_lost_key && new.definition.merging.is_some() && before.merging.is_some() {
             regroup(new);
@@ -172,7 +172,7 @@ fn copy(rollup: &Rollup, part: Part, create: fn(&Rollup), columns: Vec<(String, 
 fn regroup(rollup: &Rollup) {
     let everything = RangeSet::everything().into();
     let merged =
-        snapshot::with_latest(|it| Gathering::of(rollup).regrouped(rollup, &everything, it));
+        snapshot::with_latest(|it| PartialRows::of(rollup).regrouped(rollup, &everything, it));
     chunks::discard(rollup, "TRUNCATE", &chunks::before(rollup, NULL));
     snapshot::with_latest(|snapshot| groups::insert(rollup, &merged, snapshot));
     merged.close();

@@ -7,13 +7,14 @@ use crate::pg::lock::{self, Mode};
 use crate::storage;
 
 pub fn remove(id: RollupId) {
-    storage::lock(Entry::of(id, None).map_or(id, |entry| entry.base)).acquire(Mode::Exclusive);
+    storage::lock(Entry::of(id, None).map_or(id, |entry| entry.base))
+        .acquire(Mode::AccessExclusive);
     let drop = |part: Part| {
         ddl(&format!("DROP {} IF EXISTS {} CASCADE", part.keyword(), id.qualified(part)))
     };
     // What readers may hold goes first, so that writers are not locked out while it is waited for.
     // A routed query locks its table first, so this has to give way to one.
-    lock::yielding(&[], || {
+    lock::retry_on_lock_timeout(&[], || {
         [Part::Live, Part::Storage, Part::Remains, Part::Shares, Part::Segments, Part::Ready]
             .into_iter()
             .for_each(drop);

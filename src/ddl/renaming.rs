@@ -20,7 +20,7 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
             )
             .raise();
         }
-        storage::lock(rollup.id).acquire(Mode::Exclusive);
+        storage::lock(rollup.id).acquire(Mode::AccessExclusive);
         for member in rollup.and_levels(None) {
             // Its own view and its state views.
             for reader in views::readers(member.id.oid(Part::Live))
@@ -50,7 +50,7 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
         if rollup.stored_name(output) == wanted {
             continue;
         }
-        storage::lock(rollup.base_id()).acquire(Mode::Exclusive);
+        storage::lock(rollup.base_id()).acquire(Mode::AccessExclusive);
         // An unselected column that has the wanted name gives it up first.
         if let Some(other) = relation::column_number(rollup.id.oid(Part::Live), &wanted) {
             let free: String =

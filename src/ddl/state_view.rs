@@ -3,7 +3,7 @@
 use crate::aggregates::state_kind;
 use crate::analyze::marker;
 use crate::analyze::merging::Column;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::{Oid, relation, role, routine};
 use crate::rollup::Rollup;
 use crate::scan;
@@ -109,7 +109,7 @@ fn states(rollup: &Rollup, output: usize) -> Vec<(String, Option<Kind>)> {
             .collect()
     };
     let packed = |node: Expr| {
-        let Shape::Call { function, .. } = node.shape() else { return None };
+        let NodeKind::FuncExpr { function, .. } = node.node_kind() else { return None };
         match (&*routine::name(function), &names(node)[..]) {
             _ if !routine::is_ours(function) || node.type_oid() == INTERVALOID => None,
             ("mean", [total, count]) => {
@@ -123,8 +123,9 @@ fn states(rollup: &Rollup, output: usize) -> Vec<(String, Option<Kind>)> {
     };
     let mut states = Vec::new();
     for node in expr.nodes_down_to(|node| packed(node).is_some()) {
-        let state = packed(node)
-            .or_else(|| matches!(node.shape(), Shape::Column { .. }).then(|| names(node).pop())?);
+        let state = packed(node).or_else(|| {
+            matches!(node.node_kind(), NodeKind::Var { .. }).then(|| names(node).pop())?
+        });
         let state = state.map(|state| (state, state_kind(node.type_oid())));
         states.extend(state.filter(|state| !states.contains(state)));
     }

@@ -1,6 +1,6 @@
 //! Following DDL on what the bodies of a definition's functions name, which `pg_depend` does not know.
 
-use crate::capture::notes;
+use crate::capture::txn_changes;
 use crate::catalog::{self, Entry, Part, RollupId};
 use crate::code::claims::{self, Subject};
 use crate::code::{Code, Kind, Lookup, Object};
@@ -134,7 +134,7 @@ fn definitions(is_any: bool) -> Vec<Oid> {
 fn invalidate(view: Oid) {
     let id = RollupId::of_part(view, Part::Definition);
     if let Some(id) = id.filter(|&id| id.is_ready() && Entry::of(id, None).is_some()) {
-        notes::restructured(id, EVERYTHING);
+        txn_changes::changed_by_ddl(id, EVERYTHING);
     }
     // Other backends work its code out again.
     relation::invalidate(view);
@@ -149,7 +149,10 @@ fn lock_all(changes: &[Change], former_name: Option<&String>) {
     // A restore has no rollup that could be missed, and may create more objects than there are locks.
     if !setting::is_replaying_dump() {
         let subjects = changes.iter().flat_map(|change| change.subjects(former_name));
-        subjects.collect::<BTreeSet<_>>().iter().for_each(|subject| subject.lock(Mode::Write));
+        subjects
+            .collect::<BTreeSet<_>>()
+            .iter()
+            .for_each(|subject| subject.lock(Mode::RowExclusive));
     }
 }
 

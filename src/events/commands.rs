@@ -50,7 +50,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
         return Outcome::Done;
     }
     restore::on_lock(command);
-    super::unheard::before(command);
+    super::missed_ddl::before(command);
     follow::before_altering(&command.as_ddl());
     if let Some(view) = command.as_ddl().retyped_relation().filter(|&it| is_aggregating(it)) {
         transaction::require_writable(c"ALTER TABLE");
@@ -226,9 +226,9 @@ fn create_index(command: &mut Command, id: RollupId, base: RollupId, tablespace:
             .raise();
         }
     }
-    storage::lock(base).acquire(Mode::Exclusive);
+    storage::lock(base).acquire(Mode::AccessExclusive);
     let storage = id.oid(Part::Storage);
-    lock::tree(storage, Mode::NoWrites);
+    lock::tree(storage, Mode::ShareRowExclusive);
     command.create_index_on(storage);
 }
 

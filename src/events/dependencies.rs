@@ -2,7 +2,7 @@
 
 use super::code_changes;
 use crate::analyze::check;
-use crate::capture::notes;
+use crate::capture::txn_changes;
 use crate::catalog::distributed::Distributed;
 use crate::catalog::{self, Part, RollupId};
 use crate::code::claims;
@@ -40,7 +40,7 @@ pub fn on_drop() {
 }
 
 /// For a command of which no event trigger tells what it has changed, so that it may have been anything.
-pub fn on_unheard(ddl: &Ddl, touched: &[Oid], bases: &[Rollup]) {
+pub fn on_missed_ddl(ddl: &Ddl, touched: &[Oid], bases: &[Rollup]) {
     if let Some((former, name)) = ddl.former_name().zip(ddl.new_schema_name()) {
         claims::follow_renaming(&former, &name);
     }
@@ -59,7 +59,7 @@ pub fn on_unheard(ddl: &Ddl, touched: &[Oid], bases: &[Rollup]) {
             )
             .raise();
         }
-        notes::restructured(base.id, EVERYTHING);
+        txn_changes::changed_by_ddl(base.id, EVERYTHING);
     }
 }
 
@@ -104,7 +104,7 @@ fn invalidate(rollup: &Rollup, distributed: Option<Distributed>) {
         require_readable_history(view);
     }
     if distributed.is_none() {
-        notes::restructured(rollup.id, EVERYTHING);
+        txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
     }
 }
 

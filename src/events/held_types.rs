@@ -87,9 +87,8 @@ impl Aggregating {
             "SELECT state FROM (SELECT {0} FROM {stored} UNION ALL SELECT {0} FROM {late}) AS states (state) WHERE state IS NOT NULL LIMIT 1",
             self.columns()[output]
         );
-        let read = |row: &Row| {
-            external::from_binary(kind, &wire::send(row.value(0)?)).ok().map(<[u8]>::to_vec)
-        };
+        let read =
+            |row: &Row| external::from_binary(kind, &row.field(0)?.sent()).ok().map(<[u8]>::to_vec);
         sql(&query).by(self.owner()).first(read)?
     }
 }

@@ -6,8 +6,8 @@ use crate::pg::executor::Rows;
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::rollup::Rollup;
+use crate::storage::group_table::GroupTable;
 use crate::storage::groups;
-use crate::storage::keyed::Keyed;
 use strata_core::sql::Ident;
 use strata_time::RangeSet;
 
@@ -23,7 +23,8 @@ pub enum Wanted {
 /// A condition on two rows with positional names, `stored` and `fresh`.
 pub fn is_same_group(rollup: &Rollup) -> String {
     let columns = (0..rollup.definition.output_count()).map(Ident::output).collect();
-    Keyed { columns, ..groups::keyed(rollup, &RangeSet::default(), None) }.is_same_group()
+    GroupTable { columns, ..groups::group_table(rollup, &RangeSet::default(), None) }
+        .is_same_group()
 }
 
 /// Appends the first of `rows` for each group.

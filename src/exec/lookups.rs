@@ -1,7 +1,7 @@
 //! The groups that changes to lookup tables have put out of date.
 
-use crate::capture::notes::MOST_VERSIONS;
-use crate::catalog::relinking::Version;
+use crate::capture::txn_changes::MOST_VERSIONS;
+use crate::catalog::lookup_changes::Version;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{relation, text, types};
 use crate::rollup::Rollup;
@@ -60,12 +60,12 @@ pub fn affected(
             }
             None => stored.clone(),
         };
-        match &table.link.witness {
+        match &table.link.group_key {
             _ if buckets.is_empty() => {}
             None => whole = whole.union(&buckets),
             Some(key) => {
                 let mut values: BTreeSet<_> =
-                    versions().map(|version| version.witness.clone()).collect();
+                    versions().map(|version| version.group_key.clone()).collect();
                 values.extend(
                     (key.has_orphans && versions().any(|version| version.rematches))
                         .then_some(None),

@@ -2,13 +2,13 @@
 //! Readers and refreshes both do it this way.
 
 pub mod frozen;
-mod gathering;
 pub mod lookups;
+mod partial_rows;
 mod pending;
 mod probes;
 pub mod source;
 pub mod writes;
 
-pub use gathering::Gathering;
+pub use partial_rows::PartialRows;
 pub use pending::Pending;
 pub use probes::Prober;

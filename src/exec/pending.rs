@@ -2,11 +2,11 @@
 
 use super::Prober;
 use super::lookups::{self, Search};
-use crate::capture::notes;
+use crate::capture::txn_changes;
 use crate::catalog::fault::{self, Kind};
-use crate::catalog::log::{Invalidations, Unseen};
-use crate::catalog::relinking::Relinkings;
-use crate::catalog::{Entry, RollupId, past};
+use crate::catalog::log::{Invalidations, InvisibleDdl};
+use crate::catalog::lookup_changes::LookupChanges;
+use crate::catalog::{Entry, RollupId, expiry};
 use crate::code;
 use crate::error::Error;
 use crate::pg::lock::{self, Mode};
@@ -98,7 +98,7 @@ impl Pending {
 
     fn with_entry(rollup: &Rollup, entry: Option<Entry>, snapshot: &Snapshot) -> Self {
         let mut pending = if entry.is_some_and(|entry| entry.materialized_only) {
-            let lost = Unseen::by(rollup.id, snapshot).moved;
+            let lost = InvisibleDdl::by(rollup.id, snapshot).moved;
             Self { is_materialized_only: true, lost, ..Self::nothing(rollup, entry) }
         } else {
             Self::read(rollup, entry, snapshot)
@@ -133,7 +133,7 @@ impl Pending {
 
     fn read(rollup: &Rollup, entry: Option<Entry>, snapshot: &Snapshot) -> Self {
         for table in rollup.tables() {
-            lock::relation(table, Mode::Read);
+            lock::relation(table, Mode::AccessShare);
             rollup::require_local(table, "a rollup that was created on a local table");
         }
         security::require_owner_sees_all(rollup);
@@ -154,7 +154,9 @@ impl Pending {
         let (rollup, base, stored) = (&self.rollup, &self.base, self.stale.stored.clone());
         let mut state = State::default();
         match entry {
-            Some(entry) => (state.marks, state.expiry) = (entry.marks(), past::of(entry, snapshot)),
+            Some(entry) => {
+                (state.marks, state.expiry) = (entry.marks(), expiry::of(entry, snapshot))
+            }
             None if Entry::of(rollup.id, None).is_some_and(|now| now.horizon.is_some()) => {
                 self.lost = RangeSet::everything()
             }
@@ -165,8 +167,9 @@ impl Pending {
             changes.dirty = RangeSet::everything();
             return state;
         }
-        let Unseen { changed, moved, .. } = Unseen::by(base.id, snapshot);
-        let moved = if rollup.is_level() { Unseen::by(rollup.id, snapshot).moved } else { moved };
+        let InvisibleDdl { changed, moved, .. } = InvisibleDdl::by(base.id, snapshot);
+        let moved =
+            if rollup.is_level() { InvisibleDdl::by(rollup.id, snapshot).moved } else { moved };
         self.lost = self.lost.union(&moved.within(state.expiry.touched(&rollup.definition.grid)));
         changes.dirty = changed.union(&moved);
         // The other logs may then be in the terms of an older definition.
@@ -174,11 +177,12 @@ impl Pending {
             return state;
         }
         let logged = Invalidations::read(base.id, Some(snapshot)).ranges();
-        changes.dirty = changes.dirty.union(&logged).union(&notes::unlogged(base.id, snapshot));
+        changes.dirty =
+            changes.dirty.union(&logged).union(&txn_changes::unlogged(base.id, snapshot));
         changes.late_rows = late::read(base, stored.end, snapshot);
         if base.has_lookups() {
-            let mut versions = Relinkings::read(base.id, snapshot).versions;
-            versions.extend(notes::unlogged_versions(base.id));
+            let mut versions = LookupChanges::read(base.id, snapshot).versions;
+            versions.extend(txn_changes::unlogged_versions(base.id));
             let (groups, whole) =
                 lookups::affected(base, &versions, stored, Search::IfIndexed, snapshot);
             (changes.dirty_groups, changes.dirty) = (groups, changes.dirty.union(&whole));
@@ -258,24 +262,24 @@ impl Pending {
             raw.union(&self.stale.tail_bounds.times).union(&slice).intersection(wanted);
         // The rows that the snapshot saw are gone. PostgreSQL refuses such DDL under a plain query.
         if !self
-            .restructured(&|id| notes::restructured_since(id, snapshot))
+            .changed_by_ddl(&|id| txn_changes::changed_by_ddl_since(id, snapshot))
             .intersection(&from_source)
             .is_empty()
         {
             Error::ChangedUnderCursor.raise();
         }
-        let unseen: Vec<(RollupId, Unseen)> =
-            self.bases().map(|id| (id, Unseen::by(id, snapshot))).collect();
-        let of_kind = |kind: fn(&Unseen) -> &RangeSet| {
-            self.restructured(&|id| {
-                unseen
+        let invisible_ddl: Vec<(RollupId, InvisibleDdl)> =
+            self.bases().map(|id| (id, InvisibleDdl::by(id, snapshot))).collect();
+        let of_kind = |kind: fn(&InvisibleDdl) -> &RangeSet| {
+            self.changed_by_ddl(&|id| {
+                invisible_ddl
                     .iter()
                     .filter(|(base, _)| *base == id)
-                    .flat_map(|(_, unseen)| kind(unseen).iter())
+                    .flat_map(|(_, invisible_ddl)| kind(invisible_ddl).iter())
                     .collect()
             })
         };
-        if !of_kind(|unseen| &unseen.expired).intersection(&from_source).is_empty() {
+        if !of_kind(|invisible_ddl| &invisible_ddl.expired).intersection(&from_source).is_empty() {
             Error::Conflict("rows that the rollup needs have expired since this transaction began")
                 .raise();
         }
@@ -284,7 +288,7 @@ impl Pending {
         let is_torn = |span: Span| {
             !from_source.within(span.clone()).is_empty() && !from_storage.within(span).is_empty()
         };
-        if of_kind(|unseen| &unseen.changed).iter().any(is_torn) {
+        if of_kind(|invisible_ddl| &invisible_ddl.changed).iter().any(is_torn) {
             Error::Conflict(
                 "a table of the rollup was truncated, attached or rewritten while it was read",
             )
@@ -298,14 +302,14 @@ impl Pending {
             .map(|pending| pending.base.id)
     }
 
-    fn restructured(&self, of_base: &dyn Fn(RollupId) -> RangeSet) -> RangeSet {
+    fn changed_by_ddl(&self, of_base: &dyn Fn(RollupId) -> RangeSet) -> RangeSet {
         if self.is_materialized_only {
             return RangeSet::default();
         }
         let below = self
             .below
             .as_ref()
-            .map(|below| below.rollup.definition.grid.cover_all(&below.restructured(of_base)));
+            .map(|below| below.rollup.definition.grid.cover_all(&below.changed_by_ddl(of_base)));
         of_base(self.base.id)
             .union(&self.base.definition.grid.cover_all(&below.unwrap_or_default()))
     }

@@ -1,6 +1,6 @@
 //! Answering the planners' questions.
 
-use crate::catalog::log::Unseen;
+use crate::catalog::log::InvisibleDdl;
 use crate::catalog::{Entry, Part, RollupId};
 use crate::pg::lock::{self, Mode};
 use crate::pg::snapshot::Snapshot;
@@ -26,8 +26,8 @@ impl Probes for Prober<'_> {
     }
 
     fn moved(&self, level: LevelId) -> RangeSet {
-        lock::relation(RollupId::new(level).oid(Part::Storage), Mode::Read);
-        Unseen::by(RollupId::new(level), self.snapshot).moved
+        lock::relation(RollupId::new(level).oid(Part::Storage), Mode::AccessShare);
+        InvisibleDdl::by(RollupId::new(level), self.snapshot).moved
     }
 
     fn occupied(&self, times: &RangeSet) -> RangeSet {

@@ -6,11 +6,12 @@
 use crate::catalog::Part;
 use crate::code::as_owner;
 use crate::pg::executor::Rows;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::rollup::Rollup;
-use crate::storage::{Narrowing, RANGES_PER_QUERY, is_in_groups};
+use crate::storage::{Pushdown, RANGES_PER_QUERY, is_in_groups};
+use std::panic::UnwindSafe;
 use strata_core::sql::Ident;
 use strata_core::{Groups, Region};
 use strata_time::{RangeSet, Tick};
@@ -19,15 +20,15 @@ use strata_time::{RangeSet, Tick};
 pub fn compute(
     rollup: &Rollup,
     Region { time, groups }: &Region,
-    narrowing: Narrowing<'_>,
+    pushdown: Pushdown<'_>,
     snapshot: &Snapshot,
     rows: &Rows,
 ) {
     for ranges in time.groups(RANGES_PER_QUERY) {
         as_owner(rollup, settings_for(groups), || {
             let (outer, _) = definition_over(rollup, &ranges, groups);
-            narrowing.filters.iter().for_each(|filter| outer.add_condition(filter.copy()));
-            narrowing.unused_outputs.iter().for_each(|&output| outer.blank_output(output));
+            pushdown.filters.iter().for_each(|filter| outer.add_condition(filter.copy()));
+            pushdown.unused_outputs.iter().for_each(|&output| outer.blank_output(output));
             rows.append(outer, None, snapshot);
         });
     }
@@ -45,7 +46,7 @@ pub fn compute_many(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot, row
     let slices =
         is_fit.then(extent).flatten().map(|extent| grid.split(extent, SLICES)).unwrap_or_default();
     if slices.len() < 2 {
-        return compute(rollup, &ranges.clone().into(), Narrowing::default(), snapshot, rows);
+        return compute(rollup, &ranges.clone().into(), Pushdown::default(), snapshot, rows);
     }
     as_owner(rollup, &[("parallel_tuple_cost", "0.001")], || {
         let arms = vec![format!("TABLE {}", rollup.id.qualified(Part::Definition)); slices.len()];
@@ -59,7 +60,12 @@ pub fn compute_many(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot, row
 }
 
 /// Appends all the rows of the query as it was written, after `adjust` has changed it.
-pub fn run_query(rollup: &Rollup, snapshot: &Snapshot, rows: &Rows, adjust: impl FnOnce(Query)) {
+pub fn run_query(
+    rollup: &Rollup,
+    snapshot: &Snapshot,
+    rows: &Rows,
+    adjust: impl FnOnce(Query) + UnwindSafe,
+) {
     as_owner(rollup, &[], || {
         let query = Query::of(&format!("TABLE {}", rollup.id.qualified(rollup.query_part())), None)
             .expanded();
@@ -89,7 +95,7 @@ pub(super) fn definition_over(
 }
 
 pub fn time_condition(rollup: &Rollup, query: Query, ranges: &RangeSet) -> Expr {
-    let is_column = |node: &Expr| matches!(node.shape(), Shape::Column { .. });
+    let is_column = |node: &Expr| matches!(node.node_kind(), NodeKind::Var { .. });
     let bucket = query.targets()[rollup.definition.bucket_output].expr;
     let time = bucket.nodes().into_iter().find(is_column).expect("the bucket has the time column");
     let time_type = rollup.definition.time_type;

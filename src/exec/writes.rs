@@ -1,11 +1,11 @@
 //! Applying the writes that a plan has.
 
-use super::{Gathering, Prober, source};
-use crate::catalog::{RollupId, fault, past};
+use super::{PartialRows, Prober, source};
+use crate::catalog::{RollupId, expiry, fault};
 use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
 use crate::rollup::Rollup;
-use crate::storage::{Narrowing, groups, remains};
+use crate::storage::{Pushdown, expired_states, groups};
 use strata_core::{Groups, LevelId, Piece, Region, Write, Writer};
 use strata_time::RangeSet;
 
@@ -29,7 +29,7 @@ pub fn plan_and_apply<R>(
     snapshot.with_own_writes(|snapshot| {
         let (entry, prober) = (base.entry_at(snapshot), Prober { base, snapshot });
         let (expiry, uncounted) =
-            (past::of(entry, snapshot), fault::buckets(base.id, fault::Kind::Row, snapshot));
+            (expiry::of(entry, snapshot), fault::buckets(base.id, fault::Kind::Row, snapshot));
         let mut writer =
             Writer::new(entry.stored(&base.definition.grid).end, &expiry, &uncounted, &prober);
         let result = plan(&mut writer);
@@ -39,21 +39,21 @@ pub fn plan_and_apply<R>(
 }
 
 /// Makes the merge of what `gather` adds all the remains of some buckets.
-pub fn replace_remains(
+pub fn replace_expired_states(
     rollup: &Rollup,
     buckets: &RangeSet,
     snapshot: &Snapshot,
-    gather: impl FnOnce(&Gathering<'_>),
+    gather: impl FnOnce(&PartialRows<'_>),
 ) {
     if buckets.is_empty() {
         return;
     }
     let rollup = &rollup.without_values();
-    let gathering = Gathering::of(rollup);
-    gather(&gathering);
-    let merged = gathering.merged_history(snapshot);
-    remains::discard(rollup, buckets, snapshot);
-    remains::insert(rollup, &merged, snapshot);
+    let partial = PartialRows::of(rollup);
+    gather(&partial);
+    let merged = partial.merged_history(snapshot);
+    expired_states::discard(rollup, buckets, snapshot);
+    expired_states::insert(rollup, &merged, snapshot);
     merged.close();
 }
 
@@ -69,8 +69,8 @@ impl Applier {
                 Write::Replace { level, region, pieces } => {
                     self.replace(&self.member(*level), region, pieces, snapshot)
                 }
-                Write::ReplaceRemains { level, buckets, pieces } => {
-                    replace_remains(&self.member(*level), buckets, snapshot, |rows| {
+                Write::ReplaceExpiredStates { level, buckets, pieces } => {
+                    replace_expired_states(&self.member(*level), buckets, snapshot, |rows| {
                         rows.add_all(pieces, snapshot)
                     })
                 }
@@ -89,12 +89,12 @@ impl Applier {
     /// Finished rows for whole buckets of the source.
     fn compute(&mut self, base: &Rollup, region: &Region, snapshot: &Snapshot) -> Rows {
         let rows = base.no_rows();
-        let narrowing = Narrowing { filters: &[], unused_outputs: &base.omitted_outputs() };
+        let pushdown = Pushdown { filters: &[], unused_outputs: &base.omitted_outputs() };
         match region.groups {
             Groups::All if self.is_large && !self.omits_values => {
                 source::compute_many(base, &region.time, snapshot, &rows)
             }
-            _ => source::compute(base, region, narrowing, snapshot, &rows),
+            _ => source::compute(base, region, pushdown, snapshot, &rows),
         }
         self.count_read(base, &rows);
         rows
@@ -105,12 +105,12 @@ impl Applier {
         let rows = match pieces {
             [Piece::Source(source)] => self.compute(rollup, source, snapshot),
             [Piece::Stored(from, stored)] => {
-                Gathering::of(rollup).regrouped(&self.member(*from), stored, snapshot)
+                PartialRows::of(rollup).regrouped(&self.member(*from), stored, snapshot)
             }
             _ => {
-                let gathering = Gathering::of(rollup);
-                gathering.add_all(pieces, snapshot);
-                gathering.merged(snapshot)
+                let partial = PartialRows::of(rollup);
+                partial.add_all(pieces, snapshot);
+                partial.merged(snapshot)
             }
         };
         self.rows_written += groups::replace(rollup, &region.time, &region.groups, &rows, snapshot);
@@ -127,12 +127,12 @@ impl Applier {
     ) {
         let base = &Rollup { omits_values: self.omits_values, ..base.clone() };
         let (new, partial) =
-            (self.compute(base, &new.clone().into(), snapshot), Gathering::of(base));
+            (self.compute(base, &new.clone().into(), snapshot), PartialRows::of(base));
         partial.add_all(deltas, snapshot);
         self.count_read(base, &partial.rows);
         for (level, buckets) in levels {
             let level = self.member(*level);
-            let coarser = Gathering::of(&level);
+            let coarser = PartialRows::of(&level);
             [&new, &partial.rows]
                 .into_iter()
                 .for_each(|rows| coarser.add_rows(base, rows, buckets, snapshot));
@@ -144,7 +144,7 @@ impl Applier {
     }
 
     /// Merges partial rows into the stored ones.
-    fn fold(&mut self, partial: Gathering<'_>, snapshot: &Snapshot) {
+    fn fold(&mut self, partial: PartialRows<'_>, snapshot: &Snapshot) {
         let rollup = partial.target;
         let merged = partial.merged_with_stored(snapshot);
         self.rows_written += groups::upsert(rollup, &merged, snapshot);

@@ -2,14 +2,14 @@
 
 use super::partitions::{digest, rows_in};
 use super::place::Slot;
-use super::retire::{Leaving, recount};
+use super::preserve::{Leaving, recount};
 use super::{ignored, shares, verdict};
-use crate::capture::{members, notes};
+use crate::capture::{members, txn_changes};
 use crate::catalog::departure::Departure;
-use crate::catalog::log::{self, Restructuring};
-use crate::catalog::past;
+use crate::catalog::expiry;
+use crate::catalog::log::{self, DdlKind};
 use crate::error::{self, Error};
-use crate::exec::Gathering;
+use crate::exec::PartialRows;
 use crate::pg::lock::Mode;
 use crate::pg::partition::Bound;
 use crate::pg::snapshot::{self, Snapshot};
@@ -17,7 +17,8 @@ use crate::pg::sql::sql;
 use crate::pg::{Oid, relation};
 use crate::rollup::Rollup;
 use crate::settings;
-use crate::storage::{self, Narrowing};
+use crate::storage::{self, Pushdown};
+use strata_core::sql::Predicate;
 use strata_time::RangeSet;
 
 /// Undoes the expiry of a leaf that is back as it was, and refuses any other over expired rows.
@@ -32,7 +33,7 @@ pub fn admit(base: &Rollup, leaf: Oid) {
     let former =
         |base: &Rollup| tables.iter().find_map(|&table| Departure::of_table(base.id, table));
     if former(base).is_some() {
-        storage::lock(base.id).acquire(Mode::Exclusive);
+        storage::lock(base.id).acquire(Mode::AccessExclusive);
     }
     if let Some(departure) = former(base).filter(|departure| departure.is_undoable)
         && let Some(table) =
@@ -41,7 +42,7 @@ pub fn admit(base: &Rollup, leaf: Oid) {
         undo(base, &departure, table);
         return;
     }
-    let has_lost_default = verdict::make_way(base, &bounds);
+    let in_lost_default = verdict::make_way(base, &bounds);
     let Some(horizon) = base.entry().horizon else { return };
     let former = former(base).filter(|departure| departure.is_counted);
     if settings::ATTACH_AS_NEW.get() {
@@ -53,11 +54,21 @@ pub fn admit(base: &Rollup, leaf: Oid) {
     }
     let start = base.definition.grid.finite().start;
     let span = members::time_bounds(base, leaf).unwrap_or(base.definition.grid.finite());
-    let takes_rows_of_default = || {
-        has_lost_default || has_default(&bounds) && notes::has_removed_rows(base.id, span.clone())
-    };
     let below = RangeSet::from(start..horizon).within(span.clone());
-    if former.is_none() && (below.is_empty() || is_catch_all(&bounds) || takes_rows_of_default()) {
+    // A range from MINVALUE further up counts only if no bound under it sets an earliest time.
+    let is_from_minvalue = bounds.iter().any(|it| it.is_catch_all() && !it.is_default());
+    let is_catch_all = bounds[0].is_catch_all() || is_from_minvalue && span.start <= start;
+    // It cannot have taken more rows from a default partition than have left one.
+    let takes_rows_of_default = || {
+        let removed =
+            has_default(&bounds).then(|| txn_changes::most_rows_removed(base.id, span.clone()));
+        let moved = in_lost_default.saturating_add(removed.unwrap_or(0));
+        let count = |snapshot: &Snapshot| {
+            rows_in(base, leaf).total("count(*)", &below, &Predicate::always(), snapshot)
+        };
+        moved > 0 && snapshot::with_latest(count) <= moved
+    };
+    if former.is_none() && (below.is_empty() || is_catch_all || takes_rows_of_default()) {
         return;
     }
     snapshot::with_latest(|snapshot| {
@@ -92,17 +103,12 @@ fn undo(base: &Rollup, departure: &Departure, table: Oid) {
     shares::tidy(base);
     verdict::withdraw(departure);
     // An older snapshot would find the rows both in the table and in the history.
-    log::restructure(base.id, Restructuring::Expired, &departure.times);
+    log::log_ddl(base.id, DdlKind::Expired, &departure.times);
     error::notice(format!(
         "partition \"{}\" is back: rollup \"{}\" counts its rows once, and follows their changes",
         relation::name(table),
         base.view_name()
     ));
-}
-
-/// Under a catch-all of its own parent, or under a range from MINVALUE further up.
-fn is_catch_all(bounds: &[Bound]) -> bool {
-    bounds[0].is_catch_all() || bounds.iter().any(|it| it.is_catch_all() && !it.is_default())
 }
 
 fn has_default(bounds: &[Bound]) -> bool {
@@ -130,15 +136,22 @@ fn expired_times(
         new.is_some_and(|new| old(new).is_some_and(|old| new.overlaps(old)))
     };
     let mut departures = Departure::all(base.id);
-    departures.retain(|it| {
-        it.is_counted && !it.times.intersection(below).is_empty() && had_its_range(it)
-    });
-    let by_bounds: RangeSet =
-        departures.iter().flat_map(|departure| departure.times.iter()).collect();
-    // Where all rows have expired, any that it brings may be among them.
-    let gone = past::of(base.entry_at(snapshot), snapshot).gone.intersection(below);
-    let brought = rows_in(base, leaf).extent(&gone, snapshot);
-    by_bounds.intersection(below).union(&brought.map(|rows| gone.within(rows)).unwrap_or_default())
+    departures.retain(|it| it.is_counted && !it.times.intersection(below).is_empty());
+    let times_of = |is_wanted: &dyn Fn(&Departure) -> bool| -> RangeSet {
+        let wanted = departures.iter().filter(|it| is_wanted(it));
+        below.intersection(&wanted.flat_map(|departure| departure.times.iter()).collect())
+    };
+    // Any rows that it brings may be the expired ones where all have expired, and where the partition
+    // that they left with has lost its own parent, so that its bound says nothing any more.
+    let source = base.definition.source();
+    let unplaced =
+        times_of(&|it| !it.parent.is_some_and(|parent| relation::is_in_tree(parent, source)));
+    let suspect = expiry::of(base.entry_at(snapshot), snapshot)
+        .expired_ranges
+        .intersection(below)
+        .union(&unplaced);
+    let brought = rows_in(base, leaf).extent(&suspect, snapshot);
+    times_of(&had_its_range).union(&brought.map(|rows| suspect.within(rows)).unwrap_or_default())
 }
 
 /// Whether expired rows are counted at `times`, by the finest of a base and its levels that still shows them.
@@ -149,9 +162,9 @@ pub fn has_history(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> bool
         let shown = rest.without(&entry.cut_off(&definition.grid).into());
         rest = rest.without(&shown);
         let unused = Vec::from_iter(0..definition.output_count());
-        let history = Gathering::new(member, Narrowing { filters: &[], unused_outputs: &unused });
+        let history = PartialRows::new(member, Pushdown { filters: &[], unused_outputs: &unused });
         let buckets = definition.grid.cover_all(&shown);
-        history.add_history(&past::of(entry, snapshot), &buckets, snapshot);
+        history.add_history(&expiry::of(entry, snapshot), &buckets, snapshot);
         history.has_any()
     })
 }

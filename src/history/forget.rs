@@ -7,14 +7,14 @@ use crate::columnstore;
 use crate::error::{self, Error};
 use crate::exec::{source, writes};
 use crate::pg::executor::Rows;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::lock::Mode;
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{Oid, relation};
-use crate::refresh::with_settled;
+use crate::refresh::with_caught_up;
 use crate::rollup::Rollup;
-use crate::storage::{self, Narrowing, chunks, groups, remains};
+use crate::storage::{self, Pushdown, chunks, expired_states, groups};
 use pgrx::pg_sys::BOOLOID;
 use std::collections::HashMap;
 use strata_core::MOST_UNINDEXED_RANGES;
@@ -22,13 +22,13 @@ use strata_time::{NULL, RangeSet};
 
 /// Returns how many stored rows of the named rollup were erased.
 pub fn forget(id: RollupId, text: &str) -> i64 {
-    storage::lock(Rollup::get(id).base_id()).acquire(Mode::Exclusive);
+    storage::lock(Rollup::get(id).base_id()).acquire(Mode::AccessExclusive);
     let rollup = Rollup::get(id);
     let (base, view) = (rollup.base(), rollup.entry().view);
     let predicate = predicate(view, &rollup.definition.grouping().collect::<Vec<_>>(), text);
 
     super::verdict::make_final(&base);
-    let erased = with_settled(std::slice::from_ref(&base), None, |snapshot| {
+    let erased = with_caught_up(std::slice::from_ref(&base), None, |snapshot| {
         require_gone_from_source(&rollup, predicate, snapshot);
         // Every level is made from the base, so the groups would come back from there.
         let in_base = in_terms_of_base(&base, &rollup, predicate);
@@ -88,7 +88,7 @@ pub fn predicate(view: Oid, keys: &[usize], text: &str) -> Expr {
 fn in_terms_of_base(base: &Rollup, rollup: &Rollup, predicate: Expr) -> Expr {
     let definition = &rollup.definition;
     predicate.rewrite(|node| {
-        let Shape::Column { column, .. } = node.shape() else { return None };
+        let NodeKind::Var { column, .. } = node.node_kind() else { return None };
         let own = node
             .as_column(1, base.definition.output_like(definition, column as usize - 1)? as i16 + 1);
         let is_coarser = rollup.is_level() && column as usize == definition.bucket_output + 1;
@@ -111,8 +111,8 @@ fn in_terms_of(level: &Rollup, rollup: &Rollup, predicate: Expr) -> Option<Expr>
             .filter(|_| output != rollup.definition.bucket_output)
     };
     predicate.columns().all(|(_, number)| output(number as usize - 1).is_some()).then(|| {
-        predicate.rewrite(|node| match node.shape() {
-            Shape::Column { column, .. } => {
+        predicate.rewrite(|node| match node.node_kind() {
+            NodeKind::Var { column, .. } => {
                 Some(node.as_column(1, output(column as usize - 1)? as i16 + 1))
             }
             _ => None,
@@ -122,8 +122,8 @@ fn in_terms_of(level: &Rollup, rollup: &Rollup, predicate: Expr) -> Option<Expr>
 
 fn require_gone_from_source(rollup: &Rollup, predicate: Expr, snapshot: &Snapshot) {
     let (rows, all) = (rollup.no_rows(), Vec::from_iter(0..rollup.definition.output_count()));
-    let narrowing = Narrowing { filters: &[predicate], unused_outputs: &all };
-    source::compute(rollup, &RangeSet::everything().into(), narrowing, snapshot, &rows);
+    let pushdown = Pushdown { filters: &[predicate], unused_outputs: &all };
+    source::compute(rollup, &RangeSet::everything().into(), pushdown, snapshot, &rows);
     if !rows.is_empty() {
         Error::SourceHasGroups(rollup.definition.source()).raise();
     }
@@ -148,8 +148,8 @@ fn erase(rollup: &Rollup, predicate: Expr, snapshot: &Snapshot) -> (i64, RangeSe
             let all = format!("TABLE {}", rollup.id.qualified(Part::Remains));
             let kept =
                 select(rollup, &all, Expr::template("$1 IS NOT TRUE", &[predicate]), snapshot);
-            remains::discard(rollup, &RangeSet::everything(), snapshot);
-            remains::insert(rollup, &kept, snapshot);
+            expired_states::discard(rollup, &RangeSet::everything(), snapshot);
+            expired_states::insert(rollup, &kept, snapshot);
             kept.close();
         }
         relation::learn_partitions(rollup.id.oid(Part::Storage));

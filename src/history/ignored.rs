@@ -1,11 +1,11 @@
 //! The rows that come too late for a rollup whose history cannot take them: one that is not
 //! mergeable, or that is stacked on another.
 
-use super::retire::Leaving;
+use super::preserve::Leaving;
 use crate::capture::members;
-use crate::catalog::{Entry, Part, past, rollups};
+use crate::catalog::{Entry, Part, expiry, rollups};
 use crate::error;
-use crate::exec::{Gathering, frozen};
+use crate::exec::{PartialRows, frozen};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{relation, text};
@@ -24,13 +24,13 @@ struct Frozen {
 impl Frozen {
     fn of(base: &Rollup, within: Span, snapshot: &Snapshot) -> Option<Self> {
         let entry = Entry::of(base.id, Some(snapshot)).filter(|_| !base.definition.takes_deltas)?;
-        let (definition, past) = (&base.definition, past::of(entry, snapshot));
+        let (definition, expiry) = (&base.definition, expiry::of(entry, snapshot));
         let (grid, mut by_group) = (&definition.grid, RangeSet::default());
-        past.horizon?;
+        expiry.horizon?;
         let whole = match base.below() {
-            Some(_) if definition.merging.is_some() => past.gone,
-            Some(_) => past.touched(grid).into(),
-            None => past.sealed(grid),
+            Some(_) if definition.merging.is_some() => expiry.expired_ranges,
+            Some(_) => expiry.touched(grid).into(),
+            None => expiry.sealed(grid),
         };
         if base.below().is_none() && base.id.find(Part::Remains).is_some() {
             let bucket = text::quote(&definition.names[definition.bucket_output]);
@@ -39,9 +39,10 @@ impl Frozen {
                 base.id.qualified(Part::Remains),
                 definition.bucket_type.condition(&bucket, &grid.cover(within.clone()).into())
             );
-            let starts = sql(&query).by(base.owner).at(snapshot).rows_as_of_snapshot(|row| {
-                definition.bucket_type.tick_or_null(row.value(0).map(|bucket| bucket.word()))
-            });
+            let starts = sql(&query)
+                .by(base.owner)
+                .at(snapshot)
+                .rows_as_of_snapshot(|row| definition.bucket_type.tick_or_null(row.word(0)));
             by_group = starts.into_iter().map(|start| grid.cover(start..start + 1)).collect();
         }
         Some(Self { whole: whole.within(within), by_group })
@@ -65,7 +66,8 @@ fn frozen_rows(base: &Rollup, except: Option<Leaving<'_>>, snapshot: &Snapshot) 
     if !frozen.by_group.is_empty() {
         frozen.by_group.coarsen(RANGES_PER_QUERY);
         let rows = format!("{} AND {stays}", base.used_rows(raw.table, &frozen.by_group));
-        let (groups, definition) = (Gathering::counts_of(base, &rows, snapshot), &base.definition);
+        let (groups, definition) =
+            (PartialRows::counts_of(base, &rows, snapshot), &base.definition);
         let query = format!(
             "SELECT sum({})::bigint FROM input AS fresh ({names}) WHERE EXISTS (SELECT FROM {} AS stored ({names}) WHERE {})",
             Ident::output(definition.row_count_output),

@@ -12,7 +12,7 @@ pub mod partitions;
 mod place;
 mod published;
 
-mod retire;
+mod preserve;
 
 mod shares;
 pub mod source;
@@ -26,13 +26,13 @@ pub use published::require_unpublished;
 pub use source::{inherit_horizon, require_one_time_column};
 pub use stacked::thaw_stacked;
 
-use crate::capture::notes;
+use crate::capture::txn_changes;
 use crate::pg::transaction::Event;
 
 pub fn on_transaction(event: Event) {
     verdict::on_transaction(event);
     if let Event::BeforeCommit | Event::BeforePrepare = event {
-        notes::written_below_fence()
+        txn_changes::written_below_fence()
             .iter()
             .for_each(|(base, times)| ignored::warn_writer(base, times));
     }

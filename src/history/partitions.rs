@@ -4,14 +4,14 @@
 //! they go into the history now, in a way that can be undone.
 
 use super::place::Place;
-use super::retire::{Leaving, recount, retire, share_of, spent};
+use super::preserve::{Leaving, preserve_history, recount, share_of, spent};
 use super::source::readers;
 use super::verdict::{self, Left};
 use super::{ignored, shares, stacked};
-use crate::capture::{members, notes};
+use crate::capture::{members, txn_changes};
 use crate::catalog::departure::Departure;
-use crate::catalog::log::{self, Restructuring};
-use crate::catalog::{self, past};
+use crate::catalog::log::{self, DdlKind};
+use crate::catalog::{self, expiry};
 use crate::code::clock;
 use crate::error::{self, Error};
 use crate::exec::Pending;
@@ -20,7 +20,7 @@ use crate::pg::lock::{self, Mode};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::{has_rows, sql};
 use crate::pg::{Oid, partition, relation, role, text, transaction, types};
-use crate::refresh::with_settled;
+use crate::refresh::with_caught_up;
 use crate::rollup::{Rollup, Timeline};
 use crate::storage;
 use strata_core::sql::Predicate;
@@ -78,12 +78,12 @@ impl Candidate {
     }
 
     /// Lends a snapshot in which all its rows are stored, and says whether counting them can be undone.
-    fn settle<R>(&self, work: impl FnOnce(bool, &Snapshot) -> R) -> R {
-        storage::lock(self.base.id).acquire(Mode::Exclusive);
+    fn with_caught_up<R>(&self, work: impl FnOnce(bool, &Snapshot) -> R) -> R {
+        storage::lock(self.base.id).acquire(Mode::AccessExclusive);
         let end = self.times.as_ref().map(|times| times.end);
         let above = stacked::at_risk(&self.base, end);
         let bases = [vec![self.base.clone()], above].concat();
-        with_settled(end.map_or(&[][..], |_| &bases), end, |it| work(bases.len() == 1, it))
+        with_caught_up(end.map_or(&[][..], |_| &bases), end, |it| work(bases.len() == 1, it))
     }
 
     /// What fails for a partition that is not the oldest matters only if it is by the commit.
@@ -97,7 +97,7 @@ impl Candidate {
 
     /// Returns the number of its departure.
     fn count(&self, digest: Option<String>) -> Option<i32> {
-        self.settle(|is_undoable, snapshot| {
+        self.with_caught_up(|is_undoable, snapshot| {
             if !is_undoable && !self.is_oldest {
                 return None;
             }
@@ -105,7 +105,7 @@ impl Candidate {
             let entry = base.entry_at(snapshot);
             let times: RangeSet = self.times.clone().into_iter().collect();
             let departure = Departure {
-                times: times.without(&spent(base, &past::of(entry, snapshot))),
+                times: times.without(&spent(base, &expiry::of(entry, snapshot))),
                 is_undoable,
                 detached: digest.as_ref().map(|_| self.table),
                 digest,
@@ -115,14 +115,14 @@ impl Candidate {
             if let Some(span) = &self.times {
                 require_all_seen(&rows_in(base, self.table), &times, snapshot);
                 let cause = Some(&departure).filter(|_| is_undoable);
-                self.retire(span, cause, snapshot);
+                self.preserve_history(span, cause, snapshot);
             }
             // An old snapshot may see rows there that have been deleted since.
             let bounds = members::time_bounds(base, self.table).unwrap_or_default();
             RangeSet::from(bounds)
                 .without(&times)
                 .iter()
-                .for_each(|it| notes::restructured(base.id, it));
+                .for_each(|it| txn_changes::changed_by_ddl(base.id, it));
             catalog::members::release(base.id, self.table);
             if !self.is_oldest {
                 snapshot.with_own_writes(|snapshot| set_counted(base, &departure, false, snapshot));
@@ -132,7 +132,7 @@ impl Candidate {
     }
 
     /// The buckets are sealed as far as no other partition has rows in them.
-    fn retire(&self, span: &Span, departure: Option<&Departure>, snapshot: &Snapshot) {
+    fn preserve_history(&self, span: &Span, departure: Option<&Departure>, snapshot: &Snapshot) {
         let (base, rows) = (&self.base, self.base.source_rows().by_table_owner());
         let stays = members::is_in(&[self.table]).is_not_true();
         let first_other = match may_seal(base, &self.place) {
@@ -143,12 +143,13 @@ impl Candidate {
             let start = base.definition.grid.finite().start;
             let has_earlier = rows.has_any(&(start..span.start).into(), snapshot);
             let times = RangeSet::from(if has_earlier { span.start } else { start }..first_other);
-            retire(base, Leaving { times: &times, partition: None }, departure, snapshot);
+            preserve_history(base, Leaving { times: &times, partition: None }, departure, snapshot);
         }
         if first_other < span.end {
             let times = RangeSet::from(first_other..span.end);
             let leaving = Leaving { times: &times, partition: Some(self.table) };
-            snapshot.with_own_writes(|snapshot| retire(base, leaving, departure, snapshot));
+            snapshot
+                .with_own_writes(|snapshot| preserve_history(base, leaving, departure, snapshot));
         }
     }
 }
@@ -170,7 +171,7 @@ pub fn before_leaving(tables: &[Oid], way: Way) {
     };
     let partitions: Vec<Oid> = tables.iter().copied().filter(stays_under).collect();
     // `strata.expire` has counted the rows of those that it drops.
-    if partitions.is_empty() || notes::is_expiring() {
+    if partitions.is_empty() || txn_changes::is_expiring() {
         return;
     }
     let leaving: Vec<Oid> = sql(MAY_LEAVE).bind(partitions).bind(role::current()).column();
@@ -181,16 +182,18 @@ pub fn before_leaving(tables: &[Oid], way: Way) {
         return;
     }
     let sources: Vec<Oid> = bases.iter().map(|base| base.definition.source()).collect();
-    lock::yielding(&sources, || {
+    lock::retry_on_lock_timeout(&sources, || {
         // The long part comes first, while writers are still free.
         let mut digests = Vec::new();
         for it in Candidate::all(&bases, &leaving, way).into_iter().filter(|it| it.is_counted) {
-            if it.attempt(|| it.settle(|_, _| ())).is_some() && way != Way::Drop {
+            if it.attempt(|| it.with_caught_up(|_, _| ())).is_some() && way != Way::Drop {
                 digests.push((it.base.id, it.table, it.extent, digest(&it.base, it.table)));
             }
         }
         match way {
-            Way::DetachConcurrently => lock::trees_politely(&leaving, Mode::NoWrites),
+            Way::DetachConcurrently => {
+                lock::trees_without_queueing(&leaving, Mode::ShareRowExclusive)
+            }
             _ => lock_out(&leaving),
         }
         let candidates = Candidate::all(&bases, &leaving, way);
@@ -276,10 +279,10 @@ pub(super) fn set_counted(
 pub(super) fn count_after_all(base: &Rollup, departure: &Departure, may_seal: bool) {
     let (bases, times) = (std::slice::from_ref(base), &departure.times);
     let end = times.hull().map(|hull| hull.end);
-    with_settled(bases, end, |snapshot| set_counted(base, departure, true, snapshot));
-    with_settled(bases, end, |snapshot| {
+    with_caught_up(bases, end, |snapshot| set_counted(base, departure, true, snapshot));
+    with_caught_up(bases, end, |snapshot| {
         if may_seal && !base.source_rows().has_any(times, snapshot) {
-            retire(base, Leaving { times, partition: None }, None, snapshot);
+            preserve_history(base, Leaving { times, partition: None }, None, snapshot);
         }
     });
 }
@@ -297,7 +300,7 @@ pub fn after_detaching(table: Oid, parent: Oid) {
             }
             continue;
         }
-        storage::lock(base.id).acquire(Mode::Exclusive);
+        storage::lock(base.id).acquire(Mode::AccessExclusive);
         let finite = RangeSet::from(base.definition.grid.finite());
         let extent = snapshot::with_latest(|it| rows_in(&base, table).extent(&finite, it));
         let times = counted.times.union(&extent.into_iter().collect());
@@ -331,7 +334,7 @@ pub fn after_detaching(table: Oid, parent: Oid) {
             });
         });
         count_after_all(&base, &departure, base.definition.merging.is_some());
-        log::restructure(base.id, Restructuring::Expired, &departure.times);
+        log::log_ddl(base.id, DdlKind::Expired, &departure.times);
     }
 }
 
@@ -339,7 +342,7 @@ pub fn after_detaching(table: Oid, parent: Oid) {
 pub(super) fn lock_out(partitions: &[Oid]) {
     let parents =
         partitions.iter().filter_map(|&partition| relation::ancestors(partition).first().copied());
-    lock::politely(&parents.collect::<Vec<_>>(), partitions, Mode::Exclusive);
+    lock::without_queueing(&parents.collect::<Vec<_>>(), partitions, Mode::AccessExclusive);
 }
 
 /// DDL removes rows that an old snapshot does not see, and that it has therefore not counted.

@@ -3,7 +3,7 @@
 use crate::capture::members;
 use crate::pg::edit::as_portable_text;
 use crate::pg::executor::Rows;
-use crate::pg::expr::{Expr, SavedExpr, Shape};
+use crate::pg::expr::{Expr, NodeKind, SavedExpr};
 use crate::pg::memory::Context;
 use crate::pg::partition::Bound;
 use crate::pg::query::Query;
@@ -164,8 +164,8 @@ impl Place {
     /// Whether the source has rows in its range.
     pub fn has_rows(&self, base: &Rollup) -> bool {
         // The test of a hash names the parent, which may be gone.
-        let is_testable = |condition: &Expr| match condition.shape() {
-            Shape::Call { function, arguments }
+        let is_testable = |condition: &Expr| match condition.node_kind() {
+            NodeKind::FuncExpr { function, arguments }
                 if function.to_u32() == pgrx::pg_sys::F_SATISFIES_HASH_PARTITION =>
             {
                 let parent = arguments[0].constant().flatten();

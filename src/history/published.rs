@@ -5,8 +5,8 @@
 //! table is replicated too, the subscriber expires the same times.
 
 use super::source::{Source, readers};
-use crate::capture::notes;
-use crate::catalog::past;
+use crate::capture::txn_changes;
+use crate::catalog::expiry;
 use crate::error::Error;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::sql::sql;
@@ -78,7 +78,7 @@ pub fn mark(rows: &Timeline, times: &RangeSet) {
     if !names.is_empty() {
         let column = relation::column_name(rows.table, rows.column);
         let mark = sql(MARK).bind(relation::qualified_name(rows.table)).bind(column);
-        mark.bind(past::ticks(times)).bind(names).run();
+        mark.bind(expiry::ticks(times)).bind(names).run();
     }
 }
 
@@ -95,7 +95,7 @@ fn follow_expiry(call: &Call) {
         GROUP BY 1 HAVING bool_or(srsubid = $2) AND bool_and(srsubid <> $2 OR srsubstate IN ('r', 's'))";
     let is_start: bool = call.required(1, "the kind of mark");
     // A publisher that is a subscriber too sends its own marks inside those that it has been sent.
-    if is_start == notes::is_expiring() {
+    if is_start == txn_changes::is_expiring() {
         return;
     }
     let found = sql(SUBSCRIBERS).bind(call.required::<String>(2, "the relation"));
@@ -104,7 +104,7 @@ fn follow_expiry(call: &Call) {
     if readers(table).iter().all(|base| base.definition.source() != table) {
         return;
     }
-    let (source, times) = (Source::locked(table), past::pairs(call.required(4, "the times")));
+    let (source, times) = (Source::locked(table), expiry::pairs(call.required(4, "the times")));
     if is_start {
         source.await_deletes(&call.required::<String>(3, "the column"), &times);
     } else {

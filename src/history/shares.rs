@@ -5,7 +5,7 @@
 
 use crate::catalog::Part;
 use crate::catalog::departure::Departure;
-use crate::exec::Gathering;
+use crate::exec::PartialRows;
 use crate::own_ddl::{ddl, hand_over};
 use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
@@ -13,7 +13,7 @@ use crate::pg::sql::sql;
 use crate::rollup::Rollup;
 use crate::storage::{guards, parts};
 use strata_core::sql::{Ident, Predicate};
-use strata_time::{Past, RangeSet};
+use strata_time::{Expiry, RangeSet};
 
 /// In place of a departure's number, for the history that cannot be undone.
 pub const LASTING: i32 = 0;
@@ -62,7 +62,7 @@ fn counted(rollup: &Rollup, undoable: &[Departure], buckets: &RangeSet) -> Optio
 
 /// Adds the history of some buckets that have shares.
 pub fn gather(
-    history: &Gathering<'_>,
+    history: &PartialRows<'_>,
     rollup: &Rollup,
     undoable: &[Departure],
     buckets: &RangeSet,
@@ -77,20 +77,21 @@ pub fn gather(
 /// Gives shares to those of `buckets` that have history and none yet. `newcomer` is about to add to them.
 pub fn itemize(
     rollup: &Rollup,
-    past: &Past,
+    expiry: &Expiry,
     newcomer: Option<&Departure>,
     buckets: &RangeSet,
     snapshot: &Snapshot,
 ) {
     let (definition, grid) = (&rollup.definition, &rollup.definition.grid);
-    let mut rest = buckets.within(past.touched(grid));
+    let mut rest = buckets.within(expiry.touched(grid));
     let undoable = Departure::undoable(rollup.base_id());
     if let Some(from) = counted(rollup, &undoable, &rest) {
         let query =
             format!("SELECT DISTINCT {} FROM {from}", Ident::output(definition.bucket_output));
-        let starts = sql(&query).by(rollup.owner).at(snapshot).rows(|row| {
-            definition.bucket_type.tick_or_null(row.value(0).map(|bucket| bucket.word()))
-        });
+        let starts = sql(&query)
+            .by(rollup.owner)
+            .at(snapshot)
+            .rows(|row| definition.bucket_type.tick_or_null(row.word(0)));
         rest = rest.without(&starts.into_iter().map(|at| grid.cover(at..at + 1)).collect());
     }
     let newcomer = newcomer.map(|departure| departure.id);
@@ -100,8 +101,8 @@ pub fn itemize(
         let buckets = rest.intersection(&owned);
         if !buckets.is_empty() {
             let without_values = rollup.without_values();
-            let history = Gathering::of(&without_values);
-            history.add_history(past, &buckets, snapshot);
+            let history = PartialRows::of(&without_values);
+            history.add_history(expiry, &buckets, snapshot);
             let rows = history.merged_history(snapshot);
             insert(rollup, cause, &rows, &buckets, snapshot);
             rows.close();

@@ -1,12 +1,12 @@
 //! Expiring rows from a table.
 
-use super::retire::{Leaving, retire};
+use super::preserve::{Leaving, preserve_history};
 use super::{partitions, published, stacked, verdict};
 use crate::capture::members::{self, TimePartition};
-use crate::capture::notes;
+use crate::capture::txn_changes;
 use crate::catalog::departure::{self, Departure};
 use crate::catalog::fault::{self, Fault, Kind};
-use crate::catalog::log::{self, Restructuring};
+use crate::catalog::log::{self, DdlKind};
 use crate::catalog::{self, RollupId, jobs, rollups};
 use crate::error::{self, Error};
 use crate::pg::lock::{self, Mode};
@@ -14,7 +14,7 @@ use crate::pg::partition::Bound;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, transaction};
-use crate::refresh::with_settled;
+use crate::refresh::with_caught_up;
 use crate::rollup::{Rollup, Timeline};
 use crate::{settings, storage};
 use pgrx::PgSqlErrorCode::{ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE};
@@ -119,11 +119,13 @@ pub(super) struct Source {
 impl Source {
     pub fn locked(table: Oid) -> Self {
         let lock_all = || {
-            readers(table).iter().for_each(|base| storage::lock(base.id).acquire(Mode::Exclusive))
+            readers(table)
+                .iter()
+                .for_each(|base| storage::lock(base.id).acquire(Mode::AccessExclusive))
         };
         lock_all();
         // No rollup can be created on it from here on.
-        lock::tree(table, Mode::Write);
+        lock::tree(table, Mode::RowExclusive);
         lock_all();
         let mut bases = readers(table);
         bases.sort_by_key(|base| base.definition.source() != table);
@@ -152,9 +154,9 @@ impl Source {
     }
 
     /// Lends a snapshot in which all the rows before `end` are stored, but for those that cannot be counted.
-    fn settled<R>(&self, end: Option<Tick>, work: impl FnOnce(&Snapshot) -> R) -> R {
+    fn with_caught_up<R>(&self, end: Option<Tick>, work: impl FnOnce(&Snapshot) -> R) -> R {
         let above = self.bases.iter().flat_map(|base| stacked::at_risk(base, end));
-        with_settled(&Vec::from_iter(self.bases.iter().cloned().chain(above)), end, work)
+        with_caught_up(&Vec::from_iter(self.bases.iter().cloned().chain(above)), end, work)
     }
 
     fn uncounted(&self, snapshot: &Snapshot) -> RangeSet {
@@ -162,16 +164,16 @@ impl Source {
         self.bases.iter().fold(RangeSet::default(), |all, base| all.union(&of_base(base)))
     }
 
-    fn retire(&self, times: &RangeSet, snapshot: &Snapshot) {
+    fn preserve_history(&self, times: &RangeSet, snapshot: &Snapshot) {
         for base in &self.bases {
-            retire(base, Leaving { times, partition: None }, None, snapshot);
+            preserve_history(base, Leaving { times, partition: None }, None, snapshot);
             departure::raise_floor(base.id, times.hull().map_or(FIRST, |hull| hull.end));
         }
     }
 
-    fn expiring(&self, times: &RangeSet) -> notes::Expiring {
+    fn expiring(&self, times: &RangeSet) -> txn_changes::Expiring {
         let bases = self.bases.iter().map(|base| base.id).collect();
-        notes::Expiring { bases, times: times.clone(), endangered: self.endangered.clone() }
+        txn_changes::Expiring { bases, times: times.clone(), endangered: self.endangered.clone() }
     }
 
     fn delete(&self, times: &RangeSet, snapshot: &Snapshot) {
@@ -197,7 +199,7 @@ impl Source {
         if !tables.is_empty() {
             // The long part comes first, while writers are still free.
             if has_rows() {
-                self.settled(end, |_| ());
+                self.with_caught_up(end, |_| ());
             }
             partitions::lock_out(&tables);
             if !has_rows() {
@@ -205,17 +207,17 @@ impl Source {
                 return true;
             }
         }
-        self.settled(end, |snapshot| {
+        self.with_caught_up(end, |snapshot| {
             if !self.uncounted(snapshot).intersection(times).is_empty() {
                 return false;
             }
             let dropped: RangeSet =
                 partitions.iter().map(|partition| partition.span.clone()).collect();
             partitions::require_all_seen(&self.rows, &dropped, snapshot);
-            self.retire(times, snapshot);
+            self.preserve_history(times, snapshot);
             for base in &self.bases {
                 partitions.iter().for_each(|partition| self.release(base, partition, times));
-                log::restructure(base.id, Restructuring::Expired, &dropped.intersection(times));
+                log::log_ddl(base.id, DdlKind::Expired, &dropped.intersection(times));
             }
             self.drop(&tables);
             published::marked(&self.rows, times, || self.delete(times, snapshot));
@@ -244,8 +246,10 @@ impl Source {
             .raise();
         }
         // Replicated deletes go by no snapshot, so they could take a row that has not been counted.
-        lock::trees_politely(&[self.rows.table], Mode::NoWrites);
-        self.settled(times.hull().map(|hull| hull.end), |snapshot| self.retire(times, snapshot));
+        lock::trees_without_queueing(&[self.rows.table], Mode::ShareRowExclusive);
+        self.with_caught_up(times.hull().map(|hull| hull.end), |snapshot| {
+            self.preserve_history(times, snapshot)
+        });
         published::mark(&self.rows, times);
         self.expiring(times).begin();
     }
@@ -253,7 +257,7 @@ impl Source {
     /// The rows that are left are history now too, such as those of the publisher's dropped partitions.
     /// Where other subscriptions share the table, they may be another publisher's, and must stay.
     pub fn finish_deletes(&self, times: &RangeSet, is_shared: bool) {
-        notes::Expiring::end();
+        txn_changes::Expiring::end();
         snapshot::with_latest(|snapshot| {
             let left = times.hull().filter(|_| self.rows.has_any(times, snapshot));
             if let Some(hull) = left.filter(|_| is_shared) {
@@ -288,7 +292,7 @@ pub fn step(table: Oid, cut: Tick, removal: &mut Removal) -> bool {
     let mut kept = snapshot::with_next(uncounted);
     if let Some(hull) = kept.hull() {
         // The rows may have been corrected since.
-        kept = source.settled(Some(hull.end), uncounted);
+        kept = source.with_caught_up(Some(hull.end), uncounted);
     }
     let mut all = before_cut.without(&kept);
     let (partitions, batch) = snapshot::with_next(|snapshot| {

@@ -3,14 +3,14 @@
 //! Below its cut, the rollup underneath is computed from its source for those above. So a bucket is
 //! lost to them only once it is below both its cut and its horizon, and is history from then on.
 
-use super::retire::{Leaving, add_to_history};
-use crate::capture::notes;
-use crate::catalog::{RollupId, past};
+use super::preserve::{Leaving, add_to_history};
+use crate::capture::txn_changes;
+use crate::catalog::{RollupId, expiry};
 use crate::columnstore;
 use crate::pg::lock::Mode;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::rollup::Rollup;
-use crate::storage::{self, remains};
+use crate::storage::{self, expired_states};
 use strata_time::{LAST, RangeSet, Tick};
 
 /// Where the buckets end that a rollup or a level with this cut and horizon cannot give to those above.
@@ -34,7 +34,7 @@ fn losers(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>) -> Vec<(Roll
 /// the bottom up. It takes their refresh locks.
 pub fn at_risk_above(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>) -> Vec<Rollup> {
     let with_those_above = |(above, end): (Rollup, Tick)| {
-        storage::lock(above.id).acquire(Mode::Exclusive);
+        storage::lock(above.id).acquire(Mode::AccessExclusive);
         [vec![above.clone()], at_risk(&above, Some(end))].concat()
     };
     losers(below, cut, horizon).into_iter().flat_map(with_those_above).collect()
@@ -47,7 +47,12 @@ pub fn at_risk(base: &Rollup, end: Option<Tick>) -> Vec<Rollup> {
 }
 
 /// Before a rollup or a level gets this cut and horizon, gives those above the history that it loses.
-pub fn retire_above(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>, snapshot: &Snapshot) {
+pub fn preserve_history_above(
+    below: &Rollup,
+    cut: Option<Tick>,
+    horizon: Option<Tick>,
+    snapshot: &Snapshot,
+) {
     for (above, end) in losers(below, cut, horizon) {
         let grid = &above.definition.grid;
         let times = RangeSet::from(grid.finite().start..end);
@@ -80,9 +85,9 @@ pub fn thaw_stacked(base: &Rollup) {
     let times = end.unwrap_or(base.definition.grid.finite().start)..LAST;
     let thawed = RangeSet::from(times.clone());
     snapshot::with_next(|snapshot| {
-        let after = past::of(base.entry_at(snapshot), snapshot).restored(&thawed, end);
-        members.iter().for_each(|member| remains::discard(member, &thawed, snapshot));
-        past::store(base.id, &after, snapshot);
+        let after = expiry::of(base.entry_at(snapshot), snapshot).restored(&thawed, end);
+        members.iter().for_each(|member| expired_states::discard(member, &thawed, snapshot));
+        expiry::store(base.id, &after, snapshot);
     });
-    notes::restructured(base.id, times);
+    txn_changes::changed_by_ddl(base.id, times);
 }

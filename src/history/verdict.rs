@@ -5,10 +5,11 @@ use super::place::Place;
 use super::{shares, stacked};
 use crate::catalog::RollupId;
 use crate::catalog::departure::{self, Departure};
-use crate::catalog::log::{self, Restructuring};
+use crate::catalog::log::{self, DdlKind};
 use crate::error::{self, Error};
 use crate::pg::lock::Mode;
 use crate::pg::partition::Bound;
+use crate::pg::sql::sql;
 use crate::pg::transaction::{self, Event};
 use crate::pg::{Oid, memory, relation, snapshot};
 use crate::rollup::Rollup;
@@ -33,6 +34,9 @@ pub struct Left {
     subtransaction: u32,
     /// The subtransaction that has given the verdict.
     decided_in: Cell<Option<u32>>,
+    has_expired: Cell<bool>,
+    /// How many rows it had, if it was a default partition.
+    rows_as_default: i64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +59,13 @@ impl Left {
         extent: Option<Span>,
         departure: Option<i32>,
     ) -> Self {
+        let count = || {
+            let query = format!("SELECT count(*) FROM {}", relation::qualified_name(table));
+            sql(&query).by(relation::owner(table)?).value()
+        };
         Self {
+            has_expired: Cell::new(false),
+            rows_as_default: place.is_default.then(count).flatten().unwrap_or(0),
             base,
             table,
             name: relation::name(table),
@@ -119,7 +129,7 @@ impl Left {
                     Error::OverExpired { partition, view, is_changed: partition == self.table }
                         .raise();
                 }
-                log::restructure(base.id, Restructuring::Expired, &departure.times);
+                log::log_ddl(base.id, DdlKind::Expired, &departure.times);
                 let is_undoable = departure.is_undoable && departure.detached.is_some();
                 Departure { is_undoable, ..departure }.save();
             }
@@ -147,6 +157,7 @@ impl Left {
             outcome.replace('@', &relation::name(view))
         ));
         self.decided_in.set(Some(transaction::subtransaction()));
+        self.has_expired.set(verdict == Verdict::Expiry);
     }
 }
 
@@ -191,8 +202,8 @@ pub fn review() {
 }
 
 /// For a new partition with these bounds at its levels. Those that it takes the place of count as
-/// deleted from here on. Returns whether a default partition has left, whose rows it may get.
-pub fn make_way(base: &Rollup, bounds: &[Bound]) -> bool {
+/// deleted from here on. Returns how many rows have left with a default partition.
+pub fn make_way(base: &Rollup, bounds: &[Bound]) -> i64 {
     let open = undecided(base.id);
     for left in &open {
         let slot = left.place.slot();
@@ -202,7 +213,7 @@ pub fn make_way(base: &Rollup, bounds: &[Bound]) -> bool {
             left.set_counted(base, false);
         }
     }
-    open.iter().any(|left| left.place.is_default)
+    open.iter().map(|left| left.rows_as_default).sum()
 }
 
 /// For a table that is back as it was.
@@ -228,6 +239,20 @@ pub fn conclude(base: &Rollup) {
     }
 }
 
+/// An expiry that had to be concluded earlier cannot become a replacement any more.
+fn conclude_at_commit(base: &Rollup) {
+    let is_early = |left: &&Rc<Left>| {
+        left.base == base.id && left.decided_in.get().is_some() && left.has_expired.get()
+    };
+    let early: Vec<Rc<Left>> =
+        LEFT.with_borrow(|all| all.iter().filter(is_early).cloned().collect());
+    if let Some(left) = early.iter().find(|left| left.place.has_rows(base)) {
+        let (partition, view) = (left.name.clone(), base.entry().view);
+        Error::ReplacedTooLate { partition, view }.raise();
+    }
+    conclude(base);
+}
+
 /// For a change to a base's columns, levels or groups, after which no expiry can be undone.
 pub fn make_final(base: &Rollup) {
     conclude(base);
@@ -240,7 +265,7 @@ pub fn forget_tables(dropped: &[Oid]) {
         let is_open = undecided(base).iter().any(|left| left.departure == Some(id));
         // Its share does no harm until the next tidying, so a refresh is not waited for.
         if !is_open
-            && storage::lock(base).try_acquire(Mode::Exclusive)
+            && storage::lock(base).try_acquire(Mode::AccessExclusive)
             && let Some((base, departure)) = Rollup::find(base).zip(Departure::find(base, id))
         {
             Departure { is_undoable: false, ..departure }.save();
@@ -252,7 +277,9 @@ pub fn forget_tables(dropped: &[Oid]) {
 pub fn on_transaction(event: Event) {
     match event {
         Event::BeforeCommit | Event::BeforePrepare if LEFT.with_borrow(|all| !all.is_empty()) => {
-            memory::scratch(|| snapshot::with_latest(|_| bases().iter().for_each(conclude)));
+            memory::scratch(|| {
+                snapshot::with_latest(|_| bases().iter().for_each(conclude_at_commit))
+            });
         }
         Event::BeforeCommit | Event::BeforePrepare => {}
         Event::Ended { .. } => drop(LEFT.take()),

@@ -1,6 +1,6 @@
 //! Running one job, a batch at a time.
 
-use super::step::{Turn, run_turn};
+use super::step::{JobStep, run_turn};
 use crate::capture::members;
 use crate::catalog::jobs::{Kind, Schedule};
 use crate::catalog::runs::{self, Record};
@@ -17,7 +17,7 @@ use crate::time::Length;
 use crate::{citus, columnstore, error, settings, storage};
 use std::collections::VecDeque;
 use strata_time::Tick;
-use strata_time::schedule::{backoff, chore_pause};
+use strata_time::schedule::{backoff, policy_pause};
 
 pub struct Job {
     pub schedule: Schedule,
@@ -43,7 +43,7 @@ impl Job {
     }
 
     /// One batch, in a transaction of its own.
-    pub fn step(&mut self) -> Turn {
+    pub fn step(&mut self) -> JobStep {
         let work = |job: &mut Self| match job.schedule.kind {
             Kind::Refresh => job.refresh(),
             Kind::Retention | Kind::Columnstore => job.apply_policy(),
@@ -52,9 +52,9 @@ impl Job {
         run_turn(self, work, Self::fail)
     }
 
-    fn refresh(&mut self) -> Turn {
+    fn refresh(&mut self) -> JobStep {
         let Some(rollup) = self.rollup().filter(|rollup| rollup.base_id().is_ready()) else {
-            return Turn::Over;
+            return JobStep::Over;
         };
         let mut runs = match self.work.take() {
             Some(Work::Refreshes(runs)) => runs,
@@ -62,8 +62,8 @@ impl Job {
         };
         let run = runs.front_mut().expect("a job with no runs left is over");
         // Whoever holds the lock is refreshing already.
-        if !storage::lock(run.id).try_acquire(Mode::Exclusive) || !run.id.is_ready() {
-            return Turn::Over;
+        if !storage::lock(run.id).try_acquire(Mode::AccessExclusive) || !run.id.is_ready() {
+            return JobStep::Over;
         }
         background::report_activity(&format!(
             "refreshing {}",
@@ -80,12 +80,12 @@ impl Job {
                 return if run.did_work || run.is_always_recorded {
                     self.succeed(0)
                 } else {
-                    Turn::Over
+                    JobStep::Over
                 };
             }
         }
         self.work = Some(Work::Refreshes(runs));
-        Turn::Unfinished
+        JobStep::Unfinished
     }
 
     /// A policy brings the rollups below up to date, as any refresh does. The default schedule
@@ -113,10 +113,12 @@ impl Job {
         levels.map(run).collect()
     }
 
-    fn apply_policy(&mut self) -> Turn {
+    fn apply_policy(&mut self) -> JobStep {
         let Schedule { kind, relation, offsets: [_, age], .. } = &self.schedule;
         // Once its removal has committed, a policy removes nothing more.
-        let Some(age) = age.as_deref().filter(|_| self.schedule.hold()) else { return Turn::Over };
+        let Some(age) = age.as_deref().filter(|_| self.schedule.hold()) else {
+            return JobStep::Over;
+        };
         background::report_activity(&format!(
             "running the {} policy of {}",
             kind.name(),
@@ -138,34 +140,36 @@ impl Job {
         };
         if has_more {
             self.work = Some(Work::Before(target, cut));
-            return Turn::Unfinished;
+            return JobStep::Unfinished;
         }
         self.succeed(pause(&target, Length::parse(age, target.time_type()), cut))
     }
 
     /// With nothing to merge it writes nothing, and so stays due.
-    fn merge(&self) -> Turn {
-        let Some(table) = Aggregating::of_view(self.schedule.relation) else { return Turn::Over };
+    fn merge(&self) -> JobStep {
+        let Some(table) = Aggregating::of_view(self.schedule.relation) else {
+            return JobStep::Over;
+        };
         // Until it has its triggers, a restore may still be loading its rows.
-        if !table.has_triggers() || !storage::lock(table.id).try_acquire(Mode::Exclusive) {
-            return Turn::Over;
+        if !table.has_triggers() || !storage::lock(table.id).try_acquire(Mode::AccessExclusive) {
+            return JobStep::Over;
         }
         background::report_activity(&format!("merging {}", relation::qualified_name(table.view)));
         match merge(&table.locked(), Aggregating::merge_batch) {
-            0 if self.schedule.failures == 0 => Turn::Over,
-            rows if rows >= settings::BATCH_ROWS.get().into() => Turn::Unfinished,
+            0 if self.schedule.failures == 0 => JobStep::Over,
+            rows if rows >= settings::BATCH_ROWS.get().into() => JobStep::Unfinished,
             _ => self.succeed(0),
         }
     }
 
-    fn succeed(&self, pause: i64) -> Turn {
+    fn succeed(&self, pause: i64) -> JobStep {
         self.schedule.record_success(
             transaction::clock().saturating_add(pause.max(settings::refresh_interval())),
         );
-        Turn::Over
+        JobStep::Over
     }
 
-    fn fail(&mut self, failure: &Failure) -> Turn {
+    fn fail(&mut self, failure: &Failure) -> JobStep {
         let (Schedule { kind, relation, failures, .. }, rollup) = (&self.schedule, self.rollup());
         let message = match &rollup {
             Some(rollup) if !failure.is_about_rights() => {
@@ -194,7 +198,7 @@ impl Job {
                 "Nothing is lost, and it will be tried again.".into(),
             );
         }
-        Turn::Over
+        JobStep::Over
     }
 }
 
@@ -210,11 +214,11 @@ pub fn merge(table: &Aggregating, here: fn(&Aggregating, &Snapshot) -> i64) -> i
 
 /// How long a policy rests: a share of its age, or until the next partition is old enough.
 fn pause(target: &Expirable, age: Length, cut: Tick) -> i64 {
-    let Length::Interval(_) = age else { return chore_pause(None, None) };
+    let Length::Interval(_) = age else { return policy_pause(None, None) };
     let partitions = match target {
         Expirable::Source { reader, .. } => members::time_partitions(reader),
         _ => Vec::new(),
     };
     let ends = partitions.iter().filter(|it| it.span.contains(&cut)).map(|it| it.span.end - cut);
-    chore_pause(Some(age.ticks()), ends.min())
+    policy_pause(Some(age.ticks()), ends.min())
 }

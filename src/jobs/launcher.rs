@@ -52,12 +52,12 @@ fn main() {
                 database.worker.take_if(|worker| worker.has_ended()).map(|_| oid)
             })
             .collect();
-        let letters = background::collect().filter(|_| was_enabled || !is_enabled);
+        let wakeups = background::collect().filter(|_| was_enabled || !is_enabled);
         was_enabled = is_enabled;
 
         transaction::run(|| survey(&mut databases, now));
         for (oid, due) in
-            letters.unwrap_or_else(|| databases.keys().map(|&oid| (oid, now)).collect())
+            wakeups.unwrap_or_else(|| databases.keys().map(|&oid| (oid, now)).collect())
         {
             databases.entry(oid).and_modify(|database| database.is_due_by(due));
         }
@@ -66,7 +66,7 @@ fn main() {
             databases.iter_mut().filter(|(_, database)| database.worker.is_none())
         {
             if ended.contains(oid) {
-                database.pace.end_visit(now);
+                database.pace.end_run(now);
                 database.due = database.due.or(Some(now + interval.min(LONGEST_PAUSE)));
             }
             database
@@ -94,7 +94,7 @@ fn survey(databases: &mut HashMap<Oid, Database>, now: i64) {
             worker: None,
         });
     }
-    let is_free = |oid: Oid| Lock::database(oid).try_acquire(Mode::Write);
+    let is_free = |oid: Oid| Lock::database(oid).try_acquire(Mode::RowExclusive);
     for (&oid, database) in databases.iter() {
         database.worker.iter().filter(|_| !is_free(oid)).for_each(Child::terminate);
     }
@@ -108,10 +108,9 @@ fn start_workers(databases: &mut HashMap<Oid, Database>, now: i64) {
     for (&oid, database) in
         due.into_iter().take((settings::MAX_WORKERS.get() as usize).saturating_sub(running))
     {
-        let errand =
-            database.pace.start_visit(activity::total(oid), settings::refresh_interval(), now);
+        let args = database.pace.start_run(activity::total(oid), settings::refresh_interval(), now);
         database.worker =
-            Child::start("pg_strata worker", "strata_worker_main", oid, run::pack(errand));
+            Child::start("pg_strata worker", "strata_worker_main", oid, run::pack(args));
         database.due = database.worker.is_none().then_some(now + RETRY_WITHOUT_SLOT);
         if database.worker.is_none() && now >= LAST_COMPLAINT.get() + LONGEST_PAUSE {
             LAST_COMPLAINT.set(now);

@@ -1,38 +1,38 @@
 //! One run of a worker in a database.
 
 use super::job::Job;
-use super::step::{Turn, look, run_turn, try_politely};
+use super::step::{JobStep, look, run_turn, try_as_deadlock_victim};
 use crate::catalog::jobs::{self, Kind, Schedule};
 use crate::catalog::{self, RollupId};
 use crate::pg::background::{self, process_main};
 use crate::pg::{Oid, table, transaction};
-use crate::{citus, error, limits, restore, settings};
+use crate::{citus, error, restore, settings};
 use std::collections::HashMap;
-use strata_time::schedule::{Errand, LONGEST_PAUSE};
+use strata_time::schedule::{LONGEST_PAUSE, WorkerArgs};
 
 process_main!(strata_worker_main, main);
 
-pub fn pack(errand: Errand) -> i32 {
-    (errand.idle_pause as i32) << 1 | i32::from(errand.is_early)
+pub fn pack(args: WorkerArgs) -> i32 {
+    (args.idle_pause as i32) << 1 | i32::from(args.is_early)
 }
 
 fn main(database: Oid, packed: i32) {
-    let errand = Errand { is_early: packed & 1 == 1, idle_pause: (packed >> 1).into() };
+    let args = WorkerArgs { is_early: packed & 1 == 1, idle_pause: (packed >> 1).into() };
     background::connect(Some(database));
-    limits::exempt_this_process();
-    let mut next_visit = None;
+
+    let mut next_run = None;
     if transaction::run(|| {
         catalog::is_installed() && catalog::is_up_to_date() && !transaction::is_read_only()
     }) {
         let is_restored = finish_restore();
         welcome_shards();
-        run_due_jobs(errand.is_early);
+        run_due_jobs(args.is_early);
         vacuum_logs();
-        next_visit = look(|| jobs::next_due(transaction::clock() + errand.idle_pause))
+        next_run = look(|| jobs::next_due(transaction::clock() + args.idle_pause))
             .filter(|_| is_restored)
             .unwrap_or(Some(transaction::clock() + WHILE_HELD_UP));
     }
-    background::post(next_visit.unwrap_or(i64::MAX).min(transaction::clock() + LONGEST_PAUSE));
+    background::post(next_run.unwrap_or(i64::MAX).min(transaction::clock() + LONGEST_PAUSE));
 }
 
 /// A shard that is locked, or whose rollup cannot be created, is read from its rows until the next visit.
@@ -40,14 +40,14 @@ fn welcome_shards() {
     for (blueprint, shard) in look(citus::shard::newcomers).unwrap_or_default() {
         let create = |_: &mut ()| {
             blueprint.provide(shard);
-            Turn::Over
+            JobStep::Over
         };
         run_turn(&mut (), create, |_, failure| {
             error::warning(
                 format!("could not create the rollup of shard {shard}: {}", failure.message()),
                 "It stays exact, and will be tried again.".into(),
             );
-            Turn::Over
+            JobStep::Over
         });
     }
 }
@@ -57,7 +57,7 @@ const WHILE_HELD_UP: i64 = 500_000;
 
 /// A failure must not keep the other rollups from being refreshed.
 fn finish_restore() -> bool {
-    try_politely(restore::finish).map_or_else(
+    try_as_deadlock_victim(restore::finish).map_or_else(
         |failure| {
             let message = format!(
                 "could not start the rollups that a restore has brought: {}",
@@ -100,7 +100,7 @@ fn run_due_jobs(mut is_early: bool) {
         active.retain_mut(|job| {
             background::handle_signals();
             let waits = job.schedule.below.is_some_and(|below| unfinished.contains(&below));
-            let goes_on = settings::WORKER.get() && (waits || job.step() == Turn::Unfinished);
+            let goes_on = settings::WORKER.get() && (waits || job.step() == JobStep::Unfinished);
             if goes_on {
                 unfinished.extend(job.schedule.rollup);
             } else if job.schedule.is_default || job.schedule.kind != Kind::Refresh {

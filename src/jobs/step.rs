@@ -5,7 +5,7 @@ use crate::pg::lock;
 use crate::pg::transaction::{self, Failure};
 
 #[derive(PartialEq)]
-pub enum Turn {
+pub enum JobStep {
     Unfinished,
     Over,
 }
@@ -13,18 +13,18 @@ pub enum Turn {
 /// `None` if a user's DDL held a lock, moved rows under its snapshot, or dropped the extension.
 fn attempt<R>(work: impl FnOnce() -> R) -> Result<Option<R>, Failure> {
     let if_installed = || catalog::is_installed().then(work);
-    transaction::attempt(|| lock::giving_way(if_installed)).or_else(|failure| {
+    transaction::attempt(|| lock::as_deadlock_victim(if_installed)).or_else(|failure| {
         let gave_way = failure.is_lock_timeout() || failure.is_deadlock() || failure.is_conflict();
         if gave_way || !catalog::is_installed() { Ok(None) } else { Err(failure) }
     })
 }
 
 /// Runs `work` in a transaction of its own. `None` if it gave way.
-pub fn try_politely<R>(work: impl FnOnce() -> R) -> Result<Option<R>, Failure> {
+pub fn try_as_deadlock_victim<R>(work: impl FnOnce() -> R) -> Result<Option<R>, Failure> {
     transaction::run(|| attempt(work))
 }
 
-/// As `try_politely`, for a look at the catalog, whose failure ends the visit.
+/// As `try_as_deadlock_victim`, for a look at the catalog, whose failure ends the visit.
 pub fn look<R>(work: impl FnOnce() -> R) -> Option<R> {
     transaction::run(|| attempt(work).unwrap_or_else(|failure| failure.raise()))
 }
@@ -32,9 +32,10 @@ pub fn look<R>(work: impl FnOnce() -> R) -> Option<R> {
 /// Runs `step` in a transaction of its own, and records its failure in another. Work that gave way stays due.
 pub fn run_turn<T>(
     task: &mut T,
-    step: impl Fn(&mut T) -> Turn,
-    fail: impl Fn(&mut T, &Failure) -> Turn,
-) -> Turn {
-    let turn = try_politely(|| step(task)).or_else(|failure| try_politely(|| fail(task, &failure)));
-    turn.ok().flatten().unwrap_or(Turn::Over)
+    step: impl Fn(&mut T) -> JobStep,
+    fail: impl Fn(&mut T, &Failure) -> JobStep,
+) -> JobStep {
+    let turn = try_as_deadlock_victim(|| step(task))
+        .or_else(|failure| try_as_deadlock_victim(|| fail(task, &failure)));
+    turn.ok().flatten().unwrap_or(JobStep::Over)
 }

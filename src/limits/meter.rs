@@ -16,6 +16,7 @@ static IS_PARALLEL: Gauge = Gauge::zero();
 static BASELINE: Gauge = Gauge::zero();
 static LAST_BYTES: Gauge = Gauge::zero();
 static LAST_PAUSE: Gauge = Gauge::zero();
+static IS_MEASURE_DUE: Gauge = Gauge::zero();
 static IS_DOZING: Gauge = Gauge::zero();
 /// The limit, its ceiling and the use, from the cancel until its error.
 static BREACH: [Gauge; 4] = [const { Gauge::zero() }; 4];
@@ -126,10 +127,29 @@ fn set_alarm(pause: u64) {
     alarm::set(pause);
 }
 
+/// It runs in a signal handler. Only a limit that someone has set is worth walking the memory
+/// contexts there. The budget of a refresh waits for the next row.
 extern "C" fn ring() {
     if !is_on() {
         return;
     }
+    let chosen = Ceilings { refresh: 0, before_refresh: 0, ..statement().ceilings() };
+    if chosen.is_any_set() || shared::sharing_sessions().is_set() {
+        take_measure();
+    } else {
+        IS_MEASURE_DUE.set(1);
+    }
+    scans::call_after(0);
+}
+
+/// Between two rows.
+pub fn measure_if_due() {
+    if IS_MEASURE_DUE.take() != 0 {
+        take_measure();
+    }
+}
+
+fn take_measure() {
     let (ceilings, activity) = (statement().ceilings(), alarm::activity());
     let usage = measure(ceilings.is_any_shared());
     if activity != Activity::WaitingForProcess {
@@ -142,7 +162,6 @@ extern "C" fn ring() {
     } else {
         ceilings.pause(&usage)
     });
-    scans::call_after(0);
 }
 
 /// Without `with_others`, only the statement's own figures are sure to be filled in.

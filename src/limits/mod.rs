@@ -9,16 +9,16 @@ mod meter;
 mod settings;
 mod watch;
 
-pub use settings::exempt_this_process;
-pub use watch::{on_transaction, within_refresh_memory};
+pub use watch::within_refresh_memory;
 
-use crate::pg::{background, scans, shared, statement};
+use crate::pg::{background, scans, shared, statement, transaction};
 
 /// After the other hooks.
 pub fn install() {
     settings::define();
     if background::is_preloaded() {
         shared::preload();
+        transaction::listen(watch::on_transaction);
         scans::listen(watch::between_rows);
         statement::install_hooks::<watch::Watch>();
     }

@@ -1,8 +1,8 @@
 //! The limits' settings, and the ceilings that they make.
 
+use crate::pg::background;
 use crate::pg::setting::{Count, Size};
 use strata_limits::KB;
-use strata_limits::ledger::Gauge;
 use strata_limits::verdict::Ceilings;
 
 static QUERY: Size = Size::new(0);
@@ -11,17 +11,6 @@ static SERVER: Size = Size::new(0);
 static REFRESH: Size = Size::new(256 << 10);
 static LOGGED: Size = Size::new(-1);
 static ROWS: Count = Count::zero();
-
-static IS_EXEMPT: Gauge = Gauge::zero();
-
-/// For the worker, which the limits on users' statements must not keep from its work.
-pub fn exempt_this_process() {
-    IS_EXEMPT.set(1);
-}
-
-pub fn is_exempt() -> bool {
-    IS_EXEMPT.is_set()
-}
 
 fn bytes(setting: &Size) -> u64 {
     setting.kilobytes() as u64 * KB
@@ -34,7 +23,8 @@ pub fn refresh_memory() -> u64 {
 pub fn ceilings() -> Ceilings {
     let logged_from = u64::try_from(LOGGED.kilobytes()).map_or(0, |kilobytes| kilobytes * KB + 1);
     let for_all = Ceilings { server: bytes(&SERVER), logged_from, ..Ceilings::default() };
-    if is_exempt() {
+    // The limits on users' statements must not keep our worker from its work.
+    if background::is_our_worker() {
         return for_all;
     }
     Ceilings { query: bytes(&QUERY), user: bytes(&USER), rows: ROWS.get(), ..for_all }

@@ -4,7 +4,7 @@ use super::log::{self, Tally};
 use super::{blame, meter, settings};
 use crate::pg::memory::Context;
 use crate::pg::plan::{self, Running};
-use crate::pg::statement::{self, Caps, Rewording, Source, Step, Watcher};
+use crate::pg::statement::{self, Caps, Phase, Rewording, Source, Watcher};
 use crate::pg::transaction::{self, Event, Failure};
 use crate::pg::{background, role, scans, shared, text, usage};
 use std::cell::{Cell, RefCell};
@@ -114,6 +114,7 @@ pub fn between_rows() {
         return scans::call_after(u64::MAX);
     }
     meter::count_rows(false);
+    meter::measure_if_due();
     meter::keep_alarm();
     if transaction::is_parallel() {
         let bytes = statement::running().iter().map(|query| query.shared_bytes()).max();
@@ -147,42 +148,42 @@ impl Watcher for Watch {
             || match shared::leader_index() {
                 Some(leader) => shared::slots()[leader].is_running.is_set(),
                 None => {
-                    !settings::is_exempt()
+                    !background::is_our_worker()
                         && (settings::ceilings().is_any_set()
                             || shared::sharing_sessions().is_set())
                 }
             }
     }
 
-    fn begin(step: Step) {
-        let (known, own_bytes) = match step {
-            Step::Start(_) => {
+    fn begin(phase: Phase) {
+        let (known, own_bytes) = match phase {
+            Phase::Start(_) => {
                 let planned =
                     PLANNED.take().filter(|&(command, _)| command == statement::started_at());
                 (planned.map(|(_, tally)| tally), 0)
             }
-            Step::Run(query) => query.context().map_or((None, 0), |context| {
+            Phase::Run(query) => query.context().map_or((None, 0), |context| {
                 let parked = unpark(context);
                 if parked.is_none() {
                     context.drop_at_reset(Unpark(context));
                 }
                 (parked.map(|parked| parked.tally), context.bytes())
             }),
-            Step::Plan { .. } | Step::Utility { .. } => (None, 0),
+            Phase::Plan { .. } | Phase::Utility { .. } => (None, 0),
         };
         open(known.unwrap_or_else(Tally::starting_now), own_bytes);
     }
 
-    fn end(step: Step, source: Source, error: Option<&[u8]>) {
+    fn end(phase: Phase, source: Source, error: Option<&[u8]>) {
         let bytes = meter::own_slot().private_bytes.get();
         let Some(tally) = shut(error) else { return };
-        match step {
-            Step::Plan { .. } if error.is_none() => {
+        match phase {
+            Phase::Plan { .. } if error.is_none() => {
                 PLANNED.set(Some((statement::started_at(), tally)))
             }
-            Step::Start(query) | Step::Run(query) if error.is_none() => {
+            Phase::Start(query) | Phase::Run(query) if error.is_none() => {
                 let Some(context) = query.context() else { return };
-                if let Step::Start(_) = step {
+                if let Phase::Start(_) = phase {
                     context.drop_at_reset(Unpark(context));
                 }
                 with_parked(|parked| {
@@ -201,9 +202,9 @@ impl Watcher for Watch {
         }
     }
 
-    fn before(step: Step) -> Caps {
+    fn before(phase: Phase) -> Caps {
         meter::keep_alarm();
-        if let Step::Run(query) = step
+        if let Phase::Run(query) = phase
             && query.may_be_parallel()
         {
             meter::expect_workers();
@@ -211,14 +212,14 @@ impl Watcher for Watch {
         // A worker has been given its leader's work_mem.
         let room =
             || meter::statement().ceilings().room(meter::held_bytes()).filter(|_| !is_worker());
-        let demand = match step {
-            Step::Plan { may_hash } => f64::from(may_hash) * 2.0 * plan::hash_mem_multiplier(),
-            Step::Start(query) | Step::Run(query) => query.demand(),
-            Step::Utility { is_maintenance: true, .. } => {
+        let demand = match phase {
+            Phase::Plan { may_hash } => f64::from(may_hash) * 2.0 * plan::hash_mem_multiplier(),
+            Phase::Start(query) | Phase::Run(query) => query.demand(),
+            Phase::Utility { is_maintenance: true, .. } => {
                 return Caps { maintenance_work_mem: room().map(|room| room / 2), work_mem: None };
             }
             // For transition tables.
-            Step::Utility { is_copy, .. } => is_copy.into(),
+            Phase::Utility { is_copy, .. } => is_copy.into(),
         };
         Caps {
             work_mem: (demand > 0.0)
@@ -229,10 +230,10 @@ impl Watcher for Watch {
         }
     }
 
-    fn after(step: Step) {
-        match step {
-            Step::Start(query) => query.count_rows(),
-            Step::Run(query) => {
+    fn after(phase: Phase) {
+        match phase {
+            Phase::Start(query) => query.count_rows(),
+            Phase::Run(query) => {
                 meter::count_rows(query.may_be_parallel());
                 meter::check();
                 if meter::has_breach() {
@@ -244,8 +245,8 @@ impl Watcher for Watch {
                     blame::largest_of_workers(query).into_iter().for_each(note_largest);
                 }
             }
-            Step::Plan { .. } => {}
-            Step::Utility { .. } => _ = meter::measure(false),
+            Phase::Plan { .. } => {}
+            Phase::Utility { .. } => _ = meter::measure(false),
         }
     }
 

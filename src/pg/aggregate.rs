@@ -1,9 +1,9 @@
 //! Transition states of type `internal`.
 //!
 //! A state lives in the aggregate's memory context, where PostgreSQL counts it, and is never
-//! dropped. Its `CREATE AGGREGATE` must pair functions that agree on the state's Rust type.
+//! dropped. It carries its Rust type, so a function that expects another one fails.
 
-use super::call::{Call, Opaque};
+use super::call::{Call, Opaque, Typed};
 use super::expr::Expr;
 use super::list;
 use super::memory::Context;
@@ -20,23 +20,22 @@ impl Call {
 
     /// Applies `update` to the state in the first argument, made by `start` if there is none yet.
     #[inline]
-    pub fn transition<S>(
+    pub fn transition<S: 'static>(
         &self,
         start: impl FnOnce(Context) -> S,
         update: impl FnOnce(&mut S),
     ) -> Opaque {
-        let state = self
-            .datum(0)
-            .map_or_else(|| self.start_state(start), |state| state.cast_mut_ptr::<S>());
-        // SAFETY: the state is an `S`, and only this call has it.
-        update(unsafe { &mut *state });
+        let state =
+            self.datum(0).map_or_else(|| self.start_state(start), |state| state.cast_mut_ptr());
+        // SAFETY: `start_state` made the state, and only this call has it.
+        update(unsafe { &mut *Typed::value_at(state) });
         Opaque(Some(state.into()))
     }
 
     #[cold]
-    fn start_state<S>(&self, start: impl FnOnce(Context) -> S) -> *mut S {
+    fn start_state<S: 'static>(&self, start: impl FnOnce(Context) -> S) -> *mut Typed<S> {
         let context = self.aggregate_context();
-        context.boxed(start(context))
+        context.boxed(Typed::new(start(context)))
     }
 
     /// The collation of the aggregate's last input, where the call's own is that of them all.
@@ -76,8 +75,8 @@ impl Call {
     }
 
     /// The state in the first argument.
-    pub fn state<S>(&self) -> Option<&S> {
-        // SAFETY: the state is an `S`.
-        self.datum(0).map(|state| unsafe { &*state.cast_mut_ptr::<S>() })
+    pub fn state<S: 'static>(&self) -> Option<&S> {
+        // SAFETY: `start_state` made the state.
+        self.datum(0).map(|state| unsafe { &*Typed::value_at(state.cast_mut_ptr()) })
     }
 }

@@ -42,6 +42,7 @@ pub fn start(argument: pg_sys::Datum, body: fn(Oid, i32)) {
 
 /// Connects as the bootstrap superuser. With no database, only shared catalogs can be read.
 pub fn connect(database: Option<Oid>) {
+    IS_OURS.set(true);
     unsafe {
         pg_sys::BackgroundWorkerInitializeConnectionByOid(
             database.unwrap_or(Oid::INVALID),
@@ -54,6 +55,15 @@ pub fn connect(database: Option<Oid>) {
 pub fn is_background() -> bool {
     // SAFETY: it is set when the process starts.
     unsafe { !pg_sys::MyBgworkerEntry.is_null() }
+}
+
+thread_local! {
+    static IS_OURS: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Whether this is our launcher or one of its workers.
+pub fn is_our_worker() -> bool {
+    IS_OURS.get()
 }
 
 pub fn this_database() -> Oid {
@@ -165,7 +175,7 @@ const MAILBOX_SIZE: usize = 256;
 struct Mailbox {
     /// May pass the size, when letters were lost.
     posted: usize,
-    letters: [(Oid, i64); MAILBOX_SIZE],
+    wakeups: [(Oid, i64); MAILBOX_SIZE],
 }
 
 // SAFETY: it holds no pointers.
@@ -184,7 +194,7 @@ pub fn is_preloaded() -> bool {
 /// If the postmaster is loading the library, reserves the mailbox and registers a lasting process.
 pub fn preload(name: &str, function: &str) {
     if unsafe { pg_sys::process_shared_preload_libraries_in_progress } {
-        pg_shmem_init!(MAILBOX = Mailbox { posted: 0, letters: [(Oid::INVALID, 0); MAILBOX_SIZE] });
+        pg_shmem_init!(MAILBOX = Mailbox { posted: 0, wakeups: [(Oid::INVALID, 0); MAILBOX_SIZE] });
         builder(name, function).set_restart_time(Some(Duration::from_secs(1))).load();
         IS_PRELOADED.set(true);
     }
@@ -196,8 +206,8 @@ pub fn post(time: i64) {
         let mut mailbox = MAILBOX.exclusive();
         let slot = mailbox.posted;
         mailbox.posted += 1;
-        if let Some(letter) = mailbox.letters.get_mut(slot) {
-            *letter = (this_database(), time);
+        if let Some(wakeup) = mailbox.wakeups.get_mut(slot) {
+            *wakeup = (this_database(), time);
         }
     }
 }
@@ -206,5 +216,5 @@ pub fn post(time: i64) {
 pub fn collect() -> Option<Vec<(Oid, i64)>> {
     let mut mailbox = MAILBOX.exclusive();
     let posted = std::mem::take(&mut mailbox.posted);
-    mailbox.letters.get(..posted).map(<[_]>::to_vec)
+    mailbox.wakeups.get(..posted).map(<[_]>::to_vec)
 }

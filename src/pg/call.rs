@@ -7,6 +7,7 @@ use super::datum::{self, FromValue, Row, ToValue, Value};
 use super::memory::Context;
 use super::{list, text};
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid};
+use std::any::TypeId;
 
 /// Exports `$body: fn(&Call) -> impl Returned` under the symbol `$name`.
 macro_rules! sql_function {
@@ -86,6 +87,26 @@ impl Returned for Opaque {
     #[inline]
     fn into_datum(self) -> Option<Datum> {
         self.0
+    }
+}
+
+/// A Rust value behind a pointer that PostgreSQL keeps without a type.
+#[repr(C)]
+pub(super) struct Typed<T>(TypeId, T);
+
+impl<T: 'static> Typed<T> {
+    pub(super) fn new(value: T) -> Self {
+        Self(TypeId::of::<T>(), value)
+    }
+
+    /// # Safety
+    /// `typed` must point to a live `Typed` of any type. It panics unless that type is `T`.
+    #[inline]
+    pub(super) unsafe fn value_at(typed: *mut Self) -> *mut T {
+        unsafe {
+            assert!(*typed.cast::<TypeId>() == TypeId::of::<T>(), "the value has another type");
+            &raw mut (*typed).1
+        }
     }
 }
 
@@ -186,17 +207,19 @@ impl Call {
         Context(unsafe { (*(*self.0).flinfo).fn_mcxt })
     }
 
-    /// A value that is made once for each place in a query. A function must always ask for the
-    /// same type, and that type's destructor must not call PostgreSQL.
+    /// A value that is made once for each place in a query. Its destructor must not call PostgreSQL.
+    ///
+    /// # Panics
+    /// If the function has asked for another type before.
     #[inline]
-    pub fn cached<T>(&self, make: impl FnOnce() -> T) -> &T {
+    pub fn cached<T: 'static>(&self, make: impl FnOnce() -> T) -> &T {
         // SAFETY: only this function writes `fn_extra`, and the context outlives the call.
         unsafe {
             let info = (*self.0).flinfo;
             if (*info).fn_extra.is_null() {
-                (*info).fn_extra = self.query_context().keep(make()).cast();
+                (*info).fn_extra = self.query_context().keep(Typed::new(make())).cast();
             }
-            &*(*info).fn_extra.cast()
+            &*Typed::value_at((*info).fn_extra.cast())
         }
     }
 
@@ -230,18 +253,18 @@ impl Call {
     }
 
     /// The view and the new row of the INSTEAD OF INSERT trigger that is firing, and that row as its result.
-    pub fn row_for_view(&self) -> Option<(Oid, Row, Opaque)> {
+    pub fn row_for_view(&self) -> Option<(Oid, Vec<Option<Value>>, Opaque)> {
         let data = self.context::<pg_sys::TriggerData>(pg_sys::NodeTag::T_TriggerData)?;
         let event =
             data.tg_event & (pg_sys::TRIGGER_EVENT_OPMASK | pg_sys::TRIGGER_EVENT_TIMINGMASK);
         (event == pg_sys::TRIGGER_EVENT_INSERT | pg_sys::TRIGGER_EVENT_INSTEAD).then(|| {
-            // SAFETY: such a trigger has a relation, and a row of it.
-            let view = unsafe { &*data.tg_relation };
-            (
-                view.rd_id,
-                Row { tuple: data.tg_trigtuple, descriptor: view.rd_att },
-                Opaque(Some(data.tg_trigtuple.into())),
-            )
+            // SAFETY: such a trigger has a relation, and a row of it that lasts as long as arguments do.
+            unsafe {
+                let view = &*data.tg_relation;
+                let row = Row { tuple: data.tg_trigtuple, descriptor: view.rd_att };
+                let fields = (0..(*view.rd_att).natts as usize).map(|column| row.value(column));
+                (view.rd_id, fields.collect(), Opaque(Some(data.tg_trigtuple.into())))
+            }
         })
     }
 

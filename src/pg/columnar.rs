@@ -1,6 +1,6 @@
 //! Values as words and dictionaries, and expressions that are tried on many of them.
 
-use super::datum::{self, Value};
+use super::datum::{self, Field, Value};
 use super::expr::Expr;
 use super::memory;
 use super::types::{self, Layout};
@@ -102,11 +102,12 @@ impl Dictionary {
         Self { layout: Layout::of(type_oid), codes: HashMap::new(), bytes: 0 }
     }
 
-    pub fn code(&mut self, value: Value) -> usize {
+    pub fn code(&mut self, field: Field<'_>) -> usize {
+        let (value, layout) = (field.0, self.layout);
         assert!(value.type_oid == self.layout.type_oid);
         let bytes = match self.layout.by_value {
             true => value.word().to_ne_bytes().to_vec(),
-            false => memory::scratch(|| value.bytes(self.layout).to_vec()),
+            false => memory::scratch(|| value.bytes(layout).to_vec()),
         };
         let next = self.codes.len();
         *self.codes.entry(bytes).or_insert_with_key(|bytes| {
@@ -148,7 +149,8 @@ pub struct Test {
 impl Test {
     pub fn new(condition: Expr) -> Self {
         let condition = condition.rewrite(|node| {
-            matches!(node.shape(), super::expr::Shape::Column { .. }).then(|| node.as_parameter(1))
+            matches!(node.node_kind(), super::expr::NodeKind::Var { .. })
+                .then(|| node.as_parameter(1))
         });
         // SAFETY: the expression is live, and its one parameter has a place.
         unsafe {

@@ -289,3 +289,5 @@ pub unsafe fn role_of_scan(node: *mut pg_sys::ForeignScanState) -> Oid {
     });
     if named == Oid::INVALID { pg_sys::GetUserId() } else { named }
 }
+
+pub const HAS_PARALLEL_SUBTRANSACTIONS: bool = pg_sys::PG_MAJORVERSION_NUM >= 17;

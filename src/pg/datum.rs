@@ -3,6 +3,7 @@
 use super::sys::{self, builtin};
 use super::{text, types};
 use pgrx::pg_sys::{self, Datum, Oid};
+use std::marker::PhantomData;
 use strata_core::sql::Ident;
 
 /// A value that is not NULL. The datum is always of the type beside it.
@@ -192,7 +193,7 @@ impl Value {
     }
 
     /// The bytes of a value of variable length before any compression, which it reads from its header.
-    pub fn raw_size(self, layout: types::Layout) -> usize {
+    fn raw_size(self, layout: types::Layout) -> usize {
         assert!(layout.type_oid == self.type_oid && layout.is_variable());
         unsafe extern "C-unwind" {
             fn toast_raw_datum_size(value: Datum) -> usize;
@@ -218,7 +219,19 @@ pub struct Row {
 
 impl Row {
     /// Columns count from zero.
-    pub fn value(&self, column: usize) -> Option<Value> {
+    pub fn field(&self, column: usize) -> Option<Field<'_>> {
+        // SAFETY: the field borrows the row.
+        unsafe { self.value(column) }.map(|value| Field(value, PhantomData))
+    }
+
+    /// The bits of a column that is passed by value.
+    pub fn word(&self, column: usize) -> Option<i64> {
+        self.field(column).map(Field::word)
+    }
+
+    /// # Safety
+    /// The value must not be used once the row is gone.
+    pub(super) unsafe fn value(&self, column: usize) -> Option<Value> {
         let (number, mut is_null) = (column as i32 + 1, true);
         // SAFETY: the descriptor is the tuple's, and both calls check the column number.
         unsafe {
@@ -229,7 +242,7 @@ impl Row {
     }
 
     pub fn optional<T: FromValue>(&self, column: usize) -> Option<T> {
-        self.value(column).map(Value::get)
+        self.field(column).map(Field::get)
     }
 
     pub fn get<T: FromValue>(&self, column: usize) -> T {
@@ -237,8 +250,46 @@ impl Row {
     }
 }
 
+/// A value that is only lent. Unlike a `Value`, it cannot outlive the row that it is in.
+#[derive(Clone, Copy)]
+pub struct Field<'row>(pub(super) Value, PhantomData<&'row Row>);
+
+impl From<Value> for Field<'_> {
+    fn from(value: Value) -> Self {
+        Self(value, PhantomData)
+    }
+}
+
+impl Field<'_> {
+    pub fn word(self) -> i64 {
+        self.0.word()
+    }
+
+    pub fn get<T: FromValue>(self) -> T {
+        self.0.get()
+    }
+
+    pub fn print(self) -> String {
+        self.0.print()
+    }
+
+    pub fn raw_size(self, layout: types::Layout) -> usize {
+        self.0.raw_size(layout)
+    }
+
+    /// The binary form.
+    pub fn sent(self) -> Vec<u8> {
+        super::wire::send(self.0)
+    }
+
+    /// A copy in the current memory context.
+    pub fn copy(self) -> Value {
+        self.0.copy()
+    }
+}
+
 /// A Rust type that owns what it reads. Reading a value of another type is a bug, and panics.
-pub trait FromValue {
+pub trait FromValue: Send {
     fn from_value(value: Value) -> Self;
 }
 

@@ -26,7 +26,7 @@ const RELATIONS: [ObjectType::Type; 6] = [
 
 impl Command {
     /// The one object that a DROP names, and the parts of its name.
-    fn dropped<'a>(&self) -> Option<(&'a mut pg_sys::DropStmt, *mut pg_sys::List, Vec<String>)> {
+    fn dropped(&self) -> Option<(&pg_sys::DropStmt, *mut pg_sys::List, Vec<String>)> {
         let drop = (self.tag() == NodeTag::T_DropStmt).then(|| self.node::<pg_sys::DropStmt>())?;
         let has_path =
             RELATIONS.contains(&drop.removeType) || drop.removeType == ObjectType::OBJECT_TRIGGER;
@@ -41,7 +41,7 @@ impl Command {
         ))
     }
 
-    fn removing_step<'a>(&self) -> Option<&'a mut pg_sys::AlterTableStmt> {
+    fn removing_step(&self) -> Option<&pg_sys::AlterTableStmt> {
         let alter = (self.tag() == NodeTag::T_AlterTableStmt)
             .then(|| self.node::<pg_sys::AlterTableStmt>())?;
         let [step] = &unsafe { list::items::<pg_sys::AlterTableCmd>(alter.cmds) }[..] else {
@@ -111,12 +111,13 @@ impl Command {
     /// Adds IF EXISTS to the removal of what a rollup's view may have taken with it.
     pub fn tolerate_missing_internals(&mut self) {
         if let Some(alter) = self.removing_step() {
-            alter.missing_ok |=
-                unsafe { text::read((*alter.relation).schemaname) }.as_deref() == Some(SCHEMA);
+            let schema = unsafe { text::read((*alter.relation).schemaname) };
+            self.node_mut::<pg_sys::AlterTableStmt>().missing_ok |=
+                schema.as_deref() == Some(SCHEMA);
         } else if let Some((drop, _, parts)) = self.dropped() {
             let is_our_trigger = drop.removeType == ObjectType::OBJECT_TRIGGER
                 && parts.last().is_some_and(|name| name.starts_with("strata_"));
-            drop.missing_ok |=
+            self.node_mut::<pg_sys::DropStmt>().missing_ok |=
                 is_our_trigger || parts.first().is_some_and(|schema| schema == SCHEMA);
         }
     }

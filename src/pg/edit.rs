@@ -1,6 +1,6 @@
 //! Changing analyzed queries, and making expressions for them.
 
-use super::expr::{Expr, Shape};
+use super::expr::{Expr, NodeKind};
 use super::query::Query;
 use super::{list, memory, role, text, types};
 use pgrx::pg_sys::{self, NodeTag};
@@ -10,16 +10,16 @@ use pgrx::pg_sys::{self, NodeTag};
 impl Expr {
     /// A copy whose columns are all of table 1.
     pub fn on_table_1(self) -> Self {
-        self.rewrite(|node| match node.shape() {
-            Shape::Column { column, .. } => Some(node.as_column(1, column)),
+        self.rewrite(|node| match node.node_kind() {
+            NodeKind::Var { column, .. } => Some(node.as_column(1, column)),
             _ => None,
         })
     }
 
     /// A copy with each column replaced. They count from zero here.
     pub fn with_columns(self, replace: impl Fn(usize) -> Self) -> Self {
-        self.rewrite(|node| match node.shape() {
-            Shape::Column { column, .. } => Some(replace(column as usize - 1)),
+        self.rewrite(|node| match node.node_kind() {
+            NodeKind::Var { column, .. } => Some(replace(column as usize - 1)),
             _ => None,
         })
     }
@@ -30,8 +30,8 @@ impl Expr {
         let types: Vec<_> = arguments.iter().map(|argument| argument.type_oid()).collect();
         let query = Query::analyze(&format!("SELECT {text}"), &types, None);
         query.expect("the text is one expression").targets()[0].expr.rewrite(|node| {
-            match node.shape() {
-                Shape::Parameter(number) => Some(arguments[number - 1].copy()),
+            match node.node_kind() {
+                NodeKind::Param(number) => Some(arguments[number - 1].copy()),
                 _ => None,
             }
         })
@@ -62,7 +62,8 @@ impl Query {
     /// will after a restore. The caller has fixed `search_path`.
     pub fn regrouped(self, outputs: &[Output], filter: &[Expr], having: &[Expr]) -> Self {
         let copy = Self(unsafe { pg_sys::copyObjectImpl(self.0.cast()) }.cast());
-        let query = copy.tree();
+        // SAFETY: nothing else has the copy.
+        let query = unsafe { &mut *copy.0 };
         let numbered = || outputs.iter().zip(1..);
         query.targetList = list::of(numbered().map(|(output, number)| unsafe {
             let name = text::c_string(&format!("c{number}"));
@@ -89,8 +90,10 @@ impl Query {
     /// looks up no names. The expressions must have their collations.
     pub fn aggregate(self, outputs: &[Output], having: Option<Expr>) {
         self.set_outputs(outputs.iter().map(|output| output.expr.copy()));
-        let keys = self.entries().into_iter().zip(outputs).filter(|(_, output)| output.is_key);
-        let clause = |(entry, output): (&mut pg_sys::TargetEntry, &Output)| {
+        let keys =
+            self.entry_pointers().into_iter().zip(outputs).filter(|(_, output)| output.is_key);
+        let clause = |(entry, output): (*mut pg_sys::TargetEntry, &Output)| {
+            let entry = unsafe { &mut *entry };
             entry.ressortgroupref = entry.resno as _;
             let mut key = pg_sys::SortGroupClause {
                 type_: NodeTag::T_SortGroupClause,
@@ -111,10 +114,12 @@ impl Query {
             }
             memory::boxed(key)
         };
-        let query = self.tree();
-        query.groupClause = list::of(keys.map(clause));
-        query.havingQual = having.map_or(std::ptr::null_mut(), Expr::as_ptr);
-        query.hasAggs = true;
+        self.set_tree(pg_sys::Query {
+            groupClause: list::of(keys.map(clause)),
+            havingQual: having.map_or(std::ptr::null_mut(), Expr::as_ptr),
+            hasAggs: true,
+            ..self.tree()
+        });
     }
 
     pub fn text(self) -> String {
@@ -129,7 +134,7 @@ impl Query {
     }
 
     pub fn remove_having(self) {
-        self.tree().havingQual = std::ptr::null_mut();
+        unsafe { (*self.0).havingQual = std::ptr::null_mut() };
     }
 
     /// The relations that it names itself need no rights.
@@ -154,8 +159,7 @@ impl Query {
 
     /// Makes an output NULL, so that what it came from need not be computed. Columns count from zero.
     pub fn blank_output(self, column: usize) {
-        let entry = &mut self.entries()[column];
-        entry.expr = Expr::of(entry.expr).as_constant(None).as_ptr();
+        self.set_output(column, Expr::of(self.entries()[column].expr).as_constant(None));
     }
 
     /// An expression in which column `n` of table 1 stands for output `n`, written out in full.
@@ -166,24 +170,26 @@ impl Query {
 
     /// The output must be no group key.
     pub fn set_output(self, column: usize, expr: Expr) {
-        self.entries()[column].expr = expr.as_ptr();
+        let entry = self.entry_pointers()[column];
+        unsafe { (*entry).expr = expr.as_ptr() };
     }
 
     /// For a query that neither groups nor sorts.
     pub fn set_outputs(self, exprs: impl IntoIterator<Item = Expr>) {
-        self.tree().targetList =
-            list::of(exprs.into_iter().zip(1..).map(|(expr, number)| unsafe {
-                pg_sys::makeTargetEntry(expr.as_ptr(), number, text::c_string("output"), false)
-            }));
+        let outputs = list::of(exprs.into_iter().zip(1..).map(|(expr, number)| unsafe {
+            pg_sys::makeTargetEntry(expr.as_ptr(), number, text::c_string("output"), false)
+        }));
+        unsafe { (*self.0).targetList = outputs };
     }
 
     /// Applies `Expr::rewrite` to the targets and to HAVING.
     pub fn rewrite_outputs(self, mut replace: impl FnMut(Expr) -> Option<Expr>) {
-        for entry in self.entries() {
-            entry.expr = Expr::of(entry.expr).rewrite(&mut replace).as_ptr();
+        for (column, entry) in self.entries().into_iter().enumerate() {
+            self.set_output(column, Expr::of(entry.expr).rewrite(&mut replace));
         }
         if let Some(having) = Expr::new(self.tree().havingQual) {
-            self.tree().havingQual = having.rewrite(&mut replace).as_ptr();
+            let having = having.rewrite(&mut replace);
+            unsafe { (*self.0).havingQual = having.as_ptr() };
         }
     }
 
@@ -192,7 +198,7 @@ impl Query {
     pub fn replace_table(self, index: usize, stand_in: Self, columns: &[i16]) {
         let (entry, outputs) = (self.range_entry(index), stand_in.targets());
         let is_its =
-            |node: &Expr| matches!(node.shape(), Shape::Column { table, .. } if table == index);
+            |node: &Expr| matches!(node.node_kind(), NodeKind::Var { table, .. } if table == index);
         let used: Vec<Expr> =
             self.expressions().into_iter().flat_map(Expr::nodes).filter(is_its).collect();
         let output = |column: i16| {
@@ -219,7 +225,7 @@ impl Query {
         let unused =
             Expr::of(unsafe { pg_sys::makeNullConst(pg_sys::INT4OID, -1, pg_sys::Oid::INVALID) });
         stand_in.set_outputs((1..=width).map(|column| output(column).unwrap_or(unused)));
-        *entry = pg_sys::RangeTblEntry {
+        let subquery = pg_sys::RangeTblEntry {
             type_: NodeTag::T_RangeTblEntry,
             rtekind: pg_sys::RTEKind::RTE_SUBQUERY,
             subquery: stand_in.0,
@@ -227,5 +233,6 @@ impl Query {
             inFromCl: true,
             ..Default::default()
         };
+        unsafe { *self.range_pointer(index) = subquery };
     }
 }

@@ -1,6 +1,7 @@
 //! The command that fired an event trigger.
 
 use super::call::Call;
+use super::node::{self, Tagged};
 use super::table::with_named_row;
 use super::{compat, list, text, utility};
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
@@ -18,7 +19,7 @@ impl Call {
 
 impl utility::Command {
     pub fn as_ddl(&self) -> Ddl {
-        Ddl(self.node::<Node>())
+        Ddl(self.as_ptr())
     }
 }
 
@@ -31,8 +32,8 @@ pub fn fires(trigger: &str) -> bool {
 }
 
 impl Ddl {
-    pub(super) fn node<T>(&self, tag: NodeTag) -> Option<&T> {
-        (self.tag() == tag).then(|| unsafe { &*self.0.cast() })
+    pub(super) fn node<T: Tagged>(&self) -> Option<&T> {
+        unsafe { node::cast(self.0).map(|node| &*node) }
     }
 
     fn tag(&self) -> NodeTag {
@@ -41,7 +42,7 @@ impl Ddl {
 
     /// The first step of this kind in an ALTER TABLE, or in an ALTER TYPE of a composite.
     pub(super) fn steps(&self) -> Vec<&pg_sys::AlterTableCmd> {
-        let alter = self.node::<pg_sys::AlterTableStmt>(NodeTag::T_AlterTableStmt);
+        let alter = self.node::<pg_sys::AlterTableStmt>();
         let steps = alter.map(|alter| unsafe { list::items::<pg_sys::AlterTableCmd>(alter.cmds) });
         steps.into_iter().flatten().map(|step| &*step).collect()
     }
@@ -73,11 +74,7 @@ impl Ddl {
     }
 
     pub(super) fn altered_table(&self) -> Option<Oid> {
-        unsafe {
-            utility::resolve(
-                self.node::<pg_sys::AlterTableStmt>(NodeTag::T_AlterTableStmt)?.relation,
-            )
-        }
+        unsafe { utility::resolve(self.node::<pg_sys::AlterTableStmt>()?.relation) }
     }
 
     /// The partition of a DETACH PARTITION, if it is one of the table that is named.
@@ -103,8 +100,7 @@ impl Ddl {
 
     /// The roles of a DROP OWNED.
     pub fn dropped_owners(&self) -> Vec<Oid> {
-        let roles =
-            self.node::<pg_sys::DropOwnedStmt>(NodeTag::T_DropOwnedStmt).map(|drop| drop.roles);
+        let roles = self.node::<pg_sys::DropOwnedStmt>().map(|drop| drop.roles);
         let roles = unsafe { list::pointers::<pg_sys::RoleSpec>(roles.unwrap_or_default()) };
         roles.into_iter().map(|role| unsafe { pg_sys::get_rolespec_oid(role, false) }).collect()
     }

@@ -1,6 +1,6 @@
 //! Running a query tree into a buffer that spills to disk.
 
-use super::datum::{self, Row, Value};
+use super::datum::{self, Field, Row, Value};
 use super::memory::{self, Context};
 use super::query::Query;
 use super::snapshot::Snapshot;
@@ -128,6 +128,15 @@ impl Rows {
                 nulls.as_mut_ptr(),
             )
         };
+    }
+
+    pub fn push_fields(&self, fields: &[Option<Field<'_>>]) {
+        self.push(&fields.iter().map(|field| Some(field.as_ref()?.0)).collect::<Vec<_>>());
+    }
+
+    /// Appends the columns of `row` that are at `positions`.
+    pub fn push_columns(&self, row: &Row, positions: &[usize]) {
+        self.push(&positions.iter().map(|&at| Some(row.field(at)?.0)).collect::<Vec<_>>());
     }
 
     /// Appends those of another's rows that `keep` picks.

@@ -10,36 +10,36 @@ use std::ptr::NonNull;
 #[derive(Clone, Copy)]
 pub struct Expr(NonNull<Node>);
 
-pub enum Shape {
-    Column {
+pub enum NodeKind {
+    Var {
         table: usize,
         column: i16,
     },
-    Constant(Option<Value>),
-    Parameter(usize),
-    Call {
+    Const(Option<Value>),
+    Param(usize),
+    FuncExpr {
         function: Oid,
         arguments: Vec<Expr>,
     },
-    Operator {
+    OpExpr {
         operator: Oid,
         arguments: Vec<Expr>,
     },
     /// `left op ANY (array)`, or `ALL`.
-    Quantified {
+    ScalarArrayOpExpr {
         operator: Oid,
         is_any: bool,
         left: Expr,
         array: Expr,
     },
-    Aggregate {
+    Aggref {
         function: Oid,
         arguments: Vec<Expr>,
         filter: Option<Expr>,
         is_distinct_or_ordered: bool,
     },
     /// A cast that changes nothing but the type.
-    Relabel(Expr),
+    RelabelType(Expr),
     And(Vec<Expr>),
     Or(Vec<Expr>),
     NullTest {
@@ -49,8 +49,8 @@ pub enum Shape {
     /// NOT, IS TRUE and their like, which call no function.
     Logic,
     /// CURRENT_DATE, CURRENT_USER and their like.
-    SessionValue,
-    Xml(Vec<Expr>),
+    SqlValueFunction,
+    XmlExpr(Vec<Expr>),
     Other,
 }
 
@@ -81,7 +81,7 @@ impl Expr {
 
     // SAFETY, for the rest of this file: `self` is a live expression, and its tag tells its type.
 
-    pub fn shape(self) -> Shape {
+    pub fn node_kind(self) -> NodeKind {
         macro_rules! node {
             ($kind:ident) => {
                 &*self.as_ptr::<pg_sys::$kind>()
@@ -91,26 +91,26 @@ impl Expr {
             match self.0.as_ref().type_ {
                 NodeTag::T_Var => {
                     let var = node!(Var);
-                    Shape::Column { table: var.varno as usize, column: var.varattno }
+                    NodeKind::Var { table: var.varno as usize, column: var.varattno }
                 }
                 NodeTag::T_Const => {
                     let constant = node!(Const);
                     let value = Value { datum: constant.constvalue, type_oid: constant.consttype };
-                    Shape::Constant((!constant.constisnull).then_some(value))
+                    NodeKind::Const((!constant.constisnull).then_some(value))
                 }
-                NodeTag::T_Param => Shape::Parameter(node!(Param).paramid as usize),
+                NodeTag::T_Param => NodeKind::Param(node!(Param).paramid as usize),
                 NodeTag::T_FuncExpr => {
                     let call = node!(FuncExpr);
-                    Shape::Call { function: call.funcid, arguments: Self::all_of(call.args) }
+                    NodeKind::FuncExpr { function: call.funcid, arguments: Self::all_of(call.args) }
                 }
                 NodeTag::T_OpExpr => {
                     let call = node!(OpExpr);
-                    Shape::Operator { operator: call.opno, arguments: Self::all_of(call.args) }
+                    NodeKind::OpExpr { operator: call.opno, arguments: Self::all_of(call.args) }
                 }
                 NodeTag::T_ScalarArrayOpExpr => {
                     let call = node!(ScalarArrayOpExpr);
                     let sides = Self::all_of(call.args);
-                    Shape::Quantified {
+                    NodeKind::ScalarArrayOpExpr {
                         operator: call.opno,
                         is_any: call.useOr,
                         left: sides[0],
@@ -120,7 +120,7 @@ impl Expr {
                 NodeTag::T_Aggref => {
                     let call = node!(Aggref);
                     let arguments = list::items::<pg_sys::TargetEntry>(call.args);
-                    Shape::Aggregate {
+                    NodeKind::Aggref {
                         function: call.aggfnoid,
                         arguments: arguments
                             .iter()
@@ -132,36 +132,40 @@ impl Expr {
                             || !call.aggorder.is_null(),
                     }
                 }
-                NodeTag::T_RelabelType => Shape::Relabel(Self::of(node!(RelabelType).arg)),
+                NodeTag::T_RelabelType => NodeKind::RelabelType(Self::of(node!(RelabelType).arg)),
                 NodeTag::T_BoolExpr => match node!(BoolExpr).boolop {
                     pg_sys::BoolExprType::AND_EXPR => {
-                        Shape::And(Self::all_of(node!(BoolExpr).args))
+                        NodeKind::And(Self::all_of(node!(BoolExpr).args))
                     }
-                    pg_sys::BoolExprType::OR_EXPR => Shape::Or(Self::all_of(node!(BoolExpr).args)),
-                    _ => Shape::Logic,
+                    pg_sys::BoolExprType::OR_EXPR => {
+                        NodeKind::Or(Self::all_of(node!(BoolExpr).args))
+                    }
+                    _ => NodeKind::Logic,
                 },
                 NodeTag::T_NullTest => {
                     let test = node!(NullTest);
-                    Shape::NullTest {
+                    NodeKind::NullTest {
                         argument: Self::of(test.arg),
                         is_null: test.nulltesttype == pg_sys::NullTestType::IS_NULL,
                     }
                 }
-                NodeTag::T_BooleanTest | NodeTag::T_List => Shape::Logic,
-                NodeTag::T_SQLValueFunction | NodeTag::T_NextValueExpr => Shape::SessionValue,
-                NodeTag::T_XmlExpr => Shape::Xml(
+                NodeTag::T_BooleanTest | NodeTag::T_List => NodeKind::Logic,
+                NodeTag::T_SQLValueFunction | NodeTag::T_NextValueExpr => {
+                    NodeKind::SqlValueFunction
+                }
+                NodeTag::T_XmlExpr => NodeKind::XmlExpr(
                     [Self::all_of(node!(XmlExpr).named_args), Self::all_of(node!(XmlExpr).args)]
                         .concat(),
                 ),
-                _ => Shape::Other,
+                _ => NodeKind::Other,
             }
         }
     }
 
     /// `Some(None)` for a NULL constant.
     pub fn constant(self) -> Option<Option<Value>> {
-        match self.shape() {
-            Shape::Constant(value) => Some(value),
+        match self.node_kind() {
+            NodeKind::Const(value) => Some(value),
             _ => None,
         }
     }
@@ -257,16 +261,16 @@ impl Expr {
 
     /// The table and the number of the column that it is, under any casts that change nothing.
     pub fn column(self) -> Option<(usize, i16)> {
-        match self.shape() {
-            Shape::Column { table, column } => Some((table, column)),
-            Shape::Relabel(inner) => inner.column(),
+        match self.node_kind() {
+            NodeKind::Var { table, column } => Some((table, column)),
+            NodeKind::RelabelType(inner) => inner.column(),
             _ => None,
         }
     }
 
     /// The parts of a condition that AND joins.
     pub fn conjuncts(self) -> Vec<Self> {
-        let is_part = |node: Self| !matches!(node.shape(), Shape::And(_));
+        let is_part = |node: Self| !matches!(node.node_kind(), NodeKind::And(_));
         self.nodes_down_to(is_part).into_iter().filter(|&node| is_part(node)).collect()
     }
 
@@ -278,8 +282,8 @@ impl Expr {
 
     /// The table and the number of each column that is mentioned.
     pub fn columns(self) -> impl Iterator<Item = (usize, i16)> {
-        self.nodes().into_iter().filter_map(|node| match node.shape() {
-            Shape::Column { table, column } => Some((table, column)),
+        self.nodes().into_iter().filter_map(|node| match node.node_kind() {
+            NodeKind::Var { table, column } => Some((table, column)),
             _ => None,
         })
     }
@@ -377,13 +381,13 @@ impl Expr {
     /// A copy of a call or a plain aggregate, with its last argument replaced by one of that type.
     pub fn with_last_argument(self, argument: Self) -> Self {
         let copy = self.copy();
-        match copy.shape() {
-            Shape::Call { mut arguments, .. } => {
+        match copy.node_kind() {
+            NodeKind::FuncExpr { mut arguments, .. } => {
                 arguments.pop();
                 arguments.push(argument);
                 unsafe { (*copy.as_ptr::<pg_sys::FuncExpr>()).args = Self::list(&arguments) };
             }
-            Shape::Aggregate { arguments, .. } => unsafe {
+            NodeKind::Aggref { arguments, .. } => unsafe {
                 list::items::<pg_sys::TargetEntry>((*copy.as_ptr::<pg_sys::Aggref>()).args)
                     [arguments.len() - 1]
                     .expr = argument.as_ptr();

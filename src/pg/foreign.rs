@@ -4,7 +4,7 @@ use super::call::Opaque;
 use super::columnar::{Batch, Vector};
 use super::datum::{self, Value};
 use super::executor::Rows;
-use super::expr::{Expr, Shape};
+use super::expr::{Expr, NodeKind};
 use super::memory::{self, Context};
 use super::relation::{self, Bounds};
 use super::{compat, list, routine, text};
@@ -35,8 +35,11 @@ pub trait Scanner: Sized + 'static {
 
     fn rows(&self) -> Option<&Rows>;
 
-    /// Some of the rows that follow those, and at least one. Their values last until the next call.
-    fn next(&mut self) -> Option<Batch>;
+    /// Some of the rows that follow those, and at least one.
+    ///
+    /// # Safety
+    /// The values that it returned before must not be used again.
+    unsafe fn next(&mut self) -> Option<Batch>;
 
     fn explain(&self) -> Vec<(&'static str, String)>;
 
@@ -190,7 +193,7 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
         let index = (*table).relid;
         let carries = |condition: &Expr| {
             is_added(root, table)
-                && matches!(condition.shape(), Shape::Call { function, .. } if routine::name(function) == CARRIER && routine::is_ours(function))
+                && matches!(condition.node_kind(), NodeKind::FuncExpr { function, .. } if routine::name(function) == CARRIER && routine::is_ours(function))
         };
         let (carriers, checked): (Vec<Expr>, Vec<Expr>) =
             Expr::all_of(pg_sys::extract_actual_clauses(clauses, false))
@@ -245,7 +248,7 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
 
 /// A cached plan locks every relation in its range table, scanned or not.
 unsafe fn lock_with_plan(root: *mut PlannerInfo, table: Oid) {
-    super::lock::relation(table, super::lock::Mode::Read);
+    super::lock::relation(table, super::lock::Mode::AccessShare);
     unsafe {
         let entry = memory::boxed(pg_sys::RangeTblEntry {
             type_: NodeTag::T_RangeTblEntry,

@@ -8,12 +8,12 @@ use pgrx::pg_sys::{self, LOCKMODE, LOCKTAG, LockTagType, Oid};
 
 #[derive(Clone, Copy)]
 pub enum Mode {
-    Read = pg_sys::AccessShareLock as isize,
-    Write = pg_sys::RowExclusiveLock as isize,
-    Maintenance = pg_sys::ShareUpdateExclusiveLock as isize,
+    AccessShare = pg_sys::AccessShareLock as isize,
+    RowExclusive = pg_sys::RowExclusiveLock as isize,
+    ShareUpdateExclusive = pg_sys::ShareUpdateExclusiveLock as isize,
     Share = pg_sys::ShareLock as isize,
-    NoWrites = pg_sys::ShareRowExclusiveLock as isize,
-    Exclusive = pg_sys::AccessExclusiveLock as isize,
+    ShareRowExclusive = pg_sys::ShareRowExclusiveLock as isize,
+    AccessExclusive = pg_sys::AccessExclusiveLock as isize,
 }
 
 #[derive(Clone, Copy)]
@@ -68,12 +68,12 @@ impl Lock {
 
     /// In shared mode, until the session ends.
     pub fn hold_for_session(self) {
-        unsafe { pg_sys::LockAcquire(&self.0, Mode::Read as LOCKMODE, true, false) };
+        unsafe { pg_sys::LockAcquire(&self.0, Mode::AccessShare as LOCKMODE, true, false) };
     }
 
     /// Undoes every `hold_for_session`, of which DISCARD ALL may have left none.
     pub fn release_for_session(self) {
-        let mode = Mode::Read as LOCKMODE;
+        let mode = Mode::AccessShare as LOCKMODE;
         let is_held = || unsafe {
             use pg_sys::LockAcquireResult::{LOCKACQUIRE_NOT_AVAIL, LOCKACQUIRE_OK};
             let outcome = pg_sys::LockAcquire(&self.0, mode, true, true);
@@ -103,7 +103,7 @@ pub fn relation(relation: Oid, mode: Mode) {
 
 /// For reading, unless that would have to wait.
 pub fn try_relation(relation: Oid) -> bool {
-    unsafe { pg_sys::ConditionalLockRelationOid(relation, Mode::Read as LOCKMODE) }
+    unsafe { pg_sys::ConditionalLockRelationOid(relation, Mode::AccessShare as LOCKMODE) }
 }
 
 /// Locks a table and its partitions.
@@ -120,12 +120,12 @@ fn descendants(table: Oid, mode: LOCKMODE) -> Vec<Oid> {
 ///
 /// A waiting request blocks every later one. So this first waits outside the queue, then queues
 /// for a moment, and starts over with more patience if that was not enough.
-pub fn trees_politely(tables: &[Oid], mode: Mode) {
-    politely(&[], tables, mode);
+pub fn trees_without_queueing(tables: &[Oid], mode: Mode) {
+    without_queueing(&[], tables, mode);
 }
 
-/// As `trees_politely`, after some relations without their partitions.
-pub fn politely(alone: &[Oid], trees: &[Oid], mode: Mode) {
+/// As `trees_without_queueing`, after some relations without their partitions.
+pub fn without_queueing(alone: &[Oid], trees: &[Oid], mode: Mode) {
     let mut patience_ms: u32 = 100;
     loop {
         let below = trees.iter().flat_map(|&table| descendants(table, pg_sys::NoLock as LOCKMODE));
@@ -159,7 +159,7 @@ fn half_deadlock_timeout_ms() -> u32 {
 ///
 /// A session looks for a deadlock once, when it has waited for `deadlock_timeout`. If it was the second
 /// to wait, `work` has timed out by then. If it was the first, `work` looks at once.
-pub fn giving_way<R>(work: impl FnOnce() -> R) -> R {
+pub fn as_deadlock_victim<R>(work: impl FnOnce() -> R) -> R {
     let patience = half_deadlock_timeout_ms().to_string();
     role::with_settings(
         &[("lock_timeout", &patience), ("deadlock_timeout", "5ms"), ("log_lock_waits", "off")],
@@ -169,7 +169,7 @@ pub fn giving_way<R>(work: impl FnOnce() -> R) -> R {
 
 /// Runs work that holds some locks while it waits for others. If it waits for long, it is undone and
 /// tried again once the writers of `tables` have finished, so that none of them dies in a deadlock with it.
-pub fn yielding<R>(tables: &[Oid], mut work: impl FnMut() -> R) -> R {
+pub fn retry_on_lock_timeout<R>(tables: &[Oid], mut work: impl FnMut() -> R) -> R {
     let mut patience_ms = half_deadlock_timeout_ms();
     for failures in 1.. {
         match transaction::attempt(|| {
@@ -181,7 +181,7 @@ pub fn yielding<R>(tables: &[Oid], mut work: impl FnMut() -> R) -> R {
         }
         for table in tables.iter().flat_map(|&table| descendants(table, pg_sys::NoLock as LOCKMODE))
         {
-            Lock::relation(table).outwait(Mode::NoWrites);
+            Lock::relation(table).outwait(Mode::ShareRowExclusive);
         }
         // Long transactions may overlap for ever.
         if failures > 3 {

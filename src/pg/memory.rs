@@ -5,6 +5,7 @@ use super::{sys, types};
 use allocator_api2::alloc::{AllocError, Allocator};
 use pgrx::pg_sys::{self, MemoryContext};
 use std::alloc::Layout;
+use std::panic::UnwindSafe;
 use std::ptr::NonNull;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,9 +57,11 @@ impl Context {
         })
     }
 
-    /// Frees all that was made in a context from `child`, and runs `work` in it.
-    pub fn refill<R>(self, work: impl FnOnce() -> R) -> R {
-        // SAFETY: handles last only as long as their memory, as they do everywhere here.
+    /// Frees all that was made in it, and runs `work` in it.
+    ///
+    /// # Safety
+    /// The context must come from `child`, and nothing that was made in it may be used again.
+    pub unsafe fn refill<R>(self, work: impl FnOnce() -> R) -> R {
         unsafe { pg_sys::MemoryContextReset(self.0) };
         self.enter(work)
     }
@@ -76,8 +79,26 @@ pub(super) fn boxed<T>(value: T) -> *mut T {
     Context::current().boxed(value)
 }
 
-/// Runs `work` and frees what it allocated from PostgreSQL, so it must return no handle to that.
-pub fn scratch<R>(work: impl FnOnce() -> R) -> R {
+/// Runs `work`, and frees what it allocated from PostgreSQL.
+///
+/// The bounds keep handles to that memory in. No handle is `Send`, so none can be returned, and an
+/// `UnwindSafe` closure has captured nothing that it could store one in.
+pub fn scratch<R: Send>(work: impl FnOnce() -> R + UnwindSafe) -> R {
+    scratch_with(&mut (), |()| work())
+}
+
+/// As `scratch`, for work that changes `state`.
+pub fn scratch_with<S: Send, R: Send>(
+    state: &mut S,
+    work: impl FnOnce(&mut S) -> R + UnwindSafe,
+) -> R {
+    // SAFETY: see `scratch`.
+    unsafe { scratch_unchecked(|| work(state)) }
+}
+
+/// # Safety
+/// Nothing that `work` makes in the current context may be used afterwards.
+pub(super) unsafe fn scratch_unchecked<R>(work: impl FnOnce() -> R) -> R {
     // After an error the context goes with its parent.
     let context = Context::current().child();
     let result = context.enter(work);

@@ -1,4 +1,5 @@
-//! Safe wrappers over PostgreSQL's C interface. All of the extension's `unsafe` code is here.
+//! Safe wrappers over PostgreSQL's C interface. The extension's `unsafe` code is here, but for
+//! the calls that free a decoded segment.
 //!
 //! Wrappers around `palloc`ed memory are `Copy` handles with no lifetime, as they are in C: they
 //! last as long as the memory context that they were made in, and none is kept across a commit.
@@ -33,6 +34,7 @@ mod list;
 pub mod lock;
 pub mod memory;
 pub mod modifier;
+mod node;
 pub mod order;
 pub mod packed;
 pub mod parse;

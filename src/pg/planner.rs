@@ -36,31 +36,46 @@ impl Parameters {
     }
 }
 
-type Handler = fn(Query, Parameters) -> bool;
+/// A statement that is about to be planned.
+pub struct Planning {
+    pub query: Query,
+    pub parameters: Parameters,
+    source: *const c_char,
+}
+
+impl Planning {
+    /// The query string, which may have other statements too.
+    pub fn text(&self) -> &[u8] {
+        if self.source.is_null() {
+            &[]
+        } else {
+            unsafe { std::ffi::CStr::from_ptr(self.source) }.to_bytes()
+        }
+    }
+
+    pub fn inserted_table(&self) -> Option<Oid> {
+        let tree = self.query.tree();
+        (tree.commandType == pg_sys::CmdType::CMD_INSERT)
+            .then(|| self.query.range_entry(tree.resultRelation as usize).relid)
+    }
+
+    /// Whether it may aggregate, and is neither in a restricted operation, as all our own are, nor in a parallel one.
+    pub fn is_free_aggregate(&self) -> bool {
+        (self.query.is_aggregating() || self.query.has_inner_queries())
+            && unsafe { !pg_sys::InSecurityRestrictedOperation() && !pg_sys::IsInParallelMode() }
+    }
+}
 
 thread_local! {
-    static HANDLER: Cell<Handler> = const { Cell::new(|_, _| false) };
-    static ON_CITUS: Cell<fn(Query)> = const { Cell::new(|_| ()) };
-    static ON_LOAD: Cell<fn(Oid)> = const { Cell::new(|_| ()) };
-    static ON_LOADED: Cell<fn()> = const { Cell::new(|| ()) };
+    static HANDLER: Cell<fn(&Planning) -> bool> = const { Cell::new(|_| false) };
     static PREVIOUS: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
 }
 
-/// The handler gets the statements that may aggregate, but for those in a restricted operation, as
-/// all our own are, or in a parallel one. It returns whether the plan holds only for the current role
-/// and its present rights.
-/// `on_citus` gets every statement on a server that has Citus, and `on_load` each table that a dump inserts into.
-pub fn install_hook(handler: Handler, on_citus: fn(Query), on_load: fn(Oid)) {
-    ON_LOAD.set(on_load);
-    ON_CITUS.set(on_citus);
+/// The handler returns whether the plan holds only for the current role and its present rights.
+pub fn install_hook(handler: fn(&Planning) -> bool) {
     HANDLER.set(handler);
     PREVIOUS.set(unsafe { pg_sys::planner_hook });
     unsafe { pg_sys::planner_hook = Some(hook) };
-}
-
-/// `listener` is called when a dump sets our sequence, which a script does after the rows of all tables.
-pub fn on_end_of_data(listener: fn()) {
-    ON_LOADED.set(listener);
 }
 
 /// As in the utility hook, others' errors must cross no guard.
@@ -78,38 +93,17 @@ unsafe extern "C-unwind" fn hook(
             _: pg_sys::ParamListInfo,
         ) -> *mut PlannedStmt;
     }
-    let handle = || {
-        let is_free =
-            unsafe { !pg_sys::InSecurityRestrictedOperation() && !pg_sys::IsInParallelMode() };
-        is_free && HANDLER.get()(Query(query), Parameters(parameters))
-    };
-    if super::setting::is_replaying_dump()
-        && unsafe { (*query).commandType } == pg_sys::CmdType::CMD_INSERT
-    {
-        let load = || {
-            ON_LOAD.get()(
-                Query(query).range_entry(Query(query).tree().resultRelation as usize).relid,
-            )
-        };
-        unsafe { pg_sys::panic::pgrx_extern_c_guard(load) };
-    }
-    if super::setting::is_replaying_dump() && !source.is_null() {
-        let text = unsafe { std::ffi::CStr::from_ptr(source) }.to_bytes().trim_ascii_start();
-        if text.starts_with(b"SELECT pg_catalog.setval('strata_internal.serial'") {
-            unsafe { pg_sys::panic::pgrx_extern_c_guard(ON_LOADED.get()) };
+    let mut plan = null_mut();
+    let mut run = || unsafe {
+        let planning = Planning { query: Query(query), parameters: Parameters(parameters), source };
+        let depends_on_role = pg_sys::panic::pgrx_extern_c_guard(|| HANDLER.get()(&planning));
+        plan = PREVIOUS.get().unwrap_or(standard_planner)(query, source, options, parameters);
+        if depends_on_role {
+            (*plan).dependsOnRole = true;
+            super::caches::replan_at_next_change();
         }
-    }
-    if super::setting::has_citus() {
-        unsafe { pg_sys::panic::pgrx_extern_c_guard(|| ON_CITUS.get()(Query(query))) };
-    }
-    let depends_on_role = (Query(query).is_aggregating() || Query(query).has_inner_queries())
-        && unsafe { pg_sys::panic::pgrx_extern_c_guard(handle) };
-    let plan =
-        unsafe { PREVIOUS.get().unwrap_or(standard_planner)(query, source, options, parameters) };
-    if depends_on_role {
-        unsafe { (*plan).dependsOnRole = true };
-        super::caches::replan_at_next_change();
-    }
+    };
+    unsafe { super::statement::AROUND_PLAN.get()(query, source, &mut run) };
     plan
 }
 
@@ -165,7 +159,7 @@ impl Query {
         filter: &[Expr],
         having: Option<Expr>,
     ) {
-        let (query, index) = (self.tree(), self.next_index());
+        let index = self.next_index();
         let name = |number: usize| unsafe {
             pg_sys::makeString(text::c_string(&relation::column_name(table, number as i16)))
         };
@@ -189,22 +183,28 @@ impl Query {
             type_: NodeTag::T_RangeTblRef,
             rtindex: index as i32,
         });
-        query.jointree = unsafe {
+        let jointree = unsafe {
             pg_sys::makeFromExpr(
                 list::of([reference]),
                 Expr::all(filter).map_or(null_mut(), Expr::as_ptr),
             )
         };
-        query.havingQual = having.map_or(null_mut(), Expr::as_ptr);
-        self.entries()
-            .into_iter()
+        self.set_tree(pg_sys::Query {
+            jointree,
+            havingQual: having.map_or(null_mut(), Expr::as_ptr),
+            ..self.tree()
+        });
+        (0..self.entries().len())
             .zip(outputs)
-            .for_each(|(entry, output)| entry.expr = output.as_ptr());
+            .for_each(|(column, &output)| self.set_output(column, output));
     }
 
     /// Leaves the outputs from `first` on to GROUP BY.
     pub fn hide_outputs_from(self, first: usize) {
-        self.entries().into_iter().skip(first).for_each(|entry| entry.resjunk = true);
+        self.entry_pointers()
+            .into_iter()
+            .skip(first)
+            .for_each(|entry| unsafe { (*entry).resjunk = true });
     }
 }
 

@@ -76,11 +76,11 @@ impl Simplification<'_> {
     pub fn policies_of(self, query: Query, stand_in: impl Fn(i16) -> Expr) -> Opaque {
         unsafe {
             (*self.0.glob).dependsOnRole = true;
-            let entry = query.expanded().range_entry(1);
-            if entry.securityQuals.is_null() {
+            let entry = query.expanded().range_pointer(1);
+            if (*entry).securityQuals.is_null() {
                 return self.always_true();
             }
-            let condition = pg_sys::make_ands_explicit(entry.securityQuals).cast();
+            let condition = pg_sys::make_ands_explicit((*entry).securityQuals).cast();
             let target = |column| {
                 pg_sys::makeTargetEntry(
                     stand_in(column).as_ptr(),

@@ -36,7 +36,7 @@ pub struct Target {
 }
 
 pub struct FromItem {
-    /// What `Shape::Column` calls it.
+    /// What `NodeKind::Var` calls it.
     pub index: usize,
     /// `None` for a subquery, a function or anything else that is not a relation.
     pub relation: Option<Oid>,
@@ -130,12 +130,17 @@ impl Query {
         })
     }
 
-    pub(super) fn tree<'a>(self) -> &'a mut pg_sys::Query {
-        unsafe { &mut *self.0 }
+    /// A copy of the top node. Changes go through the pointer, so no reference to the tree is ever held.
+    pub(super) fn tree(self) -> pg_sys::Query {
+        unsafe { *self.0 }
     }
 
-    pub(super) fn entries<'a>(self) -> Vec<&'a mut pg_sys::TargetEntry> {
-        unsafe { list::items(self.tree().targetList) }
+    pub(super) fn entry_pointers(self) -> Vec<*mut pg_sys::TargetEntry> {
+        unsafe { list::pointers(self.tree().targetList) }
+    }
+
+    pub(super) fn entries(self) -> Vec<pg_sys::TargetEntry> {
+        self.entry_pointers().into_iter().map(|entry| unsafe { *entry }).collect()
     }
 
     fn flattened<T>(self, node: *mut T) -> Option<Expr> {
@@ -162,7 +167,7 @@ impl Query {
 
     pub fn targets(self) -> Vec<Target> {
         let keys = unsafe { list::items::<pg_sys::SortGroupClause>(self.tree().groupClause) };
-        let target = |entry: &mut pg_sys::TargetEntry| {
+        let target = |entry: pg_sys::TargetEntry| {
             let key = keys.iter().find(|key| key.tleSortGroupRef == entry.ressortgroupref);
             Target {
                 expr: self.flattened(entry.expr).expect("a target has an expression"),
@@ -251,24 +256,34 @@ impl Query {
         items
     }
 
-    pub(super) fn range_entry<'a>(self, index: usize) -> &'a mut pg_sys::RangeTblEntry {
-        unsafe { list::items(self.tree().rtable) }.swap_remove(index - 1)
+    pub(super) fn range_pointer(self, index: usize) -> *mut pg_sys::RangeTblEntry {
+        unsafe { list::cells(self.tree().rtable)[index - 1].ptr_value.cast() }
+    }
+
+    pub(super) fn range_entry(self, index: usize) -> pg_sys::RangeTblEntry {
+        unsafe { *self.range_pointer(index) }
+    }
+
+    pub(super) fn set_tree(self, tree: pg_sys::Query) {
+        unsafe { *self.0 = tree };
     }
 
     /// Stores the query as a view, without parsing anything again, in a schema that `owner` need
     /// have no right to create in. There must be a name for each target.
     pub fn store_as_view(self, schema: &str, name: &str, columns: &[String], owner: Oid) -> Oid {
         assert_eq!(columns.len(), self.entries().len());
-        let definitions = self.entries().into_iter().zip(columns).map(|(entry, name)| unsafe {
-            let node = entry.expr.cast();
-            entry.resname = text::c_string(name);
-            pg_sys::makeColumnDef(
-                entry.resname,
-                pg_sys::exprType(node),
-                pg_sys::exprTypmod(node),
-                pg_sys::exprCollation(node),
-            )
-        });
+        let definitions =
+            self.entry_pointers().into_iter().zip(columns).map(|(entry, name)| unsafe {
+                let entry = &mut *entry;
+                let node = entry.expr.cast();
+                entry.resname = text::c_string(name);
+                pg_sys::makeColumnDef(
+                    entry.resname,
+                    pg_sys::exprType(node),
+                    pg_sys::exprTypmod(node),
+                    pg_sys::exprCollation(node),
+                )
+            });
         let statement = memory::boxed(pg_sys::CreateStmt {
             type_: NodeTag::T_CreateStmt,
             relation: unsafe {

@@ -63,7 +63,7 @@ impl Ddl {
     /// Whether it changes the binary form of the values of a row type or an enum.
     pub fn changes_binary_form(&self) -> bool {
         let kinds = [AT_AddColumn, AT_DropColumn, AT_AlterColumnType];
-        let of_enum = self.node::<pg_sys::AlterEnumStmt>(NodeTag::T_AlterEnumStmt);
+        let of_enum = self.node::<pg_sys::AlterEnumStmt>();
         self.steps().iter().any(|step| kinds.contains(&step.subtype))
             || of_enum.is_some_and(|change| !change.oldVal.is_null())
     }

@@ -33,12 +33,12 @@ pub fn call_after(rows: u64) {
 }
 
 #[inline(always)]
-fn count_row() {
+fn count_rows(more: u64) {
     #[cold]
     fn call() {
         unsafe { pg_sys::panic::pgrx_extern_c_guard(ON_DUE.get()) }
     }
-    let rows = ROWS.get() + 1;
+    let rows = ROWS.get() + more;
     ROWS.set(rows);
     if rows >= DUE_AT.get() {
         call();
@@ -59,6 +59,19 @@ pub(super) unsafe fn is_scan(node: *mut PlanState) -> bool {
             | T_ForeignScanState
             | T_FunctionScanState
             | T_TableFuncScanState
+    )
+}
+
+/// Memory can grow above these while no scan runs, so they call `on_due` too, and count nothing.
+unsafe fn gives_kept_rows(node: *mut PlanState) -> bool {
+    matches!(
+        unsafe { (*node).type_ },
+        T_SortState
+            | T_MaterialState
+            | T_CteScanState
+            | T_NamedTuplestoreScanState
+            | T_GatherState
+            | T_GatherMergeState
     )
 }
 
@@ -97,8 +110,10 @@ impl Running {
                 ),
                 _ => {}
             }
-            if is_scan(node) && (*node).qual.is_null() {
-                (*node).ExecProcNodeReal = (*node).ExecProcNodeReal.map(counting);
+            if is_scan(node) && (*node).qual.is_null() || gives_kept_rows(node) {
+                let first = if is_scan(node) { 0 } else { COUNTED };
+                (*node).ExecProcNodeReal =
+                    (*node).ExecProcNodeReal.map(|next| watching(next, first));
             } else if is_scan(node) {
                 stand_in(&mut (*node).qual, filter::<true>);
             }
@@ -124,7 +139,7 @@ unsafe extern "C-unwind" fn filter<const COUNTS_ALL: bool>(
         let inner = (*shell.cast::<Filter>()).inner;
         let passes = (*inner).evalfunc.unwrap_unchecked()(inner, row, is_null);
         if COUNTS_ALL || passes.value() == 0 {
-            count_row();
+            count_rows(1);
         }
         passes
     }
@@ -145,6 +160,7 @@ unsafe extern "C-unwind" fn transition(call: pg_sys::FunctionCallInfo) -> Datum 
         if (&raw const pg_sys::InterruptPending).read_volatile() != 0 {
             ProcessInterrupts();
         }
+        count_rows(0);
         let shell = (*call).flinfo;
         let inner = (*shell.cast::<Transition>()).inner;
         (*call).flinfo = inner;
@@ -158,17 +174,19 @@ type Next = unsafe extern "C-unwind" fn(*mut PlanState) -> *mut TupleTableSlot;
 
 /// A node has no room for the function that was replaced, so each such function gets a stand-in of
 /// its own. There is one for each kind of scan, and a few for sequential ones.
-static REPLACED: [Gauge; 16] = [const { Gauge::zero() }; 16];
+static REPLACED: [Gauge; 32] = [const { Gauge::zero() }; 32];
+/// The stand-ins before this one count their rows.
+const COUNTED: usize = 16;
 
-fn counting(next: Next) -> Next {
+fn watching(next: Next, first: usize) -> Next {
     macro_rules! stand_ins {
         ($($number:literal)*) => { [$(count_results::<$number> as Next),*] };
     }
     let address = next as usize as u64;
-    let place = REPLACED.iter().position(|known| [address, 0].contains(&known.get()));
+    let place = (first..first + COUNTED).find(|&at| [address, 0].contains(&REPLACED[at].get()));
     place.map_or(next, |place| {
         REPLACED[place].set(address);
-        stand_ins!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)[place]
+        stand_ins!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)[place]
     })
 }
 
@@ -178,7 +196,7 @@ unsafe extern "C-unwind" fn count_results<const PLACE: usize>(
     unsafe {
         let row = std::mem::transmute::<usize, Next>(REPLACED[PLACE].get() as usize)(node);
         if !row.is_null() && u32::from((*row).tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0 {
-            count_row();
+            count_rows((PLACE < COUNTED).into());
         }
         row
     }

@@ -26,7 +26,7 @@ pub fn spread_of(table: Oid) -> Option<Spread> {
     let (tables, index) =
         (citus_table("pg_dist_partition")?, citus_table("pg_dist_partition_logical_relid_index")?);
     let read = |row: &super::datum::Row| match [1, 4]
-        .map(|column| row.value(column).map(|code| code.word() as u8))
+        .map(|column| row.field(column).map(|code| code.word() as u8))
     {
         [Some(b'h'), _] => Spread::Hashed,
         [_, Some(b't')] => Spread::Reference,

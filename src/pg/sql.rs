@@ -8,6 +8,7 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use std::ffi::c_char;
 
 /// A statement that runs as the system role, and sees all that has committed, unless told otherwise.
+/// What is read from its rows must be `Send`, which no handle to SPI's memory is.
 pub struct Sql<'a> {
     text: &'a str,
     role: Oid,
@@ -66,17 +67,17 @@ impl<'a> Sql<'a> {
         self.execute(false, |_| ()).0
     }
 
-    pub fn rows<T>(self, read: impl FnMut(&Row) -> T) -> Vec<T> {
+    pub fn rows<T: Send>(self, read: impl FnMut(&Row) -> T) -> Vec<T> {
         self.execute(false, read).1
     }
 
     /// As `rows`, for a query that must not see what the transaction wrote after its snapshot.
-    pub fn rows_as_of_snapshot<T>(self, read: impl FnMut(&Row) -> T) -> Vec<T> {
+    pub fn rows_as_of_snapshot<T: Send>(self, read: impl FnMut(&Row) -> T) -> Vec<T> {
         self.execute(true, read).1
     }
 
     /// As `rows`, for a query on catalogs. A parallel query can take no snapshot, so there it uses the query's.
-    pub fn catalog_rows<T>(self, read: impl FnMut(&Row) -> T) -> Vec<T> {
+    pub fn catalog_rows<T: Send>(self, read: impl FnMut(&Row) -> T) -> Vec<T> {
         role::with_settings(&[("jit", "off")], || match super::transaction::is_parallel() {
             true => snapshot::with_active(|snapshot| {
                 Sql { snapshot: Some(snapshot), ..self }.rows_as_of_snapshot(read)
@@ -89,7 +90,7 @@ impl<'a> Sql<'a> {
         self.rows(|row| row.get(0))
     }
 
-    pub fn first<T>(self, read: impl FnMut(&Row) -> T) -> Option<T> {
+    pub fn first<T: Send>(self, read: impl FnMut(&Row) -> T) -> Option<T> {
         self.rows(read).into_iter().next()
     }
 
@@ -185,7 +186,7 @@ fn execute(
 pub struct KeptQuery(std::cell::Cell<Option<(String, pg_sys::SPIPlanPtr)>>);
 
 impl KeptQuery {
-    pub fn rows<T>(
+    pub fn rows<T: Send>(
         &self,
         text: String,
         role: Oid,

@@ -6,6 +6,7 @@
 use super::memory::Context;
 use super::plan::Running;
 use super::{compat, list, role, text};
+use NodeTag::*;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard as guard;
 use pgrx::pg_sys::{self, ErrorContextCallback, NodeTag, PlannedStmt, QueryDesc};
@@ -38,7 +39,7 @@ impl Source {
 }
 
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum Phase {
     Plan {
         may_hash: bool,
     },
@@ -70,13 +71,13 @@ pub trait Watcher {
     fn is_watching() -> bool;
     fn is_wanted() -> bool;
     /// An outermost step begins. `end` follows, whatever happens.
-    fn begin(step: Step);
+    fn begin(phase: Phase);
     fn begin_inner();
     /// `error` is in the database's encoding.
-    fn end(step: Step, source: Source, error: Option<&[u8]>);
+    fn end(phase: Phase, source: Source, error: Option<&[u8]>);
     /// Around a step at any depth.
-    fn before(step: Step) -> Caps;
-    fn after(step: Step);
+    fn before(phase: Phase) -> Caps;
+    fn after(phase: Phase);
     /// A query that has run is about to be freed.
     fn close(query: Running, source: Source);
     /// The statement is being cancelled, and its plans are still whole.
@@ -85,13 +86,18 @@ pub trait Watcher {
     fn on_error_of_worker();
 }
 
+/// Takes a statement, its query string, and what is to be done with it.
+type Around<T> = unsafe fn(*mut T, *const c_char, &mut dyn FnMut());
+
 thread_local! {
-    static PLAN: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
+    /// Our one planner hook and our one utility hook run their statement through these.
+pub(super) static AROUND_PLAN: Cell<Around<pg_sys::Query>> = const { Cell::new(|_, _, next| next()) };
+pub(super) static AROUND_UTILITY: Cell<Around<PlannedStmt>> = const { Cell::new(|_, _, next| next()) };
     static START: Cell<pg_sys::ExecutorStart_hook_type> = const { Cell::new(None) };
     static RUN: Cell<pg_sys::ExecutorRun_hook_type> = const { Cell::new(None) };
     static FINISH: Cell<pg_sys::ExecutorFinish_hook_type> = const { Cell::new(None) };
     static END: Cell<pg_sys::ExecutorEnd_hook_type> = const { Cell::new(None) };
-    static UTILITY: Cell<pg_sys::ProcessUtility_hook_type> = const { Cell::new(None) };
+
     static REWORD: Cell<fn() -> Option<Rewording>> = const { Cell::new(|| None) };
     static ON_ERROR_OF_WORKER: Cell<fn()> = const { Cell::new(|| ()) };
 }
@@ -100,13 +106,13 @@ thread_local! {
 pub fn install_hooks<W: Watcher>() {
     REWORD.set(W::reword_cancel);
     ON_ERROR_OF_WORKER.set(W::on_error_of_worker);
+    AROUND_PLAN.set(plan::<W>);
+    AROUND_UTILITY.set(utility::<W>);
     unsafe {
-        PLAN.set((&raw mut pg_sys::planner_hook).replace(Some(plan::<W>)));
         START.set((&raw mut pg_sys::ExecutorStart_hook).replace(Some(start::<W>)));
         RUN.set((&raw mut pg_sys::ExecutorRun_hook).replace(Some(compat::run_hook::<W>)));
         FINISH.set((&raw mut pg_sys::ExecutorFinish_hook).replace(Some(finish::<W>)));
         END.set((&raw mut pg_sys::ExecutorEnd_hook).replace(Some(end::<W>)));
-        UTILITY.set((&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility::<W>)));
     }
 }
 
@@ -123,18 +129,13 @@ unsafe extern "C-unwind" {
 
 const OURS: &str = "our other hooks are installed first";
 
-unsafe extern "C-unwind" fn plan<W: Watcher>(
+unsafe fn plan<W: Watcher>(
     query: *mut pg_sys::Query,
     source: *const c_char,
-    options: c_int,
-    parameters: pg_sys::ParamListInfo,
-) -> *mut PlannedStmt {
-    let mut planned = null_mut();
-    let mut next =
-        || planned = unsafe { PLAN.get().expect(OURS)(query, source, options, parameters) };
+    next: &mut dyn FnMut(),
+) {
     if !W::is_wanted() {
-        next();
-        return planned;
+        return next();
     }
     unsafe {
         let tree = &*query;
@@ -148,13 +149,12 @@ unsafe extern "C-unwind" fn plan<W: Watcher>(
             && tree.groupingSets.is_null()
             && tree.distinctClause.is_null();
         let source = Source { all: source, start: tree.stmt_location, length: tree.stmt_len };
-        watched::<W>(Step::Plan { may_hash: !is_lookup }, source, &mut next);
+        watched::<W>(Phase::Plan { may_hash: !is_lookup }, source, next);
     }
-    planned
 }
 
 unsafe extern "C-unwind" fn start<W: Watcher>(query: *mut QueryDesc, flags: c_int) {
-    unsafe { executing::<W>(Step::Start, query, &mut || START.get().expect(OURS)(query, flags)) }
+    unsafe { executing::<W>(Phase::Start, query, &mut || START.get().expect(OURS)(query, flags)) }
 }
 
 /// The hook's arguments differ between versions, so `next` is given the previous one to call.
@@ -162,7 +162,7 @@ pub(super) unsafe fn run<W: Watcher>(
     query: *mut QueryDesc,
     next: impl Fn(pg_sys::ExecutorRun_hook_type),
 ) {
-    unsafe { executing::<W>(Step::Run, query, &mut || next(RUN.get())) }
+    unsafe { executing::<W>(Phase::Run, query, &mut || next(RUN.get())) }
 }
 
 unsafe extern "C-unwind" fn finish<W: Watcher>(query: *mut QueryDesc) {
@@ -173,7 +173,7 @@ unsafe extern "C-unwind" fn finish<W: Watcher>(query: *mut QueryDesc) {
         {
             return next();
         }
-        executing::<W>(Step::Run, query, &mut next);
+        executing::<W>(Phase::Run, query, &mut next);
     }
 }
 
@@ -190,7 +190,7 @@ unsafe extern "C-unwind" fn end<W: Watcher>(query: *mut QueryDesc) {
 
 #[inline]
 unsafe fn executing<W: Watcher>(
-    step: fn(Running) -> Step,
+    phase: fn(Running) -> Phase,
     query: *mut QueryDesc,
     next: &mut dyn FnMut(),
 ) {
@@ -199,38 +199,18 @@ unsafe fn executing<W: Watcher>(
     }
     unsafe {
         watched::<W>(
-            step(Running(query)),
+            phase(Running(query)),
             Source::of((*query).sourceText, (*query).plannedstmt),
             next,
         )
     }
 }
 
-#[allow(clippy::too_many_arguments)]
-unsafe extern "C-unwind" fn utility<W: Watcher>(
+unsafe fn utility<W: Watcher>(
     planned: *mut PlannedStmt,
     source: *const c_char,
-    is_read_only: bool,
-    context: pg_sys::ProcessUtilityContext::Type,
-    parameters: pg_sys::ParamListInfo,
-    environment: *mut pg_sys::QueryEnvironment,
-    receiver: *mut pg_sys::DestReceiver,
-    completion: *mut pg_sys::QueryCompletion,
+    next: &mut dyn FnMut(),
 ) {
-    use NodeTag::*;
-    let previous = UTILITY.get().expect(OURS);
-    let mut next = || unsafe {
-        previous(
-            planned,
-            source,
-            is_read_only,
-            context,
-            parameters,
-            environment,
-            receiver,
-            completion,
-        )
-    };
     let tag = unsafe { (*(*planned).utilityStmt).type_ };
     // These hold nothing themselves, and the query of a cursor is one statement however it is fetched.
     let is_passed = matches!(
@@ -256,41 +236,41 @@ unsafe extern "C-unwind" fn utility<W: Watcher>(
     );
     unsafe {
         watched::<W>(
-            Step::Utility { is_maintenance, is_copy: tag == T_CopyStmt },
+            Phase::Utility { is_maintenance, is_copy: tag == T_CopyStmt },
             Source::of(source, planned),
-            &mut next,
+            next,
         )
     }
 }
 
-unsafe fn watched<W: Watcher>(step: Step, source: Source, next: &mut dyn FnMut()) {
+unsafe fn watched<W: Watcher>(phase: Phase, source: Source, next: &mut dyn FnMut()) {
     unsafe {
         let is_outermost = !W::is_watching();
         let (handler, outer_frame, context) =
             (pg_sys::PG_exception_stack, pg_sys::error_context_stack, Context::current());
         let maintenance_work_mem = pg_sys::maintenance_work_mem;
-        let mut frame = frame_for(if let Step::Run(query) = step { query.0 } else { null_mut() });
+        let mut frame = frame_for(if let Phase::Run(query) = phase { query.0 } else { null_mut() });
         let has_failed = cee_scape::call_with_sigsetjmp(false, |buffer| {
             pg_sys::PG_exception_stack = std::ptr::from_ref(buffer).cast_mut().cast();
             pg_sys::error_context_stack = &raw mut frame;
             let level = guard(|| {
                 if is_outermost {
-                    W::begin(step)
+                    W::begin(phase)
                 } else {
                     W::begin_inner()
                 }
-                apply(W::before(step))
+                apply(W::before(phase))
             });
             next();
             guard(|| {
                 // As at the end of a function with a SET clause.
                 level.inspect(|&level| pg_sys::AtEOXact_GUC(true, level));
-                W::after(step);
+                W::after(phase);
             });
             0
         }) != 0;
         (pg_sys::PG_exception_stack, pg_sys::error_context_stack) = (handler, outer_frame);
-        if let Step::Utility { is_maintenance: true, .. } = step {
+        if let Phase::Utility { is_maintenance: true, .. } = phase {
             pg_sys::maintenance_work_mem = maintenance_work_mem;
         }
         if is_outermost {
@@ -298,12 +278,12 @@ unsafe fn watched<W: Watcher>(step: Step, source: Source, next: &mut dyn FnMut()
                 true => context.enter(|| {
                     let message = (*pg_sys::CopyErrorData()).message;
                     W::end(
-                        step,
+                        phase,
                         source,
                         Some(Source { all: message, start: 0, length: 0 }.bytes()),
                     );
                 }),
-                false => W::end(step, source, None),
+                false => W::end(phase, source, None),
             });
         }
         if has_failed {

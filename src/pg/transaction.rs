@@ -1,8 +1,9 @@
 //! Transactions, subtransactions and their callbacks.
 
+use super::compat;
+use super::memory::Context;
 use pgrx::pg_sys::panic::CaughtError;
 use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_guard, pg_sys};
-use std::cell::Cell;
 use std::ffi::c_void;
 use std::panic::AssertUnwindSafe;
 
@@ -66,48 +67,53 @@ pub fn command() -> u32 {
 
 /// Runs `work`, and raises any of its errors that `applies` picks again with `hint`.
 pub fn with_hint<R>(applies: fn(&Failure) -> bool, hint: &str, work: impl FnOnce() -> R) -> R {
-    with_wording(applies, work, |message| (message.to_owned(), hint.to_owned()))
+    with_wording(applies, (None, None, hint), work)
 }
 
-/// As `with_hint`, with the message and the hint that `reword` makes of the message.
+/// As `with_hint`, with another SQLSTATE or message too. The words are ready beforehand, because nothing may
+/// call PostgreSQL between an error and its rollback.
 pub fn with_wording<R>(
     applies: fn(&Failure) -> bool,
+    (code, message, hint): (Option<PgSqlErrorCode>, Option<&str>, &str),
     work: impl FnOnce() -> R,
-    reword: impl Fn(&str) -> (String, String),
 ) -> R {
     let explain = |error| {
         let failure = Failure(Box::new(error));
-        if applies(&failure) {
-            let (message, hint) = reword(failure.message());
-            super::error::raise(failure.code(), message, hint)
-        } else {
-            failure.raise()
+        match applies(&failure) {
+            true => super::error::raise(
+                code.unwrap_or(failure.code()),
+                message.unwrap_or(failure.message()).into(),
+                hint,
+            ),
+            false => failure.raise(),
         }
     };
-    let explain = AssertUnwindSafe(explain);
-    PgTryBuilder::new(AssertUnwindSafe(work)).catch_others(move |error| (*explain)(error)).execute()
+    PgTryBuilder::new(AssertUnwindSafe(work)).catch_others(explain).execute()
 }
 
-/// `None` if `parse` fails as a parser does on bad bytes. There is no rollback, so it must hold
-/// nothing but memory.
-pub(super) fn unless_malformed<R>(parse: impl FnOnce() -> R) -> Option<R> {
-    use PgSqlErrorCode::*;
-    let swallow = |error| {
-        let failure = Failure(Box::new(error));
-        let faults = [
-            ERRCODE_DATA_EXCEPTION,
-            ERRCODE_PROTOCOL_VIOLATION,
-            ERRCODE_PROGRAM_LIMIT_EXCEEDED,
-            ERRCODE_INTERNAL_ERROR,
-        ];
-        let code = failure.code();
-        if faults.map(class).contains(&class(code)) || code == ERRCODE_DATATYPE_MISMATCH {
-            None
-        } else {
-            failure.raise()
-        }
+/// `None` if `work` fails with an error that `is_expected` picks. Its values are made in the current context.
+///
+/// Before PostgreSQL 17 a parallel query can have no subtransaction. There the error is dropped
+/// with no rollback, so `work` must hold nothing but memory.
+pub(super) fn unless<R>(is_expected: fn(&Failure) -> bool, work: impl FnOnce() -> R) -> Option<R> {
+    let context = Context::current();
+    let outcome = match is_parallel() && !compat::HAS_PARALLEL_SUBTRANSACTIONS {
+        true => context.enter(|| caught(work)),
+        false => attempt(|| context.enter(work)),
     };
-    PgTryBuilder::new(AssertUnwindSafe(|| Some(parse()))).catch_others(swallow).execute()
+    outcome
+        .map_err(|failure| {
+            if !is_expected(&failure) {
+                failure.raise()
+            }
+        })
+        .ok()
+}
+
+fn caught<R>(work: impl FnOnce() -> R) -> Result<R, Failure> {
+    PgTryBuilder::new(AssertUnwindSafe(|| Ok(work())))
+        .catch_others(|error| Err(Failure(Box::new(error))))
+        .execute()
 }
 
 fn class(code: PgSqlErrorCode) -> isize {
@@ -195,6 +201,22 @@ impl Failure {
         self.code() == PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY
     }
 
+    /// Whether a parser might fail so on bad bytes.
+    pub(super) fn is_malformed(&self) -> bool {
+        use PgSqlErrorCode::*;
+        let classes = [
+            ERRCODE_DATA_EXCEPTION,
+            ERRCODE_PROTOCOL_VIOLATION,
+            ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            ERRCODE_INTERNAL_ERROR,
+        ];
+        self.is_in_class(&classes) || self.code() == ERRCODE_DATATYPE_MISMATCH
+    }
+
+    pub(super) fn is_in_class(&self, classes: &[PgSqlErrorCode]) -> bool {
+        classes.iter().any(|&other| class(other) == class(self.code()))
+    }
+
     pub fn is_cancel(&self) -> bool {
         self.code() == PgSqlErrorCode::ERRCODE_QUERY_CANCELED
     }
@@ -208,9 +230,7 @@ impl Failure {
 pub fn attempt<R>(work: impl FnOnce() -> R) -> Result<R, Failure> {
     let (context, owner) = unsafe { (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) };
     unsafe { pg_sys::BeginInternalSubTransaction(std::ptr::null()) };
-    let outcome = PgTryBuilder::new(AssertUnwindSafe(|| Ok(work())))
-        .catch_others(|error| Err(Failure(Box::new(error))))
-        .execute();
+    let outcome = caught(work);
     unsafe {
         match outcome {
             Ok(_) => pg_sys::ReleaseCurrentSubTransaction(),
@@ -277,28 +297,30 @@ pub enum Event {
     },
 }
 
-thread_local! {
-    static LISTENER: Cell<fn(Event)> = const { Cell::new(|_| ()) };
-}
-
 pub fn listen(listener: fn(Event)) {
-    LISTENER.set(listener);
     unsafe {
-        pg_sys::RegisterXactCallback(Some(on_transaction), std::ptr::null_mut());
-        pg_sys::RegisterSubXactCallback(Some(on_subtransaction), std::ptr::null_mut());
+        pg_sys::RegisterXactCallback(Some(on_transaction), listener as *mut c_void);
+        pg_sys::RegisterSubXactCallback(Some(on_subtransaction), listener as *mut c_void);
     }
 }
 
+/// # Safety
+/// `listener` must be what `listen` has registered.
+unsafe fn tell(listener: *mut c_void, event: Event) {
+    unsafe { std::mem::transmute::<*mut c_void, fn(Event)>(listener)(event) }
+}
+
 #[pg_guard]
-unsafe extern "C-unwind" fn on_transaction(event: pg_sys::XactEvent::Type, _argument: *mut c_void) {
+unsafe extern "C-unwind" fn on_transaction(event: pg_sys::XactEvent::Type, listener: *mut c_void) {
     use pg_sys::XactEvent::*;
-    LISTENER.get()(match event {
+    let event = match event {
         XACT_EVENT_PRE_COMMIT => Event::BeforeCommit,
         XACT_EVENT_PRE_PREPARE => Event::BeforePrepare,
         XACT_EVENT_COMMIT => Event::Ended { committed: true },
         XACT_EVENT_ABORT | XACT_EVENT_PREPARE => Event::Ended { committed: false },
         _ => return,
-    });
+    };
+    unsafe { tell(listener, event) };
 }
 
 #[pg_guard]
@@ -306,9 +328,9 @@ unsafe extern "C-unwind" fn on_subtransaction(
     event: pg_sys::SubXactEvent::Type,
     subtransaction: pg_sys::SubTransactionId,
     _parent: pg_sys::SubTransactionId,
-    _argument: *mut c_void,
+    listener: *mut c_void,
 ) {
     if event == pg_sys::SubXactEvent::SUBXACT_EVENT_ABORT_SUB {
-        LISTENER.get()(Event::RolledBackTo { subtransaction });
+        unsafe { tell(listener, Event::RolledBackTo { subtransaction }) };
     }
 }

@@ -1,6 +1,7 @@
 //! The hook on utility statements, and the statements that it shows to its handler.
 
 use super::event::Ddl;
+use super::node::{self, Tagged};
 use super::query::Query;
 use super::{compat, list, relation, sys, text};
 use pgrx::pg_sys::{self, Node, NodeTag, ObjectType, Oid, PlannedStmt, RangeVar};
@@ -154,12 +155,24 @@ impl NewView {
 }
 
 impl Command {
-    pub(super) fn node<'a, T>(&self) -> &'a mut T {
-        unsafe { &mut *(*self.planned).utilityStmt.cast() }
+    pub(super) fn as_ptr(&self) -> *mut Node {
+        unsafe { (*self.planned).utilityStmt }
+    }
+
+    fn cast<T: Tagged>(&self) -> *mut T {
+        unsafe { node::cast(self.as_ptr()) }.expect("the statement is of that kind")
+    }
+
+    pub(super) fn node<T: Tagged>(&self) -> &T {
+        unsafe { &*self.cast() }
+    }
+
+    pub(super) fn node_mut<T: Tagged>(&mut self) -> &mut T {
+        unsafe { &mut *self.cast() }
     }
 
     pub(super) fn tag(&self) -> NodeTag {
-        self.node::<Node>().type_
+        unsafe { (*self.as_ptr()).type_ }
     }
 
     /// Whether the command stands alone, outside a transaction block.
@@ -178,7 +191,7 @@ impl Command {
         }
         self.context != pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND
             && !holders.contains(&self.tag())
-            && unsafe { GetCommandLogLevel(self.node()) } == pg_sys::LogStmtLevel::LOGSTMT_DDL
+            && unsafe { GetCommandLogLevel(self.as_ptr()) } == pg_sys::LogStmtLevel::LOGSTMT_DDL
     }
 
     /// Has `after` called once PostgreSQL has run it.
@@ -189,28 +202,33 @@ impl Command {
     }
 
     /// The field in which the statement says what kind of object it means.
-    fn object_type<'a>(&self) -> Option<&'a mut ObjectType::Type> {
-        Some(match self.tag() {
-            NodeTag::T_CreateTableAsStmt => &mut self.node::<pg_sys::CreateTableAsStmt>().objtype,
-            NodeTag::T_AlterTableStmt => &mut self.node::<pg_sys::AlterTableStmt>().objtype,
-            NodeTag::T_AlterObjectSchemaStmt => {
-                &mut self.node::<pg_sys::AlterObjectSchemaStmt>().objectType
-            }
-            NodeTag::T_CommentStmt => &mut self.node::<pg_sys::CommentStmt>().objtype,
-            NodeTag::T_DropStmt => &mut self.node::<pg_sys::DropStmt>().removeType,
-            NodeTag::T_RenameStmt => match self.node::<pg_sys::RenameStmt>() {
-                rename if rename.renameType == ObjectType::OBJECT_COLUMN => {
-                    &mut rename.relationType
+    fn object_type(&self) -> Option<*mut ObjectType::Type> {
+        use pg_sys::*;
+        Some(unsafe {
+            match self.tag() {
+                NodeTag::T_CreateTableAsStmt => {
+                    &raw mut (*self.cast::<CreateTableAsStmt>()).objtype
                 }
-                rename => &mut rename.renameType,
-            },
-            _ => return None,
+                NodeTag::T_AlterTableStmt => &raw mut (*self.cast::<AlterTableStmt>()).objtype,
+                NodeTag::T_AlterObjectSchemaStmt => {
+                    &raw mut (*self.cast::<AlterObjectSchemaStmt>()).objectType
+                }
+                NodeTag::T_CommentStmt => &raw mut (*self.cast::<CommentStmt>()).objtype,
+                NodeTag::T_DropStmt => &raw mut (*self.cast::<DropStmt>()).removeType,
+                NodeTag::T_RenameStmt => match self.cast::<RenameStmt>() {
+                    rename if (*rename).renameType == ObjectType::OBJECT_COLUMN => {
+                        &raw mut (*rename).relationType
+                    }
+                    rename => &raw mut (*rename).renameType,
+                },
+                _ => return None,
+            }
         })
     }
 
     /// `None` for a statement that cannot be about a rollup or an aggregating table.
     pub fn statement(&self) -> Option<Statement> {
-        let object_type = self.object_type().map(|kind| *kind);
+        let object_type = self.object_type().map(|kind| unsafe { *kind });
         let is_matview = object_type == Some(ObjectType::OBJECT_MATVIEW);
         let is_any_view = is_matview || object_type == Some(ObjectType::OBJECT_VIEW);
         let dropped =
@@ -310,8 +328,8 @@ impl Command {
 
     /// Makes a statement about a materialized view one about a plain view.
     pub fn treat_as_view(&mut self) {
-        *self.object_type().expect("the statement names a kind of object") =
-            ObjectType::OBJECT_VIEW;
+        let kind = self.object_type().expect("the statement names a kind of object");
+        unsafe { *kind = ObjectType::OBJECT_VIEW };
     }
 
     /// Removes the settings in the given namespaces from a CREATE or an ALTER.
@@ -338,8 +356,7 @@ impl Command {
 
     /// Has a DROP drop the objects at `positions` last, as views, one by one and in that order.
     pub fn drop_last_as_views(&mut self, positions: &[usize]) {
-        assert!(self.tag() == NodeTag::T_DropStmt);
-        let drop = self.node::<pg_sys::DropStmt>();
+        let drop = self.node_mut::<pg_sys::DropStmt>();
         let paths = unsafe { list::pointers::<Node>(drop.objects) };
         let others = (0..paths.len()).filter(|position| !positions.contains(position));
         drop.objects = list::of(others.map(|position| paths[position]));
@@ -356,8 +373,7 @@ impl Command {
 
     /// Takes the tables at `positions` out of a TRUNCATE.
     pub fn truncate_without(&mut self, positions: &[usize]) {
-        assert!(self.tag() == NodeTag::T_TruncateStmt);
-        let truncate = self.node::<pg_sys::TruncateStmt>();
+        let truncate = self.node_mut::<pg_sys::TruncateStmt>();
         let names =
             unsafe { list::pointers::<RangeVar>(truncate.relations) }.into_iter().enumerate();
         truncate.relations = list::of(
@@ -367,8 +383,7 @@ impl Command {
 
     /// Points the DROP INDEX entry at `position` to another index.
     pub fn drop_instead(&mut self, position: usize, index: Oid) {
-        assert!(self.tag() == NodeTag::T_DropStmt);
-        let drop = self.node::<pg_sys::DropStmt>();
+        let drop = self.node_mut::<pg_sys::DropStmt>();
         let parts = [relation::schema_name(relation::schema(index)), relation::name(index)];
         let mut paths = unsafe { list::pointers(drop.objects) };
         paths[position] =
@@ -379,10 +394,10 @@ impl Command {
 
     /// Runs a CREATE INDEX on another table, which is locked already, and never concurrently.
     pub fn create_index_on(&mut self, table: Oid) {
-        assert!(self.tag() == NodeTag::T_IndexStmt);
-        let index = self.node::<pg_sys::IndexStmt>();
+        let source = self.source;
+        let index = self.node_mut::<pg_sys::IndexStmt>();
         index.concurrent = false;
-        unsafe { compat::define_index(table, sys::transformIndexStmt(table, index, self.source)) };
+        unsafe { compat::define_index(table, sys::transformIndexStmt(table, index, source)) };
     }
 }
 
@@ -422,51 +437,56 @@ unsafe extern "C-unwind" fn hook(
             _: *mut pg_sys::QueryCompletion,
         );
     }
-    let mut command =
-        Command { planned, followers: std::ptr::null_mut(), source, context, after: None };
-    if command.object_type().is_some()
-        || command.is_whole_ddl()
-        || super::setting::is_replaying_dump() && command.tag() != NodeTag::T_TransactionStmt
-        || matches!(
-            command.tag(),
-            NodeTag::T_RefreshMatViewStmt
-                | NodeTag::T_IndexStmt
-                | NodeTag::T_TruncateStmt
-                | NodeTag::T_LockStmt
-        )
-    {
-        let handle = || {
-            command.planned = unsafe { pg_sys::copyObjectImpl(planned.cast()) }.cast();
-            HANDLER.get()(&mut command)
-        };
-        if let Outcome::Done = unsafe { pg_sys::panic::pgrx_extern_c_guard(handle) } {
-            return;
+    let mut run = || {
+        let mut command =
+            Command { planned, followers: std::ptr::null_mut(), source, context, after: None };
+        if command.object_type().is_some()
+            || command.is_whole_ddl()
+            || super::setting::is_replaying_dump() && command.tag() != NodeTag::T_TransactionStmt
+            || matches!(
+                command.tag(),
+                NodeTag::T_RefreshMatViewStmt
+                    | NodeTag::T_IndexStmt
+                    | NodeTag::T_TruncateStmt
+                    | NodeTag::T_LockStmt
+            )
+        {
+            let handle = || {
+                command.planned = unsafe { pg_sys::copyObjectImpl(planned.cast()) }.cast();
+                HANDLER.get()(&mut command)
+            };
+            if let Outcome::Done = unsafe { pg_sys::panic::pgrx_extern_c_guard(handle) } {
+                return;
+            }
         }
-    }
-    let next = PREVIOUS.get().unwrap_or(standard_ProcessUtility);
-    unsafe {
-        next(
-            command.planned,
-            source,
-            is_read_only,
-            context,
-            parameters,
-            environment,
-            receiver,
-            completion,
-        )
-    };
-    for &cell in unsafe { list::cells(command.followers) } {
-        let planned = unsafe { cell.ptr_value }.cast();
+        let next = PREVIOUS.get().unwrap_or(standard_ProcessUtility);
         unsafe {
-            next(planned, source, false, context, parameters, environment, receiver, completion)
+            next(
+                command.planned,
+                source,
+                is_read_only,
+                context,
+                parameters,
+                environment,
+                receiver,
+                completion,
+            )
         };
-    }
-    if let Some((after, named)) = command.after {
-        let follow = || {
-            unsafe { pg_sys::CommandCounterIncrement() };
-            super::snapshot::with_any(|| after(&command.as_ddl(), &unsafe { list::oids(named) }))
-        };
-        unsafe { pg_sys::panic::pgrx_extern_c_guard(follow) };
-    }
+        for &cell in unsafe { list::cells(command.followers) } {
+            let planned = unsafe { cell.ptr_value }.cast();
+            unsafe {
+                next(planned, source, false, context, parameters, environment, receiver, completion)
+            };
+        }
+        if let Some((after, named)) = command.after {
+            let follow = || {
+                unsafe { pg_sys::CommandCounterIncrement() };
+                super::snapshot::with_any(|| {
+                    after(&command.as_ddl(), &unsafe { list::oids(named) })
+                })
+            };
+            unsafe { pg_sys::panic::pgrx_extern_c_guard(follow) };
+        }
+    };
+    unsafe { super::statement::AROUND_UTILITY.get()(planned, source, &mut run) };
 }

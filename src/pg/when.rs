@@ -3,7 +3,7 @@
 //! PostgreSQL reads and plans a clause again for each statement, which is most of what a rollup
 //! costs a one-row INSERT. A clause that is not prepared here is prepared by it as usual.
 
-use super::expr::{Expr, Shape};
+use super::expr::{Expr, NodeKind};
 use super::memory::{self, Context};
 use super::{generated, list, routine};
 use pgrx::pg_sys::{self, Oid, QueryDesc};
@@ -72,7 +72,8 @@ unsafe fn parsed(trigger: &pg_sys::Trigger, table: Oid) -> Option<Expr> {
         all.get(&trigger.tgoid).filter(|(text, _)| **text == *stored).map(|&(_, tree)| tree)
     };
     PARSED.with_borrow(known).unwrap_or_else(|| {
-        let tree = memory::scratch(|| parse(stored, table));
+        // SAFETY: `parse` copies its result to memory that lasts.
+        let tree = unsafe { memory::scratch_unchecked(|| parse(stored, table)) };
         PARSED.with_borrow_mut(|all| all.insert(trigger.tgoid, (stored.into(), tree)));
         tree
     })
@@ -82,10 +83,10 @@ unsafe fn parsed(trigger: &pg_sys::Trigger, table: Oid) -> Option<Expr> {
 fn parse(stored: &CStr, table: Oid) -> Option<Expr> {
     // SAFETY: the text is a stored expression.
     let clause = Expr::of(unsafe { pg_sys::stringToNode(stored.as_ptr()) });
-    let Shape::Call { function, arguments } = clause.shape() else { return None };
-    let is_plain = |argument: &Expr| match argument.shape() {
-        Shape::Column { table: 2, column } => !generated::is_virtual(table, column),
-        shape => matches!(shape, Shape::Constant(_)),
+    let NodeKind::FuncExpr { function, arguments } = clause.node_kind() else { return None };
+    let is_plain = |argument: &Expr| match argument.node_kind() {
+        NodeKind::Var { table: 2, column } => !generated::is_virtual(table, column),
+        node_kind => matches!(node_kind, NodeKind::Const(_)),
     };
     let is_fit = routine::is_ours(function)
         && routine::name(function).starts_with("note_")

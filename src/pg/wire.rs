@@ -2,7 +2,8 @@
 
 use super::datum::{self, Value};
 use super::table::with_cached_row;
-use super::{list, relation, routine, text, transaction, types};
+use super::transaction::{self, Failure};
+use super::{list, relation, routine, text, types};
 use pgrx::PgSqlErrorCode::ERRCODE_INVALID_BINARY_REPRESENTATION;
 use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 use std::ffi::c_int;
@@ -137,23 +138,42 @@ pub fn send(value: Value) -> Vec<u8> {
     bytes
 }
 
-/// `None` if the bytes are no value of the type.
-pub fn try_receive(bytes: &[u8], type_oid: Oid) -> Option<Value> {
-    // An array's receive function allocates for the length that it is told, before it reads on.
-    erase_oids(&mut bytes.to_vec(), type_oid)?;
-    let read = || unsafe {
+/// `None` if the receive function leaves some bytes unread.
+fn call_receive(bytes: &[u8], type_oid: Oid) -> Option<Value> {
+    unsafe {
         let (mut function, mut parameter, message) =
             (Oid::INVALID, Oid::INVALID, pg_sys::makeStringInfo());
         pg_sys::appendBinaryStringInfo(message, bytes.as_ptr().cast(), bytes.len() as c_int);
         pg_sys::getTypeBinaryInputInfo(type_oid, &mut function, &mut parameter);
         let datum = pg_sys::OidReceiveFunctionCall(function, message, parameter, -1);
         ((*message).cursor == (*message).len).then_some(Value { datum, type_oid })
-    };
-    in_utf8(|| transaction::unless_malformed(read)).flatten()
+    }
+}
+
+/// An array's receive function allocates for the length that it is told, before it reads on.
+fn has_true_lengths(bytes: &[u8], type_oid: Oid) -> bool {
+    erase_oids(&mut bytes.to_vec(), type_oid).is_some()
+}
+
+/// `None` if the bytes are no value of the type.
+pub fn try_receive(bytes: &[u8], type_oid: Oid) -> Option<Value> {
+    let read = || transaction::unless(Failure::is_malformed, || call_receive(bytes, type_oid));
+    has_true_lengths(bytes, type_oid).then(|| in_utf8(read)).flatten().flatten()
 }
 
 pub fn receive(bytes: &[u8], type_oid: Oid) -> Value {
-    try_receive(bytes, type_oid).unwrap_or_else(|| not_a_value(type_oid))
+    let damaged = (
+        Some(ERRCODE_INVALID_BINARY_REPRESENTATION),
+        Some("the state holds no valid value of its type"),
+        DAMAGED,
+    );
+    let read = || {
+        transaction::with_wording(Failure::is_malformed, damaged, || call_receive(bytes, type_oid))
+    };
+    has_true_lengths(bytes, type_oid)
+        .then(|| in_utf8(read))
+        .flatten()
+        .unwrap_or_else(|| not_a_value(type_oid))
 }
 
 /// As SQL text, with the schema unless that is `pg_catalog`.
@@ -250,11 +270,12 @@ pub fn find_collation(name: &str) -> Oid {
     }
 }
 
+const DAMAGED: &str = "It is damaged, or the type has changed since it was made.";
+
 pub fn not_a_value(type_oid: Oid) -> ! {
     let message =
         format!("the state holds no valid value of type {}", super::types::name(type_oid));
-    let hint = "It is damaged, or the type has changed since it was made.";
-    super::error::raise(ERRCODE_INVALID_BINARY_REPRESENTATION, message, hint)
+    super::error::raise(ERRCODE_INVALID_BINARY_REPRESENTATION, message, DAMAGED)
 }
 
 fn unknown_in_state(kind: &str, name: &str) -> ! {

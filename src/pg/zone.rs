@@ -14,6 +14,10 @@ const UNIX_TO_POSTGRES: i64 = 946_684_800;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TimeZone(*const pg_sys::pg_tz);
 
+// SAFETY: a zone is never changed or freed.
+unsafe impl Send for TimeZone {}
+unsafe impl Sync for TimeZone {}
+
 impl TimeZone {
     /// The zone that `AT TIME ZONE` takes the name for.
     pub fn named(name: &str) -> Self {

@@ -1,11 +1,11 @@
 //! One transaction's worth of a refresh.
 
 use super::{batch_size, faults};
-use crate::capture::{fence, notes};
+use crate::capture::{fence, txn_changes};
 use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::log::{self, Invalidations};
-use crate::catalog::relinking::Relinkings;
-use crate::catalog::{Entry, past, rollups};
+use crate::catalog::lookup_changes::LookupChanges;
+use crate::catalog::{Entry, expiry, rollups};
 use crate::columnstore;
 use crate::exec::lookups::{self, Search};
 use crate::exec::writes::Applier;
@@ -16,7 +16,7 @@ use crate::rollup::{Rollup, security};
 use crate::storage::late;
 use std::cell::Cell;
 use strata_core::{Changes, Probes, RefreshProbes, Request, State, plan_refresh};
-use strata_limits::budget::Thrift;
+use strata_limits::budget::MemoryBackoff;
 use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
 
 /// What the next batch is to do, and what the earlier ones have taught the refresh.
@@ -24,7 +24,7 @@ pub struct Batch {
     pub request: Request,
     /// The time from the first row of the last batch to its end.
     pub last_length: Option<Tick>,
-    pub thrift: Thrift,
+    pub backoff: MemoryBackoff,
     /// Why the request has buckets that are uncountable.
     pub faults: Vec<Fault>,
     /// Whether the states are stored first, and the values bucket by bucket, since one has failed.
@@ -58,7 +58,7 @@ impl Batch {
         Self {
             request,
             last_length: None,
-            thrift: Thrift::default(),
+            backoff: MemoryBackoff::default(),
             faults: Vec::new(),
             defers_values: false,
             attempted: RangeSet::default(),
@@ -77,14 +77,14 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
     security::require_owner_sees_all(base);
     relation::learn_partitions(base.source_rows().table);
     batch.request.is_materialized_only = entry.materialized_only;
-    let (log, relinkings) =
-        (Invalidations::read(base.id, Some(snapshot)), Relinkings::read(base.id, snapshot));
+    let (log, lookup_changes) =
+        (Invalidations::read(base.id, Some(snapshot)), LookupChanges::read(base.id, snapshot));
     let (request, stored) = (&batch.request, entry.stored(&base.definition.grid));
     let (dirty_groups, whole) =
-        lookups::affected(base, &relinkings.versions, stored.clone(), Search::Always, snapshot);
+        lookups::affected(base, &lookup_changes.versions, stored.clone(), Search::Always, snapshot);
     let state = State {
         marks: entry.marks(),
-        expiry: past::of(entry, snapshot),
+        expiry: expiry::of(entry, snapshot),
         changes: Changes {
             dirty: log.ranges().union(&whole),
             dirty_groups,
@@ -96,7 +96,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
         || !state.faults.is_empty()
         || request.target > Some(stored.end)
     {
-        fence::settle(base.id);
+        fence::await_invalidations(base.id);
     }
     let members = base.and_levels(Some(snapshot));
     let probes = BatchProber { prober: Prober { base, snapshot }, batch, length: Cell::new(None) };
@@ -107,7 +107,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
     let asked =
         if request.retries_faults { request.window.clone().into() } else { RangeSet::default() };
     let has_logs =
-        !relinkings.versions.is_empty() || late_rows.count_in(&plan.late_left.complement()) > 0;
+        !lookup_changes.versions.is_empty() || late_rows.count_in(&plan.late_left.complement()) > 0;
     let has_faults = !plan.cleared_faults.is_empty()
         || members.iter().any(|member| !unvalued(member, &asked, snapshot).is_empty());
     if plan.changed.is_empty() && !has_logs && !has_faults && log.are(&plan.still_dirty) {
@@ -115,9 +115,9 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
     }
     if transaction::is_repeatable() {
         // The snapshot is older than the fence, and may have missed changes that were not logged.
-        notes::doubted(base.id, plan.advance.clone());
+        txn_changes::invalidate_at_commit(base.id, plan.advance.clone());
     }
-    notes::advanced(base.id, plan.advance.clone());
+    txn_changes::advanced(base.id, plan.advance.clone());
 
     // First, because in an old snapshot this is what fails if another refresh has committed since.
     let watermark = plan.advance.end;
@@ -126,7 +126,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
         if plan.advance.is_empty() { entry.watermark } else { Some(watermark) },
         snapshot,
     );
-    plan.expiry.iter().for_each(|expiry| past::store(base.id, expiry, snapshot));
+    plan.expiry.iter().for_each(|expiry| expiry::store(base.id, expiry, snapshot));
     batch.attempted = plan.changed.within(FIRST..watermark);
     fault::clear(base.id, Kind::Row, &plan.cleared_faults, snapshot);
     let mut found = batch.faults.clone();
@@ -134,7 +134,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
     found.iter().for_each(|fault| faults::record(base, fault));
 
     columnstore::thaw_all(&members, &plan.changed, snapshot);
-    let is_large = length.or(batch.last_length).is_some() && !batch.thrift.is_on();
+    let is_large = length.or(batch.last_length).is_some() && !batch.backoff.is_on();
     let mut applier = Applier { omits_values: batch.defers_values, is_large, ..Applier::default() };
     applier.apply(base, &plan.writes, snapshot);
     for member in &members {
@@ -149,7 +149,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
         }
     }
     log.replace(&plan.still_dirty, snapshot);
-    relinkings.consume(snapshot);
+    lookup_changes.consume(snapshot);
     late::consume(base, late_rows, &plan.late_left, snapshot);
     for (above, read) in base.above() {
         log::invalidate(

@@ -25,17 +25,17 @@ pub fn choose(
     let grid = &rollup.definition.grid;
     let mut batch = work.groups(MOST_RANGES).next().unwrap_or_default();
     let is_one_bucket = |hull: Span| grid.cut_above(hull.start + 1) >= hull.end;
-    let may_split = next.thrift.is_on() && !next.request.force && rollup.definition.takes_deltas;
+    let may_split = next.backoff.is_on() && !next.request.force && rollup.definition.takes_deltas;
     if work.hull().is_none_or(|hull| is_one_bucket(hull) && !may_split) {
         return (batch, None);
     }
     let (source, mut rows) =
-        (rollup.source_rows(), next.thrift.batch_rows(settings::BATCH_ROWS.get().into()));
-    let last_length = next.last_length.filter(|_| !next.thrift.is_on());
+        (rollup.source_rows(), next.backoff.batch_rows(settings::BATCH_ROWS.get().into()));
+    let last_length = next.last_length.filter(|_| !next.backoff.is_on());
     if !source.is_searchable() {
         const ESTIMATE: &str = "SELECT reltuples::bigint FROM pg_class WHERE oid = $1";
         rows =
-            rows.max(next.thrift.batch_rows(
+            rows.max(next.backoff.batch_rows(
                 sql(ESTIMATE).bind(source.table).value().unwrap_or(0) / UNINDEXED_BATCHES,
             ));
         batch = work.clone();

@@ -62,7 +62,7 @@ pub fn run_levels(
 }
 
 fn step(run: &mut Run, on_repair: fn(RollupId)) -> Progress {
-    storage::lock(run.id).acquire(Mode::Exclusive);
+    storage::lock(run.id).acquire(Mode::AccessExclusive);
     if run.id.is_ready() {
         return run.step();
     }

@@ -2,14 +2,15 @@
 
 use crate::catalog::fault::{self, Fault, Kind};
 use crate::columnstore;
-use crate::exec::{Gathering, source};
+use crate::exec::{PartialRows, source};
 use crate::pg::datum::Row;
 use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::{self, Failure};
 use crate::pg::{memory, relation, text};
 use crate::rollup::{Rollup, security};
-use crate::storage::{Narrowing, groups};
+use crate::storage::{Pushdown, groups};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use strata_core::Piece;
 use strata_time::{RangeSet, Span};
 
@@ -19,7 +20,7 @@ const MOST_SOUGHT: usize = 1_000;
 const MOST_SOUGHT_UNINDEXED: usize = 8;
 
 /// The error that `work` raises on account of the rows. It raises any other again.
-fn failure_of(work: impl FnOnce()) -> Option<Failure> {
+fn failure_of(work: impl FnOnce() + UnwindSafe) -> Option<Failure> {
     let failure = transaction::attempt(|| memory::scratch(work)).err()?;
     if failure.is_about_rows() { Some(failure) } else { failure.raise() }
 }
@@ -30,7 +31,7 @@ fn bisect(
     times: &RangeSet,
     most: usize,
     extent: impl Fn(&RangeSet) -> Option<Span>,
-    work: impl Fn(&RangeSet),
+    work: impl Fn(&RangeSet) + RefUnwindSafe,
 ) -> Vec<(Span, Failure)> {
     let grid = &rollup.definition.grid;
     let (mut found, mut untried) = (Vec::new(), vec![times.clone()]);
@@ -54,9 +55,9 @@ fn bisect(
 pub fn of_rows(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Fault> {
     let values = base.value_outputs();
     let count = |times: &RangeSet| {
-        let (counted, narrowing) =
-            (base.no_rows(), Narrowing { filters: &[], unused_outputs: &values });
-        source::compute(base, &times.clone().into(), narrowing, snapshot, &counted);
+        let (counted, pushdown) =
+            (base.no_rows(), Pushdown { filters: &[], unused_outputs: &values });
+        source::compute(base, &times.clone().into(), pushdown, snapshot, &counted);
         counted.close();
     };
     let extent = |times: &RangeSet| extent(base, times, snapshot);
@@ -80,10 +81,10 @@ pub fn of_rows(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Faul
 pub fn of_states(level: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Fault> {
     let (base, level) = (level.base(), &level.without_values());
     let merge = |buckets: &RangeSet| {
-        let gathering = Gathering::of(level);
-        gathering.add_piece(&Piece::Remains(level.id.number(), buckets.clone()), snapshot);
-        gathering.add_piece(&Piece::Source(buckets.clone().into()), snapshot);
-        gathering.merged(snapshot).close();
+        let partial = PartialRows::of(level);
+        partial.add_piece(&Piece::Remains(level.id.number(), buckets.clone()), snapshot);
+        partial.add_piece(&Piece::Source(buckets.clone().into()), snapshot);
+        partial.merged(snapshot).close();
     };
     let fault = |(buckets, failure): (Span, Failure)| Fault {
         id: base.id,
@@ -116,7 +117,7 @@ pub fn fill_values(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> 
     snapshot.with_own_writes(|snapshot| columnstore::thaw(rollup, buckets, &[], snapshot));
     snapshot.with_own_writes(|snapshot| {
         let fill = |buckets: &RangeSet| {
-            let rows = Gathering::of(rollup).regrouped(rollup, &buckets.clone().into(), snapshot);
+            let rows = PartialRows::of(rollup).regrouped(rollup, &buckets.clone().into(), snapshot);
             groups::upsert(rollup, &rows, snapshot);
             rows.close();
         };
@@ -145,14 +146,14 @@ fn is_whole(rollup: &Rollup, buckets: &Span, snapshot: &Snapshot) -> bool {
 
 /// The first stored group whose values fail, as in `(day, shop) = (2024-01-01, 7)`.
 fn failing_group(rollup: &Rollup, buckets: &Span, snapshot: &Snapshot) -> String {
-    let stored = Gathering::of(rollup);
+    let stored = PartialRows::of(rollup);
     stored.add_stored(rollup, &RangeSet::from(buckets.clone()).into(), snapshot);
     let stored = stored.rows;
     let (mut first, mut end) = (0, stored.count());
     while end - first > 1 {
         let middle = first.midpoint(end);
         let compute = || {
-            let half = Gathering::of(rollup);
+            let half = PartialRows::of(rollup);
             let mut places = 0..;
             half.rows
                 .extend(&stored, |_| places.next().is_some_and(|at| (first..middle).contains(&at)));
@@ -168,7 +169,7 @@ fn describe(rollup: &Rollup, rows: Rows, place: i64) -> String {
     let view = rollup.entry().view;
     let shown = || rollup.definition.grouping().filter(|&key| key < relation::column_count(view));
     let print = |row: &Row, key: usize| {
-        row.value(key)
+        row.field(key)
             .map_or("null".into(), |value| value.print().chars().take(LONGEST_KEY).collect())
     };
     let (mut places, mut values) = (0.., Vec::<String>::new());

@@ -18,9 +18,9 @@ pub fn run(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> Outcome {
     loop {
         let purpose =
             || format!("REFRESH MATERIALIZED VIEW {}", relation::qualified_name(entry.view));
-        let settings = if next.thrift.is_on() { ONE_GROUP_AT_A_TIME } else { &[] };
+        let settings = if next.backoff.is_on() { ONE_GROUP_AT_A_TIME } else { &[] };
         let work = || {
-            memory::scratch(|| {
+            memory::scratch_with(next, |next| {
                 role::with_settings(settings, || batch::run(rollup, entry, next, snapshot))
             })
         };
@@ -28,9 +28,9 @@ pub fn run(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> Outcome {
             Ok(outcome) => return outcome,
             Err(failure) => failure,
         };
-        let tighter = next.thrift.tighter(settings::BATCH_ROWS.get().into());
+        let tighter = next.backoff.tighter(settings::BATCH_ROWS.get().into());
         match tighter.filter(|_| failure.is_out_of_memory()) {
-            Some(thrift) => next.thrift = thrift,
+            Some(backoff) => next.backoff = backoff,
             None if failure.is_about_rows() && isolate_fault(rollup, next, snapshot) => {}
             None => failure.raise(),
         }

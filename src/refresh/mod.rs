@@ -2,16 +2,16 @@
 
 mod batch;
 mod batch_size;
+mod catch_up;
 pub mod command;
 mod faults;
 mod fitting;
 mod run;
-mod settle;
 mod target;
 mod zone_rules;
 
+pub use catch_up::with_caught_up;
 pub use run::{Progress, Run};
-pub use settle::with_settled;
 
 use crate::catalog::{RollupId, rollups};
 use crate::exec::writes;

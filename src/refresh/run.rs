@@ -2,7 +2,7 @@
 
 use super::batch::{Batch, Outcome};
 use super::{Window, fitting, target, zone_rules};
-use crate::capture::{fence, notes};
+use crate::capture::{fence, txn_changes};
 use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::runs::{self, Record};
 use crate::catalog::{RollupId, log, rollups};
@@ -56,14 +56,14 @@ impl Run {
 
     /// The caller holds the refresh lock, and capture is ready.
     pub fn step(&mut self) -> Progress {
-        memory::scratch(|| self.step_in(&Rollup::get(self.id)))
+        memory::scratch_with(self, |run| run.step_in(&Rollup::get(run.id)))
     }
 
     fn step_in(&mut self, rollup: &Rollup) -> Progress {
         if self.next.is_none() {
             zone_rules::follow(rollup);
         }
-        notes::log_early(self.id);
+        txn_changes::log_early(self.id);
         let mut next = match self.next.take() {
             Some(next) => next,
             None if self.force && self.window.end.is_none() && self.rewind(rollup) => {
@@ -153,7 +153,7 @@ impl Run {
             rollups::finish_refresh(self.id, snapshot);
             let error = self.fault.as_ref().and_then(|fault| fault.message.as_deref());
             runs::add(&self.record, error.map(|it| security::redacted(rollup, it)).as_deref());
-            log::forget_old_restructuring(self.id);
+            log::trim_ddl_log(self.id);
         }
         Progress::Done
     }

@@ -1,6 +1,6 @@
 //! New rules for a time zone, which come with an update of the system and with no DDL.
 
-use crate::capture::notes;
+use crate::capture::txn_changes;
 use crate::catalog::rollups;
 use crate::code::Code;
 use crate::rollup::Rollup;
@@ -13,7 +13,7 @@ pub fn follow(base: &Rollup) {
         let known = rollups::zone_rules(member.id);
         if known != Some(rules) {
             rollups::set_zone_rules(member.id, rules);
-            known.into_iter().for_each(|_| notes::restructured(base.id, EVERYTHING));
+            known.into_iter().for_each(|_| txn_changes::changed_by_ddl(base.id, EVERYTHING));
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::upgrade;
 /// The catalog rows may then still be on their way. A parallel restore has moments with no session that has the lock.
 fn is_under_way() -> bool {
     const CONNECTED: &str = "SELECT true FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore'";
-    !replaying().try_acquire(Mode::Exclusive) || sql(CONNECTED).value() == Some(true)
+    !replaying().try_acquire(Mode::AccessExclusive) || sql(CONNECTED).value() == Some(true)
 }
 
 fn adopt_all(is_wanted: impl Fn(RollupId) -> bool, may_start: impl FnOnce() -> bool) {
@@ -26,7 +26,7 @@ fn adopt_all(is_wanted: impl Fn(RollupId) -> bool, may_start: impl FnOnce() -> b
     {
         return;
     }
-    adopting().acquire(Mode::Exclusive);
+    adopting().acquire(Mode::AccessExclusive);
     if may_start() {
         let mut ids = orphans();
         // A feed needs its target, and a rollup those below it, which are older.
@@ -74,7 +74,7 @@ pub fn finish() -> bool {
     if unfinished().is_empty() && orphans().is_empty() {
         return true;
     }
-    adopting().acquire(Mode::Exclusive);
+    adopting().acquire(Mode::AccessExclusive);
     if is_under_way() {
         return false;
     }
@@ -85,7 +85,7 @@ pub fn finish() -> bool {
         for rollup in
             unfinished().into_iter().filter_map(Rollup::find).filter(members::has_triggers)
         {
-            storage::lock(rollup.id).acquire(Mode::Exclusive);
+            storage::lock(rollup.id).acquire(Mode::AccessExclusive);
             capture::repair(&rollup);
         }
         upgrade::convert_all(RollupId::is_ready);

@@ -42,7 +42,7 @@ fn presence(session: i32) -> Lock {
 
 /// The caller has the turn, since two that ask at once would each take the other for that session.
 fn is_present(session: i32) -> bool {
-    SESSION.get() == Some(session) || !presence(session).try_acquire(Mode::Exclusive)
+    SESSION.get() == Some(session) || !presence(session).try_acquire(Mode::AccessExclusive)
 }
 
 /// Only a superuser can restore the catalog. It has no marks until the extension is updated from 0.1.0.
@@ -76,7 +76,7 @@ pub fn feeding(target: Oid, deliver: &dyn Fn()) {
     }
     let table = restore::or_adopted_for_writer(|| Aggregating::of_view(target));
     if let Some(table) = table.filter(Aggregating::is_dumped) {
-        turn().acquire(Mode::Exclusive);
+        turn().acquire(Mode::AccessExclusive);
         if restoring::marks(table.id, None)
             .iter()
             .any(|mark| mark.is_loaded && is_present(mark.session))
@@ -103,7 +103,7 @@ fn note_restored(call: &Call) {
     if !table.is_dumped() || !table.has_triggers() {
         return;
     }
-    turn().acquire(Mode::Exclusive);
+    turn().acquire(Mode::AccessExclusive);
     let marks = restoring::marks(table.id, None).into_iter();
     let feeders = marks.filter(|mark| !mark.is_loaded && is_present(mark.session));
     // A mark is written by the same transaction as the rows that it stands for.
@@ -150,7 +150,8 @@ impl Aggregating {
         if marks.is_empty() {
             return true;
         }
-        if !turn().try_acquire(Mode::Exclusive) || marks.iter().any(|mark| is_present(mark.session))
+        if !turn().try_acquire(Mode::AccessExclusive)
+            || marks.iter().any(|mark| is_present(mark.session))
         {
             return false;
         }

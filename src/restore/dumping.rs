@@ -1,7 +1,7 @@
 //! Failing a dump that would silently lack rows, or have them twice.
 
 use crate::catalog::distributed::Distributed;
-use crate::catalog::log::Unseen;
+use crate::catalog::log::InvisibleDdl;
 use crate::catalog::{self, Entry, Part, RollupId, rollups};
 use crate::error::Error;
 use crate::pg::lock::{self, Mode};
@@ -34,8 +34,8 @@ pub fn on_lock(command: &Command) {
 /// A chunk that is compressed between the snapshot and the locks looks empty, and has no segments either.
 fn require_unmoved(entry: Entry, storage: Oid) {
     let read = rollups::tables(entry.id);
-    read.into_iter().chain([storage]).for_each(|table| lock::tree(table, Mode::Read));
-    if !snapshot::with_next(|snapshot| Unseen::by(entry.id, snapshot)).is_empty() {
+    read.into_iter().chain([storage]).for_each(|table| lock::tree(table, Mode::AccessShare));
+    if !snapshot::with_next(|snapshot| InvisibleDdl::by(entry.id, snapshot)).is_empty() {
         Error::DumpOvertaken(entry.view).raise();
     }
 }

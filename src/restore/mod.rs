@@ -5,15 +5,15 @@
 
 mod adoption;
 pub mod aggregating;
-mod doubts;
 mod dumping;
+mod unproven;
 
 mod statements;
 
 pub use adoption::{adopt, adopt_for_ddl, finish, or_adopted, or_adopted_for_writer};
-pub use doubts::on_ready;
 pub use dumping::on_lock;
 pub use statements::{is_cleaning, on_insert, on_utility};
+pub use unproven::on_ready;
 
 use crate::pg::lock::Lock;
 

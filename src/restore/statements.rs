@@ -110,6 +110,8 @@ fn require_no_clash() {
 /// history give way, since all that they have can be computed again.
 fn make_room(table: Oid) {
     wakeup::wake_at_commit();
+    // The worker may be in the middle of starting them.
+    adopting().outwait(Mode::AccessExclusive);
     let name = relation::name(table);
     let own = RollupId::in_name(&name).and_then(|id| Entry::of(id, None));
     if let Some(own) = own.filter(|own| own.horizon.is_some() && own.base.is_ready()) {
@@ -122,22 +124,22 @@ fn make_room(table: Oid) {
         bases.filter(|id| id.is_ready()).filter_map(Rollup::find).collect()
     };
     if !started().is_empty() {
-        adopting().acquire(Mode::Exclusive);
+        adopting().acquire(Mode::AccessExclusive);
         started().iter().for_each(stop);
     }
     if !catalog::restoring::has_rows_to_replace(&name) {
         return;
     }
     // A writer in another session of the restore may be registering the same rows from their recipes.
-    adopting().acquire(Mode::Exclusive);
+    adopting().acquire(Mode::AccessExclusive);
     catalog::restoring::make_room_in(&name);
 }
 
 /// What the dump then brings is not trusted above its horizon, as the sources may have other rows too.
 fn stop(base: &Rollup) {
-    storage::lock(base.id).acquire(Mode::Exclusive);
+    storage::lock(base.id).acquire(Mode::AccessExclusive);
     capture::set_ready(base.id, false);
-    fence::settle(base.id);
+    fence::await_invalidations(base.id);
     for member in base.and_levels(None) {
         for part in [Part::Storage, Part::Late, Part::Segments]
             .into_iter()

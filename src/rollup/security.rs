@@ -50,17 +50,14 @@ pub fn refuse_column(rollup: &Rollup, table: Oid, policy: Option<&str>, column: 
 }
 
 /// The pending rows are computed with all tenants' rows, which an error could quote.
-pub fn discreetly<R>(rollup: &Rollup, compute: impl FnOnce() -> R) -> R {
+pub fn redact_errors<R>(rollup: &Rollup, compute: impl FnOnce() -> R) -> R {
     let table = raw_table(rollup);
     if !relation::has_row_security(table) || !policy::applies(table) {
         return compute();
     }
-    transaction::with_wording(Failure::is_about_rows, compute, |_| {
-        (
-            format!("the query of rollup \"{}\" fails on some rows", rollup.view_name()),
-            "Its owner can see the error with REFRESH MATERIALIZED VIEW.".into(),
-        )
-    })
+    let message = format!("the query of rollup \"{}\" fails on some rows", rollup.view_name());
+    let hint = "Its owner can see the error with REFRESH MATERIALIZED VIEW.";
+    transaction::with_wording(Failure::is_about_rows, (None, Some(&message), hint), compute)
 }
 
 /// An error's message, to be kept where a member of `pg_read_all_data` can read it.

@@ -101,7 +101,7 @@ impl Timeline {
     }
 
     fn tick(&self, row: &Row, column: usize) -> Option<Tick> {
-        row.value(column).map(|value| self.time_type.tick(value.word()))
+        row.word(column).map(|word| self.time_type.tick(word))
     }
 
     fn select(&self, query: &str, snapshot: &Snapshot) -> Option<Tick> {

@@ -5,7 +5,7 @@ use super::fit::{Terms, try_rewrite};
 use crate::aggregates::{Aggregate, plain_merger};
 use crate::analyze::from_states;
 use crate::catalog;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, role, routine};
 use strata_core::family::PlainRule;
@@ -17,7 +17,7 @@ fn template(text: &str, arguments: &[Expr]) -> Expr {
 
 impl Terms {
     pub fn of_aggregate(&self, aggregate: Expr) -> Result<Expr, Reason> {
-        let Shape::Aggregate { function, .. } = aggregate.shape() else {
+        let NodeKind::Aggref { function, .. } = aggregate.node_kind() else {
             panic!("it is an aggregate")
         };
         let name = routine::name(function);
@@ -76,16 +76,16 @@ impl Terms {
         let recipe =
             role::run_as(role::SYSTEM, || from_states(aggregate, catalog::extension_schema))
                 .ok()?;
-        let merged = try_rewrite(recipe, |node| match node.shape() {
-            Shape::Aggregate { .. } => Some(self.merge_of(node).ok_or_else(Reason::new)),
-            Shape::Column { .. } => Some(Err(Reason::new())),
+        let merged = try_rewrite(recipe, |node| match node.node_kind() {
+            NodeKind::Aggref { .. } => Some(self.merge_of(node).ok_or_else(Reason::new)),
+            NodeKind::Var { .. } => Some(Err(Reason::new())),
             _ => None,
         });
         Some(merged.ok()?.with_collations())
     }
 
     fn merge_of(&self, state: Expr) -> Option<Expr> {
-        let Shape::Aggregate { function, filter, .. } = state.shape() else { return None };
+        let NodeKind::Aggref { function, filter, .. } = state.node_kind() else { return None };
         let stored = |filter: Option<Expr>| {
             let is_same = |output: &usize| self.is_state(*output, state, filter, false);
             (0..self.outputs.len()).find(is_same).or_else(|| {
@@ -115,14 +115,14 @@ impl Terms {
         as_row_count: bool,
     ) -> bool {
         let (
-            Shape::Aggregate { function, arguments, .. },
-            Shape::Aggregate {
+            NodeKind::Aggref { function, arguments, .. },
+            NodeKind::Aggref {
                 function: own,
                 arguments: own_arguments,
                 filter: own_filter,
                 is_distinct_or_ordered: false,
             },
-        ) = (wanted.shape(), self.outputs[output].shape())
+        ) = (wanted.node_kind(), self.outputs[output].node_kind())
         else {
             return false;
         };

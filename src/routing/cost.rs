@@ -2,12 +2,12 @@
 
 use super::Reason;
 use super::fit::Fit;
-use super::steps::Step;
+use super::steps::StepKind;
 use crate::aggregates::Aggregate;
 use crate::catalog::{Entry, Part, RollupId};
 use crate::columnstore;
 use crate::pg::columnar::Test;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::planner::Parameters;
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
@@ -37,7 +37,7 @@ pub fn share(query: Query, fit: &Fit, parameters: Parameters) -> Result<f64, Rea
     if !fit
         .steps
         .iter()
-        .filter(|(_, kind)| *kind == Step::Bucket)
+        .filter(|(_, kind)| *kind == StepKind::Bucket)
         .all(|&(step, _)| nests(rollup, estimated(step), watermark))
     {
         return Err(format!(
@@ -95,8 +95,8 @@ impl Probes for AsCommitted {
 
 /// `min` and `max` of indexed columns, with no GROUP BY.
 fn is_index_lookup(query: Query, rollup: &Rollup) -> bool {
-    let is_lookup = |aggregate: Expr| match aggregate.shape() {
-        Shape::Aggregate { function, arguments, filter: None, .. }
+    let is_lookup = |aggregate: Expr| match aggregate.node_kind() {
+        NodeKind::Aggref { function, arguments, filter: None, .. }
             if Aggregate::of(function)
                 .is_some_and(|it| it.is_builtin("min") || it.is_builtin("max")) =>
         {
@@ -116,7 +116,7 @@ fn is_index_lookup(query: Query, rollup: &Rollup) -> bool {
 /// As far as its next few steps tell. With a parameter that is not known yet, it may.
 fn nests(rollup: &Rollup, step: Expr, watermark: Tick) -> bool {
     let (definition, nodes) = (&rollup.definition, step.nodes());
-    if nodes.iter().any(|node| matches!(node.shape(), Shape::Parameter(_)))
+    if nodes.iter().any(|node| matches!(node.node_kind(), NodeKind::Param(_)))
         || step.columns().next().is_none()
     {
         return true;

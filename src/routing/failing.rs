@@ -4,7 +4,7 @@
 //! that passes the conditions. That must not raise an error that the query would not.
 
 use super::Reason;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::routine::{self, Comparison};
 use crate::pg::{Oid, types};
 use crate::scan::filters::{DEEPEST, has_columns};
@@ -39,25 +39,27 @@ pub fn can_fail(expr: Expr) -> bool {
 
 /// Whether the node itself has a result for any values of its columns.
 fn is_total(node: Expr) -> bool {
-    match node.shape() {
-        Shape::Operator { operator, .. } | Shape::Quantified { operator, .. }
+    match node.node_kind() {
+        NodeKind::OpExpr { operator, .. } | NodeKind::ScalarArrayOpExpr { operator, .. }
             if Comparison::of(operator).is_some() =>
         {
             true
         }
-        Shape::Call { arguments, .. } | Shape::Operator { arguments, .. } => {
+        NodeKind::FuncExpr { arguments, .. } | NodeKind::OpExpr { arguments, .. } => {
             node.functions().into_iter().all(|function| is_total_call(function, &arguments))
         }
-        Shape::Other => node.is_conditional() || node.is_wrapper() || node.is_distinctness_test(),
-        Shape::Quantified { .. } | Shape::Xml(_) => false,
+        NodeKind::Other => {
+            node.is_conditional() || node.is_wrapper() || node.is_distinctness_test()
+        }
+        NodeKind::ScalarArrayOpExpr { .. } | NodeKind::XmlExpr(_) => false,
         _ => true,
     }
 }
 
 fn is_total_call(function: Oid, arguments: &[Expr]) -> bool {
     let is_integer = |expr: Expr| [INT2OID, INT4OID, INT8OID].contains(&expr.type_oid());
-    let is_widened = |expr: &Expr| match expr.shape() {
-        Shape::Call { function, arguments } => {
+    let is_widened = |expr: &Expr| match expr.node_kind() {
+        NodeKind::FuncExpr { function, arguments } => {
             routine::is_builtin(function)
                 && ["int8", "numeric"].contains(&&*routine::name(function))
                 && is_integer(arguments[0])
@@ -87,13 +89,13 @@ pub fn evaluated(expr: Expr) -> Vec<(Expr, bool)> {
     while let Some((node, is_sure)) = unvisited.pop() {
         nodes.push((node, is_sure));
         let is_known = |function| routine::is_builtin(function) || routine::is_ours(function);
-        let sure_children = match node.shape() {
-            Shape::Aggregate { filter: Some(filter), .. } => {
+        let sure_children = match node.node_kind() {
+            NodeKind::Aggref { filter: Some(filter), .. } => {
                 let children = node.children().into_iter();
                 unvisited.extend(children.map(|child| (child, is_sure && child.is(filter))));
                 continue;
             }
-            Shape::Aggregate { .. } => usize::MAX,
+            NodeKind::Aggref { .. } => usize::MAX,
             _ if node.is_conditional() => 1,
             _ if node.functions().into_iter().all(is_known) => usize::MAX,
             _ => 0,

@@ -1,11 +1,11 @@
 //! A query's expressions in the terms of one rollup, if they can be had from it.
 
 use super::failing::{self, can_fail, evaluated};
-use super::steps::{self, Step};
+use super::steps::{self, StepKind};
 use super::{Reason, rights};
 use crate::analyze::{bucket, marker};
 use crate::catalog::{Part, SCHEMA};
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::foreign::CARRIER;
 use crate::pg::query::Query;
 use crate::pg::{Oid, generated, relation, routine, types};
@@ -21,7 +21,7 @@ pub struct Terms {
     pub time: Expr,
     /// Each output of the rollup's definition.
     pub outputs: Vec<Expr>,
-    pub steps: RefCell<Vec<(Expr, Step)>>,
+    pub steps: RefCell<Vec<(Expr, StepKind)>>,
     /// Whether the query's groups are exactly the rollup's.
     pub has_same_groups: bool,
     /// Whether an aggregate has relied on that.
@@ -31,7 +31,7 @@ pub struct Terms {
 pub struct Fit {
     pub rollup: Rollup,
     /// The steps, and the query's conditions, as expressions of the source.
-    pub steps: Vec<(Expr, Step)>,
+    pub steps: Vec<(Expr, StepKind)>,
     pub conditions: Vec<Expr>,
     targets: Vec<Expr>,
     filter: Vec<Expr>,
@@ -103,7 +103,7 @@ impl Fit {
                 match keys.iter().position(|key| key.same_as(node)) {
                     Some(key) => Some(Ok(new_keys[key].copy())),
                     None if node.is_aggregate() => Some(terms.of_aggregate(node)),
-                    None => matches!(node.shape(), Shape::Column { .. })
+                    None => matches!(node.node_kind(), NodeKind::Var { .. })
                         .then(|| Err("the query has a column that it does not group by".into())),
                 }
             })
@@ -266,23 +266,23 @@ impl Terms {
             routine::is_builtin(operator)
                 && ["=", "<>", "<", "<=", ">", ">="].contains(&&*routine::operator_name(operator))
         };
-        match node.shape() {
-            Shape::Column { .. } if node.same_as(self.time) => {
+        match node.node_kind() {
+            NodeKind::Var { .. } if node.same_as(self.time) => {
                 Some(Err("the query uses the time other than in a bucket or a range".into()))
             }
-            Shape::Column { column, .. } if column > 0 => Some(Err(format!(
+            NodeKind::Var { column, .. } if column > 0 => Some(Err(format!(
                 "column \"{}\" is not one of its keys",
                 relation::column_name(self.rollup.definition.source(), column)
             ))),
-            Shape::Column { .. } => {
+            NodeKind::Var { .. } => {
                 Some(Err("the query uses a whole row or a system column".into()))
             }
-            Shape::Operator { operator, .. } | Shape::Quantified { operator, .. }
+            NodeKind::OpExpr { operator, .. } | NodeKind::ScalarArrayOpExpr { operator, .. }
                 if compares(operator) =>
             {
                 self.with_compared_children(node)
             }
-            Shape::NullTest { .. } => self.with_compared_children(node),
+            NodeKind::NullTest { .. } => self.with_compared_children(node),
             _ => None,
         }
     }
@@ -303,7 +303,7 @@ impl Terms {
     fn are_own_groups(&self, keys: &[Expr], conditions: &[Expr]) -> bool {
         let bucket = self.outputs[self.rollup.definition.bucket_output];
         let is_grouped = |output: usize| keys.iter().any(|key| key.same_as(self.outputs[output]));
-        let cuts_once = |&(step, kind): &(Expr, Step)| {
+        let cuts_once = |&(step, kind): &(Expr, StepKind)| {
             let uses = conditions
                 .iter()
                 .chain(keys)
@@ -311,7 +311,7 @@ impl Terms {
                 .filter(|node| node.same_as(step))
                 .count();
             step.same_as(bucket)
-                || kind == Step::Comparison
+                || kind == StepKind::Comparison
                     && uses > 0
                     && uses == conditions.iter().filter(|condition| condition.same_as(step)).count()
         };

@@ -10,25 +10,25 @@
 
 use super::{failing, rights, steps};
 use crate::analyze::{bucket, marker};
-use crate::catalog::log::Unseen;
+use crate::catalog::log::InvisibleDdl;
 use crate::catalog::{Part, RollupId};
-use crate::exec::{Gathering, Pending, Prober, source};
+use crate::exec::{PartialRows, Pending, Prober, source};
 use crate::pg::columnar::{Batch, Test};
-use crate::pg::datum::Value;
+use crate::pg::datum::{Row, Value};
 use crate::pg::edit::Output;
 use crate::pg::executor::Rows;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner};
 use crate::pg::query::Query;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::zone::TimeZone;
-use crate::pg::{Oid, memory, relation, role, transaction};
+use crate::pg::{Oid, memory, relation, role, transaction, trial};
 use crate::rollup::Rollup;
 use crate::scan::filters::{self, BucketColumn};
-use crate::storage::{Narrowing, RANGES_PER_QUERY};
+use crate::storage::{Pushdown, RANGES_PER_QUERY};
 use serde::{Deserialize, Serialize};
-use std::cell::{Cell, LazyCell};
-use std::collections::HashMap;
+use std::cell::LazyCell;
+use std::collections::HashSet;
 use strata_core::{RollupSpec, plan_routed};
 use strata_time::steps::is_flat;
 use strata_time::{RangeSet, Tick};
@@ -76,7 +76,7 @@ impl Scanner for RoutedScan {
         let safe = filters::safe(&request.conditions);
         let planned = Planned { unused_outputs, step_count: steps.len(), filter_count: safe.len() };
         let (mut filters, mut values) = filters::templates(&[steps, safe].concat());
-        let is_parameter = |node: Expr| matches!(node.shape(), Shape::Parameter(_));
+        let is_parameter = |node: Expr| matches!(node.node_kind(), NodeKind::Param(_));
         let steady = request.conditions.into_iter().filter(|condition| condition.is_steady());
         filters.extend(steady.map(|whole| filters::template(whole, is_parameter, &mut values)));
         Plan {
@@ -127,7 +127,8 @@ impl Scanner for RoutedScan {
         self.rows.as_ref()
     }
 
-    fn next(&mut self) -> Option<Batch> {
+    #[allow(unsafe_code)]
+    unsafe fn next(&mut self) -> Option<Batch> {
         None
     }
 
@@ -171,16 +172,15 @@ impl RoutedScan {
                 && !failing::can_fail(*filter)
         };
         let on_keys: Vec<Expr> = filters.iter().copied().filter(is_on_keys).collect();
-        let narrowing =
-            Narrowing { filters: &on_keys, unused_outputs: &self.planned.unused_outputs };
+        let pushdown = Pushdown { filters: &on_keys, unused_outputs: &self.planned.unused_outputs };
         let wanted = BucketColumn {
             number: definition.bucket_output as i16 + 1,
             time_type: definition.bucket_type,
         }
         .passing(filters);
 
-        let unseen = || Unseen::by(base.id, snapshot);
-        let (before, pending) = (unseen(), Pending::in_full(&base, snapshot));
+        let invisible_ddl = || InvisibleDdl::by(base.id, snapshot);
+        let (before, pending) = (invisible_ddl(), Pending::in_full(&base, snapshot));
         // Only a read of the table itself takes the predicate locks that writers look for.
         let excluded = match transaction::is_serializable() {
             true => RangeSet::everything(),
@@ -193,21 +193,20 @@ impl RoutedScan {
         // A bucket is taken only if each step has one value in all of it.
         let take = |level: &RollupSpec<TimeZone>, whole: RangeSet| {
             let (level, count) = (Rollup::get(RollupId::new(level.id)), rows.count());
-            let (grid, mut verdicts) = (&level.definition.grid, HashMap::<Tick, bool>::new());
-            let gathering = Gathering::new(&self.rollup, narrowing).with_own_buckets();
-            gathering.add_stored(&level, &whole.clone().into(), snapshot);
+            let grid = &level.definition.grid;
+            let partial = PartialRows::new(&self.rollup, pushdown).with_own_buckets();
+            partial.add_stored(&level, &whole.clone().into(), snapshot);
             let times = |bucket: Tick| {
                 grid.cut_below(bucket)..grid.cut_above(bucket + 1).min(pending.stale.stored.end)
             };
-            rows.extend(&gathering.rows, |row| {
-                let bucket = definition
-                    .bucket_type
-                    .tick_or_null(row.value(definition.bucket_output).map(Value::word));
-                *verdicts.entry(bucket).or_insert_with(|| self.are_flat(&tests, times(bucket)))
-            });
-            gathering.rows.close();
-            let uneven = verdicts.into_iter().filter(|&(_, is_flat)| !is_flat);
-            let taken = whole.without(&uneven.map(|(bucket, _)| times(bucket)).collect());
+            let bucket_of =
+                |row: &Row| definition.bucket_type.tick_or_null(row.word(definition.bucket_output));
+            let mut buckets = HashSet::new();
+            partial.rows.for_each(|row| _ = buckets.insert(bucket_of(row)));
+            let uneven = uneven_buckets(buckets, |bucket| self.are_flat(&tests, times(bucket)));
+            rows.extend(&partial.rows, |row| !uneven.contains(&bucket_of(row)));
+            partial.rows.close();
+            let taken = whole.without(&uneven.into_iter().map(times).collect());
             supplied.push((Some(level), rows.count() - count));
             taken
         };
@@ -218,25 +217,17 @@ impl RoutedScan {
         let (count, tail) = (rows.count(), pending.unstored_within(&wanted));
         self.add_source(&rest.union(&tail), asked, rows, snapshot);
         supplied.push((None, rows.count() - count));
-        let after = unseen();
+        let after = invisible_ddl();
         (after.changed == before.changed && after.expired == before.expired).then_some(supplied)
     }
 
-    /// A step that fails at some time is left to the rows, which may not have that time.
     fn are_flat(
         &self,
         (tests, zones): &(Vec<Test>, Vec<TimeZone>),
         times: strata_time::Span,
     ) -> bool {
         let time_type = self.rollup.definition.bucket_type;
-        let has_failed = Cell::new(false);
-        let image = |test: &Test, time: Tick| {
-            let image = test.try_image(time_type.value(time));
-            has_failed.set(has_failed.get() || image.is_none());
-            image
-        };
-        tests.iter().all(|test| is_flat(&times, zones, |time| image(test, time)))
-            && !has_failed.get()
+        tests.iter().all(|test| is_flat(&times, zones, |time| test.image(time_type.value(time))))
     }
 
     fn add_source(&self, times: &RangeSet, asked: Asked<'_>, rows: &Rows, snapshot: &Snapshot) {
@@ -293,4 +284,16 @@ impl RoutedScan {
         query.hide_outputs_from(targets.len());
         query
     }
+}
+
+/// The buckets in which some step has more than one value. One in which a step fails counts too: it
+/// is left to the source's rows, which may not have the time that fails.
+fn uneven_buckets(buckets: HashSet<Tick>, is_flat: impl Fn(Tick) -> bool) -> HashSet<Tick> {
+    let all_but = |is_flat: &dyn Fn(Tick) -> bool| {
+        buckets.iter().copied().filter(|&it| !is_flat(it)).collect()
+    };
+    // Each trial costs a subtransaction, so one covers all buckets unless it fails.
+    trial::unless_refused(|| all_but(&is_flat)).unwrap_or_else(|| {
+        all_but(&|bucket| trial::unless_refused(|| is_flat(bucket)) == Some(true))
+    })
 }

@@ -4,7 +4,7 @@
 //! it has one value in a whole bucket. Whatever is computed from it then has one too.
 
 use crate::pg::datum::Interval;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::routine::{self, Comparison};
 use crate::pg::zone::TimeZone;
 use crate::scan::filters::has_columns;
@@ -14,7 +14,7 @@ use pgrx::pg_sys::{
 };
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Step {
+pub enum StepKind {
     Bucket,
     Comparison,
 }
@@ -22,7 +22,9 @@ pub enum Step {
 /// The name and the arguments of a call of a function of PostgreSQL's or ours, and the position of
 /// the one argument that is not the same for all rows.
 fn call(node: Expr) -> Option<(String, Vec<Expr>, usize)> {
-    let (Shape::Call { arguments, .. } | Shape::Operator { arguments, .. }) = node.shape() else {
+    let (NodeKind::FuncExpr { arguments, .. } | NodeKind::OpExpr { arguments, .. }) =
+        node.node_kind()
+    else {
         return None;
     };
     let function = node
@@ -63,10 +65,10 @@ fn follows(node: Expr, time: Expr) -> Option<bool> {
     (!(converts && has_converted)).then_some(converts || has_converted)
 }
 
-pub fn kind(node: Expr, time: Expr) -> Option<Step> {
+pub fn kind(node: Expr, time: Expr) -> Option<StepKind> {
     let (name, arguments, at) = call(node)?;
     let has_converted = follows(arguments[at], time)?;
-    if let Shape::Operator { operator, .. } = node.shape()
+    if let NodeKind::OpExpr { operator, .. } = node.node_kind()
         && let Some(comparison) = Comparison::of(operator)
     {
         let converts_again = has_converted
@@ -74,7 +76,7 @@ pub fn kind(node: Expr, time: Expr) -> Option<Step> {
             && arguments[1 - at].type_oid() == TIMESTAMPTZOID;
         return (![Comparison::Equal, Comparison::Different].contains(&comparison)
             && !converts_again)
-            .then_some(Step::Comparison);
+            .then_some(StepKind::Comparison);
     }
     // An offset of months can put a later time in an earlier bucket.
     let is_even = |argument: &Expr| {
@@ -94,7 +96,7 @@ pub fn kind(node: Expr, time: Expr) -> Option<Step> {
         ("int8div" | "int4div" | "int84div" | "int48div", 0) => true,
         _ => false,
     };
-    is_bucket.then_some(Step::Bucket)
+    is_bucket.then_some(StepKind::Bucket)
 }
 
 /// Whether its arguments can be evaluated up front: they are given, or are arithmetic on times.
@@ -102,9 +104,12 @@ pub fn has_safe_arguments(step: Expr) -> bool {
     let is_temporal = |node: &Expr| {
         [DATEOID, INTERVALOID, TIMESTAMPOID, TIMESTAMPTZOID].contains(&node.type_oid())
     };
-    let is_safe = |node: Expr| match node.shape() {
-        Shape::Constant(_) | Shape::Parameter(_) | Shape::Relabel(_) | Shape::SessionValue => true,
-        Shape::Call { arguments, .. } | Shape::Operator { arguments, .. } => {
+    let is_safe = |node: Expr| match node.node_kind() {
+        NodeKind::Const(_)
+        | NodeKind::Param(_)
+        | NodeKind::RelabelType(_)
+        | NodeKind::SqlValueFunction => true,
+        NodeKind::FuncExpr { arguments, .. } | NodeKind::OpExpr { arguments, .. } => {
             node.functions().into_iter().all(routine::is_builtin)
                 && arguments.iter().chain([&node]).all(is_temporal)
         }

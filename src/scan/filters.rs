@@ -1,7 +1,7 @@
 //! Passing a reader's conditions on to the live query.
 
 use crate::pg::datum::Value;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::routine::{self, Comparison};
 use crate::pg::zone::TimeZone;
 use crate::time::TimeType;
@@ -15,7 +15,10 @@ pub fn has_columns(expr: Expr) -> bool {
 
 fn cannot_fail(expr: Expr) -> bool {
     expr.nodes().into_iter().all(|node| {
-        matches!(node.shape(), Shape::Constant(_) | Shape::Parameter(_) | Shape::Relabel(_))
+        matches!(
+            node.node_kind(),
+            NodeKind::Const(_) | NodeKind::Param(_) | NodeKind::RelabelType(_)
+        )
     })
 }
 
@@ -27,24 +30,24 @@ fn is_safe(expr: Expr, may_be_skipped: bool) -> bool {
         return expr.is_steady() && (!may_be_skipped || cannot_fail(expr));
     }
     let is_harmless = |function| routine::is_builtin(function) && routine::is_immutable(function);
-    let is_known = match expr.shape() {
-        Shape::Column { column, .. } => column > 0,
-        Shape::Operator { operator, .. } | Shape::Quantified { operator, .. }
+    let is_known = match expr.node_kind() {
+        NodeKind::Var { column, .. } => column > 0,
+        NodeKind::OpExpr { operator, .. } | NodeKind::ScalarArrayOpExpr { operator, .. }
             if Comparison::of(operator).is_some() =>
         {
             true
         }
-        Shape::Operator { .. } | Shape::Quantified { .. } | Shape::Call { .. } => {
-            expr.functions().into_iter().all(is_harmless)
-        }
-        Shape::Relabel(_)
-        | Shape::And(_)
-        | Shape::Or(_)
-        | Shape::NullTest { .. }
-        | Shape::Logic => true,
+        NodeKind::OpExpr { .. }
+        | NodeKind::ScalarArrayOpExpr { .. }
+        | NodeKind::FuncExpr { .. } => expr.functions().into_iter().all(is_harmless),
+        NodeKind::RelabelType(_)
+        | NodeKind::And(_)
+        | NodeKind::Or(_)
+        | NodeKind::NullTest { .. }
+        | NodeKind::Logic => true,
         _ => false,
     };
-    let may_be_skipped = may_be_skipped || matches!(expr.shape(), Shape::Or(_));
+    let may_be_skipped = may_be_skipped || matches!(expr.node_kind(), NodeKind::Or(_));
     is_known && expr.children().into_iter().all(|child| is_safe(child, may_be_skipped))
 }
 
@@ -69,8 +72,8 @@ pub fn templates(exprs: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
 /// The expression on table 1, with a parameter for each topmost part that `is_value` picks. Those
 /// parts are added to `values`.
 pub fn template(expr: Expr, is_value: impl Fn(Expr) -> bool, values: &mut Vec<Expr>) -> Expr {
-    expr.rewrite(|node| match node.shape() {
-        Shape::Column { column, .. } => Some(node.as_column(1, column)),
+    expr.rewrite(|node| match node.node_kind() {
+        NodeKind::Var { column, .. } => Some(node.as_column(1, column)),
         _ if is_value(node) => {
             values.push(node);
             Some(node.as_parameter(values.len()))
@@ -80,8 +83,8 @@ pub fn template(expr: Expr, is_value: impl Fn(Expr) -> bool, values: &mut Vec<Ex
 }
 
 pub fn bind(template: Expr, values: &[Option<Value>]) -> Expr {
-    template.rewrite(|node| match node.shape() {
-        Shape::Parameter(number) => Some(node.as_constant(values[number - 1])),
+    template.rewrite(|node| match node.node_kind() {
+        NodeKind::Param(number) => Some(node.as_constant(values[number - 1])),
         _ => None,
     })
 }
@@ -103,23 +106,23 @@ impl BucketColumn {
     }
 
     fn is(self, expr: Expr) -> bool {
-        matches!(expr.shape(), Shape::Column { column, .. } if column == self.number)
+        matches!(expr.node_kind(), NodeKind::Var { column, .. } if column == self.number)
     }
 
     /// `None` if the condition says nothing about buckets.
     fn passing_one(self, condition: Expr) -> Option<RangeSet> {
         let builtin = |operator| Comparison::of(operator).filter(|_| routine::is_builtin(operator));
-        Some(match condition.shape() {
-            Shape::And(parts) => self.passing(&parts),
-            Shape::Or(parts) => {
+        Some(match condition.node_kind() {
+            NodeKind::And(parts) => self.passing(&parts),
+            NodeKind::Or(parts) => {
                 let parts: Option<Vec<RangeSet>> =
                     parts.into_iter().map(|part| self.passing_one(part)).collect();
                 parts?.iter().flat_map(RangeSet::iter).collect()
             }
-            Shape::NullTest { argument, is_null } if self.is(argument) => {
+            NodeKind::NullTest { argument, is_null } if self.is(argument) => {
                 if is_null { NULL..NULL + 1 } else { FIRST..NULL }.into()
             }
-            Shape::Operator { operator, arguments } => match arguments[..] {
+            NodeKind::OpExpr { operator, arguments } => match arguments[..] {
                 [left, right] if self.is(left) => {
                     self.compared(builtin(operator)?, right.constant()?)?.into()
                 }
@@ -128,7 +131,9 @@ impl BucketColumn {
                 }
                 _ => return None,
             },
-            Shape::Quantified { operator, is_any: true, left, array } if self.is(left) => {
+            NodeKind::ScalarArrayOpExpr { operator, is_any: true, left, array }
+                if self.is(left) =>
+            {
                 let (comparison, elements) = (
                     builtin(operator)?,
                     array.constant()?.map(Value::elements).unwrap_or_default(),

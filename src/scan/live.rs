@@ -4,7 +4,7 @@ use super::filters::{self, BucketColumn};
 use crate::catalog::log::Invalidations;
 use crate::catalog::{Entry, Part};
 use crate::columnstore::{Stream, segments};
-use crate::exec::{Gathering, Pending, source};
+use crate::exec::{PartialRows, Pending, source};
 use crate::pg::columnar::Batch;
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
@@ -14,7 +14,7 @@ use crate::pg::memory::Context;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::{Oid, relation, text};
 use crate::rollup::{Rollup, security};
-use crate::storage::{Narrowing, chunks};
+use crate::storage::{Pushdown, chunks};
 use serde::{Deserialize, Serialize};
 use strata_time::{RangeSet, Span};
 
@@ -153,9 +153,11 @@ impl Scanner for LiveScan {
         self.rows.as_ref().filter(|_| self.has_rows)
     }
 
-    fn next(&mut self) -> Option<Batch> {
+    #[allow(unsafe_code)]
+    unsafe fn next(&mut self) -> Option<Batch> {
         let stream = self.compressed.as_mut()?;
-        snapshot::with_active(|snapshot| stream.next_batch(snapshot))
+        // SAFETY: our caller makes the same promise.
+        snapshot::with_active(|snapshot| unsafe { stream.next_batch(snapshot) })
     }
 
     fn explain(&self) -> Vec<(&'static str, String)> {
@@ -214,14 +216,17 @@ impl LiveScan {
             return;
         }
         let (wanted, computed) = self.buckets(filters, &pending);
-        let (buckets, narrowing) = (
+        let (buckets, pushdown) = (
             wanted.without(&computed),
-            Narrowing { filters, unused_outputs: &self.planned.unused_outputs },
+            Pushdown { filters, unused_outputs: &self.planned.unused_outputs },
         );
         let found = segments::overlapping(&self.rollup, &buckets, snapshot);
         let memory = *self.stream_memory.get_or_insert_with(|| query.0.child());
-        self.compressed =
-            Some(memory.refill(|| Stream::of(&self.rollup, found, buckets, narrowing, memory)));
+        let start = || Stream::of(&self.rollup, found, buckets, pushdown, memory);
+        // SAFETY: the context is our child, and holds only the stream that this one replaces.
+        #[allow(unsafe_code)]
+        let stream = unsafe { memory.refill(start) };
+        self.compressed = Some(stream);
     }
 
     fn run(&mut self, filters: &[Expr], query: QueryMemory, snapshot: &Snapshot) {
@@ -231,14 +236,14 @@ impl LiveScan {
         if !ranges.is_empty() {
             self.discard_rows();
             let rows = query.rows_like(self.rollup.id.oid(Part::Definition));
-            let narrowing = Narrowing { filters, unused_outputs: &self.planned.unused_outputs };
+            let pushdown = Pushdown { filters, unused_outputs: &self.planned.unused_outputs };
             let plan = pending.plan(&wanted, &ranges, snapshot);
-            security::discreetly(&self.rollup, || {
-                source::compute(&self.rollup, &plan.direct.into(), narrowing, snapshot, &rows);
+            security::redact_errors(&self.rollup, || {
+                source::compute(&self.rollup, &plan.direct.into(), pushdown, snapshot, &rows);
                 if !plan.pieces.is_empty() {
-                    let gathering = Gathering::new(&self.rollup, narrowing);
-                    gathering.add_all(&plan.pieces, snapshot);
-                    gathering.merge_into(&rows, snapshot);
+                    let partial = PartialRows::new(&self.rollup, pushdown);
+                    partial.add_all(&plan.pieces, snapshot);
+                    partial.merge_into(&rows, snapshot);
                 }
             });
             from_source = plan.from_source;

@@ -1,7 +1,7 @@
 //! The partitions of the hypertable.
 
 use super::guards;
-use crate::catalog::log::{self, Restructuring};
+use crate::catalog::log::{self, DdlKind};
 use crate::catalog::{self, Part, rollups};
 use crate::error::Error;
 use crate::own_ddl::{ddl, ddl_by, hand_over};
@@ -57,17 +57,17 @@ pub fn discard(rollup: &Rollup, command: &str, chunks: &[(Oid, Span)]) {
         return;
     }
     let (tables, times): (Vec<Oid>, Vec<Span>) = chunks.iter().cloned().unzip();
-    lock::politely(&[rollup.id.oid(Part::Storage)], &tables, Mode::Exclusive);
+    lock::without_queueing(&[rollup.id.oid(Part::Storage)], &tables, Mode::AccessExclusive);
     let names = list(tables.into_iter().map(relation::qualified_name));
     // Emptying a table builds the owner's indexes again.
     ddl_by(rollup.owner, &format!("{command} {}", names));
-    log::restructure(rollup.id, Restructuring::Moved, &times.into_iter().collect());
+    log::log_ddl(rollup.id, DdlKind::Moved, &times.into_iter().collect());
 }
 
 pub fn buckets_of(rollup: &Rollup, rows: &Rows) -> BTreeSet<Tick> {
     let (definition, mut buckets) = (&rollup.definition, BTreeSet::<Tick>::new());
     rows.for_each(|row| {
-        let word = row.value(definition.bucket_output).map(|value| value.word());
+        let word = row.word(definition.bucket_output);
         buckets.insert(definition.bucket_type.tick_or_null(word));
     });
     buckets

@@ -1,6 +1,6 @@
 //! Writing to the hypertable.
 
-use super::keyed::{self, Keyed};
+use super::group_table::{self, GroupTable};
 use super::{chunks, is_in_groups, long_keys};
 use crate::analyze::Key;
 use crate::catalog::Part;
@@ -19,10 +19,10 @@ pub fn select_all(rollup: &Rollup) -> String {
 }
 
 /// Some buckets of the hypertable. It takes no rows before `cut`.
-pub fn keyed(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> Keyed {
+pub fn group_table(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> GroupTable {
     let (definition, columns) = (&rollup.definition, rollup.stored_columns());
     let (bucket, time_type) = (definition.bucket_output, definition.bucket_type);
-    Keyed {
+    GroupTable {
         table: rollup.id.qualified(Part::Storage),
         owner: rollup.owner,
         bucket: Some(bucket),
@@ -34,7 +34,7 @@ pub fn keyed(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> Keyed {
             .map(|key| key.output)
             .collect(),
         input_filter: cut.map_or(Predicate::always(), |cut| {
-            time_type.condition(&keyed::fresh(bucket), &(cut..NULL).into())
+            time_type.condition(&group_table::fresh(bucket), &(cut..NULL).into())
         }),
         scope: time_type.condition(&columns[bucket].of("stored"), buckets),
         columns,
@@ -42,10 +42,10 @@ pub fn keyed(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> Keyed {
 }
 
 /// The chunks that `rows` belong in, which are added if need be. `None` if none of them is to be stored.
-pub fn for_rows(rollup: &Rollup, rows: &Rows) -> Option<Keyed> {
+pub fn for_rows(rollup: &Rollup, rows: &Rows) -> Option<GroupTable> {
     let cut = (!rows.is_empty()).then(|| rollup.entry().cut)?;
     let chunks = chunks::provide(rollup, rows, cut);
-    (!chunks.is_empty()).then(|| keyed(rollup, &chunks, cut))
+    (!chunks.is_empty()).then(|| group_table(rollup, &chunks, cut))
 }
 
 /// Lets the indexes take the keys of `rows`. The base and all its levels change at once, as a reader of
@@ -89,7 +89,7 @@ pub fn remove(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
 
 /// Deletes all the groups in some buckets.
 pub fn clear(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) {
-    let Keyed { table, scope, .. } = keyed(rollup, buckets, None);
+    let GroupTable { table, scope, .. } = group_table(rollup, buckets, None);
     relation::learn_partitions(rollup.id.oid(Part::Storage));
     sql(&format!("DELETE FROM {table} AS stored WHERE {scope}"))
         .by(rollup.owner)
@@ -109,7 +109,7 @@ pub fn replace(
     if buckets.is_empty() {
         return insert(rollup, rows, snapshot);
     }
-    let mut old = keyed(rollup, &buckets, None);
+    let mut old = group_table(rollup, &buckets, None);
     old.scope =
         old.scope.and(&is_in_groups(groups, &rollup.definition, |output| old.stored(output)));
     old.remove_others(rows, snapshot) + upsert(rollup, rows, snapshot)

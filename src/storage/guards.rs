@@ -26,7 +26,7 @@ pub fn guard_part(rollup: &Rollup, part: Oid) {
             ddl(&format!("ALTER VIEW {name} SET (security_invoker = true)"));
         }
     } else if is_wanted != relation::has_row_security(part) {
-        lock::politely(&[part], &[], Mode::Exclusive);
+        lock::without_queueing(&[part], &[], Mode::AccessExclusive);
         let statement = match is_wanted {
             true => format!(
                 "ALTER TABLE {name} ENABLE ROW LEVEL SECURITY; CREATE POLICY guard ON {name} USING (strata_internal.refuse_reader())"
@@ -62,7 +62,7 @@ pub fn follow(rollup: &Rollup) {
 /// As `follow`, where some rollups are still to get their guards from elsewhere.
 pub fn follow_but(rollup: &Rollup, is_unfinished: impl Fn(&Rollup) -> bool) {
     let table = raw_table(rollup);
-    lock::relation(table, Mode::Read);
+    lock::relation(table, Mode::AccessShare);
     let bases =
         rollup.base().all_above().into_iter().filter_map(Rollup::find).chain([rollup.base()]);
     let members: Vec<Rollup> = bases.flat_map(|base| base.and_levels(None)).collect();

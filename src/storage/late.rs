@@ -34,7 +34,7 @@ pub fn append(
 
 /// Only their times, since a backlog can be long.
 pub fn read(base: &Rollup, before: Tick, snapshot: &Snapshot) -> LateRows {
-    if !base.definition.copies_late_rows() {
+    if !base.definition.buffers_late_rows() {
         return LateRows::default();
     }
     let index = catalog::find(&index_name(base.id)).unwrap_or_else(|| error::internals_altered());

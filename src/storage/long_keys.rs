@@ -30,7 +30,7 @@ pub fn measure(rows: &Rows, columns: impl Iterator<Item = (usize, Oid)>) -> Opti
     columns.iter().any(|(_, layout)| layout.is_variable()).then_some(())?;
     rows.for_each(|row| {
         for (longest, &(output, layout)) in longest.iter_mut().zip(&columns) {
-            if let Some(value) = layout.is_variable().then(|| row.value(output)).flatten() {
+            if let Some(value) = layout.is_variable().then(|| row.field(output)).flatten() {
                 *longest = value.raw_size(layout).max(*longest);
             }
         }
@@ -67,9 +67,9 @@ pub fn make_room(tables: &[Table]) {
         return;
     }
     // Last, since readers wait from here to the commit.
-    lock::trees_politely(
+    lock::trees_without_queueing(
         &replaced.iter().map(|&(table, _)| table).collect::<Vec<_>>(),
-        Mode::Exclusive,
+        Mode::AccessExclusive,
     );
     for (table, index) in replaced {
         error::notice(format!(

@@ -1,13 +1,13 @@
 //! A rollup's own relations: building them, and writing rows to them.
 
 pub mod chunks;
+pub mod expired_states;
+pub mod group_table;
 pub mod groups;
 pub mod guards;
-pub mod keyed;
 pub mod late;
 pub mod long_keys;
 pub mod parts;
-pub mod remains;
 pub mod views;
 
 use crate::analyze::Definition;
@@ -26,7 +26,7 @@ pub const RANGES_PER_QUERY: usize = 32;
 
 /// What a reader lets us leave out.
 #[derive(Clone, Copy, Default)]
-pub struct Narrowing<'a> {
+pub struct Pushdown<'a> {
     /// Conditions on the outputs, as the columns of table 1. They run as the rollup's owner.
     pub filters: &'a [Expr],
     pub unused_outputs: &'a [usize],

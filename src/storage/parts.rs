@@ -65,7 +65,7 @@ pub fn groups_index(rollup: &Rollup) -> String {
 }
 
 pub fn index_groups(rollup: &Rollup) {
-    let storage = groups::keyed(rollup, &Default::default(), None);
+    let storage = groups::group_table(rollup, &Default::default(), None);
     let indexed = storage.indexed(&|output| storage.columns[output].clone());
     ddl(&format!(
         "CREATE INDEX {} ON {} ({})",
@@ -96,7 +96,7 @@ fn build_for_capture(rollup: &Rollup) {
 
 pub fn build_late(rollup: &Rollup) {
     let id = rollup.id;
-    if rollup.definition.copies_late_rows() {
+    if rollup.definition.buffers_late_rows() {
         let (source, late) = (rollup.definition.source_table(), id.qualified(Part::Late));
         let numbers: Vec<i16> = source.used_columns.iter().map(|&(number, _)| number).collect();
         let columns = declarations(source.oid, &numbers, |place, type_oid, kind| {

@@ -152,7 +152,7 @@ fn repoint(reader: Oid, query: &str, old: Oid, new: Oid) {
         refuse();
     }
     // Parsing a constant can run the checks of a domain, so it is done with the rights of the view's owner.
-    lock::relation(reader, Mode::Exclusive);
+    lock::relation(reader, Mode::AccessExclusive);
     let owner = relation::owner(reader).expect("the view is locked");
     role::run_as(owner, || {
         let parsed = Query::of(query, None);

@@ -81,7 +81,7 @@ mod tests {
                 &format!("SELECT time_bucket('1 day', ts), {aggregates} FROM events GROUP BY 1"),
             );
             assert_eq!(
-                [definition.merging.is_some(), definition.copies_late_rows()],
+                [definition.merging.is_some(), definition.buffers_late_rows()],
                 [is_mergeable; 2],
                 "{aggregates}"
             );
@@ -98,8 +98,8 @@ mod tests {
         );
         db.run("SELECT strata.add_level('daily', 'hourly', '1 day'); SELECT strata.add_level('weekly', 'daily', '7 days', '{}')");
         let levels = [base, definition_of(&db, "daily"), definition_of(&db, "weekly")];
-        let found =
-            levels.map(|level| (level.ancestors.len(), level.keys.len(), level.copies_late_rows()));
+        let found = levels
+            .map(|level| (level.ancestors.len(), level.keys.len(), level.buffers_late_rows()));
         assert_eq!(found, [(0, 1, true), (1, 1, false), (2, 0, false)]);
     }
 }

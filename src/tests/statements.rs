@@ -146,7 +146,7 @@ mod tests {
             "CREATE TABLE root (n integer) PARTITION BY LIST (n); CREATE TABLE branch PARTITION OF root DEFAULT PARTITION BY LIST (n);
              CREATE TABLE leaf PARTITION OF branch DEFAULT; CREATE TABLE other ()",
         );
-        lock::tree(db.oid("regclass", "root"), Mode::NoWrites);
+        lock::tree(db.oid("regclass", "root"), Mode::ShareRowExclusive);
         db.expect("SELECT relation::regclass::text FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'ShareRowExclusiveLock' ORDER BY 1", "branch\nleaf\nroot");
     }
 

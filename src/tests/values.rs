@@ -76,8 +76,9 @@ mod tests {
         db.expect("SELECT pg_column_size(long) < 100000 FROM t", "t");
         let plain = Value::of("ab".repeat(500_000));
         let query = format!("TABLE {}.t", db.value("SELECT current_schema()"));
-        let is_same = sql(&query)
-            .first(|row| row.value(0).unwrap().is_identical(plain, Layout::of(plain.type_oid())));
+        let is_same = sql(&query).first(|row| {
+            row.field(0).unwrap().copy().is_identical(plain, Layout::of(plain.type_oid()))
+        });
         assert_eq!(is_same, Some(true));
     }
 

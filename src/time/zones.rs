@@ -4,7 +4,7 @@
 //! What is stored must not, so a definition reads it as the Default set does under TimeZone UTC.
 
 use crate::error::Error;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::zone::{self, TimeZone};
 use crate::pg::{role, routine};
 use pgrx::pg_sys::TEXTOID;
@@ -64,7 +64,9 @@ fn is_read_alike(name: &Option<String>) -> bool {
 
 /// The arguments of a call that are time zones.
 fn arguments_of(node: Expr) -> Vec<Expr> {
-    let Shape::Call { function, mut arguments } = node.shape() else { return Vec::new() };
+    let NodeKind::FuncExpr { function, mut arguments } = node.node_kind() else {
+        return Vec::new();
+    };
     let is_builtin = routine::is_builtin(function);
     let first = match &*routine::name(function) {
         "timezone" | "make_timestamptz" if is_builtin => 0,
@@ -106,7 +108,8 @@ impl Zones {
     }
 
     pub fn add_nodes(&mut self, nodes: &[Expr]) {
-        let is_cast = |node: Expr| node.is_wrapper() || matches!(node.shape(), Shape::Relabel(_));
+        let is_cast =
+            |node: Expr| node.is_wrapper() || matches!(node.node_kind(), NodeKind::RelabelType(_));
         for argument in nodes.iter().flat_map(|&node| arguments_of(node)) {
             let inner = argument.nodes_down_to(|node| !is_cast(node)).pop();
             match inner.and_then(Expr::constant) {

@@ -2,7 +2,7 @@
 
 pub mod aggregating;
 
-use crate::capture::{self, notes};
+use crate::capture::{self, txn_changes};
 use crate::catalog::{self, RollupId, paths, recipe, rollups};
 use crate::code::Code;
 use crate::ddl::first_last;
@@ -33,14 +33,14 @@ pub fn convert_one(id: RollupId) {
 
 fn convert(id: RollupId) {
     let is_old = || rollups::in_old_format().contains(&id);
-    storage::lock(id).acquire(Mode::Exclusive);
+    storage::lock(id).acquire(Mode::AccessExclusive);
     let Some(base) = Rollup::find(id).filter(|_| is_old()) else { return };
     rollups::set_converted(id);
     history::thaw_stacked(&base);
     first_last::convert(&base);
     let base = Rollup::get(id);
     if may_be_stale(&base) {
-        notes::restructured(id, EVERYTHING);
+        txn_changes::changed_by_ddl(id, EVERYTHING);
     }
     capture::follow_expressions(&base);
     base.and_levels(None).iter().for_each(guards::guard_parts);

@@ -1,13 +1,13 @@
 //! What has happened to a base's source since its rows were stored.
 
 use crate::{DirtyGroups, Marks, Probes, RollupSpec};
-use strata_time::{Grid, Past, RangeSet, Span, Tick, Zone};
+use strata_time::{Expiry, Grid, RangeSet, Span, Tick, Zone};
 
 /// A rollup, and the logs of its base, as one snapshot sees them.
 #[derive(Default)]
 pub struct State {
     pub marks: Marks,
-    pub expiry: Past,
+    pub expiry: Expiry,
     pub changes: Changes,
     /// Buckets of the base in which a row could not be counted. They are out of date too.
     pub faults: Vec<Span>,
@@ -56,7 +56,7 @@ pub(crate) struct ChangedBuckets {
     pub dirty_groups: DirtyGroups,
     pub late: RangeSet,
     /// The expiry, once the times that have rows again are taken out of it.
-    pub expiry: Past,
+    pub expiry: Expiry,
 }
 
 impl State {
@@ -72,10 +72,11 @@ impl State {
         let (grid, changes) = (base.grid(), &self.changes);
         let dirty = grid.cover_all(&changes.dirty.union(retried).within(stored));
         let (late, mut expiry) = (changes.late_rows.buckets(&grid), self.expiry.clone());
-        if base.takes_deltas && !expiry.gone.is_empty() {
-            let with_rows = probes.occupied(&dirty.intersection(&expiry.gone)).union(&late);
-            if !with_rows.intersection(&expiry.gone).is_empty() {
-                expiry = expiry.revived(&with_rows);
+        if base.takes_deltas && !expiry.expired_ranges.is_empty() {
+            let with_rows =
+                probes.occupied(&dirty.intersection(&expiry.expired_ranges)).union(&late);
+            if !with_rows.intersection(&expiry.expired_ranges).is_empty() {
+                expiry = expiry.unsealed(&with_rows);
             }
         }
         let sealed = expiry.sealed(&grid);

@@ -1,7 +1,7 @@
 //! The pieces that a bucket is put together from, and the search for the fewest of them.
 
 use crate::{LevelId, Marks, Region, RollupSpec};
-use strata_time::{NULL, Past, RangeSet, Tick, Zone};
+use strata_time::{Expiry, NULL, RangeSet, Tick, Zone};
 
 /// Partial rows. Merging those of a plan by group gives the rollup's rows.
 #[derive(Clone, Debug)]
@@ -93,7 +93,7 @@ pub fn row_pieces<Z: Zone>(
 /// The expired rows that some buckets of a base or a level count. A sealed bucket counts no others.
 pub fn history_pieces<Z: Zone>(
     rollup: &RollupSpec<Z>,
-    expiry: &Past,
+    expiry: &Expiry,
     buckets: &RangeSet,
 ) -> [Piece; 2] {
     let grid = rollup.grid();

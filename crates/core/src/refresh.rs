@@ -1,7 +1,7 @@
 //! Planning one batch of a refresh: what to store, what stays logged, and where the watermark goes.
 
 use crate::{Probes, RollupSpec, State, Write, Writer};
-use strata_time::{FIRST, Past, RangeSet, Span, Tick, Zone};
+use strata_time::{Expiry, FIRST, RangeSet, Span, Tick, Zone};
 
 /// Readers pay for each late row, so a window leaves no more than this many behind.
 const MOST_LATE_ROWS_LEFT: usize = 10_000;
@@ -38,7 +38,7 @@ pub struct RefreshPlan {
     /// From the old watermark to the new one.
     pub advance: Span,
     /// The new expiry, if rows have turned up where all had expired.
-    pub expiry: Option<Past>,
+    pub expiry: Option<Expiry>,
     pub writes: Vec<Write>,
     /// The times whose stored rows may change.
     pub changed: RangeSet,

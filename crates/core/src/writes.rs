@@ -4,7 +4,7 @@
 
 use crate::pieces::{history_pieces, row_pieces, unfit};
 use crate::{DirtyGroups, LevelId, Piece, Probes, Region, RollupSpec};
-use strata_time::{FIRST, NULL, Past, RangeSet, Tick, Zone};
+use strata_time::{Expiry, FIRST, NULL, RangeSet, Tick, Zone};
 
 /// Each sees the result of those before it.
 #[derive(Debug)]
@@ -22,21 +22,26 @@ pub enum Write {
     /// Makes the merge of the pieces all that is stored in the region.
     Replace { level: LevelId, region: Region, pieces: Vec<Piece> },
     /// Makes the merge of the pieces all the remains of some buckets.
-    ReplaceRemains { level: LevelId, buckets: RangeSet, pieces: Vec<Piece> },
+    ReplaceExpiredStates { level: LevelId, buckets: RangeSet, pieces: Vec<Piece> },
 }
 
 /// A list of writes in the making, and the state of the base that they will run in.
 pub struct Writer<'a, P> {
     pub writes: Vec<Write>,
     watermark: Tick,
-    expiry: &'a Past,
+    expiry: &'a Expiry,
     /// Buckets with a row that cannot be counted. They are made anew once it has been corrected.
     uncounted: &'a RangeSet,
     probes: &'a P,
 }
 
 impl<'a, P: Probes> Writer<'a, P> {
-    pub fn new(watermark: Tick, expiry: &'a Past, uncounted: &'a RangeSet, probes: &'a P) -> Self {
+    pub fn new(
+        watermark: Tick,
+        expiry: &'a Expiry,
+        uncounted: &'a RangeSet,
+        probes: &'a P,
+    ) -> Self {
         Self { writes: Vec::new(), watermark, expiry, uncounted, probes }
     }
 
@@ -45,10 +50,10 @@ impl<'a, P: Probes> Writer<'a, P> {
     }
 
     /// Copies the buckets that were sealed `before` and are not now to the remains, so that they can change.
-    pub(crate) fn unseal<Z: Zone>(&mut self, level: &RollupSpec<Z>, before: &Past) {
+    pub(crate) fn unseal<Z: Zone>(&mut self, level: &RollupSpec<Z>, before: &Expiry) {
         let buckets = before.sealed(&level.grid()).without(&self.expiry.sealed(&level.grid()));
         let pieces = vec![Piece::Stored(level.id, buckets.clone().into())];
-        self.writes.push(Write::ReplaceRemains { level: level.id, buckets, pieces });
+        self.writes.push(Write::ReplaceExpiredStates { level: level.id, buckets, pieces });
     }
 
     /// Merges in the source's rows at `added`, which lie past the `old` watermark, and the late rows
@@ -136,7 +141,7 @@ impl<'a, P: Probes> Writer<'a, P> {
         self.regroup(level, buckets.clone().into());
         let open = buckets.within(self.expiry.touched(&grid)).without(&self.expiry.sealed(&grid));
         let pieces = history_pieces(parent, self.expiry, &open).into();
-        self.writes.push(Write::ReplaceRemains { level: level.id, buckets: open, pieces });
+        self.writes.push(Write::ReplaceExpiredStates { level: level.id, buckets: open, pieces });
     }
 
     /// Fills a new level. Returns whether it has to read the source, which has the late rows too.

@@ -15,9 +15,9 @@ pub fn work_mem(room: u64, demand: f64) -> u64 {
 
 /// How a refresh goes about a batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Thrift(u32);
+pub struct MemoryBackoff(u32);
 
-impl Thrift {
+impl MemoryBackoff {
     const FEWEST_ROWS: i64 = 1_000;
 
     /// Whether it takes one group at a time, in one process, and may stop inside a bucket.

@@ -2,16 +2,16 @@
 
 pub mod calendar;
 pub mod chunks;
+mod expiry;
 mod grid;
-mod past;
 mod ranges;
 pub mod schedule;
 mod step;
 pub mod steps;
 mod zone;
 
+pub use expiry::Expiry;
 pub use grid::Grid;
-pub use past::Past;
 pub use ranges::RangeSet;
 pub use step::Step;
 pub use zone::{Zone, ZoneSpan};

@@ -19,13 +19,13 @@ pub const LONGEST_PAUSE: i64 = 60_000_000;
 pub struct Pace {
     /// The count of written rows when the last visit began.
     rows_seen: u64,
-    stirred_at: i64,
-    visited_at: i64,
+    written_at: i64,
+    ran_at: i64,
 }
 
 /// What a visit is to do about the default schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Errand {
+pub struct WorkerArgs {
     /// Whether to refresh before it is due.
     pub is_early: bool,
     /// How long to stay away if there is nothing to do.
@@ -34,30 +34,30 @@ pub struct Errand {
 
 impl Pace {
     pub fn new(rows: u64, now: i64) -> Self {
-        Self { rows_seen: rows, stirred_at: now, visited_at: now }
+        Self { rows_seen: rows, written_at: now, ran_at: now }
     }
 
     /// When the rows written since the last visit call for another.
     pub fn due(&self, rows: u64, interval: i64) -> Option<i64> {
         match rows.wrapping_sub(self.rows_seen) {
             0 => None,
-            1..MANY_ROWS => Some(self.visited_at + interval),
-            _ => Some(self.visited_at + interval.min(SHORTEST_PAUSE)),
+            1..MANY_ROWS => Some(self.ran_at + interval),
+            _ => Some(self.ran_at + interval.min(SHORTEST_PAUSE)),
         }
     }
 
-    pub fn start_visit(&mut self, rows: u64, interval: i64, now: i64) -> Errand {
+    pub fn start_run(&mut self, rows: u64, interval: i64, now: i64) -> WorkerArgs {
         let new_rows = rows.wrapping_sub(std::mem::replace(&mut self.rows_seen, rows));
         if new_rows > 0 {
-            self.stirred_at = now;
+            self.written_at = now;
         }
         // Time alone can bring work, as when a bucket closes. That waits half as long as all was quiet.
-        let idle_pause = ((now - self.stirred_at) / 2).max(interval).min(LONGEST_PAUSE);
-        Errand { is_early: new_rows >= MANY_ROWS, idle_pause }
+        let idle_pause = ((now - self.written_at) / 2).max(interval).min(LONGEST_PAUSE);
+        WorkerArgs { is_early: new_rows >= MANY_ROWS, idle_pause }
     }
 
-    pub fn end_visit(&mut self, now: i64) {
-        self.visited_at = now;
+    pub fn end_run(&mut self, now: i64) {
+        self.ran_at = now;
     }
 }
 
@@ -65,7 +65,7 @@ impl Pace {
 ///
 /// It waits for a partition to be old as a whole, unless that would more than double the age:
 /// dropping it costs much less than deleting its rows.
-pub fn chore_pause(age: Option<Tick>, until_partition_is_old: Option<Tick>) -> i64 {
+pub fn policy_pause(age: Option<Tick>, until_partition_is_old: Option<Tick>) -> i64 {
     let pause = match (age, until_partition_is_old) {
         (None, _) => MINUTE,
         (Some(age), Some(wait)) if wait <= age => wait,

@@ -1,7 +1,7 @@
 //! Grids on an invented zone that has every kind of clock change.
 
 use strata_time::calendar::*;
-use strata_time::{FIRST, Grid, LAST, NULL, Past, RangeSet, Step, Tick, Zone, ZoneSpan, chunks};
+use strata_time::{Expiry, FIRST, Grid, LAST, NULL, RangeSet, Step, Tick, Zone, ZoneSpan, chunks};
 
 #[derive(Clone, Copy)]
 struct Changes(&'static [(Tick, Tick)]);
@@ -163,21 +163,23 @@ fn slices_are_whole_buckets_that_tile_the_span() {
 #[test]
 fn a_bucket_is_sealed_once_all_its_time_is_gone() {
     let grid = Grid::<Changes>::integer(10, 0);
-    let past = Past::default().emptied(&(FIRST..25).into());
-    assert_eq!((past.touched(&grid), past.sealed(&grid)), (FIRST..30, (FIRST..20).into()));
-    let past = past.revived(&(3..4).into());
-    assert_eq!(past.sealed(&grid), [FIRST..0, 10..20].into_iter().collect());
-    let past = past.thinned(&(40..41).into());
-    assert_eq!((past.touched(&grid).end, past.sealed(&grid).hull().unwrap().end), (50, 20));
-    assert_eq!(past.emptied(&(0..30).into()).sealed(&grid), (FIRST..30).into());
+    let expiry = Expiry::default().emptied(&(FIRST..25).into());
+    assert_eq!((expiry.touched(&grid), expiry.sealed(&grid)), (FIRST..30, (FIRST..20).into()));
+    let expiry = expiry.unsealed(&(3..4).into());
+    assert_eq!(expiry.sealed(&grid), [FIRST..0, 10..20].into_iter().collect());
+    let expiry = expiry.thinned(&(40..41).into());
+    assert_eq!((expiry.touched(&grid).end, expiry.sealed(&grid).hull().unwrap().end), (50, 20));
+    assert_eq!(expiry.emptied(&(0..30).into()).sealed(&grid), (FIRST..30).into());
 }
 
 #[test]
 fn many_late_rows_leave_few_ranges_and_none_of_them_gone() {
     let late: RangeSet = (0..1000).map(|n| n * n..n * n + 1).collect();
-    let past = Past::default().emptied(&(FIRST..2_000_000).into()).revived(&late);
-    assert!(past.gone.len() <= 129 && past.gone.intersection(&late).is_empty());
-    assert!(past.gone.contains(-1) && past.gone.contains(1_999_999));
+    let expiry = Expiry::default().emptied(&(FIRST..2_000_000).into()).unsealed(&late);
+    assert!(
+        expiry.expired_ranges.len() <= 129 && expiry.expired_ranges.intersection(&late).is_empty()
+    );
+    assert!(expiry.expired_ranges.contains(-1) && expiry.expired_ranges.contains(1_999_999));
 }
 
 #[test]

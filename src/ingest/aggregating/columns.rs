@@ -17,7 +17,7 @@ impl Aggregating {
     /// Readers and writers wait from here to the commit.
     fn lock_out(&self) {
         relation::require_not_in_use(self.view, c"ALTER TABLE");
-        lock::trees_politely(&[self.view], Mode::Exclusive);
+        lock::trees_without_queueing(&[self.view], Mode::AccessExclusive);
         snapshot::with_next(|snapshot| self.claim(0, snapshot));
     }
 

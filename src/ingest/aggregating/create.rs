@@ -102,7 +102,7 @@ pub fn lock_table(table: Oid) {
         role::require_owner(table);
     };
     check();
-    lock::trees_politely(&[table], Mode::Exclusive);
+    lock::trees_without_queueing(&[table], Mode::AccessExclusive);
     check();
 }
 

@@ -14,7 +14,7 @@ impl Aggregating {
     /// Makes the index by which a merge finds a group, and one on `key` for readers unless they have one.
     pub(super) fn index(&self, key: &[String]) {
         let (stored, index) =
-            (self.keyed(Part::Storage), format!("{}_groups", self.id.name(Part::Storage)));
+            (self.group_table(Part::Storage), format!("{}_groups", self.id.name(Part::Storage)));
         let indexed = stored.indexed(&|output| stored.columns[output].clone()).join(", ");
         ddl(&format!(
             "DROP INDEX IF EXISTS {SCHEMA}.{index}; CREATE INDEX {index} ON {} ({indexed})",

@@ -10,13 +10,13 @@ use crate::pg::sql::sql;
 use crate::pg::transaction::{self, Failure};
 use crate::pg::{memory, role, text};
 use crate::settings;
-use crate::storage::keyed::{BY_INDEX, Keyed};
+use crate::storage::group_table::{BY_INDEX, GroupTable};
 use pgrx::PgSqlErrorCode::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE;
 use strata_core::sql::{Predicate, list};
 
 impl Aggregating {
-    pub(super) fn keyed(&self, part: Part) -> Keyed {
-        Keyed {
+    pub(super) fn group_table(&self, part: Part) -> GroupTable {
+        GroupTable {
             table: self.id.qualified(part),
             owner: self.owner(),
             columns: self.columns(),
@@ -77,7 +77,7 @@ impl Aggregating {
         self.claim(0, snapshot);
 
         let (columns, stored) =
-            (view::columns_of(self.id.oid(Part::Storage)), self.keyed(Part::Storage));
+            (view::columns_of(self.id.oid(Part::Storage)), self.group_table(Part::Storage));
         let merging = |partial: &str| view::merging(&self.rules, &columns, partial, Some(self.id));
         let of_batch = merging(&format!(
             "{} WHERE ctid <= '{last}'",

@@ -68,10 +68,10 @@ impl Aggregating {
 
     /// As it is once nobody else can merge or change it.
     pub fn locked(&self) -> Self {
-        storage::lock(self.id).acquire(Mode::Exclusive);
+        storage::lock(self.id).acquire(Mode::AccessExclusive);
         let table =
             Self::of(self.id, None).unwrap_or_else(|| Error::NotAggregating(self.view).raise());
-        lock::relation(table.view, Mode::Read);
+        lock::relation(table.view, Mode::AccessShare);
         table
     }
 

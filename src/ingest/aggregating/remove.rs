@@ -22,7 +22,7 @@ impl Aggregating {
     /// It takes old rows again afterwards.
     pub fn truncate(&self) {
         relation::require_not_in_use(self.view, c"TRUNCATE");
-        lock::relation(self.view, Mode::Exclusive);
+        lock::relation(self.view, Mode::AccessExclusive);
         let tables = [Part::Storage, Part::Late].map(|part| self.id.qualified(part));
         ddl_by(self.owner(), &format!("TRUNCATE {}", list(tables)));
         catalog::aggregating::remove_cut(self.id);
@@ -44,8 +44,8 @@ impl Aggregating {
                     .for_each(|output| query.blank_output(output));
                 found.append(query.expanded(), None, snapshot);
             });
-            self.keyed(Part::Late).remove(&found, snapshot);
-            self.scale_absorbed(self.keyed(Part::Storage).remove(&found, snapshot), snapshot);
+            self.group_table(Part::Late).remove(&found, snapshot);
+            self.scale_absorbed(self.group_table(Part::Storage).remove(&found, snapshot), snapshot);
         });
         for feed in Feed::reading(self.view) {
             let message = format!("\"{}\" keeps what it has been fed", relation::name(feed.target));
@@ -83,9 +83,7 @@ impl Aggregating {
             "SELECT max({column}) FROM {} WHERE {is_finite}",
             relation::qualified_name(self.view)
         );
-        sql(&query)
-            .by(self.owner())
-            .first(|row| row.value(0).map(|time| time_type.tick(time.word())))?
+        sql(&query).by(self.owner()).first(|row| row.word(0).map(|word| time_type.tick(word)))?
     }
 
     /// Hides the rows before `cut`, and deletes a batch of them. Returns whether there may be more.

@@ -22,11 +22,11 @@ use strata_core::sql::Ident;
 
 /// Afterwards, writers to the source are locked out.
 pub fn run(feed: &Feed) {
-    lock::tree(feed.source, Mode::Read);
+    lock::tree(feed.source, Mode::AccessShare);
     match transaction::attempt(|| snapshot::with_next(|snapshot| in_two_steps(feed, snapshot))) {
         Ok(()) => {}
         Err(failure) if failure.is_conflict() => {
-            lock::trees_politely(&[feed.source], Mode::NoWrites);
+            lock::trees_without_queueing(&[feed.source], Mode::ShareRowExclusive);
             snapshot::with_latest(|snapshot| feed.run(None, snapshot));
         }
         Err(failure) => failure.raise(),
@@ -46,7 +46,7 @@ fn leaves(feed: &Feed, snapshot: &Snapshot) -> Vec<Oid> {
 fn in_two_steps(feed: &Feed, first: &Snapshot) {
     let (before, (columns, _)) = (leaves(feed, first), feed.inputs());
     first.with_own_writes(|snapshot| feed.run(None, snapshot));
-    lock::trees_politely(&[feed.source], Mode::NoWrites);
+    lock::trees_without_queueing(&[feed.source], Mode::ShareRowExclusive);
 
     let stored = stored_columns(feed.source, &columns);
     let newer = Rows::of_types(
@@ -63,9 +63,7 @@ fn in_two_steps(feed: &Feed, first: &Snapshot) {
         };
         let positions: Option<Vec<usize>> = stored.iter().map(position).collect();
         positions.is_some_and(|positions| {
-            heap::inserted_since(leaf, first, |row| {
-                newer.push(&positions.iter().map(|&at| row.value(at)).collect::<Vec<_>>())
-            })
+            heap::inserted_since(leaf, first, |row| newer.push_columns(row, &positions))
         })
     };
     if snapshot::with_latest(|latest| leaves(feed, latest)) != before

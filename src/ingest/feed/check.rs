@@ -8,7 +8,7 @@ use crate::error::{self, Error};
 use crate::ingest::aggregating::Aggregating;
 use crate::ingest::aggregating::rules::Rule;
 use crate::pg::edit::Output;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::{Clause, Query, Target};
 use crate::pg::relation::{self, Kind};
 use crate::pg::sql::sql;
@@ -53,6 +53,17 @@ fn require_mergeable(query: Query, outputs: &[(Expr, String)], source: Oid, targ
         let column = views::position_of(target.view, name);
         let rule = target.rules.get(column).copied();
         fits(output, name, relation::column_type(target.view, column as i16 + 1), rule);
+        if query.is_aggregating()
+            && rule == Some(Rule::Plain(PlainRule::Sum))
+            && counts_groups(output)
+        {
+            mismatch(
+                format!(
+                    "column \"{name}\" merges by sum, so it would count a group once for each statement"
+                ),
+                "Put the value inside sum, or leave out GROUP BY.",
+            );
+        }
         let is_extreme = rule.is_some_and(|rule| {
             [Rule::Plain(PlainRule::Min), Rule::Plain(PlainRule::Max)].contains(&rule)
         });
@@ -63,6 +74,13 @@ fn require_mergeable(query: Query, outputs: &[(Expr, String)], source: Oid, targ
     if let Some(partial) = partial {
         over_partial_rows(query, outputs, &partial, target);
     }
+}
+
+/// Whether the output of a grouping query adds something for each group, however many rows that has.
+fn counts_groups(output: Expr) -> bool {
+    let is_nothing =
+        uncast(output).constant().is_some_and(|it| it.is_none_or(|it| it.print() == "0"));
+    !is_nothing && !output.nodes().into_iter().any(Expr::is_aggregate)
 }
 
 impl Feed {
@@ -202,8 +220,8 @@ pub fn stored(feed: &Feed) {
 
 /// The outputs whose states merge only with those of the same argument types, and those types.
 fn typed_states(feed: &Feed) -> Vec<(String, Vec<Oid>)> {
-    let of = |(output, name): (Expr, String)| match output.shape() {
-        Shape::Aggregate { function, arguments, .. }
+    let of = |(output, name): (Expr, String)| match output.node_kind() {
+        NodeKind::Aggref { function, arguments, .. }
             if Aggregate::of(function).is_some_and(|it| {
                 it.verb == Verb::State && it.family.own_state().is_some_and(|state| state.is_typed)
             }) =>
@@ -217,7 +235,8 @@ fn typed_states(feed: &Feed) -> Vec<(String, Vec<Oid>)> {
 
 /// The rule that merges an aggregate's results: `sum` for `count`, `sum` and `sum_merge_state` alike.
 pub fn plain_rule(aggregate: Expr) -> Option<Rule> {
-    let Shape::Aggregate { function, is_distinct_or_ordered: false, .. } = aggregate.shape() else {
+    let NodeKind::Aggref { function, is_distinct_or_ordered: false, .. } = aggregate.node_kind()
+    else {
         return None;
     };
     Aggregate::of(function)?
@@ -259,7 +278,8 @@ fn fits(expr: Expr, column: &str, column_type: Oid, rule: Option<Rule>) {
         );
     }
     for aggregate in expr.nodes().into_iter().filter(|node| node.is_aggregate()) {
-        let Shape::Aggregate { function, is_distinct_or_ordered, .. } = aggregate.shape() else {
+        let NodeKind::Aggref { function, is_distinct_or_ordered, .. } = aggregate.node_kind()
+        else {
             continue;
         };
         let is_mergeable = match rule {
@@ -317,9 +337,11 @@ fn keeps_merging(expr: Expr, is_sum: bool, is_part: &dyn Fn(Expr) -> bool) -> bo
     let keeps = |node: &Expr| keeps_merging(*node, is_sum, is_part);
     let is_zero =
         |node: &Expr| uncast(*node).constant().flatten().is_some_and(|value| value.print() == "0");
-    match (expr.shape(), &expr.coalesced()[..]) {
+    match (expr.node_kind(), &expr.coalesced()[..]) {
         _ if is_part(expr) => true,
-        (Shape::Operator { operator, arguments }, _) if is_sum && routine::is_builtin(operator) => {
+        (NodeKind::OpExpr { operator, arguments }, _)
+            if is_sum && routine::is_builtin(operator) =>
+        {
             match (&*routine::operator_name(operator), &arguments[..]) {
                 ("+" | "-", sides) => sides.iter().all(keeps),
                 ("*", [one, other]) => {
@@ -391,7 +413,7 @@ fn over_partial_rows(
         })
     };
     for aggregate in query.expressions().into_iter().flat_map(Expr::nodes) {
-        let Shape::Aggregate { function, arguments, filter, .. } = aggregate.shape() else {
+        let NodeKind::Aggref { function, arguments, filter, .. } = aggregate.node_kind() else {
             continue;
         };
         let known = Aggregate::of(function);

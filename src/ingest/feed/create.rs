@@ -21,7 +21,7 @@ pub fn create(name: String, target: Oid, query: &str, backfills: bool) {
     }
     let find =
         || Aggregating::of_view(target).unwrap_or_else(|| Error::NotAggregating(target).raise());
-    lock::relation(find().view, Mode::Write);
+    lock::relation(find().view, Mode::RowExclusive);
     let target = find();
     let query = Query::parse(query).unwrap_or_else(|| {
         Error::unsupported(
@@ -34,7 +34,7 @@ pub fn create(name: String, target: Oid, query: &str, backfills: bool) {
 
     if relation::kind(source) == Some(relation::Kind::View) {
         // Two new feeds could each close half of a cycle.
-        Lock::private(5, 0).acquire(Mode::Exclusive);
+        Lock::private(5, 0).acquire(Mode::AccessExclusive);
         if feeds::lead(target.view, source) {
             Error::FeedCycle { source, target: target.view }.raise();
         }
@@ -61,7 +61,7 @@ pub fn create(name: String, target: Oid, query: &str, backfills: bool) {
     }
     lookups::require_still_independent(&[feed.target]);
     match backfills {
-        false => lock::trees_politely(&[source], Mode::NoWrites),
+        false => lock::trees_without_queueing(&[source], Mode::ShareRowExclusive),
         true => backfill::run(&feed),
     }
     feed.create_triggers();

@@ -95,6 +95,7 @@ impl Intake {
 pub fn run(is_due: impl Fn(RollupId, Oid) -> bool, delivery: Delivery) {
     let feed = |(feed, columns): (Feed, Vec<i16>), rows: Rows| {
         let feed = feed.with_locked_target();
+        feed.require_right_to_read(&columns);
         memory::scratch(|| {
             snapshot::with_next(|snapshot| {
                 feed.run_with(Some((&rows, &columns)), delivery, snapshot)

@@ -19,7 +19,7 @@ use crate::catalog::{Part, RollupId, SCHEMA, recipe};
 use crate::error::{self, Error};
 use crate::own_ddl::{ddl, make_private};
 use crate::pg::edit::as_portable_text;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, text};
@@ -48,8 +48,8 @@ impl Feed {
 
     /// The types that it aggregates into a column of its target.
     pub fn argument_types(&self, column: &str) -> Vec<Oid> {
-        let arguments = |node: Expr| match node.shape() {
-            Shape::Aggregate { arguments, .. } => arguments,
+        let arguments = |node: Expr| match node.node_kind() {
+            NodeKind::Aggref { arguments, .. } => arguments,
             _ => Vec::new(),
         };
         let outputs = self.outputs().into_iter().filter(|(_, name)| name == column);

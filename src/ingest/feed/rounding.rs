@@ -6,7 +6,7 @@ use super::check::plain_rule;
 use crate::error::Error;
 use crate::ingest::aggregating::Aggregating;
 use crate::ingest::aggregating::rules::Rule;
-use crate::pg::expr::{Expr, Shape};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::modifier::Declared;
 use crate::pg::{Oid, relation, routine, text, types};
 use pgrx::pg_sys::{
@@ -18,8 +18,8 @@ const INTEGERS: [Oid; 3] = [INT2OID, INT4OID, INT8OID];
 
 /// Without a cast that only applies a modifier, as `::numeric(12, 2)` does to a `numeric`.
 pub fn without_modifier(expr: Expr) -> Expr {
-    match expr.shape() {
-        Shape::Call { function, arguments }
+    match expr.node_kind() {
+        NodeKind::FuncExpr { function, arguments }
             if routine::is_builtin(function)
                 && arguments.len() == 2
                 && ["numeric", "interval"].contains(&&*routine::name(function)) =>
@@ -32,9 +32,9 @@ pub fn without_modifier(expr: Expr) -> Expr {
 
 /// What a cast between numbers is applied to.
 pub fn cast_input(expr: Expr) -> Option<Expr> {
-    match expr.shape() {
-        Shape::Relabel(inner) => Some(inner),
-        Shape::Call { function, arguments }
+    match expr.node_kind() {
+        NodeKind::RelabelType(inner) => Some(inner),
+        NodeKind::FuncExpr { function, arguments }
             if routine::is_builtin(function)
                 && ["int2", "int4", "int8", "numeric", "float4", "float8"]
                     .contains(&&*routine::name(function)) =>
@@ -102,7 +102,7 @@ struct Sums {
 
 impl Sums {
     fn is_partial_column(&self, node: Expr) -> bool {
-        matches!(node.shape(), Shape::Column { table, column }
+        matches!(node.node_kind(), NodeKind::Var { table, column }
             if table == self.source_index && self.source.get(column as usize - 1) == Some(&Rule::Plain(PlainRule::Sum)))
     }
 
@@ -114,11 +114,11 @@ impl Sums {
     }
 
     fn rounds_part(&self, node: Expr) -> bool {
-        match (node.shape(), cast_input(node)) {
-            (Shape::Call { .. }, Some(input)) => {
+        match (node.node_kind(), cast_input(node)) {
+            (NodeKind::FuncExpr { .. }, Some(input)) => {
                 self.has_part(input) && !self.fits(input, Declared::of(node))
             }
-            (Shape::Operator { arguments, .. }, _)
+            (NodeKind::OpExpr { arguments, .. }, _)
                 if [MONEYOID, INTERVALOID].contains(&node.type_oid()) =>
             {
                 let is_fraction = |factor: &Expr| {
@@ -155,22 +155,22 @@ impl Sums {
             parts.iter().map(|&part| self.decimals(part)).collect()
         };
         let most = |parts: &[Expr]| each(parts)?.into_iter().max();
-        let inner = || match (expr.shape(), cast_input(expr)) {
+        let inner = || match (expr.node_kind(), cast_input(expr)) {
             (_, Some(input)) => self.decimals(input),
-            (Shape::Constant(None), _) => Some(0),
-            (Shape::Constant(Some(value)), _) => {
+            (NodeKind::Const(None), _) => Some(0),
+            (NodeKind::Const(Some(value)), _) => {
                 let text = Some(value.print()).filter(|text| !text.contains('e'))?;
                 Some(text.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32))
             }
-            (Shape::Aggregate { arguments, .. }, _) => plain_rule(expr).and(most(&arguments)),
-            (Shape::Operator { operator, arguments }, _) if routine::is_builtin(operator) => {
+            (NodeKind::Aggref { arguments, .. }, _) => plain_rule(expr).and(most(&arguments)),
+            (NodeKind::OpExpr { operator, arguments }, _) if routine::is_builtin(operator) => {
                 match &*routine::operator_name(operator) {
                     "+" | "-" => most(&arguments),
                     "*" => Some(each(&arguments)?.into_iter().sum()),
                     _ => None,
                 }
             }
-            (Shape::Call { function, arguments }, _) if routine::is_builtin(function) => {
+            (NodeKind::FuncExpr { function, arguments }, _) if routine::is_builtin(function) => {
                 match (&*routine::name(function), &arguments[..]) {
                     ("round" | "trunc" | "floor" | "ceil" | "ceiling", [_]) => Some(0),
                     ("round" | "trunc", [_, scale]) => Some(scale.constant()??.get::<i32>().max(0)),

@@ -14,7 +14,7 @@ use crate::pg::modifier::Declared;
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, text, types};
+use crate::pg::{Oid, relation, role, text, types};
 use crate::storage::views;
 use pgrx::pg_sys::{INTERVALOID, NUMERICOID};
 use strata_core::family::PlainRule;
@@ -30,7 +30,7 @@ impl Feed {
     /// A change to the target's columns may have replaced its view since the feed was looked up.
     pub(super) fn with_locked_target(mut self) -> Self {
         loop {
-            lock::relation(self.target, Mode::Write);
+            lock::relation(self.target, Mode::RowExclusive);
             if relation::kind(self.target).is_some() {
                 return self;
             }
@@ -38,6 +38,23 @@ impl Feed {
             self = Self::of(self.id)
                 .filter(is_new)
                 .unwrap_or_else(|| Error::NoFeed(self.name.clone()).raise());
+        }
+    }
+
+    /// The rows come through a trigger, so nothing else notices that its owner has lost the right.
+    pub(super) fn require_right_to_read(&self, columns: &[i16]) {
+        let may_read = || relation::may_select_all(self.source, columns.iter().copied());
+        if !role::with_identity(self.owner(), may_read) {
+            let (feed, source) = (&self.name, relation::name(self.source));
+            Error::Explained {
+                code: pgrx::PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE,
+                message: format!("the owner of feed \"{feed}\" may no longer read \"{source}\""),
+                hint: format!(
+                    "Grant it SELECT again, or run SELECT strata.drop_feed({}).",
+                    text::literal(feed)
+                ),
+            }
+            .raise();
         }
     }
 

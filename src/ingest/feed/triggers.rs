@@ -77,9 +77,9 @@ impl Feed {
     /// It waits for the writers in any case, since one may have taken rows for the feed.
     pub fn drop_triggers(&self) {
         if relation::kind(self.source).is_some() {
-            lock::trees_politely(
+            lock::trees_without_queueing(
                 &[self.source],
-                if self.has_table() { Mode::Exclusive } else { Mode::NoWrites },
+                if self.has_table() { Mode::AccessExclusive } else { Mode::ShareRowExclusive },
             );
         }
         self.trigger_names()

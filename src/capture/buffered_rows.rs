@@ -20,16 +20,16 @@ struct Copy {
     subtransaction: u32,
 }
 
-pub struct Copies {
-    copies: Vec<Copy>,
+pub struct BufferedRows {
+    buffered_rows: Vec<Copy>,
     packed: PackedRows,
     /// Rows from here on are not kept. At first all are, since the fence can pass any before the commit.
     limit: Tick,
 }
 
-impl Default for Copies {
+impl Default for BufferedRows {
     fn default() -> Self {
-        Self { copies: Vec::new(), packed: PackedRows::default(), limit: NULL }
+        Self { buffered_rows: Vec::new(), packed: PackedRows::default(), limit: NULL }
     }
 }
 
@@ -37,7 +37,7 @@ fn span(copy: &Copy) -> Span {
     copy.tick..copy.tick + 1
 }
 
-impl Copies {
+impl BufferedRows {
     #[inline]
     pub fn wants(&self, tick: Tick) -> bool {
         tick < self.limit
@@ -52,28 +52,29 @@ impl Copies {
         row: impl Iterator<Item = (Option<Value>, Layout)>,
     ) -> Vec<Tick> {
         let Some(place) = self.packed.push(row) else { return vec![tick] };
-        self.copies.push(Copy {
+        self.buffered_rows.push(Copy {
             tick,
             place,
             table,
             subtransaction: transaction::subtransaction(),
         });
-        if self.copies.len() <= MOST {
+        if self.buffered_rows.len() <= MOST {
             return Vec::new();
         }
         let fence = fence::position(rollup.id);
-        let has_room = self.limit == NULL && self.copies.iter().any(|copy| copy.tick >= fence);
+        let has_room =
+            self.limit == NULL && self.buffered_rows.iter().any(|copy| copy.tick >= fence);
         self.limit = if has_room { fence } else { FIRST };
         let limit = self.limit;
-        self.copies.extract_if(.., |copy| copy.tick >= limit).map(|copy| copy.tick).collect()
+        self.buffered_rows.extract_if(.., |copy| copy.tick >= limit).map(|copy| copy.tick).collect()
     }
 
     pub fn times(&self) -> RangeSet {
-        self.copies.iter().map(span).collect()
+        self.buffered_rows.iter().map(span).collect()
     }
 
     pub fn roll_back_to(&mut self, subtransaction: u32) {
-        while self.copies.pop_if(|copy| copy.subtransaction >= subtransaction).is_some() {}
+        while self.buffered_rows.pop_if(|copy| copy.subtransaction >= subtransaction).is_some() {}
         // Rows that were rolled back keep their bytes, so a loop of them must not go on adding.
         if self.packed.len() > 2 * MOST {
             self.limit = FIRST;
@@ -81,15 +82,18 @@ impl Copies {
     }
 
     pub fn has_any_below(&self, fence: Tick) -> bool {
-        self.copies.iter().any(|copy| copy.tick < fence)
+        self.buffered_rows.iter().any(|copy| copy.tick < fence)
     }
 
     /// Stores the rows below the fence whose buckets are not `invalid` anyway. Returns the times of
     /// those that are left to the source: from a table that is no longer part of it, of an owner who may no
     /// longer see them, or during a restore, which may bring them stored already.
     pub fn store(self, rollup: &Rollup, fence: Tick, invalid: &RangeSet) -> RangeSet {
-        let late =
-            || self.copies.iter().filter(|copy| copy.tick < fence && !invalid.contains(copy.tick));
+        let late = || {
+            self.buffered_rows
+                .iter()
+                .filter(|copy| copy.tick < fence && !invalid.contains(copy.tick))
+        };
         let mut tables: Vec<Oid> = late().map(|copy| copy.table).collect();
         tables.sort_by_key(|table| table.to_u32());
         tables.dedup();

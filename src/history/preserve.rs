@@ -1,21 +1,21 @@
 //! Turning rows that a base has stored into its history, and back.
 
 use super::{ignored, shares, stacked};
-use crate::capture::notes;
+use crate::capture::txn_changes;
 use crate::catalog::departure::Departure;
+use crate::catalog::expiry;
 use crate::catalog::fault::{Fault, Kind};
-use crate::catalog::past;
 use crate::code::clock;
 use crate::error::{self, Error};
 use crate::exec::frozen::{self, Wanted};
-use crate::exec::{Gathering, Prober, writes};
+use crate::exec::{PartialRows, Prober, writes};
 use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{Oid, relation};
 use crate::rollup::Rollup;
-use crate::storage::remains;
+use crate::storage::expired_states;
 use strata_core::{Piece, row_pieces};
-use strata_time::{FIRST, Past, RangeSet};
+use strata_time::{Expiry, FIRST, RangeSet};
 
 /// Some of the source's rows.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ pub struct Leaving<'a> {
 
 /// For rows that leave the source in this transaction, and have not left yet. The base is settled
 /// in the snapshot, as are those that `stacked::at_risk` names. A `departure` can be undone.
-pub fn retire(
+pub fn preserve_history(
     base: &Rollup,
     leaving: Leaving<'_>,
     departure: Option<&Departure>,
@@ -39,10 +39,10 @@ pub fn retire(
 }
 
 /// The times at which the source has no row that the base counts.
-pub fn spent(base: &Rollup, past: &Past) -> RangeSet {
+pub fn spent(base: &Rollup, expiry: &Expiry) -> RangeSet {
     match base.definition.takes_deltas {
-        true => past.gone.clone(),
-        false => past.sealed(&base.definition.grid),
+        true => expiry.expired_ranges.clone(),
+        false => expiry.sealed(&base.definition.grid),
     }
 }
 
@@ -52,7 +52,7 @@ pub(super) fn add_to_history(
     departure: Option<&Departure>,
     snapshot: &Snapshot,
 ) {
-    let (before, times) = (past::of(base.entry_at(snapshot), snapshot), leaving.times);
+    let (before, times) = (expiry::of(base.entry_at(snapshot), snapshot), leaving.times);
     let after =
         if leaving.partition.is_some() { before.thinned(times) } else { before.emptied(times) };
     if leaving.partition.is_none() || base.definition.merging.is_none() {
@@ -60,7 +60,12 @@ pub(super) fn add_to_history(
     }
     let (members, undoable) = (base.and_levels(Some(snapshot)), Departure::undoable(base.id));
     for member in &members {
-        stacked::retire_above(member, member.entry_at(snapshot).cut, after.horizon, snapshot);
+        stacked::preserve_history_above(
+            member,
+            member.entry_at(snapshot).cut,
+            after.horizon,
+            snapshot,
+        );
     }
     let counted = times.without(&spent(base, &before));
     for member in &members {
@@ -87,14 +92,14 @@ pub(super) fn add_to_history(
         let cause = departure.map_or(shares::LASTING, |departure| departure.id);
         snapshot.with_own_writes(|it| shares::itemize(member, &before, departure, &itemized, it));
         shares::insert(member, cause, &share, &itemized, snapshot);
-        writes::replace_remains(member, &open, snapshot, |expired| {
+        writes::replace_expired_states(member, &open, snapshot, |expired| {
             expired.add_piece(&Piece::Remains(member.id.number(), open.clone()), snapshot);
             expired.add_rows(member, &share, &open, snapshot);
         });
         share.close();
-        remains::discard(member, &sealed.without(&before.sealed(grid)), snapshot);
+        expired_states::discard(member, &sealed.without(&before.sealed(grid)), snapshot);
     }
-    past::store(base.id, &after, snapshot);
+    expiry::store(base.id, &after, snapshot);
     warn_if_present_freezes(base, &before, &after);
 }
 
@@ -107,7 +112,7 @@ pub(super) fn share_of(member: &Rollup, leaving: Leaving<'_>, snapshot: &Snapsho
     if member.definition.merging.is_none() {
         return frozen_groups(member, leaving, snapshot);
     }
-    let rows = Gathering::of(member);
+    let rows = PartialRows::of(member);
     match leaving.partition {
         Some(partition) => {
             rows.add_source_rows(&base, &base.used_rows(partition, leaving.times), snapshot)
@@ -135,7 +140,7 @@ fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Ro
     let (source, buckets) =
         (base.definition.source(), base.definition.grid.cover_all(leaving.times));
     let table = leaving.partition.unwrap_or(source);
-    let whole = Gathering::of(base);
+    let whole = PartialRows::of(base);
     whole.add_piece(&Piece::Remains(base.id.number(), buckets.clone()), snapshot);
     if relation::is_in_tree(table, source) {
         whole.add_piece(&Piece::Source(buckets.into()), snapshot);
@@ -148,8 +153,10 @@ fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Ro
         );
     }
     let (rows, share) = (whole.merged_history(snapshot), base.no_rows());
-    let (last, named) =
-        (rows.count(), Gathering::counts_of(base, &base.used_rows(table, leaving.times), snapshot));
+    let (last, named) = (
+        rows.count(),
+        PartialRows::counts_of(base, &base.used_rows(table, leaving.times), snapshot),
+    );
     rows.extend(&named, |_| true);
     frozen::first_of_each(base, &rows, Wanted::NamedAfter(last), &share, snapshot);
     [rows, named].into_iter().for_each(Rows::close);
@@ -165,7 +172,7 @@ pub(super) fn recount(
     snapshot: &Snapshot,
 ) {
     let (before, members) =
-        (past::of(base.entry_at(snapshot), snapshot), base.and_levels(Some(snapshot)));
+        (expiry::of(base.entry_at(snapshot), snapshot), base.and_levels(Some(snapshot)));
     let buckets = |member: &Rollup| {
         member.definition.grid.cover_all(&departure.times).intersection(&member.storable(snapshot))
     };
@@ -179,13 +186,13 @@ pub(super) fn recount(
     snapshot.with_own_writes(|snapshot| {
         let undoable = Departure::undoable(base.id);
         for member in &members {
-            writes::replace_remains(member, &buckets(member), snapshot, |history| {
+            writes::replace_expired_states(member, &buckets(member), snapshot, |history| {
                 shares::gather(history, member, &undoable, &buckets(member), snapshot)
             });
         }
-        past::store(base.id, &after, snapshot);
+        expiry::store(base.id, &after, snapshot);
     });
-    departure.times.iter().for_each(|span| notes::restructured(base.id, span));
+    departure.times.iter().for_each(|span| txn_changes::changed_by_ddl(base.id, span));
 }
 
 /// A row that cannot be counted is never removed.
@@ -212,7 +219,7 @@ fn require_stored(base: &Rollup, level: &Rollup, times: &RangeSet, snapshot: &Sn
     }
 }
 
-fn warn_if_present_freezes(base: &Rollup, before: &Past, after: &Past) {
+fn warn_if_present_freezes(base: &Rollup, before: &Expiry, after: &Expiry) {
     let grid = &base.definition.grid;
     let end = after.touched(grid).end;
     if base.definition.merging.is_none()

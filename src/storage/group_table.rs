@@ -7,7 +7,7 @@ use crate::pg::sql::sql;
 use crate::pg::{Oid, role, transaction};
 use strata_core::sql::{Ident, Predicate, list};
 
-/// Settings under which each group is looked up in the index on `Keyed::indexed`. Statistics lag
+/// Settings under which each group is looked up in the index on `GroupTable::indexed`. Statistics lag
 /// the rows, and a plan that trusted them could take quadratic time.
 pub const BY_INDEX: &[(&str, &str)] = &[
     ("enable_hashjoin", "off"),
@@ -21,7 +21,7 @@ pub const BY_INDEX: &[(&str, &str)] = &[
 ];
 const BY_HASH: &[(&str, &str)] = &[("enable_hashjoin", "on"), ("enable_nestloop", "off")];
 
-pub struct Keyed {
+pub struct GroupTable {
     pub table: Ident,
     pub owner: Oid,
     /// The column of each output.
@@ -48,7 +48,7 @@ pub fn fresh(output: usize) -> Ident {
     Ident::output(output).of("fresh")
 }
 
-impl Keyed {
+impl GroupTable {
     pub fn stored(&self, output: usize) -> Ident {
         self.columns[output].of("stored")
     }

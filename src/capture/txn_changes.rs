@@ -1,10 +1,10 @@
 //! What the current transaction has changed, kept in memory until it commits.
 
-use super::copies::Copies;
+use super::buffered_rows::BufferedRows;
 use super::fence;
-use crate::catalog::log::{self, Restructuring};
-use crate::catalog::relinking::{self, Version};
-use crate::catalog::{Part, RollupId, past};
+use crate::catalog::log::{self, DdlKind};
+use crate::catalog::lookup_changes::{self, Version};
+use crate::catalog::{Part, RollupId, expiry};
 use crate::error::Error;
 use crate::pg::datum::Value;
 use crate::pg::snapshot::Snapshot;
@@ -24,20 +24,20 @@ pub const MOST_VERSIONS: usize = 2_000;
 const ROWS_PER_RANGE: u64 = 200;
 
 #[derive(Default)]
-struct Notes {
+struct TxnChanges {
     /// From the earliest changed row of each bucket to its end, since the fence can stand in a bucket.
     changed: RangeSet,
     /// Inserted rows that `changed` does not have.
-    copies: Copies,
-    relinked: BTreeSet<Version>,
+    buffered_rows: BufferedRows,
+    lookup_changed: BTreeSet<Version>,
     /// Changes that went to the log early. Older cursors cannot see those rows.
     logged: Vec<Stamped>,
     /// Where DDL changed what older snapshots see.
-    restructured: Vec<Stamped>,
+    changed_by_ddl: Vec<Stamped>,
     /// The spans of new, empty partitions, which COPY FREEZE can fill for older snapshots too.
     added: RangeSet,
     /// Right in this transaction's snapshot, and perhaps in no later one.
-    doubted: RangeSet,
+    invalidate_at_commit: RangeSet,
     /// What this transaction has moved the watermark over.
     advanced: RangeSet,
     rows: u64,
@@ -45,7 +45,7 @@ struct Notes {
     row_times: Option<Span>,
 }
 
-impl Notes {
+impl TxnChanges {
     fn change(&mut self, span: Span) {
         self.changed.insert(span);
         if self.changed.len() > MOST_RANGES {
@@ -94,22 +94,22 @@ fn since(stamped: &[Stamped], command: u32) -> RangeSet {
 }
 
 thread_local! {
-    static NOTES: RefCell<Vec<(RollupId, Notes)>> = const { RefCell::new(Vec::new()) };
+    static NOTES: RefCell<Vec<(RollupId, TxnChanges)>> = const { RefCell::new(Vec::new()) };
     static EXPIRING: RefCell<Option<Expiring>> = const { RefCell::new(None) };
     static IS_COMMITTING: Cell<bool> = const { Cell::new(false) };
 }
 
-fn look<R>(id: RollupId, read: impl FnOnce(&mut Notes) -> R) -> Option<R> {
+fn look<R>(id: RollupId, read: impl FnOnce(&mut TxnChanges) -> R) -> Option<R> {
     NOTES.with_borrow_mut(|all| {
-        all.iter_mut().find(|(owner, _)| *owner == id).map(|(_, notes)| read(notes))
+        all.iter_mut().find(|(owner, _)| *owner == id).map(|(_, txn_changes)| read(txn_changes))
     })
 }
 
 #[inline]
-fn update(id: RollupId, change: impl FnOnce(&mut Notes)) {
+fn update(id: RollupId, change: impl FnOnce(&mut TxnChanges)) {
     NOTES.with_borrow_mut(|all| {
         let position = all.iter().position(|(owner, _)| *owner == id).unwrap_or_else(|| {
-            all.push((id, Notes::default()));
+            all.push((id, TxnChanges::default()));
             all.len() - 1
         });
         change(&mut all[position].1);
@@ -127,9 +127,9 @@ pub fn changed_row(rollup: &Rollup, tick: Tick) {
     }) {
         return;
     }
-    update(rollup.id, |notes| {
-        notes.count_row(tick);
-        notes.change_row(rollup, tick);
+    update(rollup.id, |txn_changes| {
+        txn_changes.count_row(tick);
+        txn_changes.change_row(rollup, tick);
     });
 }
 
@@ -141,13 +141,13 @@ pub fn inserted_row(
     table: Oid,
     row: impl Iterator<Item = (Option<Value>, Layout)>,
 ) {
-    update(rollup.id, |notes| {
-        notes.count_row(tick);
-        if !notes.copies.wants(tick) {
-            return notes.change_row(rollup, tick);
+    update(rollup.id, |txn_changes| {
+        txn_changes.count_row(tick);
+        if !txn_changes.buffered_rows.wants(tick) {
+            return txn_changes.change_row(rollup, tick);
         }
-        for tick in notes.copies.add(rollup, tick, table, row) {
-            notes.change_row(rollup, tick);
+        for tick in txn_changes.buffered_rows.add(rollup, tick, table, row) {
+            txn_changes.change_row(rollup, tick);
         }
     });
 }
@@ -195,36 +195,36 @@ pub fn is_expiring() -> bool {
 }
 
 pub fn changed(id: RollupId, span: Span) {
-    update(id, |notes| notes.change(span));
+    update(id, |txn_changes| txn_changes.change(span));
 }
 
-pub fn relinked(id: RollupId, version: Version) {
-    update(id, |notes| match notes.relinked.len() < MOST_VERSIONS {
-        true => drop(notes.relinked.insert(version)),
-        false => notes.change(EVERYTHING),
+pub fn lookup_changed(id: RollupId, version: Version) {
+    update(id, |txn_changes| match txn_changes.lookup_changed.len() < MOST_VERSIONS {
+        true => drop(txn_changes.lookup_changed.insert(version)),
+        false => txn_changes.change(EVERYTHING),
     });
 }
 
 /// For DDL, which takes effect in every snapshot at once.
-pub fn restructured(id: RollupId, span: Span) {
+pub fn changed_by_ddl(id: RollupId, span: Span) {
     let stamped = Stamped::now(span.clone().into());
-    update(id, |notes| notes.restructured.push(stamped));
+    update(id, |txn_changes| txn_changes.changed_by_ddl.push(stamped));
     changed(id, span);
 }
 
 pub fn added_empty(id: RollupId, span: Span) {
-    update(id, |notes| notes.added.insert(span));
+    update(id, |txn_changes| txn_changes.added.insert(span));
 }
 
 /// Logs `span` at the commit, and not before, where a later refresh in this transaction would consume it.
-pub fn doubted(id: RollupId, span: Span) {
-    update(id, |notes| notes.doubted.insert(span));
+pub fn invalidate_at_commit(id: RollupId, span: Span) {
+    update(id, |txn_changes| txn_changes.invalidate_at_commit.insert(span));
 }
 
 /// If the fence is found lowered at the commit, writers may not have logged their changes in `span`.
 pub fn advanced(id: RollupId, span: Span) {
     if !span.is_empty() {
-        update(id, |notes| notes.advanced.insert(span));
+        update(id, |txn_changes| txn_changes.advanced.insert(span));
     }
 }
 
@@ -234,56 +234,73 @@ pub fn unlogged(id: RollupId, snapshot: &Snapshot) -> RangeSet {
     if transaction::is_helping_a_writer() {
         return RangeSet::everything();
     }
-    look(id, |notes| {
-        notes.changed.union(&notes.copies.times()).union(&since(&notes.logged, snapshot.command()))
+    look(id, |txn_changes| {
+        txn_changes
+            .changed
+            .union(&txn_changes.buffered_rows.times())
+            .union(&since(&txn_changes.logged, snapshot.command()))
     })
     .unwrap_or_default()
 }
 
-/// Whether this transaction has written rows in `span`, or emptied a table that could hold any time.
-pub fn has_removed_rows(id: RollupId, span: Span) -> bool {
-    let test = |notes: &mut Notes| {
-        let written: RangeSet = notes.row_times.clone().into_iter().collect();
-        !written.within(span).is_empty() || since(&notes.restructured, 0).contains(FIRST)
+/// A bound on the rows that this transaction has removed in `span`. There is none if it has emptied a
+/// table that could hold any time.
+pub fn most_rows_removed(id: RollupId, span: Span) -> i64 {
+    let bound = |txn_changes: &mut TxnChanges| {
+        let written: RangeSet = txn_changes.row_times.clone().into_iter().collect();
+        match since(&txn_changes.changed_by_ddl, 0).contains(FIRST) {
+            true => i64::MAX,
+            false if written.within(span).is_empty() => 0,
+            false => txn_changes.rows as i64,
+        }
     };
-    look(id, test) == Some(true)
+    look(id, bound).unwrap_or(0)
 }
 
 pub fn unlogged_versions(id: RollupId) -> BTreeSet<Version> {
-    look(id, |notes| notes.relinked.clone()).unwrap_or_default()
+    look(id, |txn_changes| txn_changes.lookup_changed.clone()).unwrap_or_default()
 }
 
 /// Where this transaction's own DDL has changed rows after the snapshot was taken.
-pub fn restructured_since(id: RollupId, snapshot: &Snapshot) -> RangeSet {
-    look(id, |notes| since(&notes.restructured, snapshot.command())).unwrap_or_default()
+pub fn changed_by_ddl_since(id: RollupId, snapshot: &Snapshot) -> RangeSet {
+    look(id, |txn_changes| since(&txn_changes.changed_by_ddl, snapshot.command()))
+        .unwrap_or_default()
 }
 
 /// Moves the changes to the log, for a refresh in this transaction to consume.
 pub fn log_early(id: RollupId) {
-    let take = |notes: &mut Notes| {
-        let ranges =
-            std::mem::take(&mut notes.changed).union(&std::mem::take(&mut notes.copies).times());
-        if std::mem::take(&mut notes.relinked).is_empty() { ranges } else { RangeSet::everything() }
+    let take = |txn_changes: &mut TxnChanges| {
+        let ranges = std::mem::take(&mut txn_changes.changed)
+            .union(&std::mem::take(&mut txn_changes.buffered_rows).times());
+        if std::mem::take(&mut txn_changes.lookup_changed).is_empty() {
+            ranges
+        } else {
+            RangeSet::everything()
+        }
     };
     let mut ranges = look(id, take).unwrap_or_default();
     ranges.coarsen(MOST_RANGES);
     if !ranges.is_empty() {
         let stamped = Stamped::now(ranges.clone());
-        look(id, |notes| notes.logged.push(stamped));
+        look(id, |txn_changes| txn_changes.logged.push(stamped));
         log::invalidate(id, &ranges);
     }
 }
 
 /// The bases with history in which this transaction has written rows below the fence, and where.
 pub fn written_below_fence() -> Vec<(Rollup, RangeSet)> {
-    let written = |(id, notes): &(RollupId, Notes)| Some((*id, notes.row_times.clone()?));
+    let written =
+        |(id, txn_changes): &(RollupId, TxnChanges)| Some((*id, txn_changes.row_times.clone()?));
     let all: Vec<(RollupId, Span)> =
         NOTES.with_borrow(|all| all.iter().filter_map(written).collect());
     let with_times = |(id, hull): (RollupId, Span)| {
         id.find(Part::Fence).filter(|_| hull.start < fence::position(id))?;
-        past::progress(id).filter(|it| it.has_history)?;
-        let noted = |notes: &mut Notes| {
-            notes.changed.union(&notes.copies.times()).union(&since(&notes.logged, 0))
+        expiry::progress(id).filter(|it| it.has_history)?;
+        let noted = |txn_changes: &mut TxnChanges| {
+            txn_changes
+                .changed
+                .union(&txn_changes.buffered_rows.times())
+                .union(&since(&txn_changes.logged, 0))
         };
         Some((Rollup::find(id)?, look(id, noted)?.within(hull)))
     };
@@ -291,26 +308,32 @@ pub fn written_below_fence() -> Vec<(Rollup, RangeSet)> {
 }
 
 fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
-    for (id, notes) in NOTES.take() {
+    for (id, txn_changes) in NOTES.take() {
         let Some(fence) = fence_of(id) else { continue };
-        let mut changed = notes.changed.union(&notes.doubted).within(FIRST..fence);
-        if notes.advanced.hull().is_some_and(|hull| fence::position(id) < hull.end) {
-            changed = changed.union(&notes.advanced);
+        let mut changed =
+            txn_changes.changed.union(&txn_changes.invalidate_at_commit).within(FIRST..fence);
+        if txn_changes.advanced.hull().is_some_and(|hull| fence::position(id) < hull.end) {
+            changed = changed.union(&txn_changes.advanced);
         }
-        if !changed.is_empty() || notes.copies.has_any_below(fence) {
+        if !changed.is_empty() || txn_changes.buffered_rows.has_any_below(fence) {
             let Some(rollup) = Rollup::find(id) else { continue };
             let invalid = rollup.definition.grid.cover_all(&changed).within(FIRST..fence);
-            log::invalidate(id, &invalid.union(&notes.copies.store(&rollup, fence, &invalid)));
+            log::invalidate(
+                id,
+                &invalid.union(&txn_changes.buffered_rows.store(&rollup, fence, &invalid)),
+            );
         }
-        relinking::record(id, notes.relinked);
+        lookup_changes::record(id, txn_changes.lookup_changed);
         // Past the fence too: an old snapshot can see a watermark that has since been lowered.
-        log::restructure(
+        log::log_ddl(
             id,
-            Restructuring::Changed,
-            &since(&notes.restructured, 0).union(&notes.added.within(FIRST..fence)),
+            DdlKind::Changed,
+            &since(&txn_changes.changed_by_ddl, 0).union(&txn_changes.added.within(FIRST..fence)),
         );
-        if notes.rows > 0 || !changed.is_empty() || notes.advanced.is_empty() {
-            wakeup::report_pending_rows(1 + notes.rows + changed.len() as u64 * ROWS_PER_RANGE);
+        if txn_changes.rows > 0 || !changed.is_empty() || txn_changes.advanced.is_empty() {
+            wakeup::report_pending_rows(
+                1 + txn_changes.rows + changed.len() as u64 * ROWS_PER_RANGE,
+            );
         }
     }
     IS_COMMITTING.set(true);
@@ -327,13 +350,14 @@ pub fn on_transaction(event: Event) {
             IS_COMMITTING.set(false);
         }
         Event::RolledBackTo { subtransaction } => NOTES.with_borrow_mut(|all| {
-            for (_, notes) in all {
-                notes.copies.roll_back_to(subtransaction);
-                notes.restructured.retain(|ddl| ddl.subtransaction < subtransaction);
-                for undone in
-                    notes.logged.extract_if(.., |logged| logged.subtransaction >= subtransaction)
+            for (_, txn_changes) in all {
+                txn_changes.buffered_rows.roll_back_to(subtransaction);
+                txn_changes.changed_by_ddl.retain(|ddl| ddl.subtransaction < subtransaction);
+                for undone in txn_changes
+                    .logged
+                    .extract_if(.., |logged| logged.subtransaction >= subtransaction)
                 {
-                    notes.changed = notes.changed.union(&undone.ranges);
+                    txn_changes.changed = txn_changes.changed.union(&undone.ranges);
                 }
             }
         }),

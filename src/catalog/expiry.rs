@@ -5,26 +5,26 @@ use crate::pg::datum::Row;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::table::{Key, scan};
-use strata_time::{Past, RangeSet, Tick};
+use strata_time::{Expiry, RangeSet, Tick};
 
 /// `entry` is as the snapshot sees it.
-pub fn of(entry: Entry, snapshot: &Snapshot) -> Past {
+pub fn of(entry: Entry, snapshot: &Snapshot) -> Expiry {
     const GONE: usize = 10;
     if entry.horizon.is_none() {
-        return Past::default();
+        return Expiry::default();
     }
     let key = Key::First(entry.id.number());
-    let gone =
+    let expired_ranges =
         scan(table("rollup"), table("rollup_pkey"), key, Some(snapshot), |row| ranges(row, GONE))
             .pop();
-    Past { horizon: entry.horizon, gone: gone.unwrap_or_default() }
+    Expiry { horizon: entry.horizon, expired_ranges: expired_ranges.unwrap_or_default() }
 }
 
-pub fn store(base: RollupId, past: &Past, snapshot: &Snapshot) {
+pub fn store(base: RollupId, expiry: &Expiry, snapshot: &Snapshot) {
     const STORE: &str =
         "UPDATE strata_internal.rollup SET horizon = $2, gone = $3 WHERE base_id = $1";
-    let store = sql(STORE).at(snapshot).bind(base).bind(past.horizon);
-    store.bind(ticks(&past.gone)).run();
+    let store = sql(STORE).at(snapshot).bind(base).bind(expiry.horizon);
+    store.bind(ticks(&expiry.expired_ranges)).run();
 }
 
 /// What a committing writer needs of a base's row.
@@ -36,7 +36,7 @@ pub struct Progress {
 /// As it is this instant, and with no predicate lock. `None` if an update has hidden the row for a moment.
 pub fn progress(id: RollupId) -> Option<Progress> {
     let read =
-        |row: &Row| Progress { watermark: row.optional(3), has_history: row.value(6).is_some() };
+        |row: &Row| Progress { watermark: row.optional(3), has_history: row.field(6).is_some() };
     let key = Key::First(id.number());
     let versions =
         snapshot::with_self(|it| scan(table("rollup"), table("rollup_pkey"), key, Some(it), read));

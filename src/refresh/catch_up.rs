@@ -2,7 +2,7 @@
 
 use super::batch::Batch;
 use super::fitting;
-use crate::capture::{fence, notes};
+use crate::capture::{fence, txn_changes};
 use crate::pg::memory;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::rollup::Rollup;
@@ -11,7 +11,7 @@ use strata_time::{EVERYTHING, FIRST, Tick};
 
 /// Stores all that `bases` have before `end`, or all that is pending below their watermarks, and
 /// lends the snapshot in which that holds, but for the buckets that have faults. The caller has their refresh locks.
-pub fn with_settled<R>(
+pub fn with_caught_up<R>(
     bases: &[Rollup],
     end: Option<Tick>,
     work: impl FnOnce(&Snapshot) -> R,
@@ -21,7 +21,7 @@ pub fn with_settled<R>(
         bases.iter().map(|base| end.map(|end| target(base, end))).collect();
     for (base, &target) in bases.iter().zip(&targets) {
         base.require_ready();
-        notes::log_early(base.id);
+        txn_changes::log_early(base.id);
         target.into_iter().for_each(|target| fence::raise(base.id, target));
     }
     snapshot::with_next(|snapshot| {
@@ -33,8 +33,9 @@ pub fn with_settled<R>(
             next.request.is_final = true;
             storage::claim(base, snapshot);
             loop {
-                let run = |snapshot: &Snapshot| fitting::run(base, &mut next, snapshot);
-                let outcome = memory::scratch(|| snapshot.with_own_writes(run));
+                let outcome = memory::scratch_with(&mut next, |next| {
+                    snapshot.with_own_writes(|snapshot| fitting::run(base, next, snapshot))
+                });
                 let Some(rest) = outcome.rest else { break };
                 next.go_on_from(base, &rest, outcome.length);
             }

@@ -11,15 +11,16 @@ use crate::pg::query::Query;
 use crate::pg::role;
 use crate::pg::snapshot::Snapshot;
 use crate::rollup::Rollup;
-use crate::storage::{Narrowing, RANGES_PER_QUERY, chunks, groups, is_in_groups, keyed, late};
+use crate::storage::{Pushdown, RANGES_PER_QUERY, chunks, group_table, groups, is_in_groups, late};
 use crate::{columnstore, error};
 use std::cell::OnceCell;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use strata_core::sql::{Ident, merge_query};
 use strata_core::{Groups, Piece, Region, history_pieces};
-use strata_time::{Past, RangeSet};
+use strata_time::{Expiry, RangeSet};
 
 /// Pieces come from the target itself or from a rollup that it is a level of.
-pub struct Gathering<'a> {
+pub struct PartialRows<'a> {
     pub(super) target: &'a Rollup,
     filters: &'a [Expr],
     unused_outputs: Vec<usize>,
@@ -31,12 +32,15 @@ pub struct Gathering<'a> {
     frozen: OnceCell<Rows>,
 }
 
-impl<'a> Gathering<'a> {
-    pub fn new(target: &'a Rollup, narrowing: Narrowing<'a>) -> Self {
+// `frozen` is only set outside `memory::scratch`.
+impl RefUnwindSafe for PartialRows<'_> {}
+
+impl<'a> PartialRows<'a> {
+    pub fn new(target: &'a Rollup, pushdown: Pushdown<'a>) -> Self {
         Self {
             target,
-            filters: narrowing.filters,
-            unused_outputs: [narrowing.unused_outputs, &target.omitted_outputs()].concat(),
+            filters: pushdown.filters,
+            unused_outputs: [pushdown.unused_outputs, &target.omitted_outputs()].concat(),
             keeps_buckets: false,
             rows: target.no_rows(),
             frozen: OnceCell::new(),
@@ -49,7 +53,7 @@ impl<'a> Gathering<'a> {
     }
 
     pub fn of(target: &'a Rollup) -> Self {
-        Self::new(target, Narrowing::default())
+        Self::new(target, Pushdown::default())
     }
 
     pub fn add_all(&self, pieces: &[Piece], snapshot: &Snapshot) {
@@ -119,7 +123,7 @@ impl<'a> Gathering<'a> {
     }
 
     /// What has expired of the rows that some buckets of the target count.
-    pub fn add_history(&self, expiry: &Past, buckets: &RangeSet, snapshot: &Snapshot) {
+    pub fn add_history(&self, expiry: &Expiry, buckets: &RangeSet, snapshot: &Snapshot) {
         self.add_all(&history_pieces(&self.target.spec(), expiry, buckets), snapshot);
     }
 
@@ -144,7 +148,7 @@ impl<'a> Gathering<'a> {
     /// For a base that is not mergeable: the keys and the count of each group of such a query's rows, whatever HAVING says.
     pub fn counts_of(base: &Rollup, query: &str, snapshot: &Snapshot) -> Rows {
         let unused = Vec::from_iter(0..base.definition.output_count());
-        let counts = Gathering::new(base, Narrowing { filters: &[], unused_outputs: &unused });
+        let counts = PartialRows::new(base, Pushdown { filters: &[], unused_outputs: &unused });
         counts.add(None, snapshot, || {
             let (outer, inner) = in_place_of_source(base, query, &Groups::All);
             inner.remove_having();
@@ -161,7 +165,12 @@ impl<'a> Gathering<'a> {
         }
     }
 
-    fn add(&self, input: Option<&Rows>, snapshot: &Snapshot, query: impl FnOnce() -> Query) {
+    fn add(
+        &self,
+        input: Option<&Rows>,
+        snapshot: &Snapshot,
+        query: impl FnOnce() -> Query + UnwindSafe,
+    ) {
         as_owner(self.target, &[], || self.rows.append(query(), input, snapshot));
     }
 
@@ -233,7 +242,7 @@ impl<'a> Gathering<'a> {
         let (merged, chunks) = (self.target.no_rows(), groups::for_rows(self.target, &self.rows));
         let partial =
             chunks.map_or("input".into(), |chunks| format!("({})", chunks.input_and_stored()));
-        self.finish(&partial, keyed::BY_INDEX, &merged, snapshot);
+        self.finish(&partial, group_table::BY_INDEX, &merged, snapshot);
         merged
     }
 

@@ -6,14 +6,14 @@ use crate::{Grid, RangeSet, Span, Tick, Zone};
 const MOST_LIVE_RANGES: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Past {
+pub struct Expiry {
     /// No row at or after it has expired.
     pub horizon: Option<Tick>,
     /// The times below the horizon at which the source has no rows that a rollup has counted.
-    pub gone: RangeSet,
+    pub expired_ranges: RangeSet,
 }
 
-impl Past {
+impl Expiry {
     /// The buckets that may count expired rows.
     pub fn touched<Z: Zone>(&self, grid: &Grid<Z>) -> Span {
         let start = grid.finite().start;
@@ -22,10 +22,10 @@ impl Past {
 
     /// The buckets that count nothing but expired rows.
     pub fn sealed<Z: Zone>(&self, grid: &Grid<Z>) -> RangeSet {
-        if self.gone.is_empty() {
+        if self.expired_ranges.is_empty() {
             return RangeSet::default();
         }
-        self.gone.without(&grid.cover_all(&self.gone.complement()))
+        self.expired_ranges.without(&grid.cover_all(&self.expired_ranges.complement()))
     }
 
     /// After some of the rows at `times` have expired.
@@ -35,20 +35,20 @@ impl Past {
 
     /// After all the rows at `times` have expired.
     pub fn emptied(&self, times: &RangeSet) -> Self {
-        Self { gone: self.gone.union(times), ..self.thinned(times) }
+        Self { expired_ranges: self.expired_ranges.union(times), ..self.thinned(times) }
     }
 
     /// After the history at `times` has been changed, so that what is left ends at `end`.
     pub fn restored(&self, times: &RangeSet, end: Option<Tick>) -> Self {
-        let gone = self.gone.without(times);
-        let horizon = end.max(gone.hull().map(|hull| hull.end));
-        end.map_or_else(Self::default, |_| Self { horizon, gone })
+        let expired_ranges = self.expired_ranges.without(times);
+        let horizon = end.max(expired_ranges.hull().map(|hull| hull.end));
+        end.map_or_else(Self::default, |_| Self { horizon, expired_ranges })
     }
 
     /// After rows have turned up at `times`.
-    pub fn revived(&self, times: &RangeSet) -> Self {
-        let mut live = self.gone.complement().union(times);
+    pub fn unsealed(&self, times: &RangeSet) -> Self {
+        let mut live = self.expired_ranges.complement().union(times);
         live.coarsen(MOST_LIVE_RANGES);
-        Self { gone: live.complement(), horizon: self.horizon }
+        Self { expired_ranges: live.complement(), horizon: self.horizon }
     }
 }

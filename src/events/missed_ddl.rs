@@ -86,7 +86,7 @@ fn after(ddl: &Ddl, named: &[Oid]) {
     let bases: Vec<Rollup> = ready.filter_map(Rollup::find).collect();
     bases.iter().for_each(|base| capture::reconcile(base, history::admit));
     if ddl.may_change_results() {
-        dependencies::on_unheard(ddl, &touched, &bases);
+        dependencies::on_missed_ddl(ddl, &touched, &bases);
     }
     triggers::follow_relations(ddl, touched);
 }

@@ -12,20 +12,21 @@ pub struct Version {
     /// Where in FROM its table stands.
     pub position: usize,
     pub joined: Option<String>,
-    pub witness: Option<String>,
+    pub group_key: Option<String>,
     /// Whether the change can alter which source rows find a row.
     pub rematches: bool,
 }
 
 /// It takes no lock that anyone holds, and needs no snapshot and no rights.
 pub fn record(id: RollupId, versions: BTreeSet<Version>) {
-    let row = |Version { position, joined, witness, rematches }| {
-        let [joined, witness] = [joined, witness].map(|text: Option<String>| text.map(Value::of));
+    let row = |Version { position, joined, group_key, rematches }| {
+        let [joined, group_key] =
+            [joined, group_key].map(|text: Option<String>| text.map(Value::of));
         vec![
             Some(Value::of(id)),
             Some(Value::of(position as i32)),
             joined,
-            witness,
+            group_key,
             Some(Value::of(rematches)),
         ]
     };
@@ -34,12 +35,12 @@ pub fn record(id: RollupId, versions: BTreeSet<Version>) {
     }
 }
 
-pub struct Relinkings {
+pub struct LookupChanges {
     pub versions: BTreeSet<Version>,
     addresses: Vec<RowAddress>,
 }
 
-impl Relinkings {
+impl LookupChanges {
     pub fn read(id: RollupId, snapshot: &Snapshot) -> Self {
         let read = |row: &Row| {
             let position = row.get::<i32>(1) as usize;
@@ -47,7 +48,7 @@ impl Relinkings {
                 Version {
                     position,
                     joined: row.optional(2),
-                    witness: row.optional(3),
+                    group_key: row.optional(3),
                     rematches: row.get(4),
                 },
                 row.address(),

@@ -14,9 +14,8 @@ pub fn on_ready(entry: Entry) {
         .unwrap_or_else(|| error::internals_altered());
     let grid = &rollup.definition.grid;
     let stored = entry.stored(grid);
-    let provable = RangeSet::from(
-        entry.horizon.map_or(stored.start, |horizon| grid.cut_above(horizon))..stored.end,
-    );
+    // Invalidating a sealed bucket changes nothing, and any other is computed again with its history.
+    let provable = RangeSet::from(stored);
     let leaves = catalog::members::of(entry.id, None).into_iter();
     let leaves: Vec<(Oid, Span)> = leaves.map(|leaf| (leaf.table, leaf.span)).collect();
     let is_empty = |root: Oid| {
