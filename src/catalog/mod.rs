@@ -23,9 +23,10 @@ pub use id::{Part, RollupId};
 pub use rollups::Entry;
 
 use crate::error::Error;
+use crate::pg::datum::Row;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
-use crate::pg::table::RowAddress;
+use crate::pg::table::{Key, RowAddress, scan};
 use crate::pg::{Oid, relation, role, routine, setting, text};
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -176,6 +177,19 @@ pub fn fresh_id() -> RollupId {
     std::iter::repeat_with(next)
         .find(|id| [Part::Storage, Part::Feed].into_iter().all(|part| id.find(part).is_none()))
         .expect("the numbers never end")
+}
+
+pub fn has_rows_about(tables: &[Oid]) -> bool {
+    // The other tables of the catalog name only views, and tables on which one of our views depends.
+    const COLUMNS: [(&str, usize); 4] =
+        [("chore", 2), ("integer_clock", 0), ("departure", 2), ("departure", 7)];
+    let has_one = |&(name, column): &(&str, usize)| {
+        let is_one =
+            |row: &Row| row.word(column).is_some_and(|oid| tables.contains(&Oid::from(oid as u32)));
+        find(name)
+            .is_some_and(|table| scan(table, Oid::INVALID, Key::All, None, is_one).contains(&true))
+    };
+    !tables.is_empty() && COLUMNS.iter().any(has_one)
 }
 
 pub fn is_internal(relation: Oid) -> bool {

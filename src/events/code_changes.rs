@@ -7,8 +7,9 @@ use crate::code::{Code, Kind, Lookup, Object};
 use crate::pg::event::Ddl;
 use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, routine, setting};
+use crate::pg::{Oid, caches, relation, routine, setting};
 use pgrx::pg_sys::{NamespaceRelationId, OperatorRelationId, ProcedureRelationId};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use strata_time::EVERYTHING;
 
@@ -128,6 +129,22 @@ fn definitions(is_any: bool) -> Vec<Oid> {
         return Vec::new();
     }
     sql(CALLERS).bind(is_any).bind(routine::extension("pg_strata")).column()
+}
+
+/// Whether the body of a function that some definition calls has a name that `is_it` picks.
+pub fn is_named_in_code(is_it: impl Fn(&str) -> bool) -> bool {
+    thread_local! {
+        static CALLERS: RefCell<Option<Vec<Oid>>> = const { RefCell::new(None) };
+    }
+    // Finding them takes a query, so they are kept until one of our relations changes.
+    let is_current = caches::take_changed_relations()
+        .is_some_and(|all| !all.into_iter().any(catalog::is_internal));
+    let mut callers = CALLERS.take().filter(|_| is_current).unwrap_or_else(|| definitions(false));
+    callers.retain(|&view| relation::kind(view).is_some());
+    CALLERS.set(Some(callers.clone()));
+    callers
+        .into_iter()
+        .any(|view| Code::of_view(view).reach.lookups.keys().any(|lookup| is_it(&lookup.name)))
 }
 
 /// A level follows its base, a feed has delivered its rows for good, and a clock stores nothing.

@@ -1,6 +1,6 @@
 //! The commands that take a rollup for a materialized view, and an aggregating table for a table.
 
-use super::internals;
+use super::{internals, unrelated};
 use crate::api::{self, resolve};
 use crate::catalog::distributed::Distributed;
 use crate::catalog::{self, Entry, Part, RollupId};
@@ -18,7 +18,9 @@ use crate::refresh::Window;
 use crate::{own_ddl, restore, storage};
 
 fn is_rollup(relation: Oid) -> bool {
-    catalog::is_installed() && number_of(relation).is_some()
+    relation::kind(relation) == Some(relation::Kind::View)
+        && catalog::is_installed()
+        && number_of(relation).is_some()
 }
 
 fn number_of(view: Oid) -> Option<i32> {
@@ -38,6 +40,21 @@ fn is_aggregating(relation: Oid) -> bool {
 
 fn positions_of_aggregating(relations: &[Option<Oid>]) -> Vec<usize> {
     (0..relations.len()).filter(|&at| relations[at].is_some_and(is_aggregating)).collect()
+}
+
+/// Whether the statement may be about a rollup or an aggregating table, both of which are views.
+fn may_be_ours(statement: &Statement) -> bool {
+    let is_view = |&relation: &Oid| relation::kind(relation) == Some(relation::Kind::View);
+    match statement {
+        Statement::CreateIndex { relation, .. } => is_view(relation),
+        Statement::EnableAlways { relation, .. } => !unrelated::is_relation(*relation),
+        Statement::DropTables(tables) => tables.iter().flatten().any(is_view),
+        Statement::Truncate(tables) => {
+            !tables.iter().flatten().copied().all(unrelated::is_relation)
+        }
+        Statement::DropIndexes(missing) => missing.iter().any(Option::is_some),
+        _ => true,
+    }
 }
 
 pub fn on_utility(command: &mut Command) -> Outcome {
@@ -61,7 +78,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
         return Outcome::Done;
     }
     let statement = command.statement();
-    if statement.is_some() && catalog::is_installed() {
+    if statement.as_ref().is_some_and(may_be_ours) && catalog::is_installed() {
         restore::adopt_for_ddl();
     }
     match statement {

@@ -10,6 +10,7 @@ mod internals;
 mod missed_ddl;
 mod namesakes;
 mod triggers;
+mod unrelated;
 
 pub use commands::on_utility;
 

@@ -1,7 +1,7 @@
 //! Event triggers. Unlike the hook, they also fire without `shared_preload_libraries`.
 
 use super::dropping::{self, Dropped};
-use super::{dependencies, held_types, ingest, internals};
+use super::{dependencies, held_types, ingest, internals, unrelated};
 use crate::capture::{self, fence, members};
 use crate::catalog::{self, Entry, Part, RollupId, clocks, jobs, rollups};
 use crate::ddl::{remove, renaming};
@@ -12,7 +12,7 @@ use crate::ingest::feed;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, setting, wakeup};
+use crate::pg::{Oid, event_objects, setting, wakeup};
 use crate::rollup::Rollup;
 use crate::storage::guards;
 use crate::{citus, own_ddl, restore, upgrade};
@@ -30,7 +30,7 @@ fn handle(call: &Call, handler: fn(&Ddl)) {
 
 pub(super) fn on_start(ddl: &Ddl) {
     // What --clean drops comes back, and so has not expired.
-    if restore::is_cleaning() {
+    if restore::is_cleaning() || unrelated::is_start(ddl) {
         return;
     }
     restore::adopt_for_ddl();
@@ -54,7 +54,8 @@ pub(super) fn on_start(ddl: &Ddl) {
 }
 
 fn on_rewrite(_: &Ddl) {
-    if let Some(table) = sql("SELECT pg_event_trigger_table_rewrite_oid()").value() {
+    let table = event_objects::rewritten();
+    if !unrelated::is_relation(table) {
         members::replaced_everywhere(table);
     }
 }
@@ -65,6 +66,9 @@ fn ready(ids: Vec<RollupId>) -> impl Iterator<Item = Rollup> {
 }
 
 fn on_end(ddl: &Ddl) {
+    if unrelated::is_end(ddl) {
+        return verdict::review();
+    }
     dependencies::on_end(ddl);
     let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
     internals::guard(ddl, &touched);
@@ -133,6 +137,9 @@ fn follow_security(touched: Vec<Oid>) {
 }
 
 fn on_drop(ddl: &Ddl) {
+    if unrelated::is_drop() {
+        return;
+    }
     dependencies::on_drop();
     let dropped = Dropped::by_command();
     citus::follow::dropped(&dropped.relations, |view, table| {

@@ -16,6 +16,8 @@ pub enum Kind {
     Table,
     Partitioned,
     View,
+    /// An index or a sequence.
+    Accessory,
     Other,
 }
 
@@ -26,6 +28,9 @@ pub fn kind(relation: Oid) -> Option<Kind> {
         pg_sys::RELKIND_RELATION => Some(Kind::Table),
         pg_sys::RELKIND_PARTITIONED_TABLE => Some(Kind::Partitioned),
         pg_sys::RELKIND_VIEW => Some(Kind::View),
+        pg_sys::RELKIND_INDEX | pg_sys::RELKIND_PARTITIONED_INDEX | pg_sys::RELKIND_SEQUENCE => {
+            Some(Kind::Accessory)
+        }
         _ => Some(Kind::Other),
     }
 }

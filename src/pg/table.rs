@@ -36,21 +36,17 @@ fn visit_all(
     // fetched. After an error, the resource owner closes the scan and the table.
     unsafe {
         let relation = pg_sys::table_open(table, pg_sys::AccessShareLock as LOCKMODE);
-        let mut scan_key = pg_sys::ScanKeyData::default();
-        let (equal, less) = (pg_sys::BTEqualStrategyNumber, pg_sys::BTLessStrategyNumber);
-        let (column, strategy, function, value) = match key {
-            Key::First(id) => (1, equal, pg_sys::F_INT4EQ, id.into()),
-            Key::FirstBelow(bound) => (1, less, pg_sys::F_INT8LT, bound.into()),
-            Key::ThirdFrom(bound) => {
-                (3, pg_sys::BTGreaterEqualStrategyNumber, pg_sys::F_INT8GE, bound.into())
-            }
-            Key::Fifth(id) => (5, equal, pg_sys::F_INT4EQ, id.into()),
-            Key::FirstOid(oid) => (1, equal, pg_sys::F_OIDEQ, oid.into()),
-            Key::Second(oid) => (2, equal, pg_sys::F_OIDEQ, oid.into()),
-        };
-        pg_sys::ScanKeyInit(&mut scan_key, column, strategy as u16, function.into(), value);
         let snapshot = snapshot.map_or(std::ptr::null_mut(), |snapshot| snapshot.0);
-        let scan = pg_sys::systable_beginscan(relation, index, true, snapshot, 1, &mut scan_key);
+        let mut keys = key.conditions();
+        let (count, has_index) = (keys.len() as i32, index != Oid::INVALID);
+        let scan = pg_sys::systable_beginscan(
+            relation,
+            index,
+            has_index,
+            snapshot,
+            count,
+            keys.as_mut_ptr(),
+        );
         while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut() {
             visit(&Row { tuple, descriptor: (*relation).rd_att });
         }
@@ -73,6 +69,40 @@ pub enum Key {
     Second(Oid),
     ThirdFrom(i64),
     Fifth(i32),
+    /// In `pg_depend`: a catalog, and an object in it.
+    Referenced(Oid, Oid),
+    /// Every row. The scan then needs no index.
+    All,
+}
+
+impl Key {
+    fn conditions(self) -> Vec<pg_sys::ScanKeyData> {
+        use pg_sys::{F_INT4EQ, F_INT8GE, F_INT8LT, F_OIDEQ};
+        let (equal, less) = (pg_sys::BTEqualStrategyNumber, pg_sys::BTLessStrategyNumber);
+        let condition = |column, strategy: u32, function: u32, value: pg_sys::Datum| {
+            let mut key = pg_sys::ScanKeyData::default();
+            // SAFETY: the function is a built-in comparison.
+            unsafe {
+                pg_sys::ScanKeyInit(&mut key, column, strategy as u16, function.into(), value)
+            };
+            key
+        };
+        match self {
+            Self::First(id) => vec![condition(1, equal, F_INT4EQ, id.into())],
+            Self::FirstBelow(bound) => vec![condition(1, less, F_INT8LT, bound.into())],
+            Self::ThirdFrom(bound) => {
+                vec![condition(3, pg_sys::BTGreaterEqualStrategyNumber, F_INT8GE, bound.into())]
+            }
+            Self::Fifth(id) => vec![condition(5, equal, F_INT4EQ, id.into())],
+            Self::FirstOid(oid) => vec![condition(1, equal, F_OIDEQ, oid.into())],
+            Self::Second(oid) => vec![condition(2, equal, F_OIDEQ, oid.into())],
+            Self::Referenced(catalog, object) => vec![
+                condition(4, equal, F_OIDEQ, catalog.into()),
+                condition(5, equal, F_OIDEQ, object.into()),
+            ],
+            Self::All => Vec::new(),
+        }
+    }
 }
 
 /// Appends rows to a table whose indexes are on plain columns.

@@ -35,6 +35,7 @@ usage: cargo xtask COMMAND
   bench scale    measure ten times the history, many keys, sketches and lookup tables
   bench load     measure eight writers on one key, and ten minutes of writes and reads
   bench routing  measure dashboard queries on the table with routing and without, and what the hook costs
+  bench ddl      measure what the extension adds to DDL on other tables
   bench limits   measure what the limits cost, twenty greedy clients, and a build of ten million groups
   bench cluster  measure rows read and bytes sent on one, two and four Citus workers
   bench feeds    measure COPY through a stream, and eight writers on one key of an aggregating table
@@ -64,6 +65,7 @@ fn main() -> Result<()> {
         ["bench", "routing"] => bench::routing(),
         ["bench", "feeds"] => bench::feeds(),
         ["bench", "cluster"] => bench::cluster(),
+        ["bench", "ddl"] => bench::ddl(),
         ["bench", "limits"] => bench::limits(),
         _ => bail!(USAGE),
     }

@@ -1,6 +1,6 @@
 use strata_limits::MB;
 use strata_limits::advice::{Case, Cause, Holder};
-use strata_limits::budget::{Thrift, work_mem};
+use strata_limits::budget::{MemoryBackoff, work_mem};
 use strata_limits::ledger::{Slot, survey};
 use strata_limits::verdict::{Breach, Ceilings, Limit, Share, Usage};
 
@@ -67,9 +67,10 @@ fn the_first_look_comes_before_workers_can_overshoot() {
 fn budgets_shrink_and_end() {
     assert_eq!(work_mem(64 * MB, 8.0), 4 * MB);
     assert_eq!(work_mem(MB, 1000.0), 64 << 10);
-    let tries = std::iter::successors(Some(Thrift::default()), |thrift| thrift.tighter(500_000));
+    let tries =
+        std::iter::successors(Some(MemoryBackoff::default()), |backoff| backoff.tighter(500_000));
     assert_eq!(
-        tries.map(|thrift| thrift.batch_rows(500_000)).collect::<Vec<_>>(),
+        tries.map(|backoff| backoff.batch_rows(500_000)).collect::<Vec<_>>(),
         [500_000, 500_000, 62_500, 7_812, 976]
     );
 }

@@ -262,3 +262,34 @@ fn a_type_keeps_its_name_and_labels_while_states_have_it() {
     db.expect("SELECT last_value(latest, NULL::pair) FROM states", "(up,1)");
     db.run("SELECT strata.drop_column('states', 'latest'); ALTER TYPE pair RENAME TO couple");
 }
+
+#[test]
+fn a_feed_passes_on_nothing_once_its_owner_may_not_read_the_source() {
+    let mut db = database();
+    let role = db.new_role();
+    db.run(&format!("CREATE TABLE hits (k integer); GRANT SELECT, TRIGGER ON hits TO {role}; GRANT CREATE ON SCHEMA public TO {role}"));
+    db.log_in_as(&role).run(&format!(
+        "{}; {}",
+        summing("counts", "n bigint"),
+        feed("f", "counts", COUNTS)
+    ));
+    db.run(&format!("INSERT INTO hits VALUES (1); REVOKE SELECT ON hits FROM {role}"));
+    db.expect_error("INSERT INTO hits VALUES (2)", "42501", "feed \"f\"");
+    db.run(&format!("GRANT SELECT (k) ON hits TO {role}; INSERT INTO hits VALUES (3)"));
+    db.expect("SELECT count(*), sum(k) FROM counts", "2|4");
+}
+
+#[test]
+fn a_grouping_feed_sums_only_aggregates() {
+    let mut db = database();
+    db.run(&format!(
+        "CREATE TABLE hits (k integer, price integer); {}",
+        summing("counts", "n bigint")
+    ));
+    for query in [
+        "SELECT k, 1 AS n FROM hits GROUP BY k",
+        "SELECT k, price AS n FROM hits GROUP BY k, price",
+    ] {
+        db.expect_error(&feed("f", "counts", query), "42804", "once for each statement");
+    }
+}

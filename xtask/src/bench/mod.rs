@@ -4,6 +4,7 @@ mod chart;
 mod cluster;
 mod columnstore;
 mod contenders;
+mod ddl;
 mod feeds;
 mod limits;
 mod load;
@@ -45,6 +46,11 @@ pub fn routing() -> Result<()> {
     let [server, plain] = start_with_and_without()?;
     routing::planning([&server, &plain])?;
     routing::run(&server)
+}
+
+pub fn ddl() -> Result<()> {
+    let [server, plain] = start_with_and_without()?;
+    ddl::run(&server, &plain)
 }
 
 pub fn limits() -> Result<()> {
