@@ -153,8 +153,9 @@ fn drop_column(call: &Call) {
         return crate::ddl::columns::drop(&resolve::rollup(view), &resolve::column_argument(call));
     }
     let mut table = resolve::aggregating(view).locked();
-    aggregating::columns::drop(&mut table, &resolve::column_argument(call));
-    crate::jobs::merge(&table, Aggregating::merge_all);
+    if aggregating::columns::drop(&mut table, &resolve::column_argument(call)) {
+        crate::jobs::merge(&table, Aggregating::merge_all);
+    }
 }
 
 fn verify(call: &Call) -> Opaque {

@@ -56,8 +56,9 @@ impl Command {
 
     fn created(&self) -> Option<*mut pg_sys::RangeVar> {
         match self.tag() {
-            NodeTag::T_CreateStmt | NodeTag::T_CreateForeignTableStmt => {
-                Some(self.node::<pg_sys::CreateStmt>().relation)
+            NodeTag::T_CreateStmt => Some(self.node::<pg_sys::CreateStmt>().relation),
+            NodeTag::T_CreateForeignTableStmt => {
+                Some(self.node::<pg_sys::CreateForeignTableStmt>().base.relation)
             }
             NodeTag::T_CreateSeqStmt => Some(self.node::<pg_sys::CreateSeqStmt>().sequence),
             NodeTag::T_CreateTableAsStmt => {

@@ -22,6 +22,7 @@ tagged!(
     AlterTableStmt = T_AlterTableStmt,
     CommentStmt = T_CommentStmt,
     CopyStmt = T_CopyStmt,
+    CreateForeignTableStmt = T_CreateForeignTableStmt,
     CreateSeqStmt = T_CreateSeqStmt,
     CreateStmt = T_CreateStmt,
     CreateTableAsStmt = T_CreateTableAsStmt,

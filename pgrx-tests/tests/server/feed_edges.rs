@@ -267,7 +267,7 @@ fn a_type_keeps_its_name_and_labels_while_states_have_it() {
 fn a_feed_passes_on_nothing_once_its_owner_may_not_read_the_source() {
     let mut db = database();
     let role = db.new_role();
-    db.run(&format!("CREATE TABLE hits (k integer); GRANT SELECT, TRIGGER ON hits TO {role}; GRANT CREATE ON SCHEMA public TO {role}"));
+    db.run(&format!("ALTER ROLE {role} LOGIN; CREATE TABLE hits (k integer); GRANT SELECT, TRIGGER ON hits TO {role}; GRANT CREATE ON SCHEMA public TO {role}"));
     db.log_in_as(&role).run(&format!(
         "{}; {}",
         summing("counts", "n bigint"),

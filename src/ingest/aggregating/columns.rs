@@ -130,8 +130,8 @@ fn holds_all(wider: Declared, narrower: Declared) -> bool {
     }
 }
 
-/// If it was a key, the rows that it told apart are partial rows again afterwards.
-pub fn drop(table: &mut Aggregating, name: &str) {
+/// Returns whether the column was a key. The rows that it told apart are then partial rows again.
+pub fn drop(table: &mut Aggregating, name: &str) -> bool {
     let output = views::position_of(table.view, name);
     if table.keys() == [output] {
         Error::unsupported(
@@ -161,4 +161,5 @@ pub fn drop(table: &mut Aggregating, name: &str) {
         table.index(&table.key_names());
         snapshot::with_latest(|snapshot| table.unmerge_repeated_keys(snapshot));
     }
+    was_key
 }
