@@ -1,5 +1,5 @@
-//! The rows that a transaction has inserted, kept so that those that prove late at its commit can
-//! be merged in, where they would otherwise invalidate their buckets.
+//! Buffers the rows that a transaction inserts. Those below the fence at commit are stored as late
+//! rows, which a refresh can merge in without recomputing their buckets.
 
 use super::fence;
 use crate::pg::datum::Value;
@@ -10,7 +10,7 @@ use crate::rollup::Rollup;
 use crate::storage::late;
 use strata_time::{FIRST, NULL, RangeSet, Span, Tick};
 
-/// More late rows than this in one transaction are a backfill, which is not to be written twice.
+/// A transaction with more late rows than this is a backfill. Invalidating is cheaper than writing its rows twice.
 const MOST: usize = 10_000;
 
 struct Copy {
@@ -23,7 +23,7 @@ struct Copy {
 pub struct BufferedRows {
     buffered_rows: Vec<Copy>,
     packed: PackedRows,
-    /// Rows from here on are not kept. At first all are, since the fence can pass any before the commit.
+    /// Rows at or after this time are not buffered. At first all are, as the fence can pass any before the commit.
     limit: Tick,
 }
 
@@ -43,7 +43,7 @@ impl BufferedRows {
         tick < self.limit
     }
 
-    /// Returns the times of the rows that are not kept after all, and so have to be noted.
+    /// Buffers a row. Returns the times of any rows that did not fit, which the caller must invalidate instead.
     pub fn add(
         &mut self,
         rollup: &Rollup,
@@ -75,7 +75,7 @@ impl BufferedRows {
 
     pub fn roll_back_to(&mut self, subtransaction: u32) {
         while self.buffered_rows.pop_if(|copy| copy.subtransaction >= subtransaction).is_some() {}
-        // Rows that were rolled back keep their bytes, so a loop of them must not go on adding.
+        // Rolling back does not free the packed bytes, so stop buffering before a loop of rollbacks fills memory.
         if self.packed.len() > 2 * MOST {
             self.limit = FIRST;
         }
@@ -85,9 +85,9 @@ impl BufferedRows {
         self.buffered_rows.iter().any(|copy| copy.tick < fence)
     }
 
-    /// Stores the rows below the fence whose buckets are not `invalid` anyway. Returns the times of
-    /// those that are left to the source: from a table that is no longer part of it, of an owner who may no
-    /// longer see them, or during a restore, which may bring them stored already.
+    /// Stores the rows below the fence as late rows, unless their buckets are `invalid` anyway.
+    /// Returns the times to invalidate instead, for rows whose table has left the source, that the
+    /// owner may no longer read, or that a running restore may bring already aggregated.
     pub fn store(self, rollup: &Rollup, fence: Tick, invalid: &RangeSet) -> RangeSet {
         let late = || {
             self.buffered_rows

@@ -1,7 +1,7 @@
-//! The leaf tables that hold a rollup's rows, as partitions come and go.
+//! Tracks the leaf tables that a rollup reads, as partitions come and go.
 //!
-//! Each is recorded with the span of time that it can hold, since that cannot be asked of a table
-//! that has been dropped. Comparing the record with the catalogs finds what any DDL has done.
+//! Each leaf is recorded with the time span that it can hold, because a dropped table's bounds cannot be
+//! looked up. Comparing that record with the system catalogs shows what any DDL has changed.
 
 use super::{triggers, txn_changes};
 use crate::analyze::Table;
@@ -20,10 +20,10 @@ use strata_time::{EVERYTHING, FIRST, LAST, Span};
 /// A table that the query names, or a descendant of one.
 struct Member {
     table: Oid,
-    /// Where in FROM its root stands.
+    /// The position of its root table in the query's FROM list.
     position: usize,
     is_leaf: bool,
-    /// The partitions on the way down to it that are bounded by time.
+    /// The partitions that are bounded by time, on the path from the root to this table.
     bounded_by: Vec<Option<Oid>>,
 }
 
@@ -50,7 +50,8 @@ fn members(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Member> {
     roots.flat_map(family).collect()
 }
 
-/// A query takes a virtual column's expression from the table that it names, and expiry names partitions.
+/// Refuses a partition whose virtual column has a different expression from the root's. A query
+/// uses the expression of the table that it names, and expiry names partitions directly.
 fn require_same_expressions(root: &Table, snapshot: &Snapshot) {
     const DEVIANT: &str = "WITH expressions AS (
             SELECT relation, pg_get_expr(adbin, adrelid) AS text FROM strata_internal.family($1, NULL)
@@ -108,7 +109,7 @@ impl Member {
     }
 }
 
-/// A table can be a leaf of several roots, and then spans what it does for any of them.
+/// Groups the leaves by table OID. A table appears more than once if it is under several tables in FROM.
 fn leaves(members: &[Member]) -> BTreeMap<u32, Vec<&Member>> {
     let mut leaves = BTreeMap::<u32, Vec<&Member>>::new();
     for leaf in members.iter().filter(|member| member.is_leaf) {
@@ -134,14 +135,14 @@ pub struct TimePartition {
     pub span: Span,
 }
 
-/// The members that are the source or under it.
+/// Returns the source and its partitions, without the lookup tables.
 fn of_source(rollup: &Rollup) -> Vec<Member> {
     let mut members = snapshot::with_latest(|snapshot| members(rollup, snapshot));
     members.retain(|member| rollup.definition.tables[member.position].is_source);
     members
 }
 
-/// Oldest first, and each before its own partitions.
+/// Returns the source's time partitions, oldest first, and each before its own subpartitions.
 pub fn time_partitions(rollup: &Rollup) -> Vec<TimePartition> {
     let ranges = of_source(rollup).into_iter().filter(|member| member.is_range());
     let mut partitions: Vec<TimePartition> = ranges
@@ -151,13 +152,13 @@ pub fn time_partitions(rollup: &Rollup) -> Vec<TimePartition> {
     partitions
 }
 
-/// The times that a partition of the source can hold, unless it can hold all.
+/// Returns the times that a partition of the source can hold, or `None` if time does not bound it.
 pub fn time_bounds(rollup: &Rollup, partition: Oid) -> Option<Span> {
     let member = of_source(rollup).into_iter().find(|member| member.table == partition)?;
     Some(member.span(rollup)).filter(|span| *span != (FIRST..LAST + 1))
 }
 
-/// Whether a partition of the source can hold all the rows of some times, or lies under one that can.
+/// Whether the source's direct partition that is or contains `partition` is a range of the time column.
 pub fn is_under_time_range(rollup: &Rollup, partition: Oid) -> bool {
     let source = rollup.definition.source();
     let chain = std::iter::once(partition).chain(relation::ancestors(partition));
@@ -165,28 +166,28 @@ pub fn is_under_time_range(rollup: &Rollup, partition: Oid) -> bool {
     of_source(rollup).iter().any(|member| Some(member.table) == top && member.is_range())
 }
 
-/// Some tables and their partitions.
+/// Returns `tables` and all their partitions.
 fn families(tables: &[Oid]) -> Vec<Oid> {
     sql("SELECT relation FROM unnest($1) AS root, strata_internal.family(root, NULL)")
         .bind(tables.to_vec())
         .column()
 }
 
-/// A condition that holds for the rows of some partitions, in a query on a table above them.
+/// Returns a `tableoid` condition that selects the rows of `partitions` in a query on their ancestor.
 pub fn is_in(partitions: &[Oid]) -> Predicate {
     let numbers: Vec<String> =
         families(partitions).iter().map(|table| table.to_u32().to_string()).collect();
     Predicate::from_sql(format!("tableoid = ANY ('{{{}}}'::oid[])", numbers.join(",")))
 }
 
-/// For a table that has been detached. Once it is released, `reconcile` no longer knows of its triggers.
+/// Drops the TRUNCATE triggers of a detached table. `reconcile` misses them once the table is no longer recorded.
 pub fn drop_leftover_triggers(id: RollupId, detached: Oid) {
     for table in catalog::members::others_under(id, detached) {
         triggers::drop_one(table, &triggers::truncate_trigger_name(id));
     }
 }
 
-/// Refuses tables that cannot be captured. They can still change until they are locked.
+/// Raises an error if a table's changes cannot be captured. The answer can change until the tables are locked.
 pub fn check(rollup: &Rollup) {
     snapshot::with_latest(|snapshot| members(rollup, snapshot));
 }
@@ -199,7 +200,7 @@ pub fn watch_anew(rollup: &Rollup) {
     }
 }
 
-/// Notes that all rows of a leaf table are gone or rewritten.
+/// Invalidates a leaf table's whole time span, after its rows were truncated or rewritten.
 pub fn replaced(id: RollupId, table: Oid) {
     txn_changes::changed_by_ddl(id, catalog::members::span_of(id, table).unwrap_or(EVERYTHING));
 }
@@ -211,8 +212,8 @@ pub fn replaced_everywhere(table: Oid) {
     }
 }
 
-/// Notes and records the leaves that came or went, and lets `admit` refuse a new one. Returns whether
-/// every trigger is there.
+/// Records the leaves that were added or removed, and invalidates their spans. `admit` can refuse a
+/// new leaf. Returns false if a trigger is missing.
 pub fn reconcile(rollup: &Rollup, admit: fn(&Rollup, Oid)) -> bool {
     // One snapshot, so that another transaction's DDL is seen whole or not at all.
     snapshot::with_latest(|snapshot| {
@@ -245,7 +246,7 @@ pub fn has_triggers(rollup: &Rollup) -> bool {
         .all(|(_, _, state)| state.is_some())
 }
 
-/// The triggers that do not always fire, each with its state, or `None` if it is missing.
+/// Returns the triggers that are not ENABLE ALWAYS, each with its `tgenabled`, or `None` if it is missing.
 fn not_always(
     id: RollupId,
     members: &[Member],
@@ -267,7 +268,7 @@ fn not_always(
     sql(NOT_ALWAYS).bind(tables).bind(names).at(snapshot).rows(read)
 }
 
-/// Turns on again the triggers that were turned off. Returns whether none is missing.
+/// Sets the triggers back to ENABLE ALWAYS. Returns false if one is missing.
 fn restore_triggers(id: RollupId, members: &[Member], snapshot: &Snapshot) -> bool {
     let wrong = not_always(id, members, snapshot);
     if wrong.iter().any(|(_, _, state)| state.is_none()) {

@@ -1,4 +1,4 @@
-//! Seeing every change to the tables that a rollup reads.
+//! Change capture: records every change to the tables that a rollup reads.
 
 mod buffered_rows;
 pub mod fence;
@@ -18,7 +18,7 @@ use crate::pg::{Oid, generated, relation};
 use crate::rollup::Rollup;
 use strata_time::EVERYTHING;
 
-/// Starts capture, once all that are writing have finished. Writers wait until the commit.
+/// Waits for current writers, then creates the triggers. New writers are blocked until this transaction commits.
 pub fn start(rollup: &Rollup) {
     lock::trees_without_queueing(&rollup.tables(), Mode::ShareRowExclusive);
     members::watch_anew(rollup);
@@ -32,7 +32,8 @@ pub fn repair(rollup: &Rollup) {
     txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
 }
 
-/// For a generation expression that may be new. Changing a virtual column's rewrites no row.
+/// Recreates the triggers and invalidates everything if the rollup uses a virtual column. Changing
+/// such a column's expression rewrites no row, so nothing else would notice.
 pub fn follow_expressions(rollup: &Rollup) {
     let has_virtual = |table: &Table| {
         table.used_columns.iter().any(|&(column, _)| generated::is_virtual(table.oid, column))
@@ -41,12 +42,12 @@ pub fn follow_expressions(rollup: &Rollup) {
         lock::trees_without_queueing(&rollup.tables(), Mode::ShareRowExclusive);
         triggers::create_for_rows(rollup);
         txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
-        // Every backend works its code out again.
+        // Make every backend rebuild its cached definition.
         relation::invalidate(rollup.id.oid(Part::Definition));
     }
 }
 
-/// Brings capture in line with the tables as they now are. It refuses what cannot be captured.
+/// Updates capture after DDL on the tables. Raises an error if one of them can no longer be captured.
 pub fn reconcile(rollup: &Rollup, admit: fn(&Rollup, Oid)) {
     if rollup.id.is_ready() && !members::reconcile(rollup, admit) {
         set_ready(rollup.id, false);

@@ -1,7 +1,7 @@
-//! The functions that the triggers call.
+//! The SQL functions that the capture triggers call.
 //!
-//! Rows are noted in a trigger's WHEN clause, which then says no. That runs as each row is
-//! written, and queues no event.
+//! The work is done in each trigger's WHEN clause, which then returns false. The clause runs as the
+//! row is written, and a false result queues no AFTER event.
 
 use super::{members, txn_changes};
 use crate::catalog::lookup_changes::Version;
@@ -24,8 +24,8 @@ sql_function!(strata_differ, differ);
 sql_function!(strata_never_fires, |_| Opaque::no_row());
 sql_function!(strata_note_truncate, note_truncate);
 
-/// The first two arguments are the definition and the row's table. Anyone can call these functions,
-/// or put them into a trigger of their own, so that is checked once for each place that they are called from.
+/// Returns the rollup named by the first two arguments: its definition view and the row's table. Anyone can
+/// call these functions or use them in a trigger, so the arguments are checked once for each call site.
 #[inline]
 fn rollup(call: &Call) -> Option<&Rollup> {
     let (definition, table) = (call.typed(0, REGCLASSOID)?, call.typed(1, OIDOID)?);
@@ -36,7 +36,7 @@ fn genuine(call: &Call, definition: Oid, table: Oid) -> Rollup {
     let rollup = Rollup::of_part(definition, Part::Definition).base();
     let is_read =
         || rollup.definition.tables.iter().any(|root| relation::is_or_was_in_tree(table, root.oid));
-    // A row that moves between partitions comes once more, for their parent, and has no table then.
+    // When a row moves between partitions, the clause also runs for their parent, with an invalid `tableoid`.
     if !call.is_table_of_trigger(1) || table != Oid::INVALID && !is_read() {
         Error::NotByHand("note_*").raise();
     }
@@ -50,7 +50,7 @@ fn note_row(call: &Call) -> Option<bool> {
     Some(false)
 }
 
-/// The arguments are the definition, the row's table, and the columns that the query uses.
+/// Records an inserted row. The arguments are the definition, the row's table, and the columns that the query uses.
 #[inline]
 fn note_insert(call: &Call) -> Option<bool> {
     const FIRST_COLUMN: usize = 2;
@@ -80,7 +80,7 @@ fn note_insert(call: &Call) -> Option<bool> {
     Some(false)
 }
 
-/// For a virtual time column. The arguments are the definition, the row's table, and the columns that it is computed from.
+/// As `note_row`, for a virtual time column. The arguments after the row's table are that column's inputs.
 fn note_inputs(call: &Call) -> Option<bool> {
     let rollup = rollup(call)?;
     let (source, definition) = (rollup.definition.source(), &rollup.definition);
@@ -102,9 +102,9 @@ fn note_inputs(call: &Call) -> Option<bool> {
     Some(false)
 }
 
-/// The arguments are the definition, the row's table, and then the fields of a `Version`.
+/// Records a changed lookup row. The arguments are the definition, the row's table, and the fields of a `Version`.
 fn note_lookup(call: &Call) -> Option<bool> {
-    /// So that a row of the log needs no toasting.
+    /// The longest value that is logged, so that log rows never need TOAST.
     const LONGEST: usize = 400;
     let rollup = rollup(call)?;
     let version = || {
@@ -132,7 +132,7 @@ fn note_lookup(call: &Call) -> Option<bool> {
     Some(false)
 }
 
-/// By their bytes, since 1.0 and 1.00 are equal and can still give different results.
+/// Compares two values by their bytes, since 1.0 and 1.00 are equal but can give different results.
 fn differ(call: &Call) -> bool {
     let &(type_oid, layout) =
         call.cached(|| (call.argument_type(0), Layout::of(call.argument_type(0))));

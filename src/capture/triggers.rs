@@ -1,4 +1,4 @@
-//! Creating and dropping the triggers.
+//! Creates and drops the capture triggers.
 
 use crate::catalog::{Part, RollupId};
 use crate::own_ddl::ddl;
@@ -9,17 +9,17 @@ use crate::rollup::Rollup;
 
 const EVENTS: [&str; 3] = ["insert", "update", "delete"];
 
-/// The row triggers for the table at a position in FROM. Partitions get clones of them.
+/// Names the row triggers of the table at `position` in FROM. PostgreSQL clones them to its partitions.
 pub fn row_trigger_names(id: RollupId, position: usize) -> [String; 3] {
     EVENTS.map(|event| format!("strata_{id}_{event}_{position}"))
 }
 
-/// Statement triggers are not cloned, so each leaf table gets its own.
+/// Names the TRUNCATE trigger. Statement triggers are not cloned, so each leaf table gets its own.
 pub fn truncate_trigger_name(id: RollupId) -> String {
     format!("strata_{id}_truncate")
 }
 
-/// Replicated rows count too.
+/// Makes a trigger fire under any `session_replication_role`, so that replicated rows are captured too.
 pub fn enable_always(table: Oid, name: &str) {
     ddl(&format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {name}", relation::qualified_name(table)));
 }
@@ -42,8 +42,8 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
         format!("{row}.{}", text::quote(&relation::column_name(table.oid, number)))
     };
     let used: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
-    // UPDATE OF would miss what a BEFORE trigger changes.
-    // A virtual column is never named, as computing it could fail the writer.
+    // Compare OLD and NEW, because UPDATE OF would miss what a BEFORE trigger changes. For a
+    // virtual column compare its inputs, because computing it could raise an error in the writer.
     let is_virtual = |&number: &i16| generated::is_virtual(table.oid, number);
     let any_differs = |columns: &mut dyn Iterator<Item = &i16>| {
         let stored = columns.flat_map(|&number| generated::inputs(table.oid, number));

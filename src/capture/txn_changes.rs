@@ -1,4 +1,4 @@
-//! What the current transaction has changed, kept in memory until it commits.
+//! Collects the current transaction's changes in memory, and logs them just before it commits.
 
 use super::buffered_rows::BufferedRows;
 use super::fence;
@@ -18,27 +18,27 @@ use strata_time::{EVERYTHING, FIRST, NULL, RangeSet, Span, Tick};
 
 /// Past this many separate ranges, the closest are joined, so that memory stays bounded.
 const MOST_RANGES: usize = 8_192;
-/// Past this many versions of lookup rows, it is as good to invalidate everything.
+/// Past this many versions of lookup rows, everything is invalidated instead.
 pub const MOST_VERSIONS: usize = 2_000;
-/// What the worker is told that an invalid range is worth, in rows.
+/// How many pending rows an invalid range counts as, when deciding whether to wake the worker.
 const ROWS_PER_RANGE: u64 = 200;
 
 #[derive(Default)]
 struct TxnChanges {
-    /// From the earliest changed row of each bucket to its end, since the fence can stand in a bucket.
+    /// For each changed bucket, from its earliest changed row to its end, since the fence can be inside a bucket.
     changed: RangeSet,
-    /// Inserted rows that `changed` does not have.
+    /// Inserted rows that may become late rows. Their times are not added to `changed`.
     buffered_rows: BufferedRows,
     lookup_changed: BTreeSet<Version>,
-    /// Changes that went to the log early. Older cursors cannot see those rows.
+    /// Changes that `log_early` has written. They are kept because older cursors cannot see those log rows.
     logged: Vec<Stamped>,
-    /// Where DDL changed what older snapshots see.
+    /// Times changed by DDL that is not MVCC-safe, and so affects older snapshots too.
     changed_by_ddl: Vec<Stamped>,
     /// The spans of new, empty partitions, which COPY FREEZE can fill for older snapshots too.
     added: RangeSet,
-    /// Right in this transaction's snapshot, and perhaps in no later one.
+    /// Times that were stored from this transaction's snapshot, and may be stale in any later one.
     invalidate_at_commit: RangeSet,
-    /// What this transaction has moved the watermark over.
+    /// The times that this transaction has moved the watermark over.
     advanced: RangeSet,
     rows: u64,
     /// From the earliest to the latest time of a row that was written.
@@ -84,7 +84,7 @@ impl Stamped {
     }
 }
 
-/// What was stamped in the given command or later.
+/// Returns the ranges that were recorded by `command` or a later command.
 fn since(stamped: &[Stamped], command: u32) -> RangeSet {
     stamped
         .iter()
@@ -114,7 +114,7 @@ fn update(id: RollupId, change: impl FnOnce(&mut TxnChanges)) {
         });
         change(&mut all[position].1);
     });
-    // Another extension's commit hook is writing, after ours has run.
+    // Another extension's commit hook is writing after ours has run, so log the change now.
     if IS_COMMITTING.get() {
         flush(|_| Some(NULL));
     }
@@ -133,7 +133,7 @@ pub fn changed_row(rollup: &Rollup, tick: Tick) {
     });
 }
 
-/// `row` has the columns that the query uses, and `tick` is finite.
+/// Buffers an inserted row, or else invalidates its bucket. `row` has the query's columns, and `tick` is finite.
 #[inline]
 pub fn inserted_row(
     rollup: &Rollup,
@@ -152,11 +152,11 @@ pub fn inserted_row(
     });
 }
 
-/// A DELETE that leaves no row at `times`, and is no change to `bases` there.
+/// An expiry's DELETE of all rows at `times`. Capture ignores it for `bases`, which keep those rows as history.
 pub struct Expiring {
     pub bases: Vec<RollupId>,
     pub times: RangeSet,
-    /// The rollups whose rows it could delete through a foreign key, and must not.
+    /// Rollups whose source the DELETE could cascade to. Deleting a row that one of them still needs is an error.
     pub endangered: Vec<RollupId>,
 }
 
@@ -172,7 +172,7 @@ impl Expiring {
         delete()
     }
 
-    /// For deletes that arrive one by one, until `end` or the end of the transaction.
+    /// As `run`, for replicated deletes that arrive one by one. Lasts until `end` or the end of the transaction.
     pub fn begin(self) {
         EXPIRING.set(Some(self));
     }
@@ -205,7 +205,7 @@ pub fn lookup_changed(id: RollupId, version: Version) {
     });
 }
 
-/// For DDL, which takes effect in every snapshot at once.
+/// Invalidates `span` and adds it to the DDL log, since such DDL takes effect in every snapshot at once.
 pub fn changed_by_ddl(id: RollupId, span: Span) {
     let stamped = Stamped::now(span.clone().into());
     update(id, |txn_changes| txn_changes.changed_by_ddl.push(stamped));
@@ -216,21 +216,22 @@ pub fn added_empty(id: RollupId, span: Span) {
     update(id, |txn_changes| txn_changes.added.insert(span));
 }
 
-/// Logs `span` at the commit, and not before, where a later refresh in this transaction would consume it.
+/// Logs `span` only at commit, so that a later refresh in this transaction cannot consume it.
 pub fn invalidate_at_commit(id: RollupId, span: Span) {
     update(id, |txn_changes| txn_changes.invalidate_at_commit.insert(span));
 }
 
-/// If the fence is found lowered at the commit, writers may not have logged their changes in `span`.
+/// Records that the watermark moved over `span`. If the fence is below its end at commit, writers
+/// may have skipped logging, so `span` is then invalidated.
 pub fn advanced(id: RollupId, span: Span) {
     if !span.is_empty() {
         update(id, |txn_changes| txn_changes.advanced.insert(span));
     }
 }
 
-/// The transaction's changes that the snapshot finds in no log.
+/// Returns the times that this transaction has changed and that `snapshot` sees in no log.
 pub fn unlogged(id: RollupId, snapshot: &Snapshot) -> RangeSet {
-    // The notes are in the leader's memory. A worker gets here through a function marked PARALLEL SAFE.
+    // A parallel worker cannot see its leader's changes. It gets here through a function marked PARALLEL SAFE.
     if transaction::is_helping_a_writer() {
         return RangeSet::everything();
     }
@@ -243,8 +244,8 @@ pub fn unlogged(id: RollupId, snapshot: &Snapshot) -> RangeSet {
     .unwrap_or_default()
 }
 
-/// A bound on the rows that this transaction has removed in `span`. There is none if it has emptied a
-/// table that could hold any time.
+/// Returns an upper bound on the rows that this transaction has removed in `span`. It is `i64::MAX`
+/// if DDL has emptied a table with no lower time bound.
 pub fn most_rows_removed(id: RollupId, span: Span) -> i64 {
     let bound = |txn_changes: &mut TxnChanges| {
         let written: RangeSet = txn_changes.row_times.clone().into_iter().collect();
@@ -261,7 +262,7 @@ pub fn unlogged_versions(id: RollupId) -> BTreeSet<Version> {
     look(id, |txn_changes| txn_changes.lookup_changed.clone()).unwrap_or_default()
 }
 
-/// Where this transaction's own DDL has changed rows after the snapshot was taken.
+/// Returns the times that this transaction's own DDL has changed since `snapshot` was taken.
 pub fn changed_by_ddl_since(id: RollupId, snapshot: &Snapshot) -> RangeSet {
     look(id, |txn_changes| since(&txn_changes.changed_by_ddl, snapshot.command()))
         .unwrap_or_default()
@@ -287,7 +288,7 @@ pub fn log_early(id: RollupId) {
     }
 }
 
-/// The bases with history in which this transaction has written rows below the fence, and where.
+/// Returns the bases with history in which this transaction has written below the fence, with the times written.
 pub fn written_below_fence() -> Vec<(Rollup, RangeSet)> {
     let written =
         |(id, txn_changes): &(RollupId, TxnChanges)| Some((*id, txn_changes.row_times.clone()?));
@@ -324,7 +325,7 @@ fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
             );
         }
         lookup_changes::record(id, txn_changes.lookup_changed);
-        // Past the fence too: an old snapshot can see a watermark that has since been lowered.
+        // Log DDL past the fence too: an old snapshot can see a watermark that has since been lowered.
         log::log_ddl(
             id,
             DdlKind::Changed,
@@ -342,7 +343,7 @@ fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
 pub fn on_transaction(event: Event) {
     match event {
         Event::BeforeCommit => flush(fence::pass),
-        // The fence may rise before it commits, and no refresh may wait that long at the gate.
+        // Log everything: the fence may rise before COMMIT PREPARED, and holding the gate would stall refreshes.
         Event::BeforePrepare => flush(|id| id.find(Part::Fence).map(|_| NULL)),
         Event::Ended { .. } => {
             NOTES.take();
