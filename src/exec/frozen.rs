@@ -1,5 +1,5 @@
-//! History that has no states. A group that has lost a row is *frozen*: it keeps the row that it had,
-//! whatever the source has now. One that HAVING hid is kept too, with NULL for its count.
+//! History for rollups that are not mergeable. A group that loses a row to expiry is *frozen*: it keeps its
+//! finished row and ignores later changes. A group that HAVING hid is kept too, with NULL for its row count.
 
 use crate::code::as_owner;
 use crate::pg::executor::Rows;
@@ -11,23 +11,23 @@ use crate::storage::groups;
 use strata_core::sql::Ident;
 use strata_time::RangeSet;
 
-/// Which groups `first_of_each` gives.
+/// Which groups `first_of_each` returns.
 #[derive(Clone, Copy)]
 pub enum Wanted {
     Shown,
     All,
-    /// Those that also have a row after this many. Such a row only names its group.
+    /// The groups that have a row after the first N. Those later rows only identify a group, and carry no values.
     NamedAfter(i64),
 }
 
-/// A condition on two rows with positional names, `stored` and `fresh`.
+/// Returns a condition that the rows `stored` and `fresh`, with positional column names, are in the same group.
 pub fn is_same_group(rollup: &Rollup) -> String {
     let columns = (0..rollup.definition.output_count()).map(Ident::output).collect();
     GroupTable { columns, ..groups::group_table(rollup, &RangeSet::default(), None) }
         .is_same_group()
 }
 
-/// Appends the first of `rows` for each group.
+/// Appends each group's first row in `rows` to `out`.
 pub fn first_of_each(
     rollup: &Rollup,
     rows: &Rows,

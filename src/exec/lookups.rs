@@ -1,4 +1,4 @@
-//! The groups that changes to lookup tables have put out of date.
+//! Finds the groups that changes to lookup tables have made stale.
 
 use crate::capture::txn_changes::MOST_VERSIONS;
 use crate::catalog::lookup_changes::Version;
@@ -10,18 +10,18 @@ use std::collections::BTreeSet;
 use strata_core::{DirtyGroups, GroupSet, KeyTest};
 use strata_time::{RangeSet, Span};
 
-/// With more source rows than this, finding their buckets is not worth it.
+/// If this many source rows join to the changed rows, all buckets are taken to be affected.
 const MOST_ROWS: usize = 200_000;
 const MOST_RANGES: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Search {
-    /// For a reader, who may have wanted only the last hour.
+    /// Search the source only through an index. For readers, whose own query may be far cheaper than a full scan.
     IfIndexed,
     Always,
 }
 
-/// The groups that the changed rows can affect, and the buckets in which any group can be affected.
+/// Returns the groups that the changed lookup rows can affect, and the buckets where they can affect any group.
 pub fn affected(
     base: &Rollup,
     versions: &BTreeSet<Version>,
@@ -43,7 +43,7 @@ pub fn affected(
         let join = table.link.join.as_ref().filter(|_| base.below().is_none());
         let has_index = join
             .is_some_and(|join| relation::has_index_on(definition.source(), join.source_column));
-        // A row that has left the source since it was stored has invalidated its bucket.
+        // Searching the current rows is enough: a row deleted since it was stored has invalidated its own bucket.
         let times = join.filter(|_| has_index || search == Search::Always).map(|join| {
             let column =
                 text::quote(&relation::column_name(definition.source(), join.source_column));
@@ -77,7 +77,7 @@ pub fn affected(
             }
         }
     }
-    // Each group of ranges reads all the rows with those keys, so a few ranges do.
+    // Each query reads all the rows with these keys whatever its ranges, so coarsen the ranges to need few queries.
     let has_nulls = tests.iter().any(|test| test.values.contains(&None));
     time.coarsen(if has_nulls { MOST_RANGES } else { RANGES_PER_QUERY });
     let set = GroupSet { is_indexed: is_indexed && !has_nulls && tests.len() == 1, tests };

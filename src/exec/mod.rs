@@ -1,5 +1,5 @@
-//! Running the plans of `strata_core`: loading a rollup's state, collecting pieces, and applying writes.
-//! Readers and refreshes both do it this way.
+//! Executes the plans of `strata_core`, for both readers and refreshes: loads a rollup's state,
+//! collects the pieces of its buckets, and applies writes.
 
 pub mod frozen;
 pub mod lookups;

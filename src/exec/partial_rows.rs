@@ -1,4 +1,4 @@
-//! Partial rows of one rollup, collected and then merged by group.
+//! Collects the partial rows of one rollup, and merges them by group.
 
 use super::frozen::{self, Wanted};
 use super::source;
@@ -19,16 +19,16 @@ use strata_core::sql::{Ident, merge_query};
 use strata_core::{Groups, Piece, Region, history_pieces};
 use strata_time::{Expiry, RangeSet};
 
-/// Pieces come from the target itself or from a rollup that it is a level of.
+/// Partial rows for `target`. They come from the source, from `target` itself, or from its finer levels.
 pub struct PartialRows<'a> {
     pub(super) target: &'a Rollup,
     filters: &'a [Expr],
     unused_outputs: Vec<usize>,
-    /// Whether rows from a finer level keep its bucket.
+    /// Whether rows from a finer level keep that level's bucket instead of getting the target's.
     keeps_buckets: bool,
-    /// They have keys and states. If the target is not mergeable, no two are of one group.
+    /// Keys and states. If the target is not mergeable, each group has at most one row.
     pub rows: Rows,
-    /// If it is not, the remains, which count in place of those.
+    /// If the target is not mergeable, its frozen rows. Each overrides its group's row in `rows`.
     frozen: OnceCell<Rows>,
 }
 
@@ -47,7 +47,7 @@ impl<'a> PartialRows<'a> {
         }
     }
 
-    /// For rows that another query merges, by buckets of its own.
+    /// Keeps each row's original bucket, for a routed query that does its own bucketing.
     pub fn with_own_buckets(self) -> Self {
         Self { keeps_buckets: true, ..self }
     }
@@ -122,12 +122,12 @@ impl<'a> PartialRows<'a> {
         }
     }
 
-    /// What has expired of the rows that some buckets of the target count.
+    /// Adds the target's history in `buckets`: the part of each group whose source rows have expired.
     pub fn add_history(&self, expiry: &Expiry, buckets: &RangeSet, snapshot: &Snapshot) {
         self.add_all(&history_pieces(&self.target.spec(), expiry, buckets), snapshot);
     }
 
-    /// `query` gives rows of the history, with the columns of `from`.
+    /// Adds history rows from `query`, which has the columns of `from`.
     pub fn add_query(&self, from: &Rollup, query: &str, snapshot: &Snapshot) {
         let rows = match self.target.definition.merging {
             Some(_) => &self.rows,
@@ -138,14 +138,14 @@ impl<'a> PartialRows<'a> {
         });
     }
 
-    /// `query` gives the columns of the source that are used, as `Rollup::used_rows` does.
+    /// Aggregates and adds the rows of `query`, which returns the used source columns, as `Rollup::used_rows` does.
     pub fn add_source_rows(&self, base: &Rollup, query: &str, snapshot: &Snapshot) {
         self.add(None, snapshot, || {
             self.project(base, in_place_of_source(base, query, &Groups::All).0)
         });
     }
 
-    /// For a base that is not mergeable: the keys and the count of each group of such a query's rows, whatever HAVING says.
+    /// Returns the keys and row count of each group in `query`, ignoring HAVING. For a base that is not mergeable.
     pub fn counts_of(base: &Rollup, query: &str, snapshot: &Snapshot) -> Rows {
         let unused = Vec::from_iter(0..base.definition.output_count());
         let counts = PartialRows::new(base, Pushdown { filters: &[], unused_outputs: &unused });
@@ -157,7 +157,7 @@ impl<'a> PartialRows<'a> {
         counts.rows
     }
 
-    /// Those of `rows` that lie in `buckets`.
+    /// Adds those of `rows` that lie in `buckets`. They have the columns of `from`.
     pub fn add_rows(&self, from: &Rollup, rows: &Rows, buckets: &RangeSet, snapshot: &Snapshot) {
         let query = || self.project(from, Query::of(&rows_in(from, &"input", buckets), Some(rows)));
         if !rows.is_empty() {
@@ -209,19 +209,19 @@ impl<'a> PartialRows<'a> {
         query
     }
 
-    /// Appends one row for each group.
+    /// Merges the rows, and appends one for each group to `merged`.
     pub fn merge_into(self, merged: &Rows, snapshot: &Snapshot) {
         self.merge(Wanted::Shown, merged, snapshot);
     }
 
-    /// One row for each group.
+    /// Merges the rows, and returns one for each group.
     pub fn merged(self, snapshot: &Snapshot) -> Rows {
         let merged = self.target.no_rows();
         self.merge_into(&merged, snapshot);
         merged
     }
 
-    /// As `merged`, with the frozen groups that HAVING hides.
+    /// As `merged`, but includes the frozen groups that HAVING hides.
     pub fn merged_history(self, snapshot: &Snapshot) -> Rows {
         let merged = self.target.no_rows();
         self.merge(Wanted::All, &merged, snapshot);
@@ -237,7 +237,7 @@ impl<'a> PartialRows<'a> {
         [all, self.rows].into_iter().for_each(Rows::close);
     }
 
-    /// As `merged`, with the stored row of each group, and rarely of another group too.
+    /// As `merged`, but merges in each group's stored row. Rarely, it also returns a stored group that had no input.
     pub fn merged_with_stored(self, snapshot: &Snapshot) -> Rows {
         let (merged, chunks) = (self.target.no_rows(), groups::for_rows(self.target, &self.rows));
         let partial =
@@ -246,7 +246,7 @@ impl<'a> PartialRows<'a> {
         merged
     }
 
-    /// As `add_stored` and then `merged`, without a copy in between. No group may span two ranges.
+    /// As `add_stored` and then `merged`, without an intermediate copy. No group may span two of the region's ranges.
     pub fn regrouped(self, from: &Rollup, region: &Region, snapshot: &Snapshot) -> Rows {
         if !columnstore::spans(from, &region.time, snapshot).is_empty() {
             self.add_stored(from, region, snapshot);
@@ -301,8 +301,8 @@ impl<'a> PartialRows<'a> {
     }
 }
 
-/// `SELECT * FROM definition` and the query inside it, over the rows of our own `query`, which gives
-/// the columns of the source that are used. The owner needs no rights on a partition that it names.
+/// Returns `SELECT * FROM definition` and its subquery, with the source replaced by `query`, which returns the used
+/// source columns. `query` is our own, so permission checks on the partitions that it names are skipped.
 fn in_place_of_source(base: &Rollup, query: &str, groups: &Groups) -> (Query, Query) {
     let table = base.definition.source_table();
     let columns: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
@@ -313,7 +313,7 @@ fn in_place_of_source(base: &Rollup, query: &str, groups: &Groups) -> (Query, Qu
     (outer, inner)
 }
 
-/// The part of `buckets` that has chunks, all of which the planner then knows.
+/// Returns the part of `buckets` that has chunks. Looking them up also makes sure that the planner sees them all.
 fn with_chunks(rollup: &Rollup, buckets: &RangeSet) -> RangeSet {
     if buckets.is_empty() { RangeSet::default() } else { buckets.intersection(&chunks::of(rollup)) }
 }

@@ -1,4 +1,4 @@
-//! The buckets that storage cannot answer for, in one snapshot.
+//! Finds a rollup's pending buckets in one snapshot: those that must be computed, as storage is stale or has no rows.
 
 use super::Prober;
 use super::lookups::{self, Search};
@@ -26,9 +26,9 @@ pub struct Pending {
     pub spec: RollupSpec<TimeZone>,
     pub stale: Stale,
     pub has_segments: bool,
-    /// The buckets below its cut that a rollup above reads all the same.
+    /// Buckets that have expired from this rollup, but that a rollup stacked on it still reads from the source.
     lifted: Span,
-    /// Buckets whose stored rows have moved since the snapshot, and that the source cannot supply.
+    /// Buckets whose stored rows DDL has moved since the snapshot, and that the source cannot supply.
     lost: RangeSet,
     tail: OnceCell<Tail>,
     is_tail_cheap: bool,
@@ -49,9 +49,9 @@ impl Drop for EndOfQuery {
 }
 
 impl Pending {
-    /// Read once for each execution of a query, so that the stored and the live branch agree.
+    /// Returns the pending set of one query execution. It is cached, so that the view's stored and live branches agree.
     pub fn of_query(rollup: &Rollup, query: Context) -> Rc<Self> {
-        // A recheck after a concurrent update runs in a child of the query's context.
+        // An EvalPlanQual recheck runs in a child of the query's memory context.
         let is_mine = |(owner, pending): &&(Context, Rc<Self>)| {
             pending.rollup.id == rollup.id && [query, query.parent()].contains(owner)
         };
@@ -71,12 +71,13 @@ impl Pending {
         pending
     }
 
-    /// As the view has it, which is nothing under `materialized_only`.
+    /// Returns the pending set as the view's readers see it. Under `materialized_only`, source changes are not pending.
     fn as_read(rollup: &Rollup, snapshot: &Snapshot) -> Self {
         Self::with_entry(rollup, Entry::of(rollup.id, Some(snapshot)), snapshot)
     }
 
-    /// As a rollup above reads it: cut only as far as its buckets can no longer be computed, or are history there.
+    /// Returns the pending set as the stacked rollup `above` sees it. Buckets below the cut stay visible to
+    /// `above`, unless their source rows have expired or `above` already has them as history.
     pub fn under(above: &Rollup, rollup: &Rollup, snapshot: &Snapshot) -> Self {
         let (grid, entry) = (&rollup.definition.grid, Entry::of(rollup.id, Some(snapshot)));
         let Some(entry) = entry.filter(|entry| entry.cut.is_some()) else {
@@ -103,13 +104,13 @@ impl Pending {
         } else {
             Self::read(rollup, entry, snapshot)
         };
-        // These are made from their own stored states.
+        // Buckets whose values failed to compute are pending too. Readers compute them from their stored states.
         pending.stale.buckets =
             pending.stale.buckets.union(&fault::buckets(rollup.id, Kind::Value, snapshot));
         pending
     }
 
-    /// Whatever `materialized_only` says.
+    /// Returns the pending set, ignoring `materialized_only`.
     pub fn in_full(rollup: &Rollup, snapshot: &Snapshot) -> Self {
         Self::read(rollup, Entry::of(rollup.id, Some(snapshot)), snapshot)
     }
@@ -172,7 +173,7 @@ impl Pending {
             if rollup.is_level() { InvisibleDdl::by(rollup.id, snapshot).moved } else { moved };
         self.lost = self.lost.union(&moved.within(state.expiry.touched(&rollup.definition.grid)));
         changes.dirty = changed.union(&moved);
-        // The other logs may then be in the terms of an older definition.
+        // DDL has invalidated all that is stored. Skip the other logs, which may be for an older definition.
         if RangeSet::from(stored.clone()).without(&changes.dirty).is_empty() {
             return state;
         }
@@ -190,7 +191,7 @@ impl Pending {
         State { faults: fault::spans(base.id, Kind::Row, snapshot), ..state }
     }
 
-    /// The buckets in the tail that have rows.
+    /// Returns the buckets in the tail that have rows.
     pub fn tail(&self, snapshot: &Snapshot) -> &RangeSet {
         &self.occupied_tail(snapshot).buckets
     }
@@ -206,7 +207,7 @@ impl Pending {
         })
     }
 
-    /// With no index, finding out whether the tail has rows would cost as much as reading them.
+    /// Returns the tail to read live. With no index, probing it costs as much as reading it, so its bounds are used.
     fn tail_to_read(&self) -> &Tail {
         match self.tail.get() {
             _ if !self.is_tail_cheap => &self.stale.tail_bounds,
@@ -215,7 +216,7 @@ impl Pending {
         }
     }
 
-    /// A cover for the tail's rows in some buckets. It looks at the source only if it can have any there.
+    /// As `tail_to_read`, but skips probing the source if the tail cannot overlap `buckets`.
     fn tail_in(&self, buckets: &RangeSet) -> &Tail {
         let bounds = &self.stale.tail_bounds;
         if bounds.buckets.intersection(buckets).is_empty() { bounds } else { self.tail_to_read() }
@@ -232,13 +233,13 @@ impl Pending {
         self.stale.buckets.union(&self.tail_in(wanted).buckets).intersection(wanted)
     }
 
-    /// How to compute `buckets`, which are all those of `wanted` that are pending.
+    /// Plans how to compute `buckets`, which are the pending ones among `wanted`.
     pub fn plan(&self, wanted: &RangeSet, buckets: &RangeSet, snapshot: &Snapshot) -> ReadPlan {
         let prober = Prober { base: &self.base, snapshot };
         plan_read(&self.spec, &self.stale, wanted, buckets, self.tail_in(buckets), &prober)
     }
 
-    /// A cover for the source's rows at some times that are not stored yet, or never are.
+    /// Returns the part of `times` that may have source rows which are not stored.
     pub fn unstored_within(&self, times: &RangeSet) -> RangeSet {
         let unstored = times.without(&self.stale.stored.clone().into());
         if unstored.is_empty() || !self.is_tail_cheap {
@@ -247,8 +248,8 @@ impl Pending {
         unstored.intersection(&self.tail_to_read().times.union(&self.stale.closed))
     }
 
-    /// Makes sure that the answer is that of one state of the tables, whatever DDL has run since
-    /// the read began. `planned` are the times that its plan has read from the source.
+    /// Raises an error if DDL during the read may have made its result inconsistent. `planned` are
+    /// the times that the read took from the source.
     pub fn confirm(&self, wanted: &RangeSet, planned: &RangeSet, snapshot: &Snapshot) {
         if !self.lost.intersection(wanted).is_empty() {
             Error::Conflict(
@@ -260,7 +261,7 @@ impl Pending {
         let slice = self.rollup.definition.grid.cover_all(&self.stale.dirty_groups.time);
         let from_source =
             raw.union(&self.stale.tail_bounds.times).union(&slice).intersection(wanted);
-        // The rows that the snapshot saw are gone. PostgreSQL refuses such DDL under a plain query.
+        // Our own DDL has removed rows that this cursor's snapshot saw. PostgreSQL refuses that for a plain query.
         if !self
             .changed_by_ddl(&|id| txn_changes::changed_by_ddl_since(id, snapshot))
             .intersection(&from_source)
@@ -283,7 +284,7 @@ impl Pending {
             Error::Conflict("rows that the rollup needs have expired since this transaction began")
                 .raise();
         }
-        // Another's DDL may count as before or after the read, but not as both.
+        // Another transaction's DDL may appear to run before or after the read, but both branches must agree.
         let from_storage = wanted.within(self.stale.stored.clone()).without(&raw);
         let is_torn = |span: Span| {
             !from_source.within(span.clone()).is_empty() && !from_storage.within(span).is_empty()
@@ -296,7 +297,7 @@ impl Pending {
         }
     }
 
-    /// Its own base, and those below.
+    /// Returns this rollup's base, and the bases of the rollups that it is stacked on.
     fn bases(&self) -> impl Iterator<Item = RollupId> {
         std::iter::successors(Some(self), |above| above.below.as_deref())
             .map(|pending| pending.base.id)

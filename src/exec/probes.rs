@@ -1,4 +1,4 @@
-//! Answering the planners' questions.
+//! Implements `strata_core::Probes`: the catalog and source lookups that the planners ask for.
 
 use crate::catalog::log::InvisibleDdl;
 use crate::catalog::{Entry, Part, RollupId};
@@ -9,10 +9,10 @@ use strata_core::sql::Predicate;
 use strata_core::{LevelId, MOST_UNINDEXED_RANGES, Marks, Probes};
 use strata_time::RangeSet;
 
-/// With more rows than this, all the time from the first to the last is taken to have some.
+/// With this many rows, `occupied` reports the whole span from the first row to the last.
 const MOST_ROWS: usize = 20_000;
 
-/// It looks at a base and its levels under one snapshot.
+/// Probes a base and its levels under one snapshot.
 #[derive(Clone, Copy)]
 pub struct Prober<'a> {
     pub base: &'a Rollup,
@@ -20,7 +20,7 @@ pub struct Prober<'a> {
 }
 
 impl Probes for Prober<'_> {
-    /// A snapshot from before the level sees nothing of it stored.
+    /// A snapshot older than the level gets the default marks, which say that nothing is stored.
     fn marks(&self, level: LevelId) -> Marks {
         Entry::of(RollupId::new(level), Some(self.snapshot)).map(Entry::marks).unwrap_or_default()
     }

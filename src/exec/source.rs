@@ -1,7 +1,7 @@
-//! Running a rollup's definition over some of its source.
+//! Runs a rollup's defining query over part of its source.
 //!
-//! The query is planned each time, with its ranges and filters as constants. As a join to the
-//! pending ranges it would get estimates that are far too high, and plan every partition.
+//! The query is planned each time, with its ranges and filters as constants. A join to the pending
+//! ranges would get far too high row estimates, and would plan every partition.
 
 use crate::catalog::Part;
 use crate::code::as_owner;
@@ -16,7 +16,7 @@ use strata_core::sql::Ident;
 use strata_core::{Groups, Region};
 use strata_time::{RangeSet, Tick};
 
-/// Appends the groups of the source's rows in `ranges`.
+/// Aggregates the source's rows in a region, and appends the groups to `rows`.
 pub fn compute(
     rollup: &Rollup,
     Region { time, groups }: &Region,
@@ -34,10 +34,10 @@ pub fn compute(
     }
 }
 
-/// As `compute` of all groups, for many rows.
+/// As `compute` for all groups, but in parallel, for large inputs.
 ///
-/// The planner expects a group for each distinct time, and so never aggregates in parallel. Slices
-/// of whole buckets share no groups, so each process can take some and finish them by itself.
+/// The planner expects a group for each distinct time, and so never aggregates in parallel. We split the range into
+/// UNION ALL arms of whole buckets, which share no groups, so each worker can finish some by itself.
 pub fn compute_many(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot, rows: &Rows) {
     const SLICES: Tick = 12;
     let (source, grid) = (rollup.source_rows(), &rollup.definition.grid);
@@ -59,7 +59,7 @@ pub fn compute_many(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot, row
     });
 }
 
-/// Appends all the rows of the query as it was written, after `adjust` has changed it.
+/// Runs the user's original query, after `adjust` has changed it, and appends the result to `rows`.
 pub fn run_query(
     rollup: &Rollup,
     snapshot: &Snapshot,
@@ -74,7 +74,7 @@ pub fn run_query(
     });
 }
 
-/// `SELECT * FROM definition`, and the query inside it.
+/// Returns `SELECT * FROM definition`, restricted to `ranges` and `groups`, and the subquery inside it.
 pub(super) fn definition_over(
     rollup: &Rollup,
     ranges: &RangeSet,
@@ -109,7 +109,8 @@ pub fn time_condition(rollup: &Rollup, query: Query, ranges: &RangeSet) -> Expr 
     condition.rewrite(|node| is_column(&node).then(|| time.copy()))
 }
 
-/// The planner takes each lookup row to have the mean number of source rows, where these are known to have few.
+/// Forces index nested loops for a few dirty groups. We know that they have few source rows, but
+/// the planner assumes the average for each lookup row.
 pub(super) fn settings_for(groups: &Groups) -> &'static [(&'static str, &'static str)] {
     match groups {
         Groups::Only(set) if set.is_indexed => &[

@@ -1,4 +1,4 @@
-//! Applying the writes that a plan has.
+//! Executes the `Write`s of a plan against a rollup's storage.
 
 use super::{PartialRows, Prober, source};
 use crate::catalog::{RollupId, expiry, fault};
@@ -14,7 +14,7 @@ use strata_time::RangeSet;
 pub struct Applier {
     /// Whether values are left NULL, for the caller to compute from the states.
     pub omits_values: bool,
-    /// Whether there are so many rows that parallel workers should aggregate them.
+    /// Whether the batch is large enough to aggregate with parallel workers.
     pub is_large: bool,
     pub rows_read: i64,
     pub rows_written: i64,
@@ -38,7 +38,7 @@ pub fn plan_and_apply<R>(
     })
 }
 
-/// Makes the merge of what `gather` adds all the remains of some buckets.
+/// Replaces the expired states of `buckets` with the merge of the rows that `gather` adds.
 pub fn replace_expired_states(
     rollup: &Rollup,
     buckets: &RangeSet,
@@ -58,7 +58,7 @@ pub fn replace_expired_states(
 }
 
 impl Applier {
-    /// The buckets that are written must not be compressed.
+    /// Applies `writes` in order. The caller must have decompressed the buckets that they change.
     pub fn apply(&mut self, base: &Rollup, writes: &[Write], snapshot: &Snapshot) {
         for write in writes {
             snapshot.with_own_writes(|snapshot| match write {
@@ -86,7 +86,7 @@ impl Applier {
         rows.for_each(|row| self.rows_read += row.get::<i64>(base.definition.row_count_output));
     }
 
-    /// Finished rows for whole buckets of the source.
+    /// Computes finished rows from the source, for whole buckets.
     fn compute(&mut self, base: &Rollup, region: &Region, snapshot: &Snapshot) -> Rows {
         let rows = base.no_rows();
         let pushdown = Pushdown { filters: &[], unused_outputs: &base.omitted_outputs() };
@@ -101,7 +101,7 @@ impl Applier {
     }
 
     fn replace(&mut self, rollup: &Rollup, region: &Region, pieces: &[Piece], snapshot: &Snapshot) {
-        // A single piece needs no copy before it is merged.
+        // A single piece can skip the intermediate copy in `PartialRows`.
         let rows = match pieces {
             [Piece::Source(source)] => self.compute(rollup, source, snapshot),
             [Piece::Stored(from, stored)] => {

@@ -1,4 +1,4 @@
-//! One transaction's worth of a refresh.
+//! Runs one batch of a refresh: reads the logs, plans, applies the writes, and moves the watermark.
 
 use super::{batch_size, faults};
 use crate::capture::{fence, txn_changes};
@@ -19,17 +19,17 @@ use strata_core::{Changes, Probes, RefreshProbes, Request, State, plan_refresh};
 use strata_limits::budget::MemoryBackoff;
 use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
 
-/// What the next batch is to do, and what the earlier ones have taught the refresh.
+/// The request for the next batch, and the state that carries over from earlier batches and retries.
 pub struct Batch {
     pub request: Request,
-    /// The time from the first row of the last batch to its end.
+    /// The time span of the previous batch, measured from its first row.
     pub last_length: Option<Tick>,
     pub backoff: MemoryBackoff,
-    /// Why the request has buckets that are uncountable.
+    /// The errors behind `request.uncountable`.
     pub faults: Vec<Fault>,
-    /// Whether the states are stored first, and the values bucket by bucket, since one has failed.
+    /// Set after a value has failed to compute. States are then stored first, and values are filled in separately.
     pub defers_values: bool,
-    /// The times that it last tried to store.
+    /// The times that the last attempt tried to store.
     pub attempted: RangeSet,
 }
 
@@ -38,7 +38,7 @@ pub struct Outcome {
     pub did_work: bool,
     pub rows_read: i64,
     pub rows_written: i64,
-    /// Where the next batch starts, and where the last will end.
+    /// The remaining work: from the start of the next batch to the end of the last.
     pub rest: Option<Span>,
     pub length: Option<Tick>,
     pub faults: Vec<Fault>,
@@ -65,14 +65,14 @@ impl Batch {
         }
     }
 
-    /// A window always starts at the start of a bucket, also where the last batch ended inside one.
+    /// Moves the window on to `rest`. It starts on a bucket boundary, even if the last batch ended inside a bucket.
     pub fn go_on_from(&mut self, base: &Rollup, rest: &Span, length: Option<Tick>) {
         self.request.window.start = base.definition.grid.cut_below(rest.start);
         (self.last_length, self.defers_values) = (length, false);
     }
 }
 
-/// Everything is read under the one snapshot, so a log row is consumed only with its change.
+/// Runs one batch. Logs and source are read under one snapshot, so a log row is consumed only with its change.
 pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) -> Outcome {
     security::require_owner_sees_all(base);
     relation::learn_partitions(base.source_rows().table);
@@ -119,7 +119,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
     }
     txn_changes::advanced(base.id, plan.advance.clone());
 
-    // First, because in an old snapshot this is what fails if another refresh has committed since.
+    // Update the catalog row first: under an old snapshot, this is what fails if another refresh has committed since.
     let watermark = plan.advance.end;
     rollups::set_watermark(
         base.id,
@@ -168,7 +168,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
     }
 }
 
-/// The buckets at `times` whose values have failed.
+/// Returns the buckets at `times` whose values have failed to compute.
 fn unvalued(member: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> RangeSet {
     if times.is_empty() {
         return RangeSet::default();
@@ -180,7 +180,7 @@ fn unvalued(member: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> RangeSet 
 struct BatchProber<'a> {
     prober: Prober<'a>,
     batch: &'a Batch,
-    /// What `batch_size` has found, for the next batch.
+    /// The batch length that `batch_size::choose` found, to reuse for the next batch.
     length: Cell<Option<Tick>>,
 }
 

@@ -1,4 +1,4 @@
-//! How much of its work a refresh takes into one batch.
+//! Chooses how much of a refresh's work goes into one batch.
 
 use super::batch::Batch;
 use crate::pg::snapshot::Snapshot;
@@ -10,11 +10,11 @@ use strata_time::{FIRST, RangeSet, Span, Tick};
 
 const MOST_RANGES: usize = 128;
 
-/// With no index each batch reads the whole table, so a build has no more than about this many.
+/// With no index each batch scans the whole table, so a full build is limited to about this many batches.
 const UNINDEXED_BATCHES: i64 = 8;
 
-/// The start of `work`, up to the bucket in which about `strata.batch_rows` rows are reached. If
-/// they are, it also returns the time from the first of them to the end.
+/// Returns the first part of `work`, up to the bucket where it reaches about `strata.batch_rows` rows. If it
+/// has that many, also returns the batch's time span from its first row, as a guess for the next batch.
 pub fn choose(
     rollup: &Rollup,
     work: &RangeSet,
@@ -41,7 +41,7 @@ pub fn choose(
         batch = work.clone();
         batch.coarsen(MOST_UNINDEXED_RANGES);
     }
-    // Counting rows costs a fifth of aggregating them, so the last length will do if the planner agrees.
+    // Counting rows costs a fifth of aggregating them, so reuse the last length if the planner's estimate agrees.
     if let Some((length, hull)) = last_length.zip(batch.hull()) {
         let guess = batch.within(FIRST..grid.cut_above(hull.start + length));
         if (0.7..1.4).contains(&(source.estimate(&guess) / rows as f64)) {
@@ -49,7 +49,7 @@ pub fn choose(
         }
     }
     let Some(last) = source.nth(&batch, rows - 1, snapshot) else { return (batch, None) };
-    // Only rows past the watermark are merged in. What is computed again goes by whole buckets.
+    // A batch can end inside a bucket only past the watermark, where rows are merged in rather than recomputed.
     let end = if may_split && last >= watermark { last + 1 } else { grid.cut_above(last + 1) };
     let first =
         source.is_searchable().then(|| source.first(&batch.hull()?.into(), snapshot)).flatten();

@@ -1,4 +1,4 @@
-//! A refresh that leaves nothing pending in its caller's snapshot, for rows that are about to leave.
+//! A refresh that leaves nothing pending in the caller's snapshot. It runs before rows expire.
 
 use super::batch::Batch;
 use super::fitting;
@@ -9,8 +9,8 @@ use crate::rollup::Rollup;
 use crate::{catalog, storage};
 use strata_time::{EVERYTHING, FIRST, Tick};
 
-/// Stores all that `bases` have before `end`, or all that is pending below their watermarks, and
-/// lends the snapshot in which that holds, but for the buckets that have faults. The caller has their refresh locks.
+/// Refreshes `bases` up to `end`, or up to their watermarks, and calls `work` with a snapshot in
+/// which only buckets with faults are still pending there. The caller holds their refresh locks.
 pub fn with_caught_up<R>(
     bases: &[Rollup],
     end: Option<Tick>,
@@ -27,7 +27,7 @@ pub fn with_caught_up<R>(
     snapshot::with_next(|snapshot| {
         for (base, &target) in bases.iter().zip(&targets) {
             let window = target.map_or(EVERYTHING, |end| base.definition.grid.cover(FIRST..end));
-            // What is pending in a rollup below is in no log of this one.
+            // Force a stacked rollup, since its own log does not show what is pending in the rollup below.
             let force = base.below().is_some();
             let mut next = Batch::first(window, target, force);
             next.request.is_final = true;

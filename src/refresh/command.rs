@@ -1,4 +1,4 @@
-//! A refresh that a user asks for.
+//! Runs a manual refresh of a rollup and of those that it is stacked on.
 
 use super::{Progress, Run, Window};
 use crate::catalog::{self, RollupId};
@@ -8,7 +8,7 @@ use crate::pg::transaction::{self, Control, Failure};
 use crate::rollup::Rollup;
 use crate::{capture, error, storage};
 
-/// `on_repair` is called for each base whose capture had to be started again.
+/// Refreshes `rollup` within `window`. `on_repair` is called for each base whose capture had to be restarted.
 pub fn refresh(
     rollup: &Rollup,
     window: Window,
@@ -28,9 +28,9 @@ pub fn refresh(
     }
 }
 
-/// Refreshes each level in turn, and forces only the last. Given `control`, each batch commits,
-/// and an error is returned with the transaction still usable. Otherwise errors are raised.
-/// A bucket on which the query fails is an error only once all the others are stored.
+/// Refreshes each of `levels` in turn. `force` applies only to the last. Given `control`, each
+/// batch commits, and an error is returned with the transaction still usable. Otherwise errors are
+/// raised. A bucket on which the query fails is reported only after all the others are stored.
 pub fn run_levels(
     levels: &[(RollupId, Window)],
     force: bool,
@@ -66,7 +66,7 @@ fn step(run: &mut Run, on_repair: fn(RollupId)) -> Progress {
     if run.id.is_ready() {
         return run.step();
     }
-    // A step of its own, so that writers are not held up for a batch.
+    // The repair blocks writers, so it gets its own step and does not hold its locks through a batch.
     capture::repair(&Rollup::get(run.id));
     on_repair(run.id);
     Progress::Partial(0.0)

@@ -1,4 +1,4 @@
-//! Finding the buckets on which a rollup's query fails, so that a refresh can store the others.
+//! Finds faults, the buckets on which a rollup's query raises an error, so that a refresh can store the others.
 
 use crate::catalog::fault::{self, Fault, Kind};
 use crate::columnstore;
@@ -16,16 +16,16 @@ use strata_time::{RangeSet, Span};
 
 /// Past this many faults in one search, a range that fails is not narrowed any further.
 const MOST_SOUGHT: usize = 1_000;
-/// Where each try reads the whole table.
+/// The same limit for a source with no index, where each try scans the whole table.
 const MOST_SOUGHT_UNINDEXED: usize = 8;
 
-/// The error that `work` raises on account of the rows. It raises any other again.
+/// Runs `work`, and returns its error if the data caused it. Any other error is rethrown.
 fn failure_of(work: impl FnOnce() + UnwindSafe) -> Option<Failure> {
     let failure = transaction::attempt(|| memory::scratch(work)).err()?;
     if failure.is_about_rows() { Some(failure) } else { failure.raise() }
 }
 
-/// Halves `times` down to the buckets on which `work` fails. `extent` covers the rows in a range.
+/// Bisects `times` to find the buckets on which `work` fails. `extent` returns the span of the rows in a range.
 fn bisect(
     rollup: &Rollup,
     times: &RangeSet,
@@ -51,7 +51,7 @@ fn bisect(
     found
 }
 
-/// The buckets of a base that have, at `times`, a row which cannot be counted.
+/// Finds the buckets of a base, at `times`, that have a row which cannot be aggregated.
 pub fn of_rows(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Fault> {
     let values = base.value_outputs();
     let count = |times: &RangeSet| {
@@ -76,8 +76,8 @@ pub fn of_rows(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Faul
     bisect(base, times, most_sought(base), extent, count).into_iter().map(fault).collect()
 }
 
-/// The buckets of a level, at `times`, whose rows can each be counted and cannot be together, as when
-/// a sum overflows. They are a fault of the base, since a level is stored only with it.
+/// Finds the buckets of a level, at `times`, whose rows fail only when merged, as when a sum overflows. The
+/// faults are recorded on the base, since a level is always stored together with its base.
 pub fn of_states(level: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<Fault> {
     let (base, level) = (level.base(), &level.without_values());
     let merge = |buckets: &RangeSet| {
@@ -102,7 +102,7 @@ pub fn of_states(level: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<F
     bisect(level, times, most_sought(&base), extent, merge).into_iter().map(fault).collect()
 }
 
-/// `None` for a stacked base, as the rollup below shows more than it has stored.
+/// Returns the span of the source's rows. `None` for a stacked base, whose source shows more than it has stored.
 fn extent(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Option<Span> {
     base.below().is_none().then(|| base.source_rows().extent(times, snapshot))?
 }
@@ -111,7 +111,7 @@ fn most_sought(base: &Rollup) -> usize {
     if base.source_rows().is_searchable() { MOST_SOUGHT } else { MOST_SOUGHT_UNINDEXED }
 }
 
-/// Makes the values of some buckets from their stored states, and returns where that fails.
+/// Computes the values of `buckets` from their stored states. Returns a fault for each bucket where that fails.
 pub fn fill_values(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> Vec<Fault> {
     fault::clear(rollup.id, Kind::Value, buckets, snapshot);
     snapshot.with_own_writes(|snapshot| columnstore::thaw(rollup, buckets, &[], snapshot));
@@ -137,14 +137,14 @@ pub fn fill_values(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> 
     })
 }
 
-/// Whether no row of the buckets is past the watermark.
+/// Whether `buckets` are complete: the source has no row in them past the watermark.
 fn is_whole(rollup: &Rollup, buckets: &Span, snapshot: &Snapshot) -> bool {
     let stored = rollup.entry_at(snapshot).stored(&rollup.definition.grid);
     let rest = RangeSet::from(stored.end..buckets.end);
     !rollup.bottom().source_rows().has_any(&rest, snapshot)
 }
 
-/// The first stored group whose values fail, as in `(day, shop) = (2024-01-01, 7)`.
+/// Describes the first stored group whose values fail, as in `(day, shop) = (2024-01-01, 7)`.
 fn failing_group(rollup: &Rollup, buckets: &Span, snapshot: &Snapshot) -> String {
     let stored = PartialRows::of(rollup);
     stored.add_stored(rollup, &RangeSet::from(buckets.clone()).into(), snapshot);
@@ -183,7 +183,7 @@ fn describe(rollup: &Rollup, rows: Rows, place: i64) -> String {
     format!("({names}) = ({})", values.join(", "))
 }
 
-/// Others than the owner can read the catalog, so it must not quote rows that policies hide.
+/// Records a fault. Other roles can read the catalog, so the message is redacted if row security hides rows.
 pub fn record(rollup: &Rollup, fault: &Fault) {
     let message = fault.message.as_deref().map(|message| security::redacted(rollup, message));
     Fault { message, ..fault.clone() }.record();

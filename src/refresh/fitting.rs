@@ -1,4 +1,4 @@
-//! Running a batch again in other ways, until it fits its memory and has left out the buckets that fail.
+//! Retries a failed batch: smaller if it ran out of memory, or without the buckets on which the query fails.
 
 use super::batch::{self, Batch, Outcome};
 use super::faults;
@@ -8,11 +8,11 @@ use crate::rollup::Rollup;
 use crate::{limits, settings};
 use strata_time::RangeSet;
 
-/// A hash table admits no new groups once it is full, but the states of those that it has go on growing.
+/// Forces sorted aggregation. A hash aggregate spills new groups, but the states already in memory keep growing.
 const ONE_GROUP_AT_A_TIME: &[(&str, &str)] =
     &[("enable_hashagg", "off"), ("max_parallel_workers_per_gather", "0")];
 
-/// What it changes in `next` holds for the later batches too.
+/// Runs a batch, with retries. The adjustments that it makes to `next` apply to later batches too.
 pub fn run(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> Outcome {
     let entry = rollup.entry_at(snapshot);
     loop {
@@ -37,8 +37,7 @@ pub fn run(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> Outcome {
     }
 }
 
-/// Finds the rows that have made a batch fail, or else has its values made apart from its states.
-/// Returns whether the batch is worth another try.
+/// After a batch has failed, finds the buckets to leave out, or else sets `defers_values`. Returns whether to retry.
 fn isolate_fault(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> bool {
     let known = next.request.uncountable.clone();
     let search = |times: &RangeSet| faults::of_rows(rollup, &times.without(&known), snapshot);
@@ -48,7 +47,7 @@ fn isolate_fault(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> bool
         return true;
     }
     if found.is_empty() {
-        // Where rows have expired, a level reads the source for the whole of its own bucket.
+        // Where rows have expired, a level reads its whole, wider bucket from the source, so search there too.
         let widen = |times: RangeSet, level: &Rollup| level.definition.grid.cover_all(&times);
         let widest = rollup.and_levels(Some(snapshot)).iter().fold(next.attempted.clone(), widen);
         found = search(&widest.without(&next.attempted));

@@ -1,4 +1,4 @@
-//! Storing buckets.
+//! Refreshing: computes a rollup's pending buckets and stores them.
 
 mod batch;
 mod batch_size;
@@ -20,14 +20,14 @@ use crate::rollup::Rollup;
 use crate::storage::{self, late};
 use strata_time::{EVERYTHING, Span, Tick};
 
-/// Gives a new level the watermark, the past and the rows of its parent. The caller holds the lock.
+/// Gives a new level its parent's watermark, expiry state and rows. The caller holds the refresh lock.
 pub fn fill_level(level: &Rollup) {
     let (base, grid) = (level.base(), &level.definition.grid);
     let parent = level.parent().expect("a level has a parent");
     snapshot::with_next(|snapshot| {
         storage::claim(&base, snapshot);
         let entry = parent.entry_at(snapshot);
-        // There, neither the parent nor the source has all the rows.
+        // Below both the parent's cut and the horizon, neither the parent nor the source has all the rows.
         let cut = entry.cut.min(entry.horizon).map(|cut| grid.cut_above(cut));
         rollups::start_level(level.id, cut, snapshot);
         if writes::plan_and_apply(&base, snapshot, |writer| writer.fill(&level.spec())) {
@@ -51,7 +51,7 @@ impl Window {
             .cover(self.start.unwrap_or(EVERYTHING.start)..self.end.unwrap_or(EVERYTHING.end))
     }
 
-    /// The bases of the rollups below `rollup` and then its own, each with the window that it needs.
+    /// Returns the bases to refresh, from the bottom of the stack up to `rollup`'s own, each with its window.
     pub fn bottom_up(self, rollup: &Rollup) -> Vec<(RollupId, Self)> {
         let mut window = self;
         let narrow = |level: Rollup| {

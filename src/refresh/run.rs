@@ -15,7 +15,7 @@ use crate::storage::late;
 use strata_time::{RangeSet, Span, Tick};
 
 pub enum Progress {
-    /// The share of the time span that is done.
+    /// The fraction of the time span that is done.
     Partial(f64),
     Done,
 }
@@ -25,14 +25,14 @@ pub struct Run {
     pub force: bool,
     /// Whether each step has a transaction to itself.
     pub commits: bool,
-    /// Whether it goes into the history even if there was nothing to do.
+    /// Whether the run is recorded even if there was nothing to do.
     pub is_always_recorded: bool,
     pub record: Record,
     pub did_work: bool,
-    /// The first bucket that it could not store, and why.
+    /// The first bucket that could not be stored, and why.
     pub fault: Option<Fault>,
     window: Window,
-    /// Fixed by the first step, so that the run ends however fast rows arrive.
+    /// The next batch. Its target is fixed by the first step, so that the run ends however fast rows arrive.
     next: Option<Batch>,
     /// The time of the first row, which progress is measured from.
     origin: Option<Tick>,
@@ -54,7 +54,7 @@ impl Run {
         }
     }
 
-    /// The caller holds the refresh lock, and capture is ready.
+    /// Runs the next batch. The caller holds the refresh lock, and capture is ready.
     pub fn step(&mut self) -> Progress {
         memory::scratch_with(self, |run| run.step_in(&Rollup::get(run.id)))
     }
@@ -72,7 +72,7 @@ impl Run {
             None => snapshot::with_next(|snapshot| self.plan(rollup, snapshot)),
         };
         let watermark = rollup.entry().stored(&rollup.definition.grid).end;
-        // Only here is the watermark known to be the committed one.
+        // Lower the fence only in a transaction of our own, where the watermark is known to be committed.
         if self.commits {
             fence::lower(self.id, next.request.target.unwrap_or(watermark).max(watermark));
         }
@@ -107,14 +107,14 @@ impl Run {
         first
     }
 
-    /// Takes back a watermark that an outlier, since deleted, has carried past the newest row.
+    /// Lowers a watermark that a since-deleted outlier has carried past the newest row. Returns whether it did.
     fn rewind(&self, rollup: &Rollup) -> bool {
         snapshot::with_next(|snapshot| {
             let (entry, start) = (rollup.entry_at(snapshot), rollup.definition.grid.finite().start);
             let proper =
                 target::find(rollup, entry.materialized_only, Window::default(), start, snapshot);
             let grid = &rollup.definition.grid;
-            // What has expired stays stored, with the rest of its bucket.
+            // History cannot be recomputed, so the watermark stays at or above the end of the horizon's bucket.
             let floor = entry.horizon.map(|horizon| grid.cut_above(horizon));
             let proper = proper.max(floor);
             let Some(watermark) = entry.watermark.filter(|_| proper < entry.watermark) else {
@@ -126,7 +126,7 @@ impl Run {
 
             let members = rollup.and_levels(Some(snapshot));
             fault::clear(rollup.id, Kind::Row, &released, snapshot);
-            // A level may be made from the source, which has the late rows too.
+            // A level may be recomputed from the source, which would count the late rows twice.
             late::invalidate(rollup, snapshot);
             columnstore::thaw_all(&members, &released, snapshot);
             let specs = Vec::from_iter(members.iter().map(Rollup::spec));

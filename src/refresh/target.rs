@@ -1,4 +1,4 @@
-//! How far a refresh moves the watermark.
+//! Chooses how far a refresh moves the watermark.
 
 use super::Window;
 use crate::code::clock;
@@ -7,12 +7,11 @@ use crate::pg::snapshot::Snapshot;
 use crate::rollup::Rollup;
 use strata_time::{LAST, Tick};
 
-/// Just past the newest row, but no further than the window or the clock. `None` if that is not
-/// past `from`.
+/// Returns the new watermark: just past the newest row, but no further than the window's end or the
+/// current time. `None` if that is not past `from`.
 ///
-/// A rollup that takes no deltas goes by whole buckets, and leaves out the one that holds the
-/// present: once it was stored, every write would invalidate it. Under `materialized_only` that
-/// bucket is stored all the same, as there is no other way to see it.
+/// A rollup that takes no deltas advances by whole buckets, and leaves out the current bucket, which every write would
+/// invalidate. Under `materialized_only` that bucket is stored anyway, as readers could not see it otherwise.
 pub fn find(
     rollup: &Rollup,
     materialized_only: bool,

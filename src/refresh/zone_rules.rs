@@ -1,4 +1,4 @@
-//! New rules for a time zone, which come with an update of the system and with no DDL.
+//! Detects changed time zone rules, which arrive with a tzdata update and so fire no event trigger.
 
 use crate::capture::txn_changes;
 use crate::catalog::rollups;
@@ -6,7 +6,7 @@ use crate::code::Code;
 use crate::rollup::Rollup;
 use strata_time::EVERYTHING;
 
-/// Invalidates what a base and its levels have stored under other rules. The caller holds the refresh lock.
+/// Invalidates a base and its levels if they were stored under different rules. The caller holds the refresh lock.
 pub fn follow(base: &Rollup) {
     for member in base.and_levels(None) {
         let Some(rules) = Code::of(&member).reach.zones.digest_of_rules() else { continue };

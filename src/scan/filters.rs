@@ -1,4 +1,4 @@
-//! Passing a reader's conditions on to the live query.
+//! Pushes a reader's conditions down to the live query, and works out which buckets they select.
 
 use crate::pg::datum::Value;
 use crate::pg::expr::{Expr, NodeKind};
@@ -22,9 +22,9 @@ fn cannot_fail(expr: Expr) -> bool {
     })
 }
 
-/// The live query runs as the rollup's owner, so it may run none of the reader's code.
+/// Whether `expr` can be pushed down. The live query runs as the rollup's owner, so it must not run the reader's code.
 ///
-/// Parts without columns are evaluated up front, so where an OR might skip one, it must not be able to fail.
+/// Subexpressions without columns are evaluated up front, so any that an OR might skip must be unable to fail.
 fn is_safe(expr: Expr, may_be_skipped: bool) -> bool {
     if !has_columns(expr) && !expr.is_list() {
         return expr.is_steady() && (!may_be_skipped || cannot_fail(expr));
@@ -53,7 +53,7 @@ fn is_safe(expr: Expr, may_be_skipped: bool) -> bool {
 
 pub fn safe(conditions: &[Expr]) -> Vec<Expr> {
     let is_passed = |&condition: &Expr| {
-        // The live query may read a zone's abbreviation otherwise than the reader.
+        // A time zone abbreviation may mean something else in the live query than in the reader's session.
         condition.depth() <= DEEPEST
             && is_safe(condition, false)
             && Zones::of(&[condition]).are_full_names()
@@ -61,16 +61,16 @@ pub fn safe(conditions: &[Expr]) -> Vec<Expr> {
     conditions.iter().copied().filter(is_passed).collect()
 }
 
-/// The expressions with a parameter for each part that the reader's own executor is to evaluate,
-/// and those parts.
+/// Replaces the column-free subexpressions with parameters. Returns the resulting templates, and
+/// those subexpressions, which the reader's own executor evaluates.
 pub fn templates(exprs: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
     let mut values = Vec::new();
     let is_value = |node: Expr| node.constant().is_none() && !node.is_list() && !has_columns(node);
     (exprs.iter().map(|&expr| template(expr, is_value, &mut values)).collect(), values)
 }
 
-/// The expression on table 1, with a parameter for each topmost part that `is_value` picks. Those
-/// parts are added to `values`.
+/// Rewrites `expr` to refer to range table entry 1, with a parameter for each outermost
+/// subexpression that `is_value` accepts. Those subexpressions are appended to `values`.
 pub fn template(expr: Expr, is_value: impl Fn(Expr) -> bool, values: &mut Vec<Expr>) -> Expr {
     expr.rewrite(|node| match node.node_kind() {
         NodeKind::Var { column, .. } => Some(node.as_column(1, column)),
@@ -89,7 +89,6 @@ pub fn bind(template: Expr, values: &[Option<Value>]) -> Expr {
     })
 }
 
-/// The bucket column of a rollup.
 #[derive(Clone, Copy)]
 pub struct BucketColumn {
     pub number: i16,
@@ -97,7 +96,7 @@ pub struct BucketColumn {
 }
 
 impl BucketColumn {
-    /// At least the buckets that can pass all of `conditions`.
+    /// Returns a superset of the buckets that can satisfy all of `conditions`.
     pub fn passing(self, conditions: &[Expr]) -> RangeSet {
         conditions.iter().fold(RangeSet::everything(), |so_far, &condition| {
             self.passing_one(condition)
@@ -109,7 +108,7 @@ impl BucketColumn {
         matches!(expr.node_kind(), NodeKind::Var { column, .. } if column == self.number)
     }
 
-    /// `None` if the condition says nothing about buckets.
+    /// As `passing`, for one condition. `None` if it does not restrict the bucket.
     fn passing_one(self, condition: Expr) -> Option<RangeSet> {
         let builtin = |operator| Comparison::of(operator).filter(|_| routine::is_builtin(operator));
         Some(match condition.node_kind() {
@@ -160,7 +159,7 @@ impl BucketColumn {
         })
     }
 
-    /// Bounds on the bucket that a value stands for, which may be of another type.
+    /// Returns the lowest and highest bucket value that can equal `value`, which may be of another time type.
     fn equivalents(self, value: Value) -> Option<(Tick, Tick)> {
         let given = TimeType::of(value.type_oid())?;
         let tick = given.tick(value.word());
@@ -172,11 +171,11 @@ impl BucketColumn {
             .span_at(Some(tick).filter(|tick| TIMESTAMPS.contains(tick))?)
             .offset;
         let shifted = if is_zoned(given) { tick + offset } else { tick - offset };
-        // No clock changes by more than a day.
+        // Widen the bounds for a change of UTC offset, which is never more than a day.
         Some((shifted - 2 * DAY, shifted + 2 * DAY))
     }
 }
 
-/// A query whose expressions or joins are nested deeper is left alone. Fitting one recurses, and takes
-/// more than linear time.
+/// The deepest nesting of expressions or joins that is pushed down or routed. Matching a query to a
+/// rollup is recursive, and takes more than linear time.
 pub const DEEPEST: usize = 100;

@@ -1,4 +1,4 @@
-//! The view's live branch: the buckets that are pending, and then the compressed rows of the others.
+//! The foreign scan of the view's live branch. It computes the pending buckets, then decodes the compressed ones.
 
 use super::filters::{self, BucketColumn};
 use crate::catalog::log::Invalidations;
@@ -18,13 +18,13 @@ use crate::storage::{Pushdown, chunks};
 use serde::{Deserialize, Serialize};
 use strata_time::{RangeSet, Span};
 
-/// After this many runs for a join's outer rows, one run without their filters serves the rest.
+/// After this many runs, as on the inner side of a nested loop, the changing filters are dropped and one run is reused.
 const MOST_RUNS: u32 = 8;
 
 #[derive(Serialize, Deserialize)]
 struct Planned {
     unused_outputs: Vec<usize>,
-    /// What the chunks cover that the stored branch was planned with.
+    /// The time spans of the chunks that the stored branch was planned with.
     chunks: Option<Vec<Span>>,
 }
 
@@ -35,19 +35,19 @@ pub struct LiveScan {
     /// The filters that `rows` were computed with, one for each template.
     filters: Vec<Expr>,
     rows: Option<Rows>,
-    /// Whether the scan that is open reads `rows`, or has nothing to return.
+    /// Whether the current scan returns `rows`. If false, it has no pending buckets.
     has_rows: bool,
     runs: u32,
     unplanned: std::cell::OnceCell<RangeSet>,
     compressed: Option<Stream>,
-    /// It is emptied for each rescan.
+    /// The memory of `compressed`. It is reset for each rescan.
     stream_memory: Option<Context>,
     /// For EXPLAIN ANALYZE.
     ranges_read: Option<RangeSet>,
 }
 
 impl Scanner for LiveScan {
-    /// It only has to tell a short tail from a rollup that is mostly computed live.
+    /// Estimates the row count. It only has to tell a short tail from a rollup that is mostly computed live.
     fn estimate(table: Oid, _: bool) -> f64 {
         const GROUPS_PER_BUCKET: f64 = 20.0;
         const MOST: f64 = 20_000.0;
@@ -194,7 +194,7 @@ impl LiveScan {
         }
     }
 
-    /// The buckets that can pass the filters, and those of them that have to be computed.
+    /// Returns the buckets that can pass the filters, and those among them that must be computed.
     fn buckets(&self, filters: &[Expr], pending: &Pending) -> (RangeSet, RangeSet) {
         let definition = &self.rollup.definition;
         let bucket = BucketColumn {
@@ -255,8 +255,8 @@ impl LiveScan {
         self.ranges_read = Some(self.ranges_read.take().unwrap_or_default().union(&from_source));
     }
 
-    /// A refresh can attach a chunk after the query was planned and before it got its snapshot.
-    /// The stored branch does not know that chunk, so this one reads it.
+    /// Returns the spans of chunks that a refresh attached after the query was planned, but before its
+    /// snapshot. The stored branch does not scan those chunks, so the live branch must supply their buckets.
     fn unplanned_chunks(&self) -> RangeSet {
         let Some(planned) = &self.planned.chunks else { return RangeSet::default() };
         chunks::of(&self.rollup).without(&planned.iter().cloned().collect())

@@ -1,4 +1,4 @@
-//! Reading a rollup: the stored buckets that are valid, and the rest computed live.
+//! Reads a rollup: valid buckets come from storage, and the rest are computed live.
 
 pub mod filters;
 pub mod live;
@@ -9,10 +9,10 @@ use crate::catalog::Part;
 use crate::rollup::Rollup;
 use strata_core::sql::{Ident, list};
 
-/// The query of a view on the rollup, whose `outputs` use positional names. It ends in its WHERE clause.
+/// Builds the query of a view on the rollup. `outputs` uses positional names. The text ends with its WHERE clause.
 ///
-/// The branches have no WHERE of their own, so the planner flattens them, and joins, ORDER BY and
-/// filters use the hypertable's indexes as they would a table's.
+/// The UNION ALL branches have no WHERE of their own, so the planner flattens them, and joins,
+/// ORDER BY and filters use the hypertable's indexes as they would a table's.
 pub fn view_query(rollup: &Rollup, outputs: &str) -> String {
     let definition = &rollup.definition;
     let shown = definition.merging.as_ref().and_then(|merging| merging.shown_output());

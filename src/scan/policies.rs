@@ -1,4 +1,4 @@
-//! Applying a reader's row security policies on the source to a rollup's group keys.
+//! Applies the source's row security policies to a rollup's readers, as conditions on the group keys.
 
 use crate::catalog::Part;
 use crate::error::Error;
@@ -12,7 +12,7 @@ use strata_core::sql::{Ident, list};
 sql_function!(strata_is_visible_support, |call| simplify(call).unwrap_or_else(Opaque::no_row));
 sql_function!(strata_is_visible, |_| -> bool { Error::NotByHand("is_visible").raise() });
 
-/// For the view's WHERE clause. The planner replaces it with the policies, or with nothing.
+/// Returns the `is_visible` call for the view's WHERE clause. The planner replaces it with the policies, or with true.
 pub fn condition(rollup: &Rollup) -> String {
     let outputs = rollup.definition.grouping().take(1 + MOST_KEYS).map(Ident::output);
     format!(
@@ -30,7 +30,7 @@ fn simplify(call: &Call) -> Option<Opaque> {
     if !relation::has_row_security(table) {
         return Some(request.always_true());
     }
-    // The reader need not be able to name the table.
+    // Parse as the system role, since the reader may lack USAGE on the table's schema.
     let query = role::run_as(role::SYSTEM, || {
         Query::of(&format!("SELECT FROM {}", relation::qualified_name(table)), None)
     });

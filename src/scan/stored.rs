@@ -1,4 +1,4 @@
-//! The condition on the view's stored branch.
+//! `is_current`, the condition that filters pending buckets out of the view's stored branch.
 
 use crate::catalog::Part;
 use crate::exec::Pending;
