@@ -1,4 +1,4 @@
-//! A new partition, whose rows may be the very ones that have expired.
+//! Checks a newly attached partition, so that rows which have already expired into the history are not counted twice.
 
 use super::partitions::{digest, rows_in};
 use super::place::Slot;
@@ -21,7 +21,7 @@ use crate::storage::{self, Pushdown};
 use strata_core::sql::Predicate;
 use strata_time::RangeSet;
 
-/// Undoes the expiry of a leaf that is back as it was, and refuses any other over expired rows.
+/// Undoes the expiry of a leaf that is reattached unchanged. Refuses any other leaf that may bring expired rows back.
 pub fn admit(base: &Rollup, leaf: Oid) {
     let source = base.definition.source();
     if !relation::ancestors(leaf).contains(&source) {
@@ -55,10 +55,10 @@ pub fn admit(base: &Rollup, leaf: Oid) {
     let start = base.definition.grid.finite().start;
     let span = members::time_bounds(base, leaf).unwrap_or(base.definition.grid.finite());
     let below = RangeSet::from(start..horizon).within(span.clone());
-    // A range from MINVALUE further up counts only if no bound under it sets an earliest time.
+    // An ancestor's range from MINVALUE makes this a catch-all only if no bound below it sets an earliest time.
     let is_from_minvalue = bounds.iter().any(|it| it.is_catch_all() && !it.is_default());
     let is_catch_all = bounds[0].is_catch_all() || is_from_minvalue && span.start <= start;
-    // It cannot have taken more rows from a default partition than have left one.
+    // The rows may have been moved out of a default partition, if at least that many have left one.
     let takes_rows_of_default = || {
         let removed =
             has_default(&bounds).then(|| txn_changes::most_rows_removed(base.id, span.clone()));
@@ -118,7 +118,7 @@ fn has_default(bounds: &[Bound]) -> bool {
     sql(HAS_DEFAULT).bind(parents).value() == Some(true)
 }
 
-/// Those of the times `below` the horizon at which rows of a leaf's range may have expired.
+/// Returns the times in `below`, which is below the horizon, where rows in the leaf's range may have expired.
 fn expired_times(
     base: &Rollup,
     leaf: Oid,
@@ -141,8 +141,8 @@ fn expired_times(
         let wanted = departures.iter().filter(|it| is_wanted(it));
         below.intersection(&wanted.flat_map(|departure| departure.times.iter()).collect())
     };
-    // Any rows that it brings may be the expired ones where all have expired, and where the partition
-    // that they left with has lost its own parent, so that its bound says nothing any more.
+    // Bounds are no help where all rows have expired, or where the expired partition's parent has
+    // left the source too. There, any row that the leaf brings may be an expired one.
     let source = base.definition.source();
     let unplaced =
         times_of(&|it| !it.parent.is_some_and(|parent| relation::is_in_tree(parent, source)));
@@ -154,7 +154,7 @@ fn expired_times(
     times_of(&had_its_range).union(&brought.map(|rows| suspect.within(rows)).unwrap_or_default())
 }
 
-/// Whether expired rows are counted at `times`, by the finest of a base and its levels that still shows them.
+/// Whether any expired rows are counted at `times`. Each time is checked in the finest level that still shows it.
 pub fn has_history(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> bool {
     let mut rest = times.clone();
     base.and_levels(Some(snapshot)).iter().any(|member| {

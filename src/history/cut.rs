@@ -1,4 +1,4 @@
-//! Expiring buckets from a rollup or a level.
+//! Expires buckets from a rollup or a level itself, as opposed to rows from its source.
 
 use super::{ignored, shares, stacked, verdict};
 use crate::catalog::{RollupId, fault, rollups};
@@ -9,7 +9,7 @@ use crate::rollup::Rollup;
 use crate::storage::{self, chunks, expired_states, groups};
 use strata_time::{RangeSet, Tick};
 
-/// Removes the buckets that end at or before `cut`. Its levels, and rollups above it, go on from the source.
+/// Removes the buckets that end at or before `cut`. Coarser levels and stacked rollups then use the source for them.
 pub fn expire(id: RollupId, cut: Tick) {
     let mut below: Vec<Rollup> = Rollup::get(id).and_below().map(|rollup| rollup.base()).collect();
     below.reverse();
@@ -27,7 +27,7 @@ pub fn expire(id: RollupId, cut: Tick) {
     let horizon = rollup.entry().horizon;
     let above = stacked::at_risk_above(&rollup, Some(cut), horizon);
 
-    // Otherwise it shows what is pending, and those above count that as they read it.
+    // Only `materialized_only` rollups need a refresh first. The others show pending changes to the rollups above.
     let may_be_stale =
         !above.is_empty() && rollup.and_below().any(|rollup| rollup.entry().materialized_only);
     let stale = below.iter().filter(|_| may_be_stale).filter_map(|base| Rollup::find(base.id));

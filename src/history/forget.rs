@@ -1,4 +1,4 @@
-//! `strata.forget`: erasing groups from history.
+//! `strata.forget`: erases groups from a rollup's history.
 
 use crate::analyze::check;
 use crate::catalog::{Part, RollupId, log};
@@ -20,7 +20,7 @@ use std::collections::HashMap;
 use strata_core::MOST_UNINDEXED_RANGES;
 use strata_time::{NULL, RangeSet};
 
-/// Returns how many stored rows of the named rollup were erased.
+/// Erases the groups that match the condition `text`. Returns how many stored rows were erased from rollup `id`.
 pub fn forget(id: RollupId, text: &str) -> i64 {
     storage::lock(Rollup::get(id).base_id()).acquire(Mode::AccessExclusive);
     let rollup = Rollup::get(id);
@@ -30,7 +30,7 @@ pub fn forget(id: RollupId, text: &str) -> i64 {
     super::verdict::make_final(&base);
     let erased = with_caught_up(std::slice::from_ref(&base), None, |snapshot| {
         require_gone_from_source(&rollup, predicate, snapshot);
-        // Every level is made from the base, so the groups would come back from there.
+        // Erase from the base too, or the groups would come back when a level is recomputed from it.
         let in_base = in_terms_of_base(&base, &rollup, predicate);
         let (mut erased, mut changed) = (0, HashMap::<RollupId, RangeSet>::new());
         for member in base.and_levels(Some(snapshot)) {
@@ -66,7 +66,7 @@ pub fn forget(id: RollupId, text: &str) -> i64 {
     erased
 }
 
-/// A condition on the outputs that are `keys`, as the columns of table 1.
+/// Parses `text` as a condition on the view, which is range table entry 1. It may use only the outputs in `keys`.
 pub fn predicate(view: Oid, keys: &[usize], text: &str) -> Expr {
     let query = Query::of(&format!("SELECT FROM {}", relation::qualified_name(view)), None);
     let predicate = check::expression(query, text);
@@ -102,7 +102,7 @@ fn in_terms_of_base(base: &Rollup, rollup: &Rollup, predicate: Expr) -> Expr {
     })
 }
 
-/// `None` if the level does not have the keys. Its buckets are not its parent's.
+/// Translates a predicate on `rollup` to `level`. `None` if it uses the bucket, or a key that the level lacks.
 fn in_terms_of(level: &Rollup, rollup: &Rollup, predicate: Expr) -> Option<Expr> {
     let output = |output: usize| {
         level
@@ -140,7 +140,7 @@ fn select(rollup: &Rollup, query: &str, condition: Expr, snapshot: &Snapshot) ->
     rows
 }
 
-/// Returns how many stored rows it erased, and their buckets.
+/// Deletes the matching stored rows and expired states. Returns the number of stored rows, and their buckets.
 fn erase(rollup: &Rollup, predicate: Expr, snapshot: &Snapshot) -> (i64, RangeSet) {
     columnstore::thaw(rollup, &RangeSet::everything(), &predicate.conjuncts(), snapshot);
     snapshot.with_own_writes(|snapshot| {
@@ -165,7 +165,7 @@ fn erase(rollup: &Rollup, predicate: Expr, snapshot: &Snapshot) -> (i64, RangeSe
     })
 }
 
-/// Makes a level that lacks the keys from its parent again. Returns the buckets that changed.
+/// Recomputes a level that lacks the predicate's keys from its parent. Returns the buckets that changed.
 fn subtract(
     level: &Rollup,
     changed: &HashMap<RollupId, RangeSet>,

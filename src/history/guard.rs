@@ -1,4 +1,4 @@
-//! Keeping a command from dropping history that nothing else has.
+//! Stops a DROP from silently destroying history that cannot be recomputed.
 
 use crate::catalog::{Entry, Part, rollups};
 use crate::error::{self, Error};
@@ -8,11 +8,11 @@ use crate::settings;
 use crate::time::TimeType;
 use strata_time::{FIRST, Tick};
 
-/// For a rollup or a level whose view is among `dropped`, or about to go. Its definition may be gone already.
+/// Whether a rollup or level has history that would be lost with the views `dropped`. Its definition may be dropped.
 pub fn has_own_history(entry: Entry, dropped: &[Oid]) -> bool {
     let Some(mut end) = entry.horizon else { return false };
     if entry.id != entry.base {
-        // A level can be made again from a finer one that stays, as far as that has not been cut.
+        // A level can be rebuilt from a finer one that is not being dropped, except below that one's cut.
         let finer =
             std::iter::successors(below(entry), |&it| below(it).filter(|_| it.id != it.base));
         let mut staying = finer.filter(|finer| !dropped.contains(&finer.view)).peekable();
@@ -23,12 +23,12 @@ pub fn has_own_history(entry: Entry, dropped: &[Oid]) -> bool {
     entry.cut.unwrap_or(FIRST) < end && has_rows_before(entry, end)
 }
 
-/// Its parent, or the rollup that it is stacked on, whose view may be gone.
+/// Returns the level's parent, or the rollup that this one is stacked on. That one's view may be dropped already.
 fn below(entry: Entry) -> Option<Entry> {
     Entry::of(rollups::of_views(&[rollups::source(entry.id)?]).pop()?, None)
 }
 
-/// The table that has its raw rows.
+/// Returns the source table at the bottom of the stack.
 pub fn raw_table(entry: Entry) -> Option<Oid> {
     rollups::source(std::iter::successors(Some(entry), |&above| below(above)).last()?.id)
 }
@@ -47,7 +47,8 @@ fn has_rows_before(entry: Entry, end: Tick) -> bool {
     entry.compressed_rows > 0 || stored().unwrap_or(true)
 }
 
-/// `is_meant` says that the command has named something whose loss plainly takes the history along.
+/// Refuses to drop history, unless `strata.discard_history` is on. With `is_meant`, it only warns:
+/// the command has named an object whose loss obviously includes the history.
 pub fn discard(name: &str, is_meant: bool) {
     if settings::DISCARD_HISTORY.get() {
         return;

@@ -1,5 +1,5 @@
-//! The rows that come too late for a rollup whose history cannot take them: one that is not
-//! mergeable, or that is stacked on another.
+//! Counts and warns about rows that arrive in frozen buckets. Only a rollup that is not mergeable,
+//! or is stacked on another, freezes buckets: it cannot merge new rows into its history.
 
 use super::preserve::Leaving;
 use crate::capture::members;
@@ -17,7 +17,7 @@ use strata_time::{RangeSet, Span};
 /// The times at which a rollup ignores raw rows.
 struct Frozen {
     whole: RangeSet,
-    /// Here, only those of the groups that have lost a row.
+    /// Times at which only the groups that have lost a row are frozen.
     by_group: RangeSet,
 }
 
@@ -49,7 +49,7 @@ impl Frozen {
     }
 }
 
-/// The raw rows that are in a base's frozen buckets and groups, but for `except`.
+/// Counts the source rows in a base's frozen buckets and groups, leaving out `except`.
 fn frozen_rows(base: &Rollup, except: Option<Leaving<'_>>, snapshot: &Snapshot) -> i64 {
     let Some(mut frozen) = Frozen::of(base, base.definition.grid.finite(), snapshot) else {
         return 0;
@@ -82,8 +82,8 @@ fn frozen_rows(base: &Rollup, except: Option<Leaving<'_>>, snapshot: &Snapshot) 
     count
 }
 
-/// Runs a change to the history, after which `ignored_rows` is as before on a base and all above it.
-/// The rows `arriving` are there already, and those `leaving` are there still.
+/// Runs `change` on the history, and adjusts the offsets so that `ignored_rows` stays the same on `base` and the
+/// rollups above it. The `arriving` rows are already in the source, and the `leaving` rows are still in it.
 pub fn keep_count(
     base: &Rollup,
     arriving: Option<Leaving<'_>>,
@@ -102,7 +102,7 @@ pub fn keep_count(
     });
 }
 
-/// How many more rows the source has had in the frozen buckets and groups than they count.
+/// Returns how many rows have arrived in frozen buckets and groups, and so are not counted.
 pub fn ignored_rows(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
     let base = rollup.base();
     if Entry::of(base.id, Some(snapshot))?.horizon.is_none() {
@@ -112,7 +112,7 @@ pub fn ignored_rows(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
     Some((offset + frozen_rows(&base, None, snapshot)).max(0))
 }
 
-/// For a writer that is committing changes to rows at `times`, of which some are below the horizon.
+/// Warns a committing writer if a rollup will ignore its changes at `times`, because they are in frozen buckets.
 pub fn warn_writer(base: &Rollup, times: &RangeSet) {
     let Some(hull) = times.hull() else { return };
     let above = base.all_above().into_iter().filter_map(Rollup::find);

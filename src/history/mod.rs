@@ -1,7 +1,7 @@
-//! Rollups that outlive their rows.
+//! History: keeps a rollup's results after its source rows have expired.
 //!
-//! A bucket is *sealed* once all its time has expired: its stored rows are then its history. Any
-//! other keeps what has expired of it as *remains*, so that it can be computed again.
+//! A bucket is *sealed* once its whole time range has expired, and its stored rows are then its history. Any other
+//! bucket keeps the aggregate of its expired rows as *expired states*, so that it can still be recomputed.
 
 mod admission;
 pub mod cut;

@@ -1,7 +1,7 @@
-//! Counting the rows of a partition that is about to be dropped or detached.
+//! Adds a partition's rows to the history just before it is dropped or detached.
 //!
-//! Only the commit tells whether that is expiry (see `verdict`), and the rows are gone by then. So
-//! they go into the history now, in a way that can be undone.
+//! Whether that counts as expiry is decided at commit (see `verdict`), when the rows can no longer
+//! be read. So they go into the history now, recorded as a `Departure` that can be undone.
 
 use super::place::Place;
 use super::preserve::{Leaving, preserve_history, recount, share_of, spent};
@@ -38,9 +38,9 @@ struct Candidate {
     base: Rollup,
     table: Oid,
     place: Place,
-    /// From its first row to its last.
+    /// The span from the partition's first row to its last.
     extent: Option<Span>,
-    /// The times that it would add to the history.
+    /// The times that the partition would add to the history.
     times: Option<Span>,
     is_oldest: bool,
     /// Whether its rows go into the history now.
@@ -54,7 +54,7 @@ impl Candidate {
             snapshot::with_latest(|snapshot| rows_in(base, table).extent(&finite.into(), snapshot));
         let may_expire = place.is_ordered() && base.entry().keeps_history;
         let is_oldest = may_expire && place.is_oldest(base, extent.as_ref(), leaving) == Some(true);
-        // Rows can reach it until a concurrent detach has ended.
+        // Count even an empty partition in a concurrent detach, since rows can reach it until the detach ends.
         let is_counted = match &extent {
             Some(_) => is_oldest || may_expire && !partition::is_lone_ddl(),
             None => is_oldest && way == Way::DetachConcurrently,
@@ -77,7 +77,7 @@ impl Candidate {
         all
     }
 
-    /// Lends a snapshot in which all its rows are stored, and says whether counting them can be undone.
+    /// Stores all the partition's rows, then calls `work` with whether counting them can be undone, and the snapshot.
     fn with_caught_up<R>(&self, work: impl FnOnce(bool, &Snapshot) -> R) -> R {
         storage::lock(self.base.id).acquire(Mode::AccessExclusive);
         let end = self.times.as_ref().map(|times| times.end);
@@ -86,7 +86,7 @@ impl Candidate {
         with_caught_up(end.map_or(&[][..], |_| &bases), end, |it| work(bases.len() == 1, it))
     }
 
-    /// What fails for a partition that is not the oldest matters only if it is by the commit.
+    /// Runs `work`. Errors are swallowed unless the partition is the oldest, since otherwise it may never expire.
     fn attempt<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
         match transaction::attempt(work) {
             Ok(result) => Some(result),
@@ -95,7 +95,7 @@ impl Candidate {
         }
     }
 
-    /// Returns the number of its departure.
+    /// Adds the partition's rows to the history. Returns the id of its `Departure`, if one was recorded.
     fn count(&self, digest: Option<String>) -> Option<i32> {
         self.with_caught_up(|is_undoable, snapshot| {
             if !is_undoable && !self.is_oldest {
@@ -117,7 +117,7 @@ impl Candidate {
                 let cause = Some(&departure).filter(|_| is_undoable);
                 self.preserve_history(span, cause, snapshot);
             }
-            // An old snapshot may see rows there that have been deleted since.
+            // Invalidate the rest of its bounds, where an old snapshot may see rows that have since been deleted.
             let bounds = members::time_bounds(base, self.table).unwrap_or_default();
             RangeSet::from(bounds)
                 .without(&times)
@@ -131,7 +131,7 @@ impl Candidate {
         })
     }
 
-    /// The buckets are sealed as far as no other partition has rows in them.
+    /// Moves `span` into the history, sealing the buckets before the first row that another partition has there.
     fn preserve_history(&self, span: &Span, departure: Option<&Departure>, snapshot: &Snapshot) {
         let (base, rows) = (&self.base, self.base.source_rows().by_table_owner());
         let stays = members::is_in(&[self.table]).is_not_true();
@@ -154,14 +154,14 @@ impl Candidate {
     }
 }
 
-/// A sealed bucket that is not mergeable ignores every late row, those of other tenants too.
+/// Whether buckets may be sealed. Not mergeable and sealed, a bucket would ignore other tenants' late rows too.
 pub(super) fn may_seal(base: &Rollup, place: &Place) -> bool {
     place.is_alone || base.definition.merging.is_some()
 }
 
-/// For a command that is about to drop or detach tables.
+/// Counts the partitions among `tables`, for a command that is about to drop or detach them.
 pub fn before_leaving(tables: &[Oid], way: Way) {
-    // The command checks this only later, and nobody else may cause the work or take the locks.
+    // PostgreSQL checks ownership only later. Check now, so that other roles cannot cause this work or its locks.
     const MAY_LEAVE: &str = "SELECT own.oid FROM pg_class AS own JOIN pg_inherits ON inhrelid = own.oid AND own.relispartition AND NOT inhdetachpending
         JOIN pg_class AS parent ON parent.oid = inhparent JOIN pg_namespace ON pg_namespace.oid = own.relnamespace
         WHERE own.oid = ANY ($1) AND EXISTS (SELECT FROM unnest(ARRAY[own.relowner, parent.relowner, nspowner]) AS owner WHERE pg_has_role($2, owner, 'USAGE'))";
@@ -170,7 +170,7 @@ pub fn before_leaving(tables: &[Oid], way: Way) {
         !above.is_empty() && !above.iter().any(|above| tables.contains(above))
     };
     let partitions: Vec<Oid> = tables.iter().copied().filter(stays_under).collect();
-    // `strata.expire` has counted the rows of those that it drops.
+    // `strata.expire` has already counted the partitions that it drops.
     if partitions.is_empty() || txn_changes::is_expiring() {
         return;
     }
@@ -183,7 +183,7 @@ pub fn before_leaving(tables: &[Oid], way: Way) {
     }
     let sources: Vec<Oid> = bases.iter().map(|base| base.definition.source()).collect();
     lock::retry_on_lock_timeout(&sources, || {
-        // The long part comes first, while writers are still free.
+        // Do the slow refresh and digests first, before locking writers out.
         let mut digests = Vec::new();
         for it in Candidate::all(&bases, &leaving, way).into_iter().filter(|it| it.is_counted) {
             if it.attempt(|| it.with_caught_up(|_, _| ())).is_some() && way != Way::Drop {
@@ -219,7 +219,7 @@ pub fn before_leaving(tables: &[Oid], way: Way) {
     });
 }
 
-/// Whether nothing has been written at its times since it was settled.
+/// Whether none of the candidate's buckets is pending, so nothing has been written there since the catch-up.
 fn is_stored(candidate: &Candidate) -> bool {
     let times: RangeSet = candidate.extent.clone().into_iter().collect();
     let buckets = candidate.base.definition.grid.cover_all(&times);
@@ -228,12 +228,13 @@ fn is_stored(candidate: &Candidate) -> bool {
     })
 }
 
-/// The rows of a partition, or of a table that was one, as its owner reads them.
+/// Returns the rows of a partition or a former partition, read as its owner.
 pub(super) fn rows_in(base: &Rollup, table: Oid) -> Timeline {
     base.source_rows().in_partition(table)
 }
 
-/// As far as its bounds go. One that is still being filled, or that time does not bound, ends with its newest row.
+/// Returns the times that expire with a partition: its bounds, cut at its newest row if it is still
+/// being filled. If time does not bound the partition, returns `extent`.
 fn times_of(base: &Rollup, table: Oid, extent: Span) -> Span {
     let Some(bounds) = members::time_bounds(base, table) else { return extent };
     let (finite, rows) = (base.definition.grid.finite(), base.source_rows().by_table_owner());
@@ -242,12 +243,12 @@ fn times_of(base: &Rollup, table: Oid, extent: Span) -> Span {
     bounds.start.max(finite.start)..if is_over { bounds.end } else { extent.end }.min(LAST)
 }
 
-/// What the columns that a base uses come to over a table's rows, in any order.
+/// Hashes the columns that `base` uses over all of a table's rows. Row order does not affect the result.
 pub(super) fn digest(base: &Rollup, table: Oid) -> String {
     let source = base.definition.source_table();
     let field = |&(number, layout): &(i16, types::Layout)| {
         let name = text::quote(&relation::column_name(source.oid, number));
-        // An enum hashes by its OID, which a restore changes.
+        // Hash other types as text: an enum hashes by its OID, which a restore changes.
         let is_hashable =
             types::is_number(layout.type_oid()) || number == base.definition.time_column;
         if is_hashable { name.to_string() } else { format!("{name}::text COLLATE \"C\"") }
@@ -263,7 +264,7 @@ pub(super) fn digest(base: &Rollup, table: Oid) -> String {
         .unwrap_or_default()
 }
 
-/// For a partition that has left already. Its share is kept, so that this can be reversed.
+/// Adds a departed partition's share to the history, or removes it. The share is kept, so this can be reversed.
 pub(super) fn set_counted(
     base: &Rollup,
     departure: &Departure,
@@ -275,7 +276,7 @@ pub(super) fn set_counted(
     });
 }
 
-/// Counts the share of a departure that has been taken for a delete.
+/// Adds a departure's share to the history, after it was first treated as a delete.
 pub(super) fn count_after_all(base: &Rollup, departure: &Departure, may_seal: bool) {
     let (bases, times) = (std::slice::from_ref(base), &departure.times);
     let end = times.hull().map(|hull| hull.end);
@@ -287,7 +288,7 @@ pub(super) fn count_after_all(base: &Rollup, departure: &Departure, may_seal: bo
     });
 }
 
-/// For the end of a concurrent detach. Writers that began before it may have reached the table since it was counted.
+/// Recounts a table at the end of a concurrent detach, if older writers have changed it since it was counted.
 pub fn after_detaching(table: Oid, parent: Oid) {
     for base in readers(parent) {
         let Some(counted) = Departure::of_table(base.id, table) else { continue };
@@ -345,7 +346,7 @@ pub(super) fn lock_out(partitions: &[Oid]) {
     lock::without_queueing(&parents.collect::<Vec<_>>(), partitions, Mode::AccessExclusive);
 }
 
-/// DDL removes rows that an old snapshot does not see, and that it has therefore not counted.
+/// Raises a serialization failure if an old snapshot misses rows, which the DDL would then remove uncounted.
 pub(super) fn require_all_seen(rows: &Timeline, times: &RangeSet, snapshot: &Snapshot) {
     const DIGEST: &str = "bit_xor(hashtidextended(ctid, tableoid::bigint))";
     let digest = |snapshot: &Snapshot| rows.total(DIGEST, times, &Predicate::always(), snapshot);

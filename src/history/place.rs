@@ -1,4 +1,4 @@
-//! Where a partition stands among its siblings, and so whether it is the oldest.
+//! Locates a partition among its siblings, to decide whether it is the oldest.
 
 use crate::capture::members;
 use crate::pg::edit::as_portable_text;
@@ -13,12 +13,12 @@ use crate::rollup::Rollup;
 use strata_core::sql::Predicate;
 use strata_time::{RangeSet, Span};
 
-/// What a table is partitioned by.
+/// What a table's partition key says about time.
 #[derive(Clone, Copy)]
 struct Key {
-    /// The rollup's time column, or any date or timestamp.
+    /// Whether the key uses the rollup's time column, or any date or timestamp column.
     has_time: bool,
-    /// Whether its bounds tell which partition is earlier, and whether its rows do.
+    /// Whether partitions can be put in time order by their bounds. `goes_by_rows`: by the times of their rows.
     goes_by_bounds: bool,
     goes_by_rows: bool,
 }
@@ -47,14 +47,14 @@ impl Key {
     }
 }
 
-/// A partition's bound in its parent, which outlasts the partition.
+/// A partition's parent and bound, kept as text so that they outlive the partition.
 pub struct Slot {
     pub parent: Oid,
     pub bound: String,
 }
 
 impl Slot {
-    /// `None` if the parent is gone, or no longer knows the values.
+    /// Parses the bound. `None` if the parent has been dropped, or the values are no longer valid for its key.
     pub fn parsed(&self) -> Option<Bound> {
         let owner = relation::owner(self.parent)?;
         let parse = || as_portable_text(|| Bound::parse(self.parent, &self.bound));
@@ -63,7 +63,7 @@ impl Slot {
             .ok()
     }
 
-    /// The parent's partitions, but for catch-alls.
+    /// Returns the parent's partitions, except catch-alls such as the default partition.
     pub fn siblings(&self) -> Vec<(Oid, Bound)> {
         const CHILDREN: &str =
             "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1 AND NOT inhdetachpending";
@@ -74,17 +74,17 @@ impl Slot {
 }
 
 pub struct Place {
-    /// Its own slot, and then those of its ancestors while they go by time too, as months above days do.
+    /// The partition's own slot, then its ancestors' for as long as they are by time too, as with days within months.
     slots: Vec<(Slot, Key)>,
     pub is_default: bool,
-    /// Whether no key above it sets the rows of one time apart, as a list of tenants does.
+    /// Whether this partition has all the rows of its times. False under a key such as a list of tenants.
     pub is_alone: bool,
-    /// Its partition constraint, on the source's columns.
+    /// The partition constraint, in terms of the source's columns.
     constraint: Option<SavedExpr>,
 }
 
 impl Place {
-    /// For a partition somewhere under the base's source.
+    /// Locates `partition`, which may be at any depth under the base's source.
     pub fn of(base: &Rollup, partition: Oid) -> Self {
         let source = base.definition.source();
         let chain = std::iter::once(partition).chain(relation::ancestors(partition));
@@ -115,7 +115,7 @@ impl Place {
         &self.slots[0].0
     }
 
-    /// Whether some partitions are earlier than others here.
+    /// Whether the partition and its siblings can be put in time order.
     pub fn is_ordered(&self) -> bool {
         !self.is_default && self.slots[0].1.is_ordered()
     }
@@ -124,8 +124,8 @@ impl Place {
         !self.is_default && self.slots[0].1.has_time
     }
 
-    /// Whether no earlier sibling has rows, but for those `leaving`. `extent` is that of its own rows.
-    /// `None` if its parent is gone.
+    /// Whether no earlier sibling has rows, ignoring those `leaving`. `extent` spans this
+    /// partition's own rows. `None` if its parent has been dropped.
     pub fn is_oldest(&self, base: &Rollup, extent: Option<&Span>, leaving: &[Oid]) -> Option<bool> {
         let mut is_oldest = self.is_ordered();
         for (slot, key) in &self.slots {
@@ -154,16 +154,16 @@ impl Place {
         Some(is_oldest)
     }
 
-    /// A partition that has been given some of its range.
+    /// Returns a partition that has taken over some of this one's range.
     pub fn successor(&self) -> Option<Oid> {
         let own = self.slot().parsed()?;
         let mut siblings = self.slot().siblings().into_iter();
         siblings.find(|(_, bound)| bound.overlaps(own)).map(|(table, _)| table)
     }
 
-    /// Whether the source has rows in its range.
+    /// Whether the source now has rows that satisfy this partition's constraint.
     pub fn has_rows(&self, base: &Rollup) -> bool {
-        // The test of a hash names the parent, which may be gone.
+        // Skip a `satisfies_hash_partition` test whose parent table has been dropped.
         let is_testable = |condition: &Expr| match condition.node_kind() {
             NodeKind::FuncExpr { function, arguments }
                 if function.to_u32() == pgrx::pg_sys::F_SATISFIES_HASH_PARTITION =>

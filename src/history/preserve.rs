@@ -1,4 +1,4 @@
-//! Turning rows that a base has stored into its history, and back.
+//! Moves the aggregates of expiring rows into a base's history, and takes them out again when that is undone.
 
 use super::{ignored, shares, stacked};
 use crate::capture::txn_changes;
@@ -17,16 +17,16 @@ use crate::storage::expired_states;
 use strata_core::{Piece, row_pieces};
 use strata_time::{Expiry, FIRST, RangeSet};
 
-/// Some of the source's rows.
+/// The source rows that are about to be removed.
 #[derive(Clone, Copy)]
 pub struct Leaving<'a> {
     pub times: &'a RangeSet,
-    /// Without one, all the rows at those times.
+    /// The partition that has the rows. `None` means all the rows at `times`.
     pub partition: Option<Oid>,
 }
 
-/// For rows that leave the source in this transaction, and have not left yet. The base is settled
-/// in the snapshot, as are those that `stacked::at_risk` names. A `departure` can be undone.
+/// Adds rows to the history before this transaction removes them. The base, and those that `stacked::at_risk`
+/// returns, must be caught up in `snapshot`. With a `departure`, the change can be undone.
 pub fn preserve_history(
     base: &Rollup,
     leaving: Leaving<'_>,
@@ -103,7 +103,7 @@ pub(super) fn add_to_history(
     warn_if_present_freezes(base, &before, &after);
 }
 
-/// What some rows add to the history of a base or a level.
+/// Aggregates the `leaving` rows into their share of the history of a base or a level.
 pub(super) fn share_of(member: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Rows {
     let (base, member) = (member.base(), &member.without_values());
     if leaving.times.is_empty() {
@@ -135,7 +135,7 @@ pub(super) fn share_of(member: &Rollup, leaving: Leaving<'_>, snapshot: &Snapsho
     rows.merged_history(snapshot)
 }
 
-/// With no states, the share is the finished row of each group that loses one.
+/// The share of a rollup that is not mergeable: the finished row of each group that loses a source row.
 fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Rows {
     let (source, buckets) =
         (base.definition.source(), base.definition.grid.cover_all(leaving.times));
@@ -163,8 +163,8 @@ fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Ro
     share
 }
 
-/// Takes a departure's share out of the history, or puts it back. The caller has settled the base
-/// as far as its times, and `keeps_share` if it may be put back.
+/// Rebuilds the history with or without a departure's share, as its `is_counted` says. The base must be
+/// caught up through the departure's times. Pass `keeps_share` if this may be reversed later.
 pub(super) fn recount(
     base: &Rollup,
     departure: &Departure,
@@ -195,7 +195,7 @@ pub(super) fn recount(
     departure.times.iter().for_each(|span| txn_changes::changed_by_ddl(base.id, span));
 }
 
-/// A row that cannot be counted is never removed.
+/// Raises the fault of any bucket at `times` that has one, so that a row is never removed uncounted.
 fn require_counted(base: &Rollup, times: &RangeSet, snapshot: &Snapshot) {
     let is_hit =
         |fault: &Fault| fault.kind == Kind::Row && !times.within(fault.buckets.clone()).is_empty();

@@ -1,8 +1,8 @@
-//! Expiry from a table that is replicated.
+//! Expiry from a table that is published for logical replication.
 //!
-//! A subscriber would take the expiring DELETE for any other, and its rollups would lose their
-//! history. So a row of `strata.expiring` is inserted before it and deleted after it. Where that
-//! table is replicated too, the subscriber expires the same times.
+//! A subscriber would treat the expiring DELETE like any other, and its rollups would lose their
+//! history. So a *mark*, a row of `strata.expiring`, is inserted before the DELETE and deleted
+//! after it. If that table is published too, the subscriber expires the same times.
 
 use super::source::{Source, readers};
 use crate::capture::txn_changes;
@@ -17,11 +17,11 @@ use strata_time::RangeSet;
 
 sql_function!(strata_follow_expiry, follow_expiry);
 
-/// One that sends a table's deletes.
+/// A publication that sends a table's deletes.
 pub struct Publication {
     name: String,
     is_of_all_tables: bool,
-    /// Only where the user has named `strata.expiring`, since the marks remove subscribers' rows.
+    /// Whether it lists `strata.expiring` by name. ALL TABLES is not enough, since marks remove subscribers' rows.
     has_marks: bool,
 }
 
@@ -39,7 +39,7 @@ fn publications(table: Oid) -> Vec<Publication> {
     })
 }
 
-/// A publication that would send the table's expiry as plain deletes, unless the user has accepted that.
+/// Returns a publication that would send the table's expiry as plain deletes, unless the user has accepted that.
 pub fn obstacle(table: Oid) -> Option<Publication> {
     publications(table).into_iter().find(|it| !it.has_marks && !settings::EXPIRE_PUBLISHED.get())
 }
@@ -55,7 +55,7 @@ pub fn require_no_obstacle(table: Oid) {
     Error::ExpiryPublished { table, publication: name, remedy }.raise();
 }
 
-/// For a distributed table, whose deletes reach subscribers from each node, with no marks.
+/// Refuses expiry from a published distributed table. Each node sends its own deletes, with no marks.
 pub fn require_unpublished(table: Oid) {
     if let Some(Publication { name, .. }) = publications(table).pop()
         && !settings::EXPIRE_PUBLISHED.get()
@@ -64,7 +64,7 @@ pub fn require_unpublished(table: Oid) {
     }
 }
 
-/// Runs the DELETE of all rows at `times`, between the marks.
+/// Runs `delete`, which removes all rows at `times`, between inserting and deleting the mark.
 pub fn marked(rows: &Timeline, times: &RangeSet, delete: impl FnOnce()) {
     mark(rows, times);
     delete();
@@ -87,14 +87,14 @@ pub fn unmark(table: Oid) {
     sql(UNMARK).bind(relation::qualified_name(table)).run();
 }
 
-/// The arguments are the subscription that has brought the mark, whether that is inserted, and its columns.
+/// Applies a mark on a subscriber. The arguments are the subscription, whether it is an INSERT, and the mark's columns.
 fn follow_expiry(call: &Call) {
-    // A table that is still being copied gets its deletes from another process.
+    // Skip a table that is still in its initial sync, since the sync worker applies its deletes.
     const SUBSCRIBERS: &str = "SELECT root::oid, count(DISTINCT srsubid) > 1
         FROM to_regclass($1) AS root, strata_internal.family(root, NULL) JOIN pg_subscription_rel ON srrelid = relation
         GROUP BY 1 HAVING bool_or(srsubid = $2) AND bool_and(srsubid <> $2 OR srsubstate IN ('r', 's'))";
     let is_start: bool = call.required(1, "the kind of mark");
-    // A publisher that is a subscriber too sends its own marks inside those that it has been sent.
+    // In cascading replication, a publisher's own marks arrive nested in those that it forwards. Ignore one pair.
     if is_start == txn_changes::is_expiring() {
         return;
     }

@@ -1,7 +1,7 @@
-//! Each departure's share of the history, kept for as long as one can be undone.
+//! Keeps each departed partition's *share* of the history, for as long as its departure can be undone.
 //!
-//! States cannot be subtracted, so a bucket that has history from several causes keeps it a second
-//! time, apart by cause. A bucket with no shares has its history from one departure at most.
+//! States cannot be subtracted, so a bucket with history from several departures also stores each one's part
+//! separately, tagged with its `cause`. A bucket with no shares has history from one departure at most.
 
 use crate::catalog::Part;
 use crate::catalog::departure::Departure;
@@ -15,7 +15,7 @@ use crate::storage::{guards, parts};
 use strata_core::sql::{Ident, Predicate};
 use strata_time::{Expiry, RangeSet};
 
-/// In place of a departure's number, for the history that cannot be undone.
+/// The `cause` of history that cannot be undone. Any other cause is a departure's id.
 pub const LASTING: i32 = 0;
 
 fn is_in(rollup: &Rollup, buckets: &RangeSet) -> Predicate {
@@ -23,7 +23,7 @@ fn is_in(rollup: &Rollup, buckets: &RangeSet) -> Predicate {
     definition.bucket_type.condition(&Ident::output(definition.bucket_output), buckets)
 }
 
-/// Adds those of `rows` that lie in `buckets`.
+/// Stores those of `rows` that lie in `buckets` as shares of `cause`. Creates the table on first use.
 pub fn insert(rollup: &Rollup, cause: i32, rows: &Rows, buckets: &RangeSet, snapshot: &Snapshot) {
     if rows.is_empty() || buckets.is_empty() {
         return;
@@ -51,7 +51,7 @@ pub fn insert(rollup: &Rollup, cause: i32, rows: &Rows, buckets: &RangeSet, snap
     sql(&insert).by(rollup.owner).at(snapshot).with_rows("input", rows).run();
 }
 
-/// What follows FROM, for the shares that are in the history.
+/// Returns `table WHERE ...` for the shares that currently count. `None` if there is no table of shares.
 fn counted(rollup: &Rollup, undoable: &[Departure], buckets: &RangeSet) -> Option<String> {
     let causes = undoable.iter().filter(|departure| departure.is_counted).map(|it| it.id);
     let causes: Vec<String> = causes.chain([LASTING]).map(|cause| cause.to_string()).collect();
@@ -60,7 +60,7 @@ fn counted(rollup: &Rollup, undoable: &[Departure], buckets: &RangeSet) -> Optio
     Some(format!("{table} WHERE cause IN ({}) AND {}", causes.join(", "), is_in(rollup, buckets)))
 }
 
-/// Adds the history of some buckets that have shares.
+/// Adds the shares that currently count in `buckets` to `history`.
 pub fn gather(
     history: &PartialRows<'_>,
     rollup: &Rollup,
@@ -74,7 +74,7 @@ pub fn gather(
     }
 }
 
-/// Gives shares to those of `buckets` that have history and none yet. `newcomer` is about to add to them.
+/// Copies the existing history of `buckets` into shares, where there are none yet, before `newcomer` adds to it.
 pub fn itemize(
     rollup: &Rollup,
     expiry: &Expiry,
@@ -121,7 +121,7 @@ pub fn discard(base: &Rollup, cause: i32) {
     write(base, |_, table| format!("DELETE FROM {table} WHERE cause = {cause}"));
 }
 
-/// Keeps only what the departures that can be undone need.
+/// Deletes the shares that no undoable departure needs, and marks those of final departures as `LASTING`.
 pub fn tidy(base: &Rollup) {
     let undoable = Departure::undoable(base.id);
     let times: RangeSet = undoable.iter().flat_map(|departure| departure.times.iter()).collect();
@@ -136,7 +136,7 @@ pub fn tidy(base: &Rollup) {
     });
 }
 
-/// For a change after which the shares would no longer add up to the history.
+/// Makes all departures final and drops the shares, for a change after which they would not add up to the history.
 pub fn abandon(base: &Rollup) {
     for departure in Departure::undoable(base.id) {
         Departure { is_undoable: false, ..departure }.save();

@@ -1,4 +1,4 @@
-//! Expiring rows from a table.
+//! Expires old rows from a source table, after adding them to the history of its rollups.
 
 use super::preserve::{Leaving, preserve_history};
 use super::{partitions, published, stacked, verdict};
@@ -21,12 +21,12 @@ use pgrx::PgSqlErrorCode::{ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFF
 use strata_core::sql::list;
 use strata_time::{FIRST, RangeSet, Tick};
 
-/// The bases whose source is the table, or above or under it among partitions.
+/// Returns the bases whose source is `table`, one of its ancestors, or one of its partitions.
 pub fn readers(table: Oid) -> Vec<Rollup> {
     rollups::on_tree_of(table).into_iter().filter_map(Rollup::find).collect()
 }
 
-/// All the rollups on a table must agree on which of its rows are old.
+/// Refuses expiry unless all the table's rollups bucket the same time column, and none reads an ancestor of it.
 fn require_same_time(table: Oid, bases: &[Rollup]) {
     let name = relation::name(table);
     let mut all = bases.iter().map(Rollup::source_rows);
@@ -47,16 +47,16 @@ fn require_same_time(table: Oid, bases: &[Rollup]) {
     }
 }
 
-/// For a new rollup, which must not stop a retention policy from running.
+/// Refuses a new rollup that would stop an existing retention policy from running.
 pub fn require_one_time_column(new: &Rollup) {
     for table in jobs::retained_in_tree_of(new.definition.source()) {
         require_same_time(table, &readers(table));
     }
 }
 
-/// For a new rollup, which lacks the rows that older ones on its table have seen expire.
+/// Warns that a new rollup lacks the rows that have already expired from its table, and records that horizon.
 pub fn inherit_horizon(new: &Rollup) {
-    // One that is stacked reads the history of the rollup below.
+    // A stacked rollup lacks nothing: it reads the history of the rollup below.
     if new.below().is_some() {
         return;
     }
@@ -89,9 +89,9 @@ pub fn inherit_horizon(new: &Rollup) {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Removal {
     Any,
-    /// Something needs a partition.
+    /// Only by DELETE: dropping a partition has failed on a dependency or a privilege.
     Deletes,
-    /// Deletes would be published.
+    /// Only by dropping partitions, since deletes would be published.
     Drops,
 }
 
@@ -108,9 +108,9 @@ impl Removal {
 }
 
 pub(super) struct Source {
-    /// Read as the table's owner.
+    /// The table's rows, read as its owner.
     rows: Timeline,
-    /// The first reads the table itself.
+    /// The bases that read the table or its partitions. The first reads the table itself.
     bases: Vec<Rollup>,
     /// The rollups on tables that a DELETE here cascades to.
     endangered: Vec<RollupId>,
@@ -124,7 +124,7 @@ impl Source {
                 .for_each(|base| storage::lock(base.id).acquire(Mode::AccessExclusive))
         };
         lock_all();
-        // No rollup can be created on it from here on.
+        // This lock blocks new rollups on the table. Then lock any that were created in the meantime.
         lock::tree(table, Mode::RowExclusive);
         lock_all();
         let mut bases = readers(table);
@@ -137,7 +137,7 @@ impl Source {
         Self { rows, bases, endangered: rollups::on_cascades_from(table) }
     }
 
-    /// The topmost partitions that have only rows at `times`.
+    /// Returns the topmost partitions whose rows all lie within `times`.
     fn partitions_within(&self, times: &RangeSet, snapshot: &Snapshot) -> Vec<TimePartition> {
         let mut found = members::time_partitions(&self.bases[0]);
         let end = times.hull().map_or(FIRST, |hull| hull.end);
@@ -153,7 +153,7 @@ impl Source {
         found
     }
 
-    /// Lends a snapshot in which all the rows before `end` are stored, but for those that cannot be counted.
+    /// Calls `work` with a snapshot in which all rows before `end` are stored, except in buckets with faults.
     fn with_caught_up<R>(&self, end: Option<Tick>, work: impl FnOnce(&Snapshot) -> R) -> R {
         let above = self.bases.iter().flat_map(|base| stacked::at_risk(base, end));
         with_caught_up(&Vec::from_iter(self.bases.iter().cloned().chain(above)), end, work)
@@ -184,20 +184,20 @@ impl Source {
             return;
         }
         self.expiring(times).run(|| sql(&delete).by(self.rows.reader).at(snapshot).run());
-        // A row that another has changed since was counted as it no longer is.
+        // A row survives if another transaction has updated it since the snapshot, so its stale version was counted.
         if has_rows() {
             Error::RowsSurvive(self.rows.table).raise();
         }
     }
 
-    /// Removes all the rows at `times`, by dropping `partitions` and deleting the others. It does
-    /// nothing, and returns false, if it finds one there that cannot be counted.
+    /// Removes all the rows at `times`, by dropping `partitions` and deleting the rest. Does
+    /// nothing and returns false if one of those buckets has a fault.
     fn remove(&self, times: &RangeSet, partitions: &[TimePartition]) -> bool {
         let end = times.hull().map(|hull| hull.end);
         let tables: Vec<Oid> = partitions.iter().map(|partition| partition.table).collect();
         let has_rows = || snapshot::with_latest(|snapshot| self.rows.has_any(times, snapshot));
         if !tables.is_empty() {
-            // The long part comes first, while writers are still free.
+            // Do the slow refresh first, before locking writers out.
             if has_rows() {
                 self.with_caught_up(end, |_| ());
             }
@@ -225,7 +225,7 @@ impl Source {
         })
     }
 
-    /// Records the bound of a partition that has expired, so that no other takes its place unasked.
+    /// Records an expired partition's bound, so that `admission` can check any partition that later takes its range.
     fn release(&self, base: &Rollup, partition: &TimePartition, times: &RangeSet) {
         catalog::members::release(base.id, partition.table);
         let is_under = relation::ancestors(partition.table).contains(&base.definition.source());
@@ -236,7 +236,7 @@ impl Source {
         }
     }
 
-    /// On a subscriber, before the publisher's DELETE of the rows at `times`.
+    /// On a subscriber, adds the rows at `times` to the history before the publisher's deletes arrive.
     pub fn await_deletes(&self, time_column: &str, times: &RangeSet) {
         if relation::column_name(self.rows.table, self.rows.column) != time_column {
             Error::unsupported(
@@ -245,7 +245,7 @@ impl Source {
             )
             .raise();
         }
-        // Replicated deletes go by no snapshot, so they could take a row that has not been counted.
+        // Block writers: replicated deletes ignore our snapshot, so they could remove a row that we have not counted.
         lock::trees_without_queueing(&[self.rows.table], Mode::ShareRowExclusive);
         self.with_caught_up(times.hull().map(|hull| hull.end), |snapshot| {
             self.preserve_history(times, snapshot)
@@ -254,8 +254,8 @@ impl Source {
         self.expiring(times).begin();
     }
 
-    /// The rows that are left are history now too, such as those of the publisher's dropped partitions.
-    /// Where other subscriptions share the table, they may be another publisher's, and must stay.
+    /// On a subscriber, deletes the rows still left at `times`, such as those of the publisher's dropped partitions. If
+    /// other subscriptions share the table, the rows may be another publisher's, so it raises an error instead.
     pub fn finish_deletes(&self, times: &RangeSet, is_shared: bool) {
         txn_changes::Expiring::end();
         snapshot::with_latest(|snapshot| {
@@ -291,7 +291,7 @@ pub fn step(table: Oid, cut: Tick, removal: &mut Removal) -> bool {
     let uncounted = |snapshot: &Snapshot| source.uncounted(snapshot).intersection(&before_cut);
     let mut kept = snapshot::with_next(uncounted);
     if let Some(hull) = kept.hull() {
-        // The rows may have been corrected since.
+        // Retry the buckets with faults, since their rows may have been corrected.
         kept = source.with_caught_up(Some(hull.end), uncounted);
     }
     let mut all = before_cut.without(&kept);
@@ -308,7 +308,7 @@ pub fn step(table: Oid, cut: Tick, removal: &mut Removal) -> bool {
             return (partitions, None);
         }
         let batch = has_rest.then(|| {
-            // Rows that cascade to each other go together.
+            // With a cascading foreign key to the table itself, all the rows must go in one batch.
             let is_one_batch = source.bases.iter().any(|base| source.endangered.contains(&base.id));
             let last = source
                 .rows
@@ -318,7 +318,7 @@ pub fn step(table: Oid, cut: Tick, removal: &mut Removal) -> bool {
         });
         (partitions, batch)
     });
-    // In no subtransaction: whoever waits for a row of one that has ended waits for the whole transaction.
+    // DELETE outside a subtransaction: even after its rollback, a session waiting for a row would wait for our commit.
     let has_more = match batch {
         Some((times, is_full)) => {
             published::require_no_obstacle(table);

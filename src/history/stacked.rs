@@ -1,7 +1,7 @@
 //! The history of a rollup that is stacked on another.
 //!
-//! Below its cut, the rollup underneath is computed from its source for those above. So a bucket is
-//! lost to them only once it is below both its cut and its horizon, and is history from then on.
+//! Below its cut, the lower rollup is computed from its source for the rollups above. So they lose a bucket only once
+//! it is below both the lower rollup's cut and its horizon, and must then keep it as their own history.
 
 use super::preserve::{Leaving, add_to_history};
 use crate::capture::txn_changes;
@@ -13,12 +13,12 @@ use crate::rollup::Rollup;
 use crate::storage::{self, expired_states};
 use strata_time::{LAST, RangeSet, Tick};
 
-/// Where the buckets end that a rollup or a level with this cut and horizon cannot give to those above.
+/// Returns the time before which `below`, with this cut and horizon, can no longer supply buckets to rollups above.
 fn end_of_loss(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>) -> Option<Tick> {
     cut.min(horizon.map(|horizon| below.definition.grid.cut_above(horizon)))
 }
 
-/// The bases on a rollup or a level that its cut and horizon would cost more buckets, and where those end.
+/// Returns the bases stacked on `below` that would lose more buckets to this cut and horizon, and where the loss ends.
 fn losers(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>) -> Vec<(Rollup, Tick)> {
     let Some(end) = end_of_loss(below, cut, horizon) else {
         return Vec::new();
@@ -30,8 +30,8 @@ fn losers(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>) -> Vec<(Roll
     above.filter(|above| above.entry().horizon < Some(end)).map(|above| (above, end)).collect()
 }
 
-/// The bases that have to be settled before a rollup or a level gets this cut and horizon, from
-/// the bottom up. It takes their refresh locks.
+/// Returns the bases that must catch up before `below` gets this cut and horizon, from the bottom
+/// up. Takes their refresh locks.
 pub fn at_risk_above(below: &Rollup, cut: Option<Tick>, horizon: Option<Tick>) -> Vec<Rollup> {
     let with_those_above = |(above, end): (Rollup, Tick)| {
         storage::lock(above.id).acquire(Mode::AccessExclusive);
@@ -46,7 +46,7 @@ pub fn at_risk(base: &Rollup, end: Option<Tick>) -> Vec<Rollup> {
     members.flat_map(|member| at_risk_above(&member, member.entry().cut, end)).collect()
 }
 
-/// Before a rollup or a level gets this cut and horizon, gives those above the history that it loses.
+/// Before `below` gets this cut and horizon, moves the buckets that it will lose into the history of those above.
 pub fn preserve_history_above(
     below: &Rollup,
     cut: Option<Tick>,
@@ -68,13 +68,13 @@ pub fn preserve_history_above(
     }
 }
 
-/// 0.1.0 took all that was cut from the rollup below for history. This gives back the buckets whose
-/// raw rows are still there. The caller holds the base's refresh lock.
+/// Upgrades from 0.1.0, which treated every bucket cut from the rollup below as history. Makes the
+/// buckets whose source rows still exist live again. The caller holds the base's refresh lock.
 pub fn thaw_stacked(base: &Rollup) {
     let Some((below, horizon)) = base.below().zip(base.entry().horizon) else { return };
     let members = base.and_levels(None);
     let mut end = end_of_loss(&below, below.entry().cut, below.entry().horizon);
-    // A bucket of any level that has lost a row stays history whole.
+    // Round up until `end` is a boundary on every level: a bucket that has lost any row stays history as a whole.
     let next = |end: Tick| members.iter().map(|it| it.definition.grid.cut_above(end)).max();
     while let Some(later) = end.and_then(next).filter(|&it| Some(it) > end && end < Some(horizon)) {
         end = Some(later);

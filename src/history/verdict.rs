@@ -1,4 +1,4 @@
-//! Deciding, at the commit, what it meant that a partition was dropped or detached.
+//! Decides at commit whether dropping or detaching a partition was an expiry, a replacement or a plain delete.
 
 use super::partitions::{self, Way};
 use super::place::Place;
@@ -25,14 +25,14 @@ pub struct Left {
     name: String,
     way: Way,
     place: Place,
-    /// From its first row to its last. `None` if it cannot expire, wherever it stands.
+    /// The span from its first row to its last. `None` if the partition can never count as expired.
     extent: Option<Span>,
     departure: Option<i32>,
-    /// The settings, as they were for its own command and for the one that has filled its place.
+    /// `strata.discard_history` when it left. `may_be_followed` is `strata.attach_as_new` when its range was refilled.
     may_discard: bool,
     may_be_followed: Cell<bool>,
     subtransaction: u32,
-    /// The subtransaction that has given the verdict.
+    /// The subtransaction that decided the verdict, if one has.
     decided_in: Cell<Option<u32>>,
     has_expired: Cell<bool>,
     /// How many rows it had, if it was a default partition.
@@ -85,7 +85,7 @@ impl Left {
     }
 
     fn verdict(&self, base: &Rollup, is_counted: bool) -> Verdict {
-        // This transaction still sees the rows of one that it has only begun to detach.
+        // Skip this test in a concurrent detach, where this transaction still sees the partition's own rows.
         if self.way != Way::DetachConcurrently && self.place.has_rows(base) {
             return Verdict::Replacement;
         }
@@ -94,7 +94,7 @@ impl Left {
         if self.extent.as_ref().is_some_and(is_oldest) { Verdict::Expiry } else { Verdict::Delete }
     }
 
-    /// Puts its share into the history, or takes it out.
+    /// Adds the partition's share to the history, or removes it.
     fn set_counted(&self, base: &Rollup, is_counted: bool) {
         let departure = self.departure();
         if departure.as_ref().is_some_and(|departure| departure.is_counted) == is_counted {
@@ -161,7 +161,7 @@ impl Left {
     }
 }
 
-/// A rollup that is stacked on the base would have needed the rows themselves.
+/// Whether `is_counted` can still be flipped. Counting is too late if a stacked rollup needed the rows themselves.
 fn is_reversible(base: &Rollup, departure: &Departure) -> bool {
     let end = departure.times.hull().map(|hull| hull.end);
     departure.is_undoable && (departure.is_counted || stacked::at_risk(base, end).is_empty())
@@ -186,7 +186,7 @@ fn bases() -> Vec<Rollup> {
     ids.into_iter().filter_map(Rollup::find).collect()
 }
 
-/// After DDL, so that the transaction's own reads count a partition that has since become the oldest.
+/// Runs after DDL. Counts any departed partition that has become the oldest, so that this transaction's reads see it.
 pub fn review() {
     for base in bases() {
         for left in undecided(base.id) {
@@ -201,8 +201,8 @@ pub fn review() {
     }
 }
 
-/// For a new partition with these bounds at its levels. Those that it takes the place of count as
-/// deleted from here on. Returns how many rows have left with a default partition.
+/// Treats as deleted the departed partitions that a new one overlaps. `bounds` are the new partition's and
+/// its ancestors'. Returns how many rows have left with a default partition in this transaction.
 pub fn make_way(base: &Rollup, bounds: &[Bound]) -> i64 {
     let open = undecided(base.id);
     for left in &open {
@@ -216,7 +216,7 @@ pub fn make_way(base: &Rollup, bounds: &[Bound]) -> i64 {
     open.iter().map(|left| left.rows_as_default).sum()
 }
 
-/// For a table that is back as it was.
+/// Cancels the pending verdict for a table that has been reattached unchanged.
 pub fn withdraw(departure: &Departure) {
     for left in undecided(departure.base).iter().filter(|left| left.departure == Some(departure.id))
     {
@@ -224,7 +224,7 @@ pub fn withdraw(departure: &Departure) {
     }
 }
 
-/// Gives the verdicts for a base. Whatever else changes its history does so first, as a commit would.
+/// Decides a base's pending verdicts. This runs at commit, and before any other change to the base's history.
 pub fn conclude(base: &Rollup) {
     let open = undecided(base.id);
     let verdict =
@@ -239,7 +239,7 @@ pub fn conclude(base: &Rollup) {
     }
 }
 
-/// An expiry that had to be concluded earlier cannot become a replacement any more.
+/// As `conclude`, but first refuses new rows in the range of a partition that was already decided to have expired.
 fn conclude_at_commit(base: &Rollup) {
     let is_early = |left: &&Rc<Left>| {
         left.base == base.id && left.decided_in.get().is_some() && left.has_expired.get()
@@ -253,17 +253,17 @@ fn conclude_at_commit(base: &Rollup) {
     conclude(base);
 }
 
-/// For a change to a base's columns, levels or groups, after which no expiry can be undone.
+/// Makes all of a base's expiries permanent, before a change to its columns, levels or groups.
 pub fn make_final(base: &Rollup) {
     conclude(base);
     shares::abandon(base);
 }
 
-/// For relations that have been dropped. A detached table among them will not come back.
+/// Makes the departure of any detached table among `dropped` final, since it can no longer be reattached.
 pub fn forget_tables(dropped: &[Oid]) {
     for (base, id) in departure::forget_tables(dropped) {
         let is_open = undecided(base).iter().any(|left| left.departure == Some(id));
-        // Its share does no harm until the next tidying, so a refresh is not waited for.
+        // Do not wait for a running refresh: the share is harmless until the next `shares::tidy`.
         if !is_open
             && storage::lock(base).try_acquire(Mode::AccessExclusive)
             && let Some((base, departure)) = Rollup::find(base).zip(Departure::find(base, id))
