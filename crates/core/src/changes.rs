@@ -1,4 +1,4 @@
-//! What has happened to a base's source since its rows were stored.
+//! The logged changes to a base's source since its rows were stored.
 
 use crate::{DirtyGroups, Marks, Probes, RollupSpec};
 use strata_time::{Expiry, Grid, RangeSet, Span, Tick, Zone};
@@ -9,7 +9,7 @@ pub struct State {
     pub marks: Marks,
     pub expiry: Expiry,
     pub changes: Changes,
-    /// Buckets of the base in which a row could not be counted. They are out of date too.
+    /// Buckets of the base where aggregating a row raised an error. They are out of date too.
     pub faults: Vec<Span>,
 }
 
@@ -17,15 +17,15 @@ pub struct State {
 pub struct Changes {
     /// Times at which any group may be out of date.
     pub dirty: RangeSet,
-    /// What changes to lookup tables have put out of date.
+    /// The groups that changes to lookup tables have put out of date.
     pub dirty_groups: DirtyGroups,
     pub late_rows: LateRows,
 }
 
-/// The times, in order, of the rows that were inserted below the fence and copied.
+/// The sorted times of the late rows: those inserted below the fence, and saved for a refresh to merge.
 ///
-/// A copy counts only if it is below the watermark and its group is not dirty. Otherwise the source
-/// supplies the row.
+/// A late row counts only if it is below the watermark and its group is not dirty. Otherwise the
+/// source supplies the row.
 #[derive(Default)]
 pub struct LateRows(pub Vec<i64>);
 
@@ -49,19 +49,19 @@ impl LateRows {
     }
 }
 
-/// The changes in whole buckets of the base. Readers and refreshes both start from this, and so
-/// agree on what is out of date.
+/// The changes, rounded out to whole buckets of the base. Readers and refreshes both start from
+/// this, and so agree on what is out of date.
 pub(crate) struct ChangedBuckets {
     pub dirty: RangeSet,
     pub dirty_groups: DirtyGroups,
     pub late: RangeSet,
-    /// The expiry, once the times that have rows again are taken out of it.
+    /// The expiry state, less any expired times in which new rows have appeared.
     pub expiry: Expiry,
 }
 
 impl State {
-    /// `retried` are the faults that count as dirty. A sealed bucket stays as it is stored, whatever
-    /// the logs say, unless a new row has turned up in it.
+    /// Rounds the changes to buckets. `retried` are the faults that count as dirty. A sealed bucket
+    /// is never dirty, whatever the logs say, unless a new row has appeared in it.
     pub(crate) fn changed_buckets<Z: Zone>(
         &self,
         base: &RollupSpec<Z>,

@@ -1,22 +1,22 @@
 //! The table of aggregate families: all the aggregates that can be merged, and how.
 //!
-//! Rollups, routing and feeds ask it about a function, and `cargo xtask families` writes the SQL of
-//! the families that have a type of their own from it. docs/development.md says how to add one.
+//! Rollups, routing and feeds look functions up here, and `cargo xtask families` generates from it
+//! the SQL of the families that have their own state type. docs/development.md says how to add one.
 
 use strata_states::Kind;
 
 pub struct Family {
-    /// Its aggregates are this name with the suffix of a `Verb`.
+    /// The family's aggregates have this name, plus the suffix of a `Verb`.
     pub name: &'static str,
-    /// PostgreSQL's own aggregates that belong to it.
+    /// PostgreSQL's built-in aggregates in this family.
     pub builtins: &'static [&'static str],
     pub state: StateType,
-    /// Whether it gives the same result however often each row comes.
+    /// Whether duplicate rows leave the result unchanged, as with `max`.
     pub ignores_duplicates: bool,
 }
 
 pub enum StateType {
-    /// The value is its own state. An aggregating table can merge it if it has a rule.
+    /// The value is its own state, as with `sum`. An aggregating table can merge it only if it has a rule.
     Value(Option<PlainRule>),
     /// The type `strata.NAME_partial`.
     Own(OwnState),
@@ -32,17 +32,17 @@ pub enum PlainRule {
 
 pub struct OwnState {
     pub kind: Kind,
-    /// Each list of arguments that `NAME_state` takes, and the end of its transition function's symbol.
+    /// Each argument list that `NAME_state` takes, with the suffix of its transition function's symbol.
     pub inputs: &'static [(&'static str, &'static str)],
     pub reading: Reading,
-    /// More names under which the state is merged and read, each with the type of its value.
+    /// Other names under which the state is merged and read, such as `stddev`, each with its result type.
     pub other_readers: &'static [(&'static str, &'static str)],
-    /// The STORAGE of the type, and the bytes that the planner should expect of a state in memory.
+    /// The state type's STORAGE. `space` is the aggregates' SSPACE.
     pub storage: &'static str,
     pub space: u32,
-    /// Whether its states merge only with those that were made from the same types.
+    /// Whether states can be merged only if they were made from the same input types.
     pub is_typed: bool,
-    /// For one of `builtins` on an input, its value in terms of aggregates that are states.
+    /// Rewrites one of `builtins`, for an input type, as an expression over mergeable aggregates.
     pub builtin_recipe: Option<fn(&str, Input) -> String>,
 }
 
@@ -51,10 +51,10 @@ pub struct OwnState {
 pub enum Reading {
     /// From the state alone. The value has this type.
     Plain(&'static str),
-    /// The state keeps a value of any type, so it also takes a NULL of that type.
+    /// The state holds a value of any type, so the function also takes a NULL of that type.
     OfAnyType,
-    /// It also takes the last argument of the aggregate, which is no part of the state. The SQL of
-    /// the aggregates and functions that take it is written by hand.
+    /// The function also takes the aggregate's last argument, which is not part of the state. The
+    /// SQL that takes that argument is not generated.
     WithArgument,
 }
 
@@ -70,13 +70,13 @@ pub enum Input {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verb {
-    /// `f` makes the value of rows.
+    /// `f` aggregates rows into a value.
     Compute,
-    /// `f_state` makes the state of rows.
+    /// `f_state` aggregates rows into a state.
     State,
-    /// `f_merge` makes the value of states.
+    /// `f_merge` merges states into a value.
     Merge,
-    /// `f_merge_state` makes the state of states.
+    /// `f_merge_state` merges states into a state.
     MergeState,
 }
 
@@ -130,7 +130,7 @@ const STATS: OwnState = OwnState {
 };
 const UNIQ: OwnState = OwnState {
     inputs: &[("value anyelement", "add"), ("value anyelement, \"precision\" integer", "add")],
-    // Registers do not compress.
+    // HyperLogLog registers do not compress.
     storage: "external",
     space: 512,
     ..small(Kind::Uniq, Reading::Plain("bigint"))
@@ -213,7 +213,7 @@ impl Family {
         FAMILIES.iter().find(|family| family.builtins.contains(&name))
     }
 
-    /// For one of the extension's aggregates: its family, the name that its value is read under, and its verb.
+    /// Looks up one of the extension's aggregates. Returns its family, its name without the suffix, and its verb.
     pub fn of_own(name: &str) -> Option<(&'static Self, &'static str, Verb)> {
         let name = if name == "any_value" { "any" } else { name };
         let verbs =

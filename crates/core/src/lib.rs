@@ -1,4 +1,4 @@
-//! What a rollup is, and the plans for reading and refreshing one.
+//! Plans the reads and refreshes of a rollup.
 //!
 //! Nothing here talks to PostgreSQL. The extension loads a rollup's state under one snapshot, asks
 //! for a plan, and runs it. `tests/model` runs the same plans on tables in memory.
@@ -21,6 +21,6 @@ pub use region::{DirtyGroups, GroupSet, Groups, KeyTest, Region};
 pub use spec::{LevelId, Marks, RollupSpec};
 pub use writes::{Write, Writer};
 
-/// Without an index on the time, each group of ranges costs a scan of the table. So there is only
-/// one group, of at most this many ranges.
+/// Without an index on the time column, each query scans the whole table. So the ranges are
+/// coarsened to at most this many, which fit in one query.
 pub const MOST_UNINDEXED_RANGES: usize = 16;

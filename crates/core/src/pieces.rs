@@ -1,43 +1,43 @@
-//! The pieces that a bucket is put together from, and the search for the fewest of them.
+//! The pieces that a bucket is merged from, and the search for the coarsest stored ones.
 
 use crate::{LevelId, Marks, Region, RollupSpec};
 use strata_time::{Expiry, NULL, RangeSet, Tick, Zone};
 
-/// Partial rows. Merging those of a plan by group gives the rollup's rows.
+/// A source of partial rows. Merging a plan's pieces by group gives the rollup's rows.
 #[derive(Clone, Debug)]
 pub enum Piece {
     /// What a base or a level has stored, compressed or not.
     Stored(LevelId, Region),
-    /// What has expired of some of its buckets that are not sealed.
+    /// The expired states of a base or a level, in buckets that are not sealed.
     Remains(LevelId, RangeSet),
-    /// The copies of late rows.
+    /// The saved late rows.
     Late(Region),
     Source(Region),
 }
 
-/// What a planner looks up only when its plan needs it.
+/// Lookups that a planner makes only when its plan needs them.
 pub trait Probes {
     fn marks(&self, level: LevelId) -> Marks;
-    /// The buckets whose stored rows DDL has moved out of the snapshot's sight. No more can move afterwards.
+    /// Returns the buckets whose stored rows DDL has moved since the snapshot, and blocks further moves.
     fn moved(&self, level: LevelId) -> RangeSet;
-    /// The buckets of the base that have source rows at `times`, and perhaps more.
+    /// Returns a superset of the base's buckets that have source rows at `times`.
     fn occupied(&self, times: &RangeSet) -> RangeSet;
 }
 
-/// The buckets of a level that coarser ones cannot be made from. Those with history are among them,
-/// because each level keeps its own history, which would then be counted twice.
+/// Returns the buckets of a level that coarser levels cannot be built from: moved, cut off, or with
+/// history. Each level keeps its own history, which would otherwise be counted twice.
 pub(crate) fn unfit<Z: Zone>(level: &RollupSpec<Z>, marks: Marks, moved: &RangeSet) -> RangeSet {
     let grid = level.grid();
     let old = marks.horizon.max(marks.cut).map(|end| grid.finite().start..end);
     grid.cover_all(&moved.union(&old.into_iter().collect()))
 }
 
-/// A search for the coarsest stored buckets that make up some times, from one level down to the base.
+/// A search for the coarsest stored buckets that cover a set of times, from one level down to the base.
 pub(crate) struct Descent<'a> {
     pub watermark: Tick,
-    /// No bucket that has one of these times is used.
+    /// A bucket that overlaps these times is not used.
     pub stale: &'a RangeSet,
-    /// The level whose rows are wanted with their history, if any. The others give raw rows only.
+    /// The level whose rows are wanted with their history, if any. Other levels supply only buckets with none.
     pub with_history: Option<LevelId>,
 }
 
@@ -55,7 +55,7 @@ impl Descent<'_> {
             if rest.is_empty() {
                 break;
             }
-            // A bucket has nothing stored past the watermark, so it can be whole without those times.
+            // Nothing is stored past the watermark, so a bucket is usable even if its times there are not wanted.
             let unwanted = rest.complement().without(&(self.watermark..NULL).into());
             let mut whole = rest.without(&level.grid().cover_all(&unwanted.union(self.stale)));
             if self.with_history != Some(level.id) && !whole.is_empty() {
@@ -71,8 +71,8 @@ impl Descent<'_> {
     }
 }
 
-/// The source's rows at `times`, from the levels finer than `rollup` where those have them. Nothing
-/// may be pending there. `uncounted` is left out of what the source supplies.
+/// Returns pieces for the source's rows at `times`, using levels finer than `rollup` where possible. Nothing
+/// may be pending at `times`. `uncounted` is left out of what the source supplies.
 pub fn row_pieces<Z: Zone>(
     rollup: &RollupSpec<Z>,
     times: &RangeSet,
@@ -90,7 +90,7 @@ pub fn row_pieces<Z: Zone>(
     pieces
 }
 
-/// The expired rows that some buckets of a base or a level count. A sealed bucket counts no others.
+/// Returns pieces for the history of `buckets`: stored rows for sealed buckets, and expired states for the others.
 pub fn history_pieces<Z: Zone>(
     rollup: &RollupSpec<Z>,
     expiry: &Expiry,

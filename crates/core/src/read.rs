@@ -1,4 +1,4 @@
-//! Planning a read: which stored buckets are out of date, and what to compute them from.
+//! Plans a read: which stored buckets are out of date, and what to compute them from.
 
 use crate::pieces::{Descent, history_pieces};
 use crate::{DirtyGroups, MOST_UNINDEXED_RANGES, Marks, Piece, Probes, RollupSpec, State};
@@ -8,7 +8,7 @@ use strata_time::{Expiry, RangeSet, Span, Zone};
 #[derive(Clone, Default)]
 pub struct Tail {
     pub times: RangeSet,
-    /// The rollup's buckets that have those times.
+    /// The rollup's buckets that overlap `times`.
     pub buckets: RangeSet,
 }
 
@@ -17,32 +17,32 @@ pub struct Tail {
 pub struct Stale {
     /// The times whose rows have been stored. It ends at the watermark.
     pub stored: Span,
-    /// Stored buckets that have changed since, here or in a rollup below.
+    /// Stored buckets whose rows have changed, in this rollup or one that it is stacked on.
     pub changed: RangeSet,
-    /// Those, and the buckets that the rollup below has stored and this one has not.
+    /// `changed`, plus the buckets that the rollup below has stored and this one has not.
     pub buckets: RangeSet,
     /// Where the tail can have rows.
     pub tail_bounds: Tail,
-    /// Buckets that nothing changes: those that are cut off, and frozen ones.
+    /// Buckets that ignore changes to the source: those that are cut off or frozen.
     pub closed: RangeSet,
     pub dirty_groups: DirtyGroups,
     /// The buckets of the base that have to be read from the source whole.
     dirty: RangeSet,
     /// The buckets of the base that have late rows.
     late: RangeSet,
-    /// As `changed`, in times of the source, and with what has changed below the cut.
+    /// As `changed`, but not rounded to this rollup's buckets, and including changes below the cut.
     changed_times: RangeSet,
     expiry: Expiry,
 }
 
 impl Stale {
-    /// For a reader who wants only what is stored.
+    /// Reports nothing as stale, for a reader who wants only what is stored.
     pub fn nothing<Z: Zone>(rollup: &RollupSpec<Z>, marks: Marks) -> Self {
         Self { stored: marks.stored(&rollup.grid()), ..Self::default() }
     }
 
-    /// `below` is for a rollup that is stacked on another. `is_indexed` says whether a short range
-    /// of the source can be read without reading all of it.
+    /// Works out what is stale. `below` is the result for the rollup that this one is stacked on, if any.
+    /// `is_indexed` says whether a short range of the source can be read without a full scan.
     pub fn of<Z: Zone>(
         rollup: &RollupSpec<Z>,
         state: State,
@@ -58,7 +58,7 @@ impl Stale {
         }
         let faults = state.faults.iter().cloned().collect();
         let found = state.changed_buckets(rollup.base(), stored.clone(), &faults, probes);
-        // History is not kept by group, so a bucket that has some is put together whole.
+        // History cannot be read for only some groups, so a bucket with history is dirty as a whole.
         let mut dirty_groups = found.dirty_groups;
         let with_history = dirty_groups.time.within(state.expiry.touched(&grid));
 
@@ -106,13 +106,13 @@ impl Stale {
         Tail { buckets: rollup.grid().cover_all(&times), times }
     }
 
-    /// Has some more buckets read from the source.
+    /// Marks more buckets to be read from the source.
     pub fn add_dirty(&mut self, buckets: &RangeSet) {
         self.dirty = self.dirty.union(buckets);
         self.buckets = self.buckets.union(buckets);
     }
 
-    /// The times in some buckets whose rows only the source has.
+    /// Returns the times in `buckets` that must be read from the source.
     pub fn raw_within(&self, buckets: &RangeSet, tail: &Tail) -> RangeSet {
         self.dirty.union(&tail.times).intersection(buckets)
     }
@@ -120,15 +120,15 @@ impl Stale {
 
 #[derive(Debug, Default)]
 pub struct ReadPlan {
-    /// Buckets that have only rows of the source, for which the rollup's own query gives finished rows.
+    /// Buckets that come entirely from the source. The rollup's own query gives their rows, with no merge.
     pub direct: RangeSet,
     /// What the other buckets are merged from.
     pub pieces: Vec<Piece>,
-    /// The times at which it reads all groups from the source.
+    /// The times at which the plan reads all groups from the source.
     pub from_source: RangeSet,
 }
 
-/// Plans how to compute `buckets`, which are all those of `wanted` that storage cannot answer for.
+/// Plans how to compute `buckets`, which are the pending ones among `wanted`.
 pub fn plan_read<Z: Zone>(
     rollup: &RollupSpec<Z>,
     stale: &Stale,
@@ -166,7 +166,7 @@ pub fn plan_read<Z: Zone>(
     pieces.extend(groups.around(&unsupplied, &split).map(Piece::Source));
 
     let from_source = raw.union(&unsupplied);
-    // One long range is cheaper to read than many short ones, and has no other late rows.
+    // Read the late rows as one long range, which is cheaper than many short ones and selects the same rows.
     if let Some(late) = stale.late.intersection(&valid).hull() {
         let times = wanted.within(late).within(stored()).without(&from_source);
         pieces.extend(groups.around(&times, &split).map(Piece::Late));
@@ -174,11 +174,11 @@ pub fn plan_read<Z: Zone>(
     ReadPlan { direct, pieces, from_source }
 }
 
-/// Plans a query on the source, for its rows at `wanted` that lie below the watermark. `stale` is the
-/// base's, and no stored bucket that has a time in `excluded` is used.
+/// Plans a routed query: one on the source, for its rows at `wanted` below the watermark. `stale`
+/// is the base's. No stored bucket that overlaps `excluded` is used.
 ///
-/// `take` gets each level's usable buckets, coarsest first, and returns those that the query can use
-/// too. Returns the times that are left for the source.
+/// `take` gets each level's usable buckets, coarsest first, and returns those that the query can
+/// use too. Returns the times that are left for the source.
 pub fn plan_routed<Z: Zone>(
     rollup: &RollupSpec<Z>,
     stale: &Stale,

@@ -1,25 +1,25 @@
-//! Planning one batch of a refresh: what to store, what stays logged, and where the watermark goes.
+//! Plans one batch of a refresh: what to store, what stays logged, and where the watermark goes.
 
 use crate::{Probes, RollupSpec, State, Write, Writer};
 use strata_time::{Expiry, FIRST, RangeSet, Span, Tick, Zone};
 
-/// Readers pay for each late row, so a window leaves no more than this many behind.
+/// Late rows slow readers down, so past this many, those outside the window are merged too.
 const MOST_LATE_ROWS_LEFT: usize = 10_000;
 
 pub struct Request {
     /// The buckets that may be stored.
     pub window: Span,
-    /// Where the watermark is to go. The fence is there already, and was before the snapshot.
+    /// The watermark to reach. The fence must have been raised to it before the snapshot was taken.
     pub target: Option<Tick>,
-    /// Whether valid buckets are written anew too, which repairs any damage.
+    /// Whether valid buckets are rewritten too, which repairs any damage.
     pub force: bool,
     /// Whether rows are about to expire, so that nothing in the window may be left pending.
     pub is_final: bool,
     /// Whether readers see only what is stored.
     pub is_materialized_only: bool,
-    /// Whether the buckets that have failed are tried again though they have not changed.
+    /// Whether buckets with faults are retried even if they have not changed.
     pub retries_faults: bool,
-    /// The buckets in which this refresh has found a row that cannot be counted.
+    /// The buckets in which this refresh has found a row that cannot be aggregated.
     pub uncountable: RangeSet,
 }
 
@@ -27,9 +27,9 @@ pub trait RefreshProbes {
     fn probes(&self) -> &impl Probes;
     /// For a stacked rollup, the buckets in which the one below has rows past its watermark.
     fn tail_below(&self) -> RangeSet;
-    /// The start of `work`, as much as one batch should take. Below the watermark it has whole buckets.
+    /// Returns the first part of `work`, sized for one batch. Below the watermark it must be whole buckets.
     fn batch(&self, work: &RangeSet, watermark: Tick) -> RangeSet;
-    /// The part of `times` from the bucket of its first row to that of its last.
+    /// Trims `times` to run from the bucket of its first source row to the bucket of its last.
     fn extent(&self, times: &RangeSet) -> RangeSet;
 }
 
@@ -37,24 +37,24 @@ pub trait RefreshProbes {
 pub struct RefreshPlan {
     /// From the old watermark to the new one.
     pub advance: Span,
-    /// The new expiry, if rows have turned up where all had expired.
+    /// The new expiry state, if new rows have appeared in an expired range.
     pub expiry: Option<Expiry>,
     pub writes: Vec<Write>,
     /// The times whose stored rows may change.
     pub changed: RangeSet,
     /// What to log for the rollups that are stacked on this one.
     pub changed_for_above: RangeSet,
-    /// What replaces the log of dirty times. The log of dirty groups is always used up.
+    /// The new contents of the invalidation log. The log of lookup changes is always consumed whole.
     pub still_dirty: RangeSet,
-    /// The times whose late rows stay. All others are merged, or have come from the source.
+    /// The times whose late rows are kept. The others are deleted, having been merged or read from the source.
     pub late_left: RangeSet,
-    /// The buckets whose recorded faults no longer hold, or give way to `Request::uncountable`.
+    /// The buckets whose recorded faults are deleted, because they are retried or are in `Request::uncountable`.
     pub cleared_faults: RangeSet,
-    /// Where the next batch starts, and where the last will end.
+    /// The remaining work: from the start of the next batch to the end of the last.
     pub rest: Option<Span>,
 }
 
-/// `members` are a base and its levels, each after its parent.
+/// Plans one batch. `members` are a base and its levels, each after its parent.
 pub fn plan_refresh<Z: Zone>(
     members: &[RollupSpec<Z>],
     state: &State,
@@ -81,7 +81,7 @@ pub fn plan_refresh<Z: Zone>(
 
     let unstored = RangeSet::from(if request.force { stored.start } else { old }..target);
     let mut work = dirty.union(&unstored).intersection(&window).without(&skipped);
-    // Changes past the watermark below are logged nowhere, so what is built on them stays dirty.
+    // The rollup below logs no changes past its watermark, so buckets built on its tail stay dirty.
     let unsettled = match !work.is_empty() || target > old {
         true => grid.cover_all(&asker.tail_below()),
         false => RangeSet::default(),
@@ -116,7 +116,7 @@ pub fn plan_refresh<Z: Zone>(
     let is_unsealing = found.expiry != state.expiry;
     let mut writer = Writer::new(new, &found.expiry, &uncounted, probes);
     members.iter().filter(|_| is_unsealing).for_each(|it| writer.unseal(it, &state.expiry));
-    // In this order, since a level's bucket that is computed again may include what is added.
+    // Add before recomputing: a level's recomputed bucket may include the added rows, and must not get them twice.
     let late = late_buckets.hull().map(|hull| late.within(hull)).unwrap_or_default();
     writer.add(members, old, &batch.without(&replaced), late, &replaced);
     for member in members.iter().filter(|_| request.force) {
@@ -140,7 +140,7 @@ pub fn plan_refresh<Z: Zone>(
     }
 }
 
-/// The whole of each fault that is asked for, or that a change may have mended.
+/// Returns the whole span of each fault that overlaps `asked`, or that a change may have fixed.
 fn retried_faults<Z: Zone>(base: &RollupSpec<Z>, state: &State, asked: &RangeSet) -> RangeSet {
     if state.faults.is_empty() {
         return RangeSet::default();
@@ -151,7 +151,7 @@ fn retried_faults<Z: Zone>(base: &RollupSpec<Z>, state: &State, asked: &RangeSet
     state.faults.iter().filter(|&fault| !tried.within(fault.clone()).is_empty()).cloned().collect()
 }
 
-/// `outside` the window, or nothing if the late rows there have to be merged all the same.
+/// Returns the times whose late rows stay unmerged: `outside` the window, or none if they must be merged anyway.
 fn late_rows_left<Z>(
     members: &[RollupSpec<Z>],
     state: &State,
@@ -159,7 +159,7 @@ fn late_rows_left<Z>(
     outside: RangeSet,
     probes: &impl Probes,
 ) -> RangeSet {
-    // A level may then be made from the source, which has the late rows too.
+    // After any expiry, a level may be recomputed from the source, which would count leftover late rows twice.
     let has_expired = || {
         state.expiry.horizon.is_some()
             || members.iter().any(|member| probes.marks(member.id).cut.is_some())

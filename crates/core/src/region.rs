@@ -1,4 +1,4 @@
-//! Parts of a rollup: some groups, at some times.
+//! Regions of a rollup: a set of groups over a set of times.
 
 use crate::RollupSpec;
 use std::collections::BTreeSet;
@@ -30,21 +30,21 @@ pub enum Groups {
 #[derive(Debug, Default)]
 pub struct GroupSet {
     pub tests: Vec<KeyTest>,
-    /// Whether an index of the source leads to their rows. It bears on the cost, never on the answer.
+    /// Whether an index on the source finds these groups' rows. It affects only the cost, never the result.
     pub is_indexed: bool,
 }
 
-/// Passed by the groups that have one of some values as a key.
+/// Matches the groups whose `key` is one of `values`.
 #[derive(Debug)]
 pub struct KeyTest {
     pub key: String,
     /// The key's type, as SQL.
     pub type_name: String,
-    /// As text. `None` is NULL.
+    /// The values as text. `None` is NULL.
     pub values: BTreeSet<Option<String>>,
 }
 
-/// Groups that are out of date at some times, while the other groups there are not.
+/// Groups that are out of date at `time`, while the other groups there are still valid.
 #[derive(Clone, Debug, Default)]
 pub struct DirtyGroups {
     pub time: RangeSet,

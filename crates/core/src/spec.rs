@@ -6,11 +6,11 @@ use strata_time::{Grid, NULL, RangeSet, Span, Tick, Zone};
 /// The number of a base or of a level.
 pub type LevelId = i32;
 
-/// A base or a level. Its expressions stay with the executor.
+/// A base or a level, as the planners see it. Its SQL expressions stay in the extension.
 #[derive(Clone)]
 pub struct RollupSpec<Z> {
     pub id: LevelId,
-    /// Its buckets. Without them, every row counts as having the time 0.
+    /// The bucket grid. Without one, every row counts as having the time 0.
     pub time: Option<Grid<Z>>,
     /// The names of the group keys besides the bucket. A level has some of its parent's.
     pub keys: Vec<String>,
@@ -18,7 +18,7 @@ pub struct RollupSpec<Z> {
     pub is_mergeable: bool,
     /// Whether new rows can be merged into a stored bucket. If not, the bucket is computed again.
     pub takes_deltas: bool,
-    /// What a level is made from.
+    /// The finer level or base that this level is computed from. `None` for a base.
     pub parent: Option<Rc<Self>>,
 }
 
@@ -37,10 +37,10 @@ impl<Z: Zone> RollupSpec<Z> {
     }
 }
 
-/// The points in time that the catalog has for a base or a level.
+/// The time boundaries that the catalog records for a base or a level.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Marks {
-    /// Before this, a level's buckets are not made of its parent's, and are always read live.
+    /// Before this, a level's buckets are not stored, and are always read live.
     pub first_stored: Option<Tick>,
     /// Rows from here on are not stored yet. `None` until something is stored.
     pub watermark: Option<Tick>,

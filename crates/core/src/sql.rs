@@ -1,5 +1,5 @@
-//! SQL text. Names, strings and conditions have types of their own, so that a user's text cannot be
-//! passed where SQL is expected.
+//! Builds SQL text. Identifiers, literals and conditions have their own types, so that a user's
+//! text cannot be passed where SQL is expected.
 
 use std::fmt::{self, Display};
 
@@ -10,7 +10,7 @@ macro_rules! sql_text {
         pub struct $name(String);
 
         impl $name {
-            /// The caller vouches that the text is SQL of this kind, and has quoted what a user wrote.
+            /// Wraps trusted SQL of this kind. The caller must have quoted anything that a user wrote.
             pub fn from_sql(text: impl Into<String>) -> Self {
                 Self(text.into())
             }
@@ -37,23 +37,23 @@ sql_text!(
     Predicate
 );
 
-/// With commas between the items.
+/// Joins `items` with commas.
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
 impl Ident {
-    /// The name of an output in generated SQL, whatever the user has renamed it to.
+    /// Returns an output's positional name (`c1`, `c2`, ...), which generated SQL uses so that renames do not matter.
     pub fn output(output: usize) -> Self {
         Self(format!("c{}", output + 1))
     }
 
-    /// The names of the first outputs, as a list.
+    /// Returns the first `count` positional names, joined with commas.
     pub fn outputs(count: usize) -> String {
         list((0..count).map(Self::output))
     }
 
-    /// This column of the table that has one of our own aliases.
+    /// Qualifies this column with one of our own table aliases.
     pub fn of(&self, alias: &'static str) -> Self {
         Self(format!("{alias}.{self}"))
     }
@@ -73,7 +73,7 @@ impl Predicate {
         Self(format!("({self} AND {other})"))
     }
 
-    /// It holds where this one is false or NULL.
+    /// Returns a condition that holds where this one is false or NULL.
     pub fn is_not_true(&self) -> Self {
         Self(format!("({self} IS NOT TRUE)"))
     }
@@ -89,14 +89,14 @@ pub struct MergeColumn {
 
 pub enum Role {
     Key,
-    /// Merged by the aggregate that has this name.
+    /// A state, merged by the named aggregate.
     State(Ident),
-    /// NULL for now. The caller computes it from the merged states.
+    /// A final value, left NULL for the caller to compute from the merged states.
     Value,
 }
 
-/// The query that makes one row for each group of the partial rows in `from`. Rollups, aggregating
-/// tables and distributed views all merge with it.
+/// Builds the query that merges the partial rows in `from` into one row for each group. Rollups,
+/// aggregating tables and distributed views all use it.
 pub fn merge_query(columns: &[MergeColumn], from: &str, filter: Option<&Predicate>) -> String {
     let output = |(output, MergeColumn { input, role, cast }): (usize, &MergeColumn)| {
         let merged = match role {

@@ -1,4 +1,4 @@
-//! Planning the writes that carry a change into a base and all its levels.
+//! Plans the writes that apply a change to a base and all its levels.
 //!
 //! After them, each level's rows are again the merge of its parent's.
 
@@ -6,31 +6,31 @@ use crate::pieces::{history_pieces, row_pieces, unfit};
 use crate::{DirtyGroups, LevelId, Piece, Probes, Region, RollupSpec};
 use strata_time::{Expiry, FIRST, NULL, RangeSet, Tick, Zone};
 
-/// Each sees the result of those before it.
+/// One change to storage. Each write sees the result of those before it.
 #[derive(Debug)]
 pub enum Write {
     /// Merges rows that were not stored before into the base, and into some buckets of each level.
     Add {
-        /// The source's rows in buckets of the base that have nothing stored.
+        /// Times to read from the source, in buckets of the base that have nothing stored yet.
         new: RangeSet,
-        /// Rows for the other buckets.
+        /// Rows to merge into buckets that may have stored rows already.
         deltas: Vec<Piece>,
         levels: Vec<(LevelId, RangeSet)>,
     },
     /// Deletes all the stored rows in some buckets.
     Clear(LevelId, RangeSet),
-    /// Makes the merge of the pieces all that is stored in the region.
+    /// Replaces the stored rows in the region with the merge of the pieces.
     Replace { level: LevelId, region: Region, pieces: Vec<Piece> },
-    /// Makes the merge of the pieces all the remains of some buckets.
+    /// Replaces the expired states of the buckets with the merge of the pieces.
     ReplaceExpiredStates { level: LevelId, buckets: RangeSet, pieces: Vec<Piece> },
 }
 
-/// A list of writes in the making, and the state of the base that they will run in.
+/// Builds a list of writes, given the state of the base that they will run against.
 pub struct Writer<'a, P> {
     pub writes: Vec<Write>,
     watermark: Tick,
     expiry: &'a Expiry,
-    /// Buckets with a row that cannot be counted. They are made anew once it has been corrected.
+    /// Buckets with a row that cannot be aggregated. They are recomputed once the row is corrected.
     uncounted: &'a RangeSet,
     probes: &'a P,
 }
@@ -49,7 +49,7 @@ impl<'a, P: Probes> Writer<'a, P> {
         self.probes.marks(level.id).storable(&level.grid())
     }
 
-    /// Copies the buckets that were sealed `before` and are not now to the remains, so that they can change.
+    /// Copies the stored rows of buckets that are no longer sealed to the expired states, so that they can change.
     pub(crate) fn unseal<Z: Zone>(&mut self, level: &RollupSpec<Z>, before: &Expiry) {
         let buckets = before.sealed(&level.grid()).without(&self.expiry.sealed(&level.grid()));
         let pieces = vec![Piece::Stored(level.id, buckets.clone().into())];
@@ -70,7 +70,7 @@ impl<'a, P: Probes> Writer<'a, P> {
             return;
         }
         let next_bucket = members[0].grid().cut_above(old);
-        // A bucket that is made anew has stale states, from which a value may fail to be computed.
+        // Skip buckets that will be recomputed: computing a value from their stale states could raise an error.
         let buckets = |level: &RollupSpec<Z>| {
             (level.id, self.storable(level).without(&level.grid().cover_all(replaced)))
         };
@@ -80,14 +80,14 @@ impl<'a, P: Probes> Writer<'a, P> {
         self.writes.push(Write::Add { new: added.within(next_bucket..NULL), deltas, levels });
     }
 
-    /// Computes all groups at some times again, in a base and then in its levels.
+    /// Recomputes all groups at `times`, in a base and then in its levels.
     pub fn recompute<Z: Zone>(&mut self, members: &[RollupSpec<Z>], times: &RangeSet) {
         for member in members.iter().filter(|_| !times.is_empty()) {
             self.recompute_in(member, times.clone().into());
         }
     }
 
-    /// As `recompute`, for some groups. A level that lacks their keys computes all of its own.
+    /// As `recompute`, for some groups. A level that lacks their keys recomputes all its groups.
     pub(crate) fn recompute_groups<Z: Zone>(
         &mut self,
         members: &[RollupSpec<Z>],
@@ -114,7 +114,7 @@ impl<'a, P: Probes> Writer<'a, P> {
         self.assemble(level, mixed);
     }
 
-    /// Makes a region from the parent's stored rows or, in a base, from the source.
+    /// Rebuilds a region from the parent's stored rows or, in a base, from the source.
     fn regroup<Z: Zone>(&mut self, level: &RollupSpec<Z>, region: Region) {
         let piece = match &level.parent {
             Some(parent) => Piece::Stored(parent.id, region.clone()),
@@ -126,8 +126,8 @@ impl<'a, P: Probes> Writer<'a, P> {
         self.replace(level, region, vec![piece]);
     }
 
-    /// Makes buckets that are not sealed from their remains, the finer levels and the source. No late
-    /// row may be left to merge into them, as the source has those too.
+    /// Rebuilds unsealed buckets from their expired states, the finer levels and the source. No
+    /// late row may be left to merge into them, as it would be counted twice.
     pub fn assemble<Z: Zone>(&mut self, level: &RollupSpec<Z>, buckets: RangeSet) {
         let times = buckets.within(FIRST..self.watermark);
         let mut pieces = row_pieces(level, &times, self.watermark, self.uncounted, self.probes);
@@ -135,7 +135,7 @@ impl<'a, P: Probes> Writer<'a, P> {
         self.replace(level, buckets.into(), pieces);
     }
 
-    /// Gives a level's buckets the rows and the history of its parent's, which has not cut them off.
+    /// Rebuilds a level's rows and history in `buckets` from its parent's. The parent must not have cut them off.
     pub fn refill<Z: Zone>(&mut self, level: &RollupSpec<Z>, buckets: &RangeSet) {
         let (grid, parent) = (level.grid(), level.parent.as_deref().expect("it is a level"));
         self.regroup(level, buckets.clone().into());
@@ -144,7 +144,7 @@ impl<'a, P: Probes> Writer<'a, P> {
         self.writes.push(Write::ReplaceExpiredStates { level: level.id, buckets: open, pieces });
     }
 
-    /// Fills a new level. Returns whether it has to read the source, which has the late rows too.
+    /// Fills a new level. Returns whether that reads the source, in which case the caller must discard the late rows.
     pub fn fill<Z: Zone>(&mut self, level: &RollupSpec<Z>) -> bool {
         let (grid, parent) = (level.grid(), level.parent.as_deref().expect("it is a level"));
         let buckets = self.storable(level).within(grid.finite());
