@@ -11,9 +11,9 @@ use strata_time::Tick;
 pub struct Entry {
     pub id: RollupId,
     pub view: Oid,
-    /// How each column merges. A stream has none.
+    /// The merge rule of each column. Empty for a stream.
     pub rules: Vec<String>,
-    /// It shows no rows before this.
+    /// The table shows no rows before this time.
     pub cut: Option<Tick>,
 }
 
@@ -21,7 +21,7 @@ fn read(row: &Row) -> Entry {
     Entry { id: row.get(0), view: row.get(1), rules: row.get(2), cut: row.optional(3) }
 }
 
-/// With no snapshot, as last committed.
+/// Reads the entry as `snapshot` sees it or, with `None`, as last committed.
 pub fn of(id: RollupId, snapshot: Option<&Snapshot>) -> Option<Entry> {
     scan(table("aggregating"), table("aggregating_pkey"), Key::First(id.number()), snapshot, read)
         .pop()
@@ -50,14 +50,14 @@ pub fn set_rules(id: RollupId, rules: Vec<String>) {
         .run();
 }
 
-/// Counts partial rows that were merged. Returns false if the snapshot does not see the table.
+/// Adds to the count of partial rows merged so far. Returns false if the snapshot does not see the table.
 pub fn add_absorbed(id: RollupId, more: i64, snapshot: Option<&Snapshot>) -> bool {
     const ADD: &str =
         "UPDATE strata_internal.aggregating SET absorbed = absorbed + $2 WHERE id = $1";
     sql(ADD).bind(id).bind(more).at(snapshot).run() > 0
 }
 
-/// The `removed` merged rows are taken to have stood for as many partial rows each as those `left`.
+/// Reduces the count of merged partial rows in proportion, after `removed` groups were deleted and `left` remain.
 pub fn scale_absorbed(id: RollupId, left: i64, removed: i64, snapshot: Option<&Snapshot>) {
     const SCALE: &str = "UPDATE strata_internal.aggregating SET absorbed = absorbed::numeric * $2 / ($2 + $3) WHERE id = $1";
     sql(SCALE).bind(id).bind(left).bind(removed).at(snapshot).run();
@@ -73,7 +73,7 @@ pub fn remove_cut(id: RollupId) {
     sql("UPDATE strata_internal.aggregating SET cut = NULL WHERE id = $1").bind(id).run();
 }
 
-/// For views that have been dropped. Returns the tables that they showed.
+/// Deletes the entries of dropped views, and returns their ids.
 pub fn delete(views: &[Oid]) -> Vec<RollupId> {
     const DELETE: &str =
         "DELETE FROM strata_internal.aggregating WHERE view = ANY ($1) RETURNING id";

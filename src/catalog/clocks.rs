@@ -1,4 +1,5 @@
-//! The `integer_now` function of each source. It is kept as a view that calls it, so renames and drops follow it.
+//! The `integer_now` function of each source. It is stored as a view that calls it, so that
+//! PostgreSQL tracks renames and drops.
 
 use crate::own_ddl::ddl;
 use crate::pg::sql::sql;
@@ -12,7 +13,7 @@ pub fn add(source: Oid, view: Oid) {
     sql("INSERT INTO strata_internal.integer_clock VALUES ($1, $2)").bind(source).bind(view).run();
 }
 
-/// Removes the clocks that are among `relations`, or whose source is.
+/// Removes each clock whose view or source is among `relations`.
 pub fn forget(relations: &[Oid]) {
     const FORGET: &str = "DELETE FROM strata_internal.integer_clock WHERE source = ANY ($1) OR view = ANY ($1) RETURNING view";
     let views: Vec<Oid> = sql(FORGET).bind(relations.to_vec()).column();

@@ -1,4 +1,4 @@
-//! The partitions that have left a source with their rows counted.
+//! The table `departure`: partitions that were dropped or detached from a source, with their rows kept as history.
 
 use super::{RollupId, expiry};
 use crate::pg::Oid;
@@ -17,19 +17,19 @@ sql_function!(strata_optional_relation_in, |call| {
 pub struct Departure {
     pub id: i32,
     pub base: RollupId,
-    /// What it was a partition of, unless that is gone, and its bound there.
+    /// The former parent, or `None` if that has been dropped. `bound` is the partition's bound in it.
     pub parent: Option<Oid>,
     pub bound: String,
-    /// The times at which it has added to the history.
+    /// The times at which the partition has added to the history.
     pub times: RangeSet,
-    /// False only before the commit, while its rows count as deleted.
+    /// Whether its rows are in the history. False only before the commit, while they count as deleted.
     pub is_counted: bool,
-    /// Whether its share of the history can still be told from the rest.
+    /// Whether its share of the history can still be separated from the rest.
     pub is_undoable: bool,
-    /// The table, if it was detached and is still there, and what its rows came to then.
+    /// The table, if it was detached and still exists. `digest` is a hash of its rows when it was detached.
     pub detached: Option<Oid>,
     pub digest: Option<String>,
-    /// The horizon that is not owed to any departure.
+    /// The horizon that would remain if every departure were undone.
     pub floor: Option<Tick>,
 }
 
@@ -73,7 +73,7 @@ impl Departure {
         Self::select(&format!("detached::oid = {}", detached.to_u32()), base).pop()
     }
 
-    /// A counted one with no times yet. `horizon` is the base's.
+    /// Inserts a counted departure with no times yet. `horizon` is the base's.
     pub fn begin(base: RollupId, parent: Oid, bound: &str, horizon: Option<Tick>) -> Self {
         const BEGIN: &str = "INSERT INTO strata_internal.departure (rollup_id, parent, bound, floor)
             SELECT $1, $2, $3, floor FROM (
@@ -96,13 +96,13 @@ impl Departure {
     }
 }
 
-/// For rows that expire one by one, up to `end`.
+/// Raises the `floor` of a base's departures to `end`, for an expiry that cannot be undone.
 pub fn raise_floor(base: RollupId, end: Tick) {
     const RAISE: &str = "UPDATE strata_internal.departure SET floor = $2 WHERE rollup_id = $1 AND (floor < $2) IS NOT FALSE";
     sql(RAISE).bind(base).bind(end as i64).run();
 }
 
-/// For relations that have been dropped. Returns the departures of those that were detached.
+/// Clears the references to dropped relations. Returns the departures whose detached table was among them.
 pub fn forget_tables(dropped: &[Oid]) -> Vec<(RollupId, i32)> {
     const PARENTS: &str =
         "UPDATE strata_internal.departure SET parent = NULL WHERE parent::oid = ANY ($1)";

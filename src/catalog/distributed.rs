@@ -1,4 +1,4 @@
-//! The coordinator's record of what is distributed.
+//! The table `distributed`: the Citus coordinator's list of distributed rollups and aggregating tables.
 
 use super::{Part, RollupId};
 use crate::pg::Oid;
@@ -14,7 +14,7 @@ pub struct Distributed {
     pub storage: Oid,
     /// A rollup's view of its shards' rows, or an aggregating table's partial rows.
     pub partial: Oid,
-    /// The query that each shard keeps. `None` for an aggregating table.
+    /// The query that each shard maintains as a rollup. `None` for an aggregating table.
     pub states: Option<Oid>,
     pub source: Option<Oid>,
     pub keeps_history: bool,
@@ -63,12 +63,12 @@ impl Distributed {
         Self::select("storage = ANY ($1)", vec![table]).pop()
     }
 
-    /// Levels too.
+    /// Returns the rollups on `source`, including their levels.
     pub fn reading(source: Oid) -> Vec<Self> {
         Self::select("source = ANY ($1)", vec![source])
     }
 
-    /// Of an aggregating table.
+    /// Returns a part of a distributed aggregating table.
     pub(super) fn part(&self, part: Part) -> Option<Oid> {
         match part {
             Part::Storage => Some(self.storage),
@@ -77,7 +77,7 @@ impl Distributed {
         }
     }
 
-    /// For all the rollups on a source.
+    /// Raises the horizon of all the rollups on `source`.
     pub fn raise_horizon(source: Oid, horizon: Tick) {
         const RAISE: &str = "UPDATE strata_internal.distributed SET horizon = greatest(horizon, $2) WHERE source = $1";
         sql(RAISE).bind(source).bind(horizon).run();

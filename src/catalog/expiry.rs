@@ -1,4 +1,4 @@
-//! Where a base's raw rows have expired. Its levels have the same in their rows.
+//! Reads and stores a base's expiry state: its horizon and expired ranges. Its levels' catalog rows have a copy.
 
 use super::{Entry, RollupId, table};
 use crate::pg::datum::Row;
@@ -7,7 +7,7 @@ use crate::pg::sql::sql;
 use crate::pg::table::{Key, scan};
 use strata_time::{Expiry, RangeSet, Tick};
 
-/// `entry` is as the snapshot sees it.
+/// Reads a rollup's expiry state. `entry` must have been read under the same snapshot.
 pub fn of(entry: Entry, snapshot: &Snapshot) -> Expiry {
     const GONE: usize = 10;
     if entry.horizon.is_none() {
@@ -27,13 +27,13 @@ pub fn store(base: RollupId, expiry: &Expiry, snapshot: &Snapshot) {
     store.bind(ticks(&expiry.expired_ranges)).run();
 }
 
-/// What a committing writer needs of a base's row.
+/// The fields of a base's catalog row that a committing writer needs.
 pub struct Progress {
     pub watermark: Option<Tick>,
     pub has_history: bool,
 }
 
-/// As it is this instant, and with no predicate lock. `None` if an update has hidden the row for a moment.
+/// Reads the row under SnapshotSelf, which takes no predicate lock. `None` if a concurrent update briefly hides it.
 pub fn progress(id: RollupId) -> Option<Progress> {
     let read =
         |row: &Row| Progress { watermark: row.optional(3), has_history: row.field(6).is_some() };
@@ -43,7 +43,7 @@ pub fn progress(id: RollupId) -> Option<Progress> {
     versions.into_iter().max_by_key(|version| version.watermark)
 }
 
-/// As the catalog keeps ranges: the first and the last tick of each.
+/// Encodes ranges as the catalog stores them: the first and the last tick of each. `pairs` decodes them.
 pub fn ticks(ranges: &RangeSet) -> Vec<i64> {
     ranges.iter().flat_map(|span| [span.start as i64, (span.end - 1) as i64]).collect()
 }

@@ -1,4 +1,4 @@
-//! The buckets on which a rollup's query fails. A refresh records them, and stores the others.
+//! The table `fault`: buckets on which a rollup's query raises an error. A refresh records them, and stores the others.
 
 use super::{Entry, RollupId, log};
 use crate::error::Error;
@@ -12,9 +12,9 @@ use strata_time::{RangeSet, Span};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// A row cannot be counted, so the bucket of the base is invalid until it changes again.
+    /// A source row cannot be aggregated. The base's bucket stays invalid until it changes again.
     Row,
-    /// The bucket's states are stored, and a value cannot be made from them. Readers try for themselves.
+    /// The bucket's states are stored, but computing a value from them fails. Readers try to compute it themselves.
     Value,
 }
 
@@ -24,12 +24,12 @@ pub struct Fault {
     pub kind: Kind,
     pub buckets: Span,
     pub code: PgSqlErrorCode,
-    /// `None` if the rest of the bucket is not stored yet, with which the value may be sound.
+    /// `None` if the bucket is only partly stored, as its remaining rows may fix the value.
     pub message: Option<String>,
 }
 
 impl Fault {
-    /// With no snapshot, as last committed.
+    /// Reads a rollup's faults as `snapshot` sees them or, with `None`, as last committed.
     pub fn all(id: RollupId, snapshot: Option<&Snapshot>) -> Vec<Self> {
         let Some((table, index)) = super::find("fault").zip(super::find("fault_rollup")) else {
             return Vec::new();
@@ -75,13 +75,13 @@ pub fn buckets(id: RollupId, kind: Kind, snapshot: &Snapshot) -> RangeSet {
     spans(id, kind, snapshot).into_iter().collect()
 }
 
-/// One for each fault.
+/// Returns the span of each fault, without merging adjacent ones as `buckets` does.
 pub fn spans(id: RollupId, kind: Kind, snapshot: &Snapshot) -> Vec<Span> {
     let faults = Fault::all(id, Some(snapshot)).into_iter();
     faults.filter(|fault| fault.kind == kind).map(|fault| fault.buckets).collect()
 }
 
-/// Takes `cleared` out of the recorded buckets.
+/// Removes `cleared` from the recorded faults, splitting any that it covers only in part.
 pub fn clear(id: RollupId, kind: Kind, cleared: &RangeSet, snapshot: &Snapshot) {
     const DELETE: &str = "DELETE FROM strata_internal.fault WHERE (rollup_id, is_of_value) = ($1, $2) AND first = ANY ($3)";
     let mut faults = snapshot.with_own_writes(|snapshot| Fault::all(id, Some(snapshot)));

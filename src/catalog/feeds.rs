@@ -1,4 +1,4 @@
-//! The table `feed`.
+//! The table `feed`: queries that carry a source's inserted rows into a target.
 
 use super::{Part, RollupId, table};
 use crate::pg::Oid;
@@ -6,14 +6,14 @@ use crate::pg::datum::Row;
 use crate::pg::sql::sql;
 use crate::pg::table::{Key, scan};
 
-/// Its query is a view, whose outputs have the names of the target's columns.
+/// A row of `strata_internal.feed`. The query is a view, whose columns are named after the target's.
 #[derive(Clone)]
 pub struct Feed {
     pub id: RollupId,
     pub source: Oid,
     pub target: Oid,
     pub name: String,
-    /// Its author's, each as `name=value`.
+    /// The settings of the session that created the feed, each as `name=value`.
     pub settings: Vec<String>,
 }
 
@@ -48,7 +48,7 @@ impl Feed {
         Self::all().into_iter().find(|feed| feed.name == name)
     }
 
-    /// Returns false if its name is taken.
+    /// Inserts the row. Returns false if the name is taken.
     pub fn insert(&self) -> bool {
         const ADD: &str =
             "INSERT INTO strata_internal.feed VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
@@ -61,7 +61,7 @@ impl Feed {
     }
 }
 
-/// Whether feeds carry rows from one relation to another.
+/// Whether a chain of feeds leads from one relation to the other.
 pub fn lead(from: Oid, to: Oid) -> bool {
     const REACHES: &str = "WITH RECURSIVE reached (relation) AS (
             SELECT $1 UNION SELECT target FROM reached JOIN strata_internal.feed ON source = relation
@@ -69,7 +69,7 @@ pub fn lead(from: Oid, to: Oid) -> bool {
     sql(REACHES).bind(from).bind(to).value() == Some(true)
 }
 
-/// The relations in which a row that is inserted into one of `starts` can show.
+/// Returns the relations that an insert into `starts` can affect, through partitioning, feeds, rollups and views.
 pub fn reached_from(starts: &[Oid]) -> Vec<Oid> {
     const REACHED: &str = "WITH RECURSIVE reached (relation) AS (
             SELECT relation::oid FROM unnest($1) AS start, strata_internal.family(start, NULL) UNION SELECT unnest($1)

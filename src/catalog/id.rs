@@ -10,19 +10,19 @@ pub struct RollupId(i32);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
-    /// The view that makes the rows to store from the source.
+    /// The view that computes the rows to store from the source.
     Definition,
-    /// Where that view gives states, the one that holds the query as it was written.
+    /// For a mergeable rollup, the view of the query as the user wrote it.
     Query,
-    /// Copies of rows that were inserted below the fence, or an aggregating table's partial rows.
+    /// The rows that were inserted below the fence, or an aggregating table's partial rows.
     Late,
     /// The hypertable, or an aggregating table's merged rows.
     Storage,
-    /// What has expired of the buckets that still have rows in the source, or may get some.
+    /// The expired states: the aggregate of the expired rows, for buckets that can still change.
     Remains,
-    /// The history once more, apart by the partitions that it came from, while their expiry can be undone.
+    /// A second copy of the history, split by the partition that it came from, while that expiry can be undone.
     Shares,
-    /// The rows that have left the hypertable for the columnstore.
+    /// The compressed rows, which have left the hypertable for the columnstore.
     Segments,
     /// The foreign table that computes what is not stored.
     Live,
@@ -33,7 +33,7 @@ pub enum Part {
     Ready,
     /// The query of a feed.
     Feed,
-    /// What a restore with no data needs to register it again. The system role owns it.
+    /// A view of the options, from which a schema-only restore registers the object again. The system role owns it.
     Recipe,
 }
 
@@ -71,7 +71,7 @@ impl Part {
         }
     }
 
-    /// What DROP and ALTER call it.
+    /// The object type to write in DROP and ALTER.
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Definition | Self::Query | Self::Feed | Self::Recipe => "VIEW",
@@ -98,7 +98,7 @@ impl RollupId {
         format!("{}_{}", part.prefix(), self.0)
     }
 
-    /// The parts of such a table lie beside its view, under other names.
+    /// Flags the id as a distributed aggregating table's. Its parts are in its view's schema, under other names.
     pub fn for_distributed_table(self) -> Self {
         Self(self.0 | DISTRIBUTED)
     }
@@ -125,7 +125,7 @@ impl RollupId {
         self.find(part).unwrap_or_else(|| Error::RollupDropped.raise())
     }
 
-    /// From the name of a part, a chunk or a trigger, whose second word is the number.
+    /// Parses the id from the name of a part, a chunk or a trigger, where it is the second word.
     pub fn in_name(name: &str) -> Option<Self> {
         name.split('_').nth(1)?.parse().ok().map(Self)
     }
@@ -134,7 +134,7 @@ impl RollupId {
         Self::in_name(&relation::name(relation)).filter(|id| id.find(part) == Some(relation))
     }
 
-    /// Of a base. A level has no capture of its own.
+    /// Whether capture is complete. Call it on a base, since a level has no capture of its own.
     pub fn is_ready(self) -> bool {
         self.find(Part::Ready).is_some_and(relation::is_populated)
     }

@@ -1,5 +1,5 @@
-//! Scheduled work. Refreshes are in the table `job` and all other kinds in `chore`, as released
-//! dumps have them, and nothing outside this file tells the two apart.
+//! Scheduled jobs. Refreshes are in the table `job` and all other kinds in `chore`, to match
+//! released dumps. Code outside this file does not see the difference.
 
 use super::RollupId;
 use crate::pg::datum::{Instant, Interval, Row};
@@ -11,7 +11,7 @@ pub enum Kind {
     Refresh,
     Retention,
     Columnstore,
-    /// Of an aggregating table's partial rows.
+    /// Merges an aggregating table's partial rows.
     Merge,
 }
 
@@ -30,12 +30,13 @@ pub struct Schedule {
     pub id: i32,
     pub kind: Kind,
     pub relation: Oid,
-    /// How far back from now it works: a refresh from the first to the second, and a policy before the second.
+    /// Offsets back from now. A refresh covers the first to the second, and a policy everything before the second.
     pub offsets: [Option<String>; 2],
-    /// Whether no user has chosen it. It then runs early when many rows are pending.
+    /// Whether this is the default schedule, not a user's. Such a job runs early when many rows are pending.
     pub is_default: bool,
     pub failures: i32,
-    /// For a refresh: its rollup, the base that it is stacked on, and whether none has finished yet.
+    /// For a refresh, its rollup. `below` is the base that it is stacked on, and `is_first` that it
+    /// was never refreshed.
     pub rollup: Option<RollupId>,
     pub below: Option<RollupId>,
     pub is_first: bool,
@@ -70,7 +71,7 @@ pub fn due(is_early: bool) -> Vec<Schedule> {
     })
 }
 
-/// When the next job is due. One that is due already was idle or blocked, and counts as due at `retry`.
+/// Returns when the next job is due. A job that is due already was idle or blocked, and counts as due at `retry`.
 pub fn next_due(retry: i64) -> Option<i64> {
     const NEXT: &str = "SELECT min(CASE WHEN next_run > now() THEN next_run ELSE least($1, now() + schedule_interval) END)
         FROM (SELECT next_run, schedule_interval FROM strata_internal.job
@@ -79,14 +80,14 @@ pub fn next_due(retry: i64) -> Option<i64> {
 }
 
 impl Schedule {
-    /// Keeps a policy from being removed until the commit. Returns false if it is gone already.
+    /// Locks a policy against removal until the commit. Returns false if it was already removed.
     pub fn hold(&self) -> bool {
         const HOLD: &str =
             "SELECT true FROM strata_internal.chore WHERE (id, relation) = ($1, $2) FOR KEY SHARE";
         sql(HOLD).bind(self.id).bind(self.relation).value() == Some(true)
     }
 
-    /// `next_run` counts if it has no interval of its own.
+    /// Clears the failures and schedules the next run. `next_run` is used only if the job has no interval of its own.
     pub fn record_success(&self, next_run: i64) {
         let update = match self.kind {
             Kind::Refresh => "UPDATE strata_internal.job SET failures = 0, last_error = NULL, failed_at = NULL,
@@ -98,7 +99,7 @@ impl Schedule {
         sql(update).bind(self.id).bind(Instant(next_run)).run();
     }
 
-    /// Returns false if the job is gone.
+    /// Records an error and schedules the retry. Returns false if the job has been removed.
     pub fn record_failure(&self, message: &str, next_run: i64) -> bool {
         let start = match self.kind {
             Kind::Refresh => "strata_internal.job SET failed_at = clock_timestamp(),",
@@ -116,7 +117,7 @@ pub fn add_default_refresh(rollup: RollupId) {
     wakeup::wake_at_commit();
 }
 
-/// In place of the default schedule.
+/// Adds a refresh policy, which replaces the default schedule.
 pub fn add_refresh_policy(
     rollup: RollupId,
     [start, end]: [Option<String>; 2],
@@ -136,12 +137,12 @@ pub fn refresh_policy(rollup: RollupId) -> Option<i32> {
     sql(FIND).bind(rollup).value()
 }
 
-/// Returns whether there was a schedule, default or not.
+/// Removes a rollup's refresh schedule, default or not. Returns whether there was one.
 pub fn remove_refresh(rollup: RollupId) -> bool {
     sql("DELETE FROM strata_internal.job WHERE rollup_id = $1").bind(rollup).run() > 0
 }
 
-/// For any kind but a refresh, as are those below. `None` if the relation has one already.
+/// Adds a job, or returns `None` if the relation has one of that kind. Like `find` and `remove`, not for refreshes.
 pub fn add(relation: Oid, kind: Kind, age: &str, every: Option<Interval>) -> Option<i32> {
     const ADD: &str = "INSERT INTO strata_internal.chore (relation, kind, age, schedule_interval) VALUES ($1, $2, $3, $4)
         ON CONFLICT DO NOTHING RETURNING id";
@@ -154,7 +155,7 @@ pub fn find(relation: Oid, kind: Kind) -> Option<i32> {
     sql(FIND).bind(relation).bind(kind.name()).value()
 }
 
-/// Returns whether there was one.
+/// Removes a job. Returns whether there was one.
 pub fn remove(relation: Oid, kind: Kind) -> bool {
     const REMOVE: &str = "DELETE FROM strata_internal.chore WHERE (relation, kind) = ($1, $2)";
     sql(REMOVE).bind(relation).bind(kind.name()).run() > 0
@@ -166,14 +167,14 @@ pub fn remove_all(relations: &[Oid]) {
         .run();
 }
 
-/// The tables with a retention policy among a table, its partitions and its ancestors.
+/// Returns those of a table, its partitions and its ancestors that have a retention policy.
 pub fn retained_in_tree_of(table: Oid) -> Vec<Oid> {
     const RETAINED: &str = "SELECT relation FROM strata_internal.chore WHERE kind = 'retention'
         AND (relation = ANY ($2) OR relation IN (SELECT relation FROM strata_internal.family($1, NULL)))";
     sql(RETAINED).bind(table).bind(relation::ancestors(table)).column()
 }
 
-/// Replaces the recorded errors of a rollup, and those of the policies on it or on its source.
+/// Overwrites the recorded error messages of a rollup, and those of the policies on it or on its source.
 pub fn replace_errors(rollup: RollupId, own: &str, of_policies: &str) {
     const REDACT: &str = "WITH faults AS (UPDATE strata_internal.fault SET message = $2 WHERE rollup_id = $1 AND message IS NOT NULL),
              runs AS (UPDATE strata_internal.job_run SET error = $2 WHERE rollup_id = $1 AND error IS NOT NULL),

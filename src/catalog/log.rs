@@ -1,4 +1,5 @@
-//! The two logs of ranges: stored buckets that are out of date, and DDL that ignores snapshots.
+//! The two logs of time ranges. The invalidation log has the buckets that are out of date, and the
+//! DDL log (the table `restructuring`) has the changes that are not MVCC-safe.
 
 use super::{RollupId, table};
 use crate::pg::datum::{Instant, Row, Value};
@@ -9,7 +10,7 @@ use crate::pg::{transaction, wakeup};
 use std::collections::HashSet;
 use strata_time::{FIRST, NULL, RangeSet, Span, Tick};
 
-/// Each range as a row: the rollup, its first and last tick, which both fit a `bigint`, and `more`.
+/// Makes a log row for each range: the rollup, the first and last tick, which both fit a `bigint`, and `more`.
 fn rows(id: RollupId, ranges: &RangeSet, more: &[Value]) -> Vec<Vec<Option<Value>>> {
     let row = |span: Span| {
         let [first, last] = [span.start, span.end - 1].map(|tick| Value::of(tick as i64));
@@ -18,7 +19,7 @@ fn rows(id: RollupId, ranges: &RangeSet, more: &[Value]) -> Vec<Vec<Option<Value
     ranges.within(FIRST..NULL).iter().map(row).collect()
 }
 
-/// The span whose first and last tick are the second and third column.
+/// Reads the span whose first and last tick are the row's second and third columns.
 pub fn span(row: &Row) -> Span {
     row.get::<i64>(1).into()..Tick::from(row.get::<i64>(2)) + 1
 }
@@ -27,7 +28,7 @@ fn read(row: &Row) -> (RowAddress, Span) {
     (row.address(), span(row))
 }
 
-/// It takes no lock that anyone holds, and needs no rights.
+/// Appends `ranges` to the invalidation log. This waits for no lock, and needs no privileges.
 pub fn invalidate(id: RollupId, ranges: &RangeSet) {
     if !ranges.is_empty() {
         append(table("invalidation"), rows(id, ranges, &[]));
@@ -58,12 +59,12 @@ impl Invalidations {
         self.rows.iter().map(|(_, span)| span.clone()).collect()
     }
 
-    /// Whether the rows are these ranges already, one each.
+    /// Whether the log has exactly these ranges, one in each row.
     pub fn are(&self, ranges: &RangeSet) -> bool {
         self.rows.len() == ranges.len() && self.ranges() == *ranges
     }
 
-    /// Replaces the rows that were read, and no others, leaving those that would not change.
+    /// Replaces the rows that were read, and no others, with `ranges`. Rows that would not change are left in place.
     pub fn replace(self, ranges: &RangeSet, snapshot: &Snapshot) {
         let mut kept = RangeSet::default();
         let mut outdated = Vec::new();
@@ -84,9 +85,9 @@ impl Invalidations {
 pub enum DdlKind {
     /// The source's rows are no longer those that were stored.
     Changed = 0,
-    /// The source's rows are gone, and stay counted.
+    /// The source's rows have been removed, and are kept as history.
     Expired = 1,
-    /// The stored rows, of the one rollup or level that is named, are gone or elsewhere.
+    /// The stored rows of this one rollup or level were dropped or compressed.
     Moved = 2,
 }
 
@@ -98,7 +99,7 @@ pub fn log_ddl(id: RollupId, kind: DdlKind, ranges: &RangeSet) {
     }
 }
 
-/// Where DDL that a snapshot does not see has changed the rows that it does see.
+/// The ranges changed by DDL that committed after a snapshot, but that affects what the snapshot reads.
 #[derive(Default)]
 pub struct InvisibleDdl {
     pub changed: RangeSet,
@@ -132,7 +133,8 @@ impl InvisibleDdl {
     }
 }
 
-/// Drops what every snapshot sees. The hour is for those on a standby, which are not known here.
+/// Deletes the DDL log rows that every snapshot sees. They are kept an hour for standbys, whose
+/// snapshots we cannot see.
 pub fn trim_ddl_log(id: RollupId) {
     const FORGET: &str = "DELETE FROM strata_internal.restructuring
         WHERE rollup_id IN (SELECT id FROM strata_internal.rollup WHERE base_id = $1)

@@ -1,4 +1,4 @@
-//! The log of changed rows of lookup tables.
+//! The log of changed lookup rows, which is the table `relinking`.
 
 use super::{RollupId, table};
 use crate::pg::datum::{Row, Value};
@@ -6,18 +6,18 @@ use crate::pg::snapshot::Snapshot;
 use crate::pg::table::{Key, RowAddress, append, scan};
 use std::collections::BTreeSet;
 
-/// One version of a row, old or new, by the columns that its table's `Link` names.
+/// The old or new version of a lookup row, reduced to the columns that its table's `Link` names.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
-    /// Where in FROM its table stands.
+    /// The position of the row's table in FROM.
     pub position: usize,
     pub joined: Option<String>,
     pub group_key: Option<String>,
-    /// Whether the change can alter which source rows find a row.
+    /// Whether the change can alter which source rows have a match in the join.
     pub rematches: bool,
 }
 
-/// It takes no lock that anyone holds, and needs no snapshot and no rights.
+/// Appends `versions` to the log. This waits for no lock, and needs no snapshot or privileges.
 pub fn record(id: RollupId, versions: BTreeSet<Version>) {
     let row = |Version { position, joined, group_key, rematches }| {
         let [joined, group_key] =

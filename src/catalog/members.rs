@@ -1,4 +1,4 @@
-//! The leaf tables that each base reads, with the times that each can hold.
+//! The table `member`: the leaf tables that each base reads, with the times that each can hold.
 
 use super::{RollupId, log};
 use crate::pg::Oid;
@@ -9,11 +9,11 @@ use strata_time::{FIRST, Span};
 pub struct Leaf {
     pub table: Oid,
     pub span: Span,
-    /// How many items in FROM it belongs to.
+    /// How many items in FROM this table is a leaf of.
     pub roots: usize,
 }
 
-/// With no snapshot, as last committed.
+/// Reads a base's leaves as `snapshot` sees them or, with `None`, as last committed.
 pub fn of(id: RollupId, snapshot: Option<&Snapshot>) -> Vec<Leaf> {
     const ALL: &str =
         "SELECT relation, first, last, roots FROM strata_internal.member WHERE rollup_id = $1";
@@ -36,7 +36,7 @@ pub fn spans_under(table: Oid) -> Vec<(RollupId, Span)> {
     sql(SPANS).bind(table).rows(|row| (row.get(0), log::span(row)))
 }
 
-/// A table and its partitions, but for those that a base has as leaves.
+/// Returns `table` and its partitions, except those recorded as leaves of base `id`.
 pub fn others_under(id: RollupId, table: Oid) -> Vec<Oid> {
     const OTHERS: &str = "SELECT relation FROM strata_internal.family($2, NULL)
         EXCEPT SELECT relation FROM strata_internal.member WHERE rollup_id = $1";
@@ -55,7 +55,7 @@ pub fn remove(id: RollupId, table: Oid) {
     sql(REMOVE).bind(id).bind(table).run();
 }
 
-/// Stops watching a partition that is about to leave, so that its leaving is no change.
+/// Forgets a partition that is about to expire, so that its removal invalidates nothing.
 pub fn release(id: RollupId, partition: Oid) {
     const RELEASE: &str = "DELETE FROM strata_internal.member
         WHERE rollup_id = $1 AND roots = 1 AND relation IN (SELECT relation FROM strata_internal.family($2, NULL))";

@@ -1,4 +1,4 @@
-//! Typed rows of the extension's own tables, and all the SQL on them. They are in sql/catalog.sql.
+//! Typed access to the extension's catalog tables, which are defined in sql/catalog.sql.
 
 pub mod aggregating;
 pub mod clocks;
@@ -34,16 +34,16 @@ use strata_core::sql::Ident;
 /// The `format` of a base that this version has created or converted.
 pub const FORMAT: i32 = 2;
 
-/// Until this is true, the schema may be anybody's, and nothing in it can be trusted. `pg_upgrade`
-/// makes the extension piece by piece, and brings its rows only afterwards.
+/// Whether the extension is installed. Until then, anyone could own our schema, so nothing in it can be trusted. Also
+/// false during `pg_upgrade`, which creates the objects one by one and brings their rows afterwards.
 pub fn is_installed() -> bool {
     !setting::is_upgrading()
         && routine::extension("pg_strata").is_some()
         && find("rollup_view_key").is_some()
 }
 
-/// Between a restart with a new library and ALTER EXTENSION UPDATE, readers and writers go on, and
-/// nothing is stored or expired.
+/// False between a restart with a new library and ALTER EXTENSION UPDATE. Reads and writes work in
+/// that time, but nothing is stored or expired.
 pub fn is_up_to_date() -> bool {
     find("fault").is_some()
 }
@@ -54,7 +54,7 @@ pub fn require_up_to_date() {
     }
 }
 
-/// A cheap test that spares DDL the rest in a database that uses only the states.
+/// A cheap test that lets the DDL hooks return early in a database that uses only our aggregates.
 pub fn has_had_rollups() -> bool {
     has_had_rows("rollup")
 }
@@ -73,7 +73,7 @@ pub fn extension_schema_oid() -> Oid {
     schema.unwrap_or_else(|| Error::NotInstalled.raise())
 }
 
-/// One of our own names, in our schema.
+/// Qualifies one of our own names with the internal schema.
 pub fn qualified(name: &str) -> Ident {
     Ident::from_sql(format!("{SCHEMA}.{name}"))
 }
@@ -101,7 +101,8 @@ thread_local! {
     static SUCCESSORS: RefCell<HashMap<Oid, Oid>> = RefCell::default();
 }
 
-/// For a relation that a new view has replaced. The rest of the statement still names it by its old OID.
+/// Points the catalog at a view that has replaced `old`. Also remembers the pair for `successor`,
+/// since the rest of the statement still uses the old OID.
 pub fn follow_replacement(old: Oid, new: Oid) {
     for (table, column) in [
         ("rollup", "view"),
@@ -119,7 +120,7 @@ pub fn follow_replacement(old: Oid, new: Oid) {
     SUCCESSORS.with_borrow_mut(|all| all.insert(old, new));
 }
 
-/// The relation, or the view that this session has put in its place. `None` if it is gone.
+/// Returns the relation, or the view that this session has replaced it with. `None` if it has been dropped.
 pub fn successor(relation: Oid) -> Option<Oid> {
     let next = |old: &Oid| SUCCESSORS.with_borrow(|all| all.get(old).copied());
     std::iter::successors(Some(relation), next)
@@ -127,7 +128,7 @@ pub fn successor(relation: Oid) -> Option<Oid> {
         .last()
 }
 
-/// The relations that the catalog names, and that are no longer there.
+/// Returns the relations that our catalog refers to but that no longer exist.
 pub fn missing_relations() -> Vec<Oid> {
     const KNOWN: &str = "SELECT relation::oid FROM (
             SELECT unnest(tables || view) FROM strata_internal.rollup UNION SELECT view FROM strata_internal.aggregating
@@ -138,9 +139,9 @@ pub fn missing_relations() -> Vec<Oid> {
     sql(KNOWN).column()
 }
 
-/// The tables that have many dead rows, each with whether vacuum should shrink it.
+/// Returns the logs that have many dead rows, each with whether VACUUM should truncate it.
 pub fn bloated_logs() -> Vec<(Oid, bool)> {
-    // Partial rows have no index, so readers would go on scanning the room that one large load has left.
+    // Truncate large tables of partial rows: with no index, readers would keep scanning their empty pages.
     const BLOATED: &str = "SELECT * FROM (
             SELECT oid, false FROM unnest(ARRAY(SELECT to_regclass('strata_internal.late_' || id) FROM strata_internal.rollup)
                 || '{strata_internal.invalidation, strata_internal.relinking, strata_internal.job_run}') AS oid
@@ -149,7 +150,7 @@ pub fn bloated_logs() -> Vec<(Oid, bool)> {
     sql(BLOATED).rows(|row| (row.get(0), row.get(1)))
 }
 
-/// About what a base's rows take in the logs, which all rollups share.
+/// Estimates the bytes that a base's rows take in the logs, which all rollups share.
 pub fn log_bytes(id: RollupId) -> i64 {
     const BYTES: &str =
         "SELECT 64 * ((SELECT count(*) FROM strata_internal.invalidation WHERE rollup_id = $1)
@@ -157,14 +158,14 @@ pub fn log_bytes(id: RollupId) -> i64 {
     sql(BYTES).bind(id).value().unwrap_or(0)
 }
 
-/// A number that nothing has.
+/// Returns an unused id.
 pub fn fresh_id() -> RollupId {
     let next = || {
         RollupId::new(
             sql("SELECT nextval('strata_internal.serial')::integer").value().unwrap_or_default(),
         )
     };
-    // A script that resets all sequences would have numbers handed out twice.
+    // Move the sequence past the ids in use, in case a script has reset all sequences.
     const CATCH_UP: &str = "SELECT setval('strata_internal.serial', max(id)) FROM (
             SELECT id FROM strata_internal.rollup UNION ALL SELECT id FROM strata_internal.job UNION ALL SELECT id FROM strata_internal.chore
             UNION ALL SELECT id FROM strata_internal.author_path
@@ -172,7 +173,7 @@ pub fn fresh_id() -> RollupId {
     if is_up_to_date() {
         sql(CATCH_UP).run();
     }
-    // A restore without data leaves parts whose numbers the sequence does not know.
+    // Skip ids that have parts but no catalog row, as after a schema-only restore.
     std::iter::repeat_with(next)
         .find(|id| [Part::Storage, Part::Feed].into_iter().all(|part| id.find(part).is_none()))
         .expect("the numbers never end")

@@ -1,4 +1,4 @@
-//! The `search_path` of whoever created a rollup, a feed or a clock, kept by its number.
+//! The table `author_path`: the `search_path` with which each rollup, feed or clock was created.
 
 use super::{RollupId, recipe};
 use crate::pg::sql::sql;
@@ -8,7 +8,7 @@ fn can_be_kept() -> bool {
     super::find("author_path").is_some()
 }
 
-/// After a restore with no data, it is only in the recipe until that has been adopted.
+/// Returns the recorded path. After a schema-only restore, it comes from the recipe until that has been adopted.
 pub fn recorded(id: RollupId) -> Option<Vec<String>> {
     const ROW: &str = "SELECT schemas::text[] FROM strata_internal.author_path WHERE id = $1";
     const IN_RECIPE: &str =
@@ -27,7 +27,7 @@ pub fn record(id: RollupId, schemas: &[String]) {
     }
 }
 
-/// Removes the paths whose view has gone.
+/// Removes the paths whose view has been dropped.
 pub fn remove_orphans() {
     const REMOVE: &str = "DELETE FROM strata_internal.author_path WHERE NOT EXISTS (
         SELECT FROM pg_class WHERE relname = ANY (ARRAY['definition_' || id, 'feed_' || id, 'clock_' || id]::name[])

@@ -1,5 +1,5 @@
-//! The choices that were made for a rollup, an aggregating table or a feed, kept a second time as a
-//! view of one value, because a dump of the schema has no catalog rows.
+//! Recipes: the options and policies of a rollup, an aggregating table or a feed, copied into a view of one
+//! `jsonb` value. A schema-only dump has no catalog rows, so its restore rebuilds them from the recipes.
 
 use super::{Part, RollupId};
 use crate::own_ddl::{ddl, hand_over};
@@ -26,7 +26,7 @@ pub fn save(id: RollupId) {
     }
 }
 
-/// For what belongs to a relation: a policy or a clock. A source's goes with each rollup on it.
+/// Saves the recipes that include a relation's policies or clock. A source's are in the recipe of each rollup on it.
 pub fn save_for(relation: Oid) {
     const KEEPERS: &str =
         "SELECT id FROM strata_internal.rollup WHERE view = $1 OR source = $1 AND $1 = ANY (tables)
@@ -34,7 +34,7 @@ pub fn save_for(relation: Oid) {
     sql(KEEPERS).bind(relation).column().into_iter().for_each(save);
 }
 
-/// The path that it has a copy of goes too.
+/// Drops a recipe, and any recorded `search_path` that is now unused.
 pub fn remove(id: RollupId) {
     super::paths::remove_orphans();
     if id.find(Part::Recipe).is_some() {
@@ -42,7 +42,7 @@ pub fn remove(id: RollupId) {
     }
 }
 
-/// A `jsonb`.
+/// Returns the recipe's `jsonb` value.
 pub fn read(id: RollupId) -> Option<Value> {
     Query::of_view(id.find(Part::Recipe)?)?.targets().first()?.expr.constant()?
 }

@@ -1,4 +1,4 @@
-//! The catalog while a dump is restored into it.
+//! Catalog changes for restoring a dump.
 
 use super::RollupId;
 use crate::pg::Oid;
@@ -6,7 +6,7 @@ use crate::pg::datum::Value;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 
-/// The numbers that have a recipe and no row yet.
+/// Returns the ids that have a recipe but no catalog row yet.
 pub fn orphans() -> Vec<RollupId> {
     sql("SELECT * FROM strata_internal.orphans() ORDER BY 1").column()
 }
@@ -17,7 +17,7 @@ pub fn adopt(function: &str, id: RollupId, recipe: Value, relations: Vec<Oid>) {
     sql(&call).bind(id).bind_value(recipe).bind(relations).run();
 }
 
-/// The rows of a catalog table that give way to a dump's. Those of rollups with history are `kept`.
+/// Returns the condition for the rows of a catalog table that a dump's rows replace. Rollups with history are `kept`.
 fn replaceable(table: &str) -> Option<&'static str> {
     Some(match table {
         "rollup" => "horizon IS NULL",
@@ -42,7 +42,7 @@ pub fn make_room_in(table: &str) {
     sql(&format!("{KEPT} DELETE FROM strata_internal.{table} WHERE {condition}")).run();
 }
 
-/// Says that a restoring session has fed an aggregating table or, with `is_loaded`, has brought its own rows.
+/// Records that a restoring session has fed an aggregating table or, with `is_loaded`, has loaded its dumped rows.
 pub struct Mark {
     pub session: i32,
     pub is_loaded: bool,
@@ -62,7 +62,7 @@ pub fn mark(id: RollupId, Mark { session, is_loaded }: Mark) {
         .run();
 }
 
-/// Removes the marks for what some sessions have fed, and returns the transactions that wrote them.
+/// Removes the marks that say `sessions` have fed the table. Returns the ids of the transactions that wrote them.
 pub fn unmark_fed(id: RollupId, sessions: Vec<i64>) -> Vec<i64> {
     const UNMARK: &str = "DELETE FROM strata_internal.restore_mark WHERE id = $1 AND NOT is_loaded AND session = ANY ($2) RETURNING xmin::text::bigint";
     sql(UNMARK).bind(id).bind(sessions).column()

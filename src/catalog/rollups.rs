@@ -18,13 +18,13 @@ pub struct Entry {
     pub materialized_only: bool,
     /// `None` until something is stored.
     pub watermark: Option<Tick>,
-    /// Its own number, unless it is a level.
+    /// The id of its base, which is `id` unless this is a level.
     pub base: RollupId,
-    /// Before this, a level's buckets are not made of its parent's, and are always read live.
+    /// Before this, a level's buckets are not stored, and are always read live.
     pub first_stored: Option<Tick>,
-    /// No raw row at or after it has expired.
+    /// No source row at or after this time has expired.
     pub horizon: Option<Tick>,
-    /// It shows nothing before this.
+    /// The rollup shows no bucket before this time.
     pub cut: Option<Tick>,
     pub keeps_history: bool,
     pub compressed_rows: i64,
@@ -47,7 +47,7 @@ impl Entry {
         table::scan(table("rollup"), table(index), key, snapshot, read).pop()
     }
 
-    /// With no snapshot, as last committed.
+    /// Reads the entry as `snapshot` sees it or, with `None`, as last committed.
     pub fn of(id: RollupId, snapshot: Option<&Snapshot>) -> Option<Self> {
         Self::scan("rollup_pkey", Key::First(id.number()), snapshot)
     }
@@ -90,7 +90,7 @@ pub fn members_at(base: RollupId, snapshot: Option<&Snapshot>) -> Vec<RollupId> 
     ids
 }
 
-/// `tables` are all that it reads, but for a rollup below.
+/// Registers a base. `tables` are all the relations that it reads, except a rollup that it is stacked on.
 pub fn add_base(id: RollupId, view: Oid, source: Oid, tables: Vec<Oid>) {
     const ADD: &str =
         "INSERT INTO strata_internal.rollup (id, base_id, view, source, storage, tables, format)
@@ -120,7 +120,7 @@ pub fn start_level(id: RollupId, cut: Option<Tick>, snapshot: &Snapshot) {
     sql(INHERIT).bind(id).bind(cut).at(snapshot).run();
 }
 
-/// With its rows in all the other tables.
+/// Deletes a rollup's row, and its rows in the other catalog tables.
 pub fn delete(id: RollupId) {
     let tables = [
         "invalidation",
@@ -138,7 +138,7 @@ pub fn delete(id: RollupId) {
     sql("DELETE FROM strata_internal.rollup WHERE id = $1").bind(id).run();
 }
 
-/// Oldest first, and so each after its parent and after the rollups below it.
+/// Returns the matching rollups, oldest first, so each comes after its parent and after the rollups below it.
 fn select(condition: &str, relations: &[Oid], others: &[Oid]) -> Vec<RollupId> {
     let query = format!("SELECT id FROM strata_internal.rollup WHERE {condition} ORDER BY id");
     sql(&query).bind(relations.to_vec()).bind(others.to_vec()).column()
@@ -152,12 +152,12 @@ pub fn bases() -> Vec<RollupId> {
     select("id = base_id", &[], &[])
 }
 
-/// The bases that version 0.1.0 has made, and that are not converted yet.
+/// Returns the bases that version 0.1.0 created, and that are not converted yet.
 pub fn in_old_format() -> Vec<RollupId> {
     select(&format!("id = base_id AND format < {FORMAT}"), &[], &[])
 }
 
-/// The views may have been dropped.
+/// Returns the rollups that have these views, even if the views have been dropped.
 pub fn of_views(views: &[Oid]) -> Vec<RollupId> {
     select("view = ANY ($1)", views, &[])
 }
@@ -175,7 +175,7 @@ pub fn reading(tables: &[Oid]) -> Vec<RollupId> {
     select("tables && $1::regclass[]", tables, &[])
 }
 
-/// As `reading`, and the rollups whose storage one of the relations is a view on.
+/// As `reading`, plus the rollups whose storage is read by a view among `relations`.
 pub fn reading_or_shown_by(relations: &[Oid]) -> Vec<RollupId> {
     const READS: &str = "tables && $1::regclass[] OR EXISTS (
         SELECT FROM pg_rewrite JOIN pg_depend ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
@@ -183,7 +183,7 @@ pub fn reading_or_shown_by(relations: &[Oid]) -> Vec<RollupId> {
     select(READS, relations, &[])
 }
 
-/// The bases whose source is the table, or is above or under it among partitions.
+/// Returns the bases whose source is `table`, one of its ancestors, or one of its partitions.
 pub fn on_tree_of(table: Oid) -> Vec<RollupId> {
     const ON: &str = "id = base_id AND (source = ANY ($2) OR source IN (SELECT relation FROM strata_internal.family($1[1], NULL)))";
     select(ON, &[table], &relation::ancestors(table))
@@ -211,7 +211,7 @@ fn get<T: FromValue>(id: RollupId, column: &str, snapshot: Option<&Snapshot>) ->
     sql(&query).bind(id).at(snapshot).value()
 }
 
-/// For a level, its parent's view. It may have been dropped.
+/// Returns the source or, for a level, its parent's view. That relation may have been dropped.
 pub fn source(id: RollupId) -> Option<Oid> {
     get(id, "source", None)
 }
@@ -224,17 +224,17 @@ pub fn chunk_interval(id: RollupId) -> Option<String> {
     get(id, "chunk_interval", None)
 }
 
-/// Where its source's rows had expired before it was created.
+/// Returns the time before which source rows had already expired when the rollup was created.
 pub fn source_horizon(id: RollupId) -> Option<Tick> {
     super::is_up_to_date().then(|| get(id, "source_horizon", None))?
 }
 
-/// A digest of the rules of its time zones, as they were at its last refresh.
+/// Returns the digest of the rollup's time zone rules, as of its last refresh.
 pub fn zone_rules(id: RollupId) -> Option<i64> {
     get(id, "zone_rules", None)
 }
 
-/// Added to the source's rows in its frozen buckets, it gives the number that it has ignored.
+/// Returns the offset that turns the count of source rows in frozen buckets into the count of ignored rows.
 pub fn ignored_offset(id: RollupId, snapshot: &Snapshot) -> Option<i64> {
     get(id, "ignored_offset", Some(snapshot))
 }
@@ -248,12 +248,12 @@ fn update(change: &str, id: RollupId, value: impl ToValue, snapshot: Option<&Sna
         .run();
 }
 
-/// For a base and its levels, as are all those that take a `base`.
+/// Sets the watermark. Like the other functions that take a `base`, it updates the base's levels too.
 pub fn set_watermark(base: RollupId, watermark: Option<Tick>, snapshot: &Snapshot) {
     update("watermark = $2 WHERE base_id = $1", base, watermark, Some(snapshot));
 }
 
-/// Changes nothing, but conflicts with any other update.
+/// Updates the rows without changing them, to conflict with any concurrent update.
 pub fn touch(base: RollupId, snapshot: &Snapshot) {
     update("watermark = watermark WHERE base_id = $1", base, true, Some(snapshot));
 }

@@ -1,4 +1,4 @@
-//! The record of recent refreshes.
+//! The table `job_run`: a record of recent refreshes.
 
 use super::RollupId;
 use crate::pg::datum::Instant;

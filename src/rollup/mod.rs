@@ -1,4 +1,4 @@
-//! A rollup as the rest of the extension handles it: its number, its owner and its definition.
+//! `Rollup`, the handle that the rest of the extension uses: a rollup's id, owner and definition.
 
 pub mod security;
 mod timeline;
@@ -37,13 +37,13 @@ pub struct Rollup {
     pub id: RollupId,
     pub owner: Oid,
     pub definition: Rc<Definition>,
-    /// Whether the rows that are made for it have states only, and NULL for the values that those give.
+    /// Whether rows computed through this handle have only states, with NULL for the final values.
     pub omits_values: bool,
 }
 
 impl Rollup {
     pub fn find(id: RollupId) -> Option<Self> {
-        // A column change replaces the view, and its commit is visible a moment before we hear of it.
+        // Retry: a column change replaces the view, and its commit is visible just before its cache invalidation.
         const PATIENCE_MS: u32 = 2000;
         for _ in 0..PATIENCE_MS {
             let view = id.find(Part::Definition)?;
@@ -64,7 +64,7 @@ impl Rollup {
         Self::find(Entry::of_view(view)?.id)
     }
 
-    /// From the view's query, and not from the catalog.
+    /// Finds the rollup that a view reads, from the view's dependencies. This works without a catalog row.
     pub fn shown_by(view: Oid) -> Option<Self> {
         const READ: &str = "SELECT DISTINCT refobjid FROM pg_rewrite JOIN pg_depend ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
             WHERE ev_class = $1 AND refclassid = 'pg_class'::regclass";
@@ -90,7 +90,7 @@ impl Rollup {
         Entry::of(self.id, None).unwrap_or_else(|| Error::RollupDropped.raise())
     }
 
-    /// For whoever holds the refresh lock, and is to change what the snapshot sees.
+    /// Returns the catalog row as `snapshot` sees it, for a caller that holds the refresh lock and is about to write.
     pub fn entry_at(&self, snapshot: &Snapshot) -> Entry {
         Entry::of(self.id, Some(snapshot)).unwrap_or_else(|| match transaction::is_repeatable() {
             true => Error::Conflict("the rollup is newer than this transaction").raise(),
@@ -98,13 +98,13 @@ impl Rollup {
         })
     }
 
-    /// The buckets that it stores once the watermark has passed them.
+    /// Returns the buckets that this rollup stores once the watermark has passed them.
     pub fn storable(&self, snapshot: &Snapshot) -> RangeSet {
         self.entry_at(snapshot).marks().storable(&self.definition.grid)
     }
 
-    /// The hypertable's name for an output. Its columns are in the order in which they were added,
-    /// so the foreign table, which has the definition's order, keeps the same names.
+    /// Returns the hypertable's column name for an output. Its columns are in the order in which they were
+    /// added, so the name comes from the foreign table, which has the same names in the definition's order.
     pub fn stored_name(&self, output: usize) -> String {
         relation::column_name(self.id.oid(Part::Live), output as i16 + 1)
     }
@@ -121,7 +121,7 @@ impl Rollup {
             .unwrap_or_else(|| error::internals_altered())
     }
 
-    /// For work that must not run on a rollup whose changes may have been missed.
+    /// Raises an error unless capture is complete, since changes may otherwise have been missed.
     pub fn require_ready(&self) {
         if !self.base_id().is_ready() {
             Error::NotReady(self.entry().view).raise();
@@ -133,12 +133,13 @@ impl Rollup {
         if self.definition.merging.is_some() { Part::Query } else { Part::Definition }
     }
 
-    /// An empty buffer for rows of its definition.
+    /// Returns an empty row buffer with the definition's columns.
     pub fn no_rows(&self) -> Rows {
         Rows::like(self.id.oid(Part::Definition))
     }
 
-    /// The outputs that are made from its states. One such as `1 / sum(x)` can fail where they are sound.
+    /// Returns the outputs that are computed from states. One such as `1 / sum(x)` can fail even if
+    /// its states are valid.
     pub fn value_outputs(&self) -> Vec<usize> {
         let columns = self.definition.merging.iter().flat_map(|merging| &merging.columns);
         let values =
@@ -154,14 +155,14 @@ impl Rollup {
         Self { omits_values: true, ..self.clone() }
     }
 
-    /// Whether its owner still may.
+    /// Whether the owner still has the privileges to read the source.
     pub fn may_read_source(&self) -> bool {
         let source = self.definition.source_table();
         self.may_read(source)
             && role::with_identity(self.owner, || relation::may_use_schema_of(source.oid))
     }
 
-    /// Whether its owner may select what its query uses of a table.
+    /// Whether the owner may select the columns of `table` that the query uses.
     pub fn may_read(&self, table: &Table) -> bool {
         let columns = table.used_columns.iter().map(|&(column, _)| column);
         role::with_identity(self.owner, || relation::may_select_all(table.oid, columns))
@@ -175,7 +176,7 @@ impl Rollup {
         !self.definition.ancestors.is_empty()
     }
 
-    /// The rollup whose capture, watermark and refreshes it shares: itself, unless it is a level.
+    /// The base whose capture, watermark and refreshes this rollup shares: itself, unless it is a level.
     pub fn base_id(&self) -> RollupId {
         self.definition.ancestors.first().copied().unwrap_or(self.id)
     }
@@ -184,7 +185,7 @@ impl Rollup {
         if self.is_level() { Self::get(self.base_id()) } else { self.clone() }
     }
 
-    /// What it is a level of.
+    /// The rollup that this level is computed from. `None` for a base.
     pub fn parent(&self) -> Option<Self> {
         self.definition.ancestors.last().map(|&id| Self::get(id))
     }
@@ -194,7 +195,7 @@ impl Rollup {
         std::iter::successors(Some(self.clone()), Self::parent)
     }
 
-    /// What the planners need to know of it.
+    /// Describes this rollup for the planners in `strata_core`.
     pub fn spec(&self) -> RollupSpec<TimeZone> {
         let definition = &self.definition;
         RollupSpec {
@@ -207,7 +208,7 @@ impl Rollup {
         }
     }
 
-    /// The query of one of its views.
+    /// Returns the query of one of this rollup's internal views.
     pub fn query(&self, part: Part) -> Query {
         Query::of_view(self.id.oid(part)).unwrap_or_else(|| Error::RollupDropped.raise())
     }
@@ -226,7 +227,7 @@ impl Rollup {
         [vec![self.clone()], self.levels(snapshot)].concat()
     }
 
-    /// The rollup that its query reads, if it reads one.
+    /// The rollup that this one is stacked on, if its source is a rollup's view.
     pub fn below(&self) -> Option<Self> {
         Self::of_view(self.definition.source())
     }
@@ -240,7 +241,7 @@ impl Rollup {
         self.and_below().last().expect("the rollup itself is there")
     }
 
-    /// The real tables that it reads itself: all but a rollup below.
+    /// The tables in FROM, without a rollup that this one is stacked on.
     pub fn tables(&self) -> Vec<Oid> {
         let all = self.definition.tables.iter().map(|table| table.oid);
         all.filter(|&table| relation::kind(table) != Some(relation::Kind::View)).collect()
@@ -251,7 +252,7 @@ impl Rollup {
         rollups::above(self.id)
     }
 
-    /// Those, the ones above them, and so on.
+    /// All the rollups stacked on this one, directly or indirectly.
     pub fn all_above(&self) -> Vec<RollupId> {
         let (mut found, mut visited) = (self.above(), 0);
         while let Some(&(id, _)) = found.get(visited) {

@@ -1,17 +1,17 @@
-//! Row security on a source. A rollup stores every row's group, so its owner must see all rows, and
-//! its errors must not quote them to others.
+//! Row security on a source. A rollup aggregates every row, so its owner must see them all, and its
+//! error messages must not reveal them to other roles.
 
 use super::Rollup;
 use crate::error::Error;
 use crate::pg::transaction::{self, Failure};
 use crate::pg::{Oid, policy, relation, role};
 
-/// A function takes at most 100 arguments.
+/// The most keys passed to `is_visible`, since a function takes at most 100 arguments.
 pub const MOST_KEYS: usize = 96;
 
 pub const HIDDEN: &str = "it failed with an error that could quote a row; the server's log has it";
 
-/// For each key, the column of the raw table that it is, through any rollups between.
+/// Maps each key to its column in the table at the bottom of the stack. `None` for a key that is not a plain column.
 pub fn raw_columns(rollup: &Rollup) -> Vec<Option<i16>> {
     let own = rollup.definition.keys.iter().take(MOST_KEYS).map(|key| key.source_column);
     let Some(below) = below(rollup) else { return own.collect() };
@@ -23,7 +23,7 @@ pub fn raw_columns(rollup: &Rollup) -> Vec<Option<i16>> {
     own.map(|column| through(column?)).collect()
 }
 
-/// Also where a restore has not registered it yet.
+/// As `Rollup::below`, but also finds a rollup that a restore has not registered yet.
 fn below(rollup: &Rollup) -> Option<Rollup> {
     rollup.below().or_else(|| Rollup::shown_by(rollup.definition.source()))
 }
@@ -49,7 +49,7 @@ pub fn refuse_column(rollup: &Rollup, table: Oid, policy: Option<&str>, column: 
     .raise()
 }
 
-/// The pending rows are computed with all tenants' rows, which an error could quote.
+/// Runs `compute`, hiding the text of data errors from a reader under row security: it could quote any tenant's row.
 pub fn redact_errors<R>(rollup: &Rollup, compute: impl FnOnce() -> R) -> R {
     let table = raw_table(rollup);
     if !relation::has_row_security(table) || !policy::applies(table) {
@@ -60,7 +60,7 @@ pub fn redact_errors<R>(rollup: &Rollup, compute: impl FnOnce() -> R) -> R {
     transaction::with_wording(Failure::is_about_rows, (None, Some(&message), hint), compute)
 }
 
-/// An error's message, to be kept where a member of `pg_read_all_data` can read it.
+/// Returns an error message that is safe to store where a member of `pg_read_all_data` can read it.
 pub fn redacted(rollup: &Rollup, message: &str) -> String {
     if !relation::has_row_security(raw_table(rollup)) {
         return message.into();
@@ -71,13 +71,13 @@ pub fn redacted(rollup: &Rollup, message: &str) -> String {
     )
 }
 
-/// As `redacted`, for a policy on a source or on a rollup.
+/// As `redacted`, for the error of a scheduled policy on a source or on a rollup.
 pub fn redacted_for(relation: Oid, message: &str) -> String {
     let table = Rollup::of_view(relation).map_or(relation, |rollup| raw_table(&rollup));
     if relation::has_row_security(table) { HIDDEN.into() } else { message.into() }
 }
 
-/// What is stored must not depend on a policy.
+/// Raises an error if row security applies to the owner, since what is stored must not depend on a policy.
 pub fn require_owner_sees_all(rollup: &Rollup) {
     let table = raw_table(rollup);
     if is_owner_filtered(rollup, table) {
@@ -94,7 +94,7 @@ fn is_owner_filtered(rollup: &Rollup, table: Oid) -> bool {
         && role::with_identity(rollup.owner, || policy::applies(table))
 }
 
-/// Whether its owner, and those of the rollups below, may read all that their queries do.
+/// Whether the owners of this rollup and of those below it may read everything that their queries use.
 pub fn is_readable_by_owner(rollup: &Rollup) -> bool {
     rollup.and_below().all(|rollup| {
         rollup.may_read_source()
@@ -103,7 +103,7 @@ pub fn is_readable_by_owner(rollup: &Rollup) -> bool {
     })
 }
 
-/// For a scan of the foreign table itself, which can have no policy. `reader` is whose rights reach it.
+/// Refuses a direct scan of the foreign table, which cannot have a policy, if row security applies to `reader`.
 pub fn require_unfiltered(rollup: &Rollup, reader: Oid) {
     let is_filtered = || !role::has_rights_of(rollup.owner) && policy::applies(raw_table(rollup));
     if reader != rollup.owner && role::with_identity(reader, is_filtered) {

@@ -1,4 +1,4 @@
-//! Where in time a table has rows.
+//! `Timeline`: queries that find at which times a table has rows.
 
 use super::Rollup;
 use crate::catalog::{Part, RollupId};
@@ -35,7 +35,8 @@ impl Rollup {
         }
     }
 
-    /// A query for the columns that it uses of the source, or of a partition, at some times. It ends in its WHERE clause.
+    /// Returns a query for the used columns of the source, or of a partition, at `times`. It ends
+    /// with its WHERE clause.
     pub fn used_rows(&self, table: Oid, times: &RangeSet) -> String {
         let source = self.definition.source_table();
         let name = |&(number, _): &(i16, _)| relation::column_name(source.oid, number);
@@ -48,7 +49,7 @@ impl Rollup {
         )
     }
 
-    /// For a rollup on another, what that one has stored.
+    /// Returns the source's timeline. For a stacked rollup, that is the hypertable of the rollup below.
     pub fn source_rows(&self) -> Timeline {
         self.below().map_or_else(
             || Timeline {
@@ -64,17 +65,17 @@ impl Rollup {
 }
 
 thread_local! {
-    /// Every read asks for the tail, and planning that over many partitions costs more than the rest.
+    /// Cached plans for `tail`. Every read runs it, and planning it over many partitions costs more than the rest.
     static TAIL_QUERIES: RefCell<HashMap<RollupId, Rc<KeptQuery>>> = RefCell::default();
 }
 
 impl Timeline {
-    /// A rollup's owner may have no right to the table's system columns.
+    /// Reads as the table's owner, since the rollup's owner may lack privileges on its system columns.
     pub fn by_table_owner(self) -> Self {
         Self { reader: relation::owner(self.table).unwrap_or(self.reader), ..self }
     }
 
-    /// The same column of one of its partitions, or of a table that was one.
+    /// Returns the timeline of one of the table's partitions, or of a detached one.
     pub fn in_partition(self, table: Oid) -> Self {
         let name = relation::column_name(self.table, self.column);
         let column = relation::column_number(table, &name).unwrap_or(self.column);
@@ -91,7 +92,7 @@ impl Timeline {
         text::quote(&relation::column_name(self.table, self.column))
     }
 
-    /// The table and a WHERE clause, to follow FROM.
+    /// Returns `table WHERE ...` for the rows in `ranges`, to follow FROM.
     pub fn rows_in(&self, ranges: &RangeSet) -> String {
         format!(
             "{} WHERE {}",
@@ -152,7 +153,7 @@ impl Timeline {
         )
     }
 
-    /// An aggregate, of type `bigint`, of the rows in `ranges` for which `condition` holds.
+    /// Computes a `bigint` aggregate over the rows in `ranges` that satisfy `condition`.
     pub fn total(
         &self,
         aggregate: &str,
@@ -166,7 +167,7 @@ impl Timeline {
         role::with_settings(&[("jit", "off")], run).pop().flatten().unwrap_or(0)
     }
 
-    /// From the first to the last of the rows in `ranges`.
+    /// Returns the span from the first to the last row in `ranges`.
     pub fn extent(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Span> {
         Some(self.first(ranges, snapshot)?..self.last(ranges, snapshot)? + 1)
     }
@@ -199,7 +200,7 @@ impl Timeline {
         self.select_all(&query, snapshot).into_iter().flatten().collect()
     }
 
-    /// A cover for the rows outside `stored`.
+    /// Returns ranges that cover all the rows outside `stored`.
     pub fn tail(&self, stored: Span, snapshot: &Snapshot) -> RangeSet {
         let (early, watermark) = (FIRST..stored.start, stored.end);
         let query = format!(
@@ -217,7 +218,7 @@ impl Timeline {
         };
         let kept =
             TAIL_QUERIES.with_borrow_mut(|kept| Rc::clone(kept.entry(self.rollup).or_default()));
-        // Statistics cannot tell that the rows sought lie at the end of the table.
+        // Force an index scan: the planner cannot tell that matching rows are all at the end of the table.
         let settings =
             [("enable_seqscan", "off"), ("jit", "off"), ("max_parallel_workers_per_gather", "0")];
         role::with_settings(&settings, || kept.rows(query, self.reader, snapshot, read))

@@ -1,4 +1,4 @@
-//! The partitions of the hypertable.
+//! Creates, finds and drops chunks, the partitions of a rollup's hypertable.
 
 use super::guards;
 use crate::catalog::log::{self, DdlKind};
@@ -32,7 +32,7 @@ fn existing(rollup: &Rollup) -> Vec<Span> {
     spans(rollup, &relation::partition_bounds(storage))
 }
 
-/// The time that has chunks.
+/// Returns the times that the existing chunks cover.
 pub fn of(rollup: &Rollup) -> RangeSet {
     existing(rollup).into_iter().collect()
 }
@@ -51,7 +51,7 @@ pub fn before(rollup: &Rollup, end: Tick) -> Vec<(Oid, Span)> {
     chunks
 }
 
-/// Runs DROP TABLE or TRUNCATE on chunks, once nobody reads the hypertable.
+/// Runs DROP TABLE or TRUNCATE on chunks, after waiting for the hypertable's readers.
 pub fn discard(rollup: &Rollup, command: &str, chunks: &[(Oid, Span)]) {
     if chunks.is_empty() {
         return;
@@ -59,7 +59,7 @@ pub fn discard(rollup: &Rollup, command: &str, chunks: &[(Oid, Span)]) {
     let (tables, times): (Vec<Oid>, Vec<Span>) = chunks.iter().cloned().unzip();
     lock::without_queueing(&[rollup.id.oid(Part::Storage)], &tables, Mode::AccessExclusive);
     let names = list(tables.into_iter().map(relation::qualified_name));
-    // Emptying a table builds the owner's indexes again.
+    // Run as the owner, because TRUNCATE rebuilds indexes, which can run the owner's code.
     ddl_by(rollup.owner, &format!("{command} {}", names));
     log::log_ddl(rollup.id, DdlKind::Moved, &times.into_iter().collect());
 }
@@ -73,7 +73,7 @@ pub fn buckets_of(rollup: &Rollup, rows: &Rows) -> BTreeSet<Tick> {
     buckets
 }
 
-/// Adds the chunks that the rows from `cut` on lack. Returns the time of all that they belong in.
+/// Creates any missing chunks for the `rows` from `cut` on. Returns the spans of all the chunks that they belong in.
 pub fn provide(rollup: &Rollup, rows: &Rows, cut: Option<Tick>) -> RangeSet {
     let definition = &rollup.definition;
     let buckets = buckets_of(rollup, rows).split_off(&cut.unwrap_or(FIRST));
@@ -99,7 +99,7 @@ pub fn provide(rollup: &Rollup, rows: &Rows, cut: Option<Tick>) -> RangeSet {
     chunks.into_iter().filter(|chunk| buckets.range(chunk.clone()).next().is_some()).collect()
 }
 
-/// Created first and attached afterwards, because PARTITION OF would block readers.
+/// Creates a table and then attaches it, because CREATE TABLE ... PARTITION OF would block readers.
 fn add_chunk(rollup: &Rollup, span: Span) {
     let (storage, time_type) = (rollup.id.qualified(Part::Storage), rollup.definition.bucket_type);
     let number = relation::partition_bounds(rollup.id.oid(Part::Storage)).len() + 1;

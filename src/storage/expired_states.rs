@@ -1,5 +1,5 @@
-//! The table of remains. Its rows have the columns of the definition, with keys and states only,
-//! or those of frozen groups.
+//! The table of expired states, `remains_N`. It has the definition's columns, and holds either keys
+//! and states, or the finished rows of frozen groups.
 
 use super::guards;
 use crate::catalog::Part;

@@ -1,5 +1,5 @@
-//! Writing to a table that has one row for each group: a rollup's hypertable, or the merged rows of
-//! an aggregating table. The rows to write are `input`, with the table's outputs.
+//! Writes to a table that has one row for each group: a rollup's hypertable, or the merged rows of
+//! an aggregating table. The SQL here calls the rows to write `input`.
 
 use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
@@ -7,8 +7,8 @@ use crate::pg::sql::sql;
 use crate::pg::{Oid, role, transaction};
 use strata_core::sql::{Ident, Predicate, list};
 
-/// Settings under which each group is looked up in the index on `GroupTable::indexed`. Statistics lag
-/// the rows, and a plan that trusted them could take quadratic time.
+/// Planner settings that force an index lookup for each group, on `GroupTable::indexed`. Statistics
+/// lag behind the rows, and a plan that trusted them could take quadratic time.
 pub const BY_INDEX: &[(&str, &str)] = &[
     ("enable_hashjoin", "off"),
     ("enable_mergejoin", "off"),
@@ -26,12 +26,12 @@ pub struct GroupTable {
     pub owner: Oid,
     /// The column of each output.
     pub columns: Vec<Ident>,
-    /// A key that is never NULL, and that the index starts with.
+    /// The output that is the bucket: a key that is never NULL, and the index's first column.
     pub bucket: Option<usize>,
     /// The other keys, and those of them that can be hashed.
     pub keys: Vec<usize>,
     pub hashed: Vec<usize>,
-    /// The rows of `input` that count, and the stored rows that they can meet.
+    /// Selects the rows of `input` to write. `scope` selects the stored rows that they can match.
     pub input_filter: Predicate,
     pub scope: Predicate,
 }
@@ -53,7 +53,7 @@ impl GroupTable {
         self.columns[output].of("stored")
     }
 
-    /// The bucket and a hash find a group however many keys there are, and whether they are NULL or long.
+    /// Returns the index's expressions: the bucket and a hash of the keys, which works for many, NULL or long keys.
     pub fn indexed(&self, name_of: &dyn Fn(usize) -> Ident) -> Vec<String> {
         let hash = (!self.hashed.is_empty())
             .then(|| format!("hash_record({})", row(self.hashed.clone(), name_of)));
@@ -65,7 +65,7 @@ impl GroupTable {
         format!("(SELECT * FROM input AS fresh ({names}) WHERE {}) AS fresh", self.input_filter)
     }
 
-    /// `others` are to equal what the index has of a stored row.
+    /// Returns a condition that a stored row's index expressions equal `others`.
     fn is_found_by(&self, others: Vec<String>) -> String {
         let pairs = self.indexed(&|output| self.stored(output)).into_iter().zip(others);
         pairs.map(|(own, other)| format!("{own} = {other}")).collect::<Vec<_>>().join(" AND ")
@@ -77,8 +77,8 @@ impl GroupTable {
         format!("{} AND record_eq({own}, {other})", self.is_found_by(self.indexed(&fresh)))
     }
 
-    /// A query, to be planned `BY_INDEX`, for the rows of `input` and the stored rows of their
-    /// groups, and rarely of another group too.
+    /// Returns a query for the rows of `input` and the stored rows of their groups. A hash
+    /// collision can add another group's row. Plan it with `BY_INDEX`.
     pub fn input_and_stored(&self) -> String {
         let wanted = self.indexed(&fresh);
         format!(
@@ -114,7 +114,7 @@ impl GroupTable {
         role::with_settings(&[settings, &[("jit", "off")]].concat(), explained) as i64
     }
 
-    /// For groups that are not stored yet. Like the others here, it returns how many rows it wrote.
+    /// Inserts groups that are not stored yet. Like the other writes here, it returns the number of rows written.
     pub fn insert(&self, rows: &Rows, snapshot: &Snapshot) -> i64 {
         let statement = format!(
             "INSERT INTO {} ({}) SELECT * FROM {}",
@@ -150,7 +150,7 @@ impl GroupTable {
         self.delete_where("EXISTS", rows, snapshot)
     }
 
-    /// Deletes the groups in its scope that `rows` lack.
+    /// Deletes the groups in `scope` that are not in `rows`.
     pub fn remove_others(&self, rows: &Rows, snapshot: &Snapshot) -> i64 {
         self.delete_where("NOT EXISTS", rows, snapshot)
     }

@@ -1,4 +1,4 @@
-//! Writing to the hypertable.
+//! Writes groups to a rollup's hypertable, adding chunks as needed.
 
 use super::group_table::{self, GroupTable};
 use super::{chunks, is_in_groups, long_keys};
@@ -18,7 +18,7 @@ pub fn select_all(rollup: &Rollup) -> String {
     format!("SELECT {} FROM {}", list(&rollup.stored_columns()), rollup.id.qualified(Part::Storage))
 }
 
-/// Some buckets of the hypertable. It takes no rows before `cut`.
+/// Returns a `GroupTable` for `buckets` of the hypertable. It ignores input rows before `cut`.
 pub fn group_table(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> GroupTable {
     let (definition, columns) = (&rollup.definition, rollup.stored_columns());
     let (bucket, time_type) = (definition.bucket_output, definition.bucket_type);
@@ -41,15 +41,16 @@ pub fn group_table(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> Gr
     }
 }
 
-/// The chunks that `rows` belong in, which are added if need be. `None` if none of them is to be stored.
+/// Returns a `GroupTable` for the chunks that `rows` belong in, creating missing ones. `None` if no
+/// row is to be stored.
 pub fn for_rows(rollup: &Rollup, rows: &Rows) -> Option<GroupTable> {
     let cut = (!rows.is_empty()).then(|| rollup.entry().cut)?;
     let chunks = chunks::provide(rollup, rows, cut);
     (!chunks.is_empty()).then(|| group_table(rollup, &chunks, cut))
 }
 
-/// Lets the indexes take the keys of `rows`. The base and all its levels change at once, as a reader of
-/// a level could otherwise hold its lock while it waits for the base's.
+/// Replaces any B-tree that the keys of `rows` are too long for. The base and all its levels are done at once, in
+/// readers' lock order, as a reader of a level could otherwise hold its lock while waiting for the base's.
 fn make_room(rollup: &Rollup, rows: &Rows) {
     let (definition, view) = (&rollup.definition, rollup.id.oid(Part::Definition));
     let typed = |key: &Key| (key.output, relation::column_type(view, key.output as i16 + 1));
@@ -70,7 +71,7 @@ fn make_room(rollup: &Rollup, rows: &Rows) {
     );
 }
 
-/// For groups that are not stored yet. Like the others here, it returns how many rows it wrote.
+/// Inserts groups that are not stored yet. Like the other writes here, it returns the number of rows written.
 pub fn insert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
     make_room(rollup, rows);
     for_rows(rollup, rows).map_or(0, |chunks| chunks.insert(rows, snapshot))
@@ -97,7 +98,7 @@ pub fn clear(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) {
         .run();
 }
 
-/// Makes `rows` all that is stored of some groups in some buckets.
+/// Replaces what is stored for `groups` in `buckets` with `rows`.
 pub fn replace(
     rollup: &Rollup,
     buckets: &RangeSet,

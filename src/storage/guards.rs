@@ -1,4 +1,4 @@
-//! Keeping a rollup's parts and views from showing the rows that its source's policies hide.
+//! Stops a rollup's internal relations and views from revealing rows that the source's row security hides.
 
 use super::views;
 use crate::catalog::{self, Entry, Part, jobs};
@@ -13,9 +13,9 @@ use crate::rollup::security::{self, HIDDEN, raw_columns, raw_table, refuse_colum
 
 sql_function!(strata_refuse_reader, |_| -> bool { Error::GuardedPart.raise() });
 
-/// A member of `pg_read_all_data` may select from any relation, and is held back by row security alone.
-/// So while the raw table has that, the parts fail for all but their owner and those who bypass it.
-/// They fail, and do not look empty, so that no dump silently lacks their rows.
+/// Adds or removes the guard on one part. A member of `pg_read_all_data` can select from any relation, and only row
+/// security stops it. So while the source has row security, reading a part is an error for all but its owner and roles
+/// that bypass row security. An error, rather than no rows, keeps a dump from silently missing data.
 pub fn guard_part(rollup: &Rollup, part: Oid) {
     const IS_INVOKED: &str =
         "SELECT true FROM pg_class WHERE oid = $1 AND 'security_invoker=true' = ANY (reloptions)";
@@ -54,12 +54,13 @@ pub fn guard_parts(rollup: &Rollup) {
     }
 }
 
-/// Refuses policies that a rollup, its levels or those above could not apply, and makes their views barriers.
+/// Brings a rollup, its levels and those above in line with the source's row security: guards their
+/// parts, refuses policies that they cannot apply, and makes their views security barriers.
 pub fn follow(rollup: &Rollup) {
     follow_but(rollup, |_| false);
 }
 
-/// As `follow`, where some rollups are still to get their guards from elsewhere.
+/// As `follow`, but does not guard the parts of `is_unfinished` rollups, which get their guards elsewhere.
 pub fn follow_but(rollup: &Rollup, is_unfinished: impl Fn(&Rollup) -> bool) {
     let table = raw_table(rollup);
     lock::relation(table, Mode::AccessShare);
@@ -82,7 +83,7 @@ pub fn follow_but(rollup: &Rollup, is_unfinished: impl Fn(&Rollup) -> bool) {
                 refuse_column(&member, table, Some(name), column);
             }
         }
-        // Or a reader's own function would be shown rows before the policies have dropped them.
+        // Without a barrier, a reader's own function could see rows before the policies filter them out.
         const OPEN: &str = "SELECT oid FROM pg_class WHERE oid = ANY ($1) AND NOT EXISTS (
             SELECT FROM pg_options_to_table(reloptions) WHERE CASE option_name WHEN 'security_barrier' THEN option_value::boolean END)";
         for view in sql(OPEN).bind(views::readers(member.id.oid(Part::Live))).column() {

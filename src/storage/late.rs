@@ -1,5 +1,5 @@
-//! Copies of rows that were inserted below the fence: a tick, and then the columns that the query uses.
-//! They have no domains, whose new checks a copy of a deleted row would fail.
+//! The table of late rows, those inserted below the fence. Each has a tick, then the columns that the query uses.
+//! Domains are stored as their base types, since a row already deleted from the source could fail a new constraint.
 
 use super::RANGES_PER_QUERY;
 use crate::catalog::{self, Part, RollupId, log};
@@ -19,7 +19,7 @@ pub fn index_name(id: RollupId) -> String {
     format!("{}_tick", id.name(Part::Late))
 }
 
-/// It takes no lock that anyone holds, and needs no snapshot and no rights.
+/// Appends late rows. This waits for no lock, and needs no snapshot or privileges.
 pub fn append(
     id: RollupId,
     rows: impl Iterator<Item = (Tick, impl Iterator<Item = Option<Value>>)>,
@@ -32,7 +32,7 @@ pub fn append(
     table::append(id.oid(Part::Late), rows);
 }
 
-/// Only their times, since a backlog can be long.
+/// Reads the late rows before `before`. Only their times are loaded, since a backlog can be long.
 pub fn read(base: &Rollup, before: Tick, snapshot: &Snapshot) -> LateRows {
     if !base.definition.buffers_late_rows() {
         return LateRows::default();
@@ -42,12 +42,12 @@ pub fn read(base: &Rollup, before: Tick, snapshot: &Snapshot) -> LateRows {
     LateRows(table::scan(base.id.oid(Part::Late), index, key, Some(snapshot), |row| row.get(0)))
 }
 
-/// Leaves the rows to the source, so that no copy counts any more.
+/// Invalidates the buckets of all late rows, so that the source supplies those rows instead.
 pub fn invalidate(base: &Rollup, snapshot: &Snapshot) {
     log::invalidate(base.id, &read(base, LAST, snapshot).buckets(&base.definition.grid));
 }
 
-/// Deletes the rows that were read under `snapshot`, but for those in `kept`.
+/// Deletes the late rows that were read under `snapshot`, except those at the times `kept`.
 pub fn consume(base: &Rollup, rows: &LateRows, kept: &RangeSet, snapshot: &Snapshot) {
     let mut consumed = rows.ticks().filter(|&tick| !kept.contains(tick));
     let Some(first) = consumed.next() else { return };
@@ -60,7 +60,7 @@ pub fn consume(base: &Rollup, rows: &LateRows, kept: &RangeSet, snapshot: &Snaps
     }
 }
 
-/// The table and a WHERE clause, to follow FROM.
+/// Returns `table WHERE ...` for the late rows at `times`, to follow FROM.
 pub fn rows_at(base: &Rollup, times: &RangeSet) -> String {
     format!(
         "{} WHERE {}",

@@ -1,8 +1,8 @@
-//! Keys that are too long for a B-tree.
+//! Handles group keys that are too long for a B-tree.
 //!
-//! A B-tree entry holds about 2,700 bytes. Before a longer key is stored, each B-tree on it gives way
-//! to a hash index, which takes any length and still finds a key by equality. Groups are found by
-//! another index, which has only a hash of the keys.
+//! A B-tree entry holds about 2,700 bytes. Before a longer key is stored, each B-tree on it is
+//! replaced by a hash index, which takes any length and still finds a key by equality. The index
+//! that refreshes use to find groups is not affected, as it has only a hash of the keys.
 
 use crate::error;
 use crate::own_ddl::ddl;
@@ -12,17 +12,17 @@ use crate::pg::sql::sql;
 use crate::pg::types::Layout;
 use crate::pg::{Oid, relation, text};
 
-/// For all the keys of variable length in an entry. The rest of its room is for the other columns.
+/// The limit on the total size of an entry's variable-length keys. It leaves room for the other columns.
 const MOST_BYTES: usize = 2_048;
 
 pub struct Key {
     pub name: String,
-    /// The most bytes that it has in the rows to be stored, or 0 if its length is fixed.
+    /// The key's largest size in the rows to be stored, or 0 if its length is fixed.
     pub longest: usize,
     pub is_hashable: bool,
 }
 
-/// The `Key::longest` of some columns of `rows`, which come with their types. `None` if they all fit in one entry.
+/// Returns the `Key::longest` of each of `columns`, given as output and type. `None` if they all fit in one entry.
 pub fn measure(rows: &Rows, columns: impl Iterator<Item = (usize, Oid)>) -> Option<Vec<usize>> {
     let columns: Vec<(usize, Layout)> =
         columns.map(|(output, kind)| (output, Layout::of(kind))).collect();
@@ -42,7 +42,7 @@ pub fn measure(rows: &Rows, columns: impl Iterator<Item = (usize, Oid)>) -> Opti
 pub struct Table {
     pub oid: Oid,
     pub keys: Vec<Key>,
-    /// The name of a rollup's bucket.
+    /// The name of the bucket column. `None` for an aggregating table.
     pub bucket: Option<String>,
 }
 
@@ -54,7 +54,7 @@ struct Index {
     constraint: Option<String>,
 }
 
-/// Replaces the indexes that the keys do not fit. The tables come in the order in which readers lock them.
+/// Replaces the indexes that the keys do not fit. `tables` must be in the order in which readers lock them.
 pub fn make_room(tables: &[Table]) {
     let mut replaced: Vec<(Oid, Index)> = Vec::new();
     for table in tables {
@@ -66,7 +66,7 @@ pub fn make_room(tables: &[Table]) {
     if replaced.is_empty() {
         return;
     }
-    // Last, since readers wait from here to the commit.
+    // Drop the old indexes last, since that blocks readers until the commit.
     lock::trees_without_queueing(
         &replaced.iter().map(|&(table, _)| table).collect::<Vec<_>>(),
         Mode::AccessExclusive,
@@ -107,8 +107,8 @@ impl Table {
         columns.iter().filter_map(|name| self.keys.iter().find(|key| key.name == *name)).collect()
     }
 
-    /// Of a rollup, only the index that it gets for each key. An aggregating table has kept those of
-    /// the table that it replaced, and its owner could not drop one that is a constraint's.
+    /// Whether the keys overflow an index that we may replace. On a rollup, that is only our own index for each key. An
+    /// aggregating table keeps the original table's indexes, and its owner cannot drop one that backs a constraint.
     fn must_replace(&self, index: &Index) -> bool {
         let keys = self.keys_among(&index.columns);
         let is_ours = match (&self.bucket, &index.columns[..]) {
@@ -119,7 +119,7 @@ impl Table {
         is_ours && !fit(&keys)
     }
 
-    /// Indexes the keys among `columns`: in one B-tree as many as fit, and the longest by hash.
+    /// Indexes the keys among `columns`. The longest get hash indexes, until the rest fit in one B-tree.
     pub fn index(&self, columns: &[String]) {
         const HAS_HASH: &str = "SELECT true FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid JOIN pg_am ON pg_am.oid = relam
             JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])

@@ -1,4 +1,4 @@
-//! A rollup's own relations: building them, and writing rows to them.
+//! Creates a rollup's internal relations, and writes rows to them.
 
 pub mod chunks;
 pub mod expired_states;
@@ -21,31 +21,31 @@ use std::collections::BTreeSet;
 use strata_core::sql::{Ident, Predicate, list};
 use strata_core::{Groups, KeyTest};
 
-/// A scan checks an OR of ranges one by one for each row, so long lists are read in groups.
+/// A scan tests each row against an OR of ranges one by one, so long lists are split over several queries.
 pub const RANGES_PER_QUERY: usize = 32;
 
-/// What a reader lets us leave out.
+/// The rows and columns that a reader does not need.
 #[derive(Clone, Copy, Default)]
 pub struct Pushdown<'a> {
-    /// Conditions on the outputs, as the columns of table 1. They run as the rollup's owner.
+    /// Conditions on the outputs, as Vars of range table entry 1. They run as the rollup's owner.
     pub filters: &'a [Expr],
     pub unused_outputs: &'a [usize],
 }
 
-/// Held by whoever changes the storage or the entry of a base or its levels. Writers and readers
-/// never take it.
+/// The refresh lock, held while changing the storage or the catalog row of a base or its levels.
+/// The source's writers and the rollup's readers never take it.
 pub fn lock(base: RollupId) -> Lock {
     Lock::private(2, base.number() as u32)
 }
 
-/// In an old snapshot this fails if the storage of a base or its levels has changed since, and it
-/// makes others fail whose snapshots do not see this transaction.
+/// Updates the base's catalog row to detect conflicts. Under REPEATABLE READ this fails if the storage has changed
+/// since the snapshot, and it likewise fails later claims whose snapshots do not see this transaction.
 pub fn claim(base: &Rollup, snapshot: &Snapshot) {
     base.entry_at(snapshot);
     rollups::touch(base.id, snapshot);
 }
 
-/// Holds for some groups of a rollup that has their keys. `name_of` names an output.
+/// Returns a condition that selects `groups`, in a rollup that has their keys. `name_of` names an output.
 pub fn is_in_groups(
     groups: &Groups,
     definition: &Definition,
@@ -60,7 +60,7 @@ pub fn is_in_groups(
     if let Groups::Except(_) = groups { is_in_set.is_not_true() } else { is_in_set }
 }
 
-/// `values` are text, and `None` is NULL.
+/// Returns a condition that `column` is one of `values`, which are text. `None` matches NULL.
 pub fn is_any_of(column: &Ident, values: &BTreeSet<Option<String>>, type_name: &str) -> Predicate {
     let literals = list(values.iter().flatten().map(|value| text::literal(value)));
     let is_null = values.contains(&None).then(|| format!("{column} IS NULL"));

@@ -1,4 +1,4 @@
-//! Building a rollup's relations, and keeping them in step with its view.
+//! Creates a rollup's parts, its internal relations, and sets their owner.
 
 use super::{groups, late};
 use crate::catalog::{Part, SCHEMA};
@@ -9,7 +9,7 @@ use crate::pg::{Oid, relation, role, table, text, types};
 use crate::rollup::Rollup;
 use strata_core::sql::Ident;
 
-/// The declaration of each of a relation's columns, as `declare` makes it from its position and type.
+/// Returns a column definition for each of a relation's `columns`. `declare` builds it from the position and type.
 pub fn declarations(
     relation: Oid,
     columns: &[i16],
@@ -27,7 +27,7 @@ pub fn declarations(
         .rows(column)
 }
 
-/// The declarations of the outputs, under the given names.
+/// Returns column definitions for the rollup's outputs, under the given names.
 pub fn columns(rollup: &Rollup, names: &[String]) -> Vec<String> {
     let numbers: Vec<i16> = (1..=names.len() as i16).collect();
     declarations(rollup.id.oid(Part::Definition), &numbers, |output, _, kind| {
@@ -35,7 +35,7 @@ pub fn columns(rollup: &Rollup, names: &[String]) -> Vec<String> {
     })
 }
 
-/// Everything but the views. `indexed` says which outputs get a group index.
+/// Creates the hypertable, the live table and a base's capture parts. `indexed` picks the keys that get an index.
 pub fn build(rollup: &Rollup, indexed: impl Fn(usize) -> bool) {
     let (id, definition) = (rollup.id, &rollup.definition);
     ddl(&format!(
@@ -108,7 +108,7 @@ pub fn build_late(rollup: &Rollup) {
             )
         })
         .join(", ");
-        // Vacuum would lock writers out to truncate it.
+        // `vacuum_truncate` is off because truncating the table would block writers.
         ddl(&format!(
             "CREATE TABLE {late} (tick bigint NOT NULL, {columns}) USING heap
                  WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off);
@@ -131,7 +131,7 @@ pub fn hand_over_parts(rollup: &Rollup, owner: Oid) {
     }
 }
 
-/// As its owner, so that it gets the owner's default privileges.
+/// Creates a view as the rollup's owner, so that it gets the owner's default privileges.
 pub fn build_view(
     rollup: &Rollup,
     schema: Oid,

@@ -1,4 +1,4 @@
-//! Giving a user's view another query, and other columns.
+//! Replaces the query and columns of a user's view, keeping its privileges and dependent views.
 
 use crate::catalog::feeds::Feed;
 use crate::catalog::{self, RollupId, SCHEMA};
@@ -18,7 +18,7 @@ pub fn column_names(view: Oid) -> Vec<String> {
         .collect()
 }
 
-/// With their numbers, for a table that may have lost some.
+/// Returns the numbers and names of a table's columns, skipping dropped ones.
 pub fn live_column_names(table: Oid) -> Vec<(i16, String)> {
     const COLUMNS: &str = "SELECT attnum::integer, attname::text FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY 1";
     sql(COLUMNS).bind(table).rows(|row| (row.get::<i32>(0) as i16, row.get(1)))
@@ -33,7 +33,7 @@ pub fn require_new_column(view: Oid, name: &str) {
     }
 }
 
-/// From zero.
+/// Returns a column's position, counting from zero.
 pub fn position_of(view: Oid, name: &str) -> usize {
     let number = relation::column_number(view, name);
     number.unwrap_or_else(|| Error::NoSuchColumn { name: name.to_owned(), view }.raise()) as usize
@@ -57,7 +57,7 @@ pub fn has_dependents(view: Oid) -> bool {
     sql(DEPENDS).bind(view).value() == Some(true)
 }
 
-/// Gives a relation a name of no use, so that another can have its own.
+/// Renames a relation out of the way, so that another can take its name.
 pub fn set_aside(relation: Oid) {
     ddl(&format!(
         "ALTER TABLE {} RENAME TO strata_replaced_{}",
@@ -66,7 +66,7 @@ pub fn set_aside(relation: Oid) {
     ));
 }
 
-/// The options are those of `like`, which CREATE OR REPLACE would otherwise reset.
+/// Creates or replaces a view with the options of `like`, which CREATE OR REPLACE would otherwise reset.
 fn define(name: &Ident, like: Oid, columns: &[String], query: &str) {
     const OPTIONS: &str =
         "SELECT 'WITH (' || string_agg(format('%I = %L', option_name, option_value), ', ') || ')'
@@ -77,9 +77,9 @@ fn define(name: &Ident, like: Oid, columns: &[String], query: &str) {
     ddl(&format!("CREATE OR REPLACE VIEW {name} {columns} {options} AS {query}"));
 }
 
-/// The view's columns become `columns`. Where it loses one or changes its type, which PostgreSQL
-/// cannot do, a new view takes its place, its rights and its readers, and it joins `replaced`, for the
-/// caller to drop. Readers among `replaced` and `left` are left alone. Returns the view as it is afterwards.
+/// Gives a view a new query and `columns`, and returns its OID afterwards. CREATE OR REPLACE cannot drop a column or
+/// change its type, so in that case a new view takes over the name, privileges and dependent views, and the old one is
+/// added to `replaced` for the caller to drop. Dependent views in `replaced` or `left` are left alone.
 pub fn replace(
     view: Oid,
     columns: &[String],
@@ -99,15 +99,15 @@ pub fn replace(
     take_place(view, columns, query, &readers, || set_aside(view))
 }
 
-/// Whether the query starts with columns that are declared as those of the view are.
+/// Whether the query's first columns have the same types as the view's.
 fn keeps_types(view: Oid, query: Query) -> bool {
     let old = Query::of_view(view).map(Query::targets).unwrap_or_default();
     let mut pairs = old.into_iter().filter(|old| old.is_output).zip(query.targets());
     pairs.all(|(old, new)| old.expr.has_type_of(new.expr))
 }
 
-/// Makes a view under the name that `old` has until `move_away` has run, with its owner, rights,
-/// defaults, comments and `readers`.
+/// Creates a view in place of `old`, with its name, owner, privileges, defaults and comments, and
+/// points `readers` at it. `move_away` must free the name.
 pub fn take_place(
     old: Oid,
     columns: &[String],
@@ -136,7 +136,7 @@ pub fn take_place(
     new
 }
 
-/// `query` is the reader's own, in which the name of `old` now stands for `new`.
+/// Points the view `reader` at `new` by reparsing its own `query`, in which the name of `old` now means `new`.
 fn repoint(reader: Oid, query: &str, old: Oid, new: Oid) {
     const USED: &str = "SELECT DISTINCT attname::text FROM pg_depend JOIN pg_rewrite ON pg_rewrite.oid = objid
         JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
@@ -166,7 +166,7 @@ fn repoint(reader: Oid, query: &str, old: Oid, new: Oid) {
         }
         parsed.store_in(reader);
     });
-    // A list of aliases names columns by their positions, which have shifted.
+    // A column alias list goes by position, so the same text may now select other columns.
     if used(new) != before {
         refuse();
     }
