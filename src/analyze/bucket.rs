@@ -1,4 +1,4 @@
-//! Finding the bucket among a query's group keys.
+//! Finds the time bucket among a query's group keys.
 
 use crate::error::Error;
 use crate::pg::datum::Value;
@@ -23,19 +23,19 @@ pub struct Bucket {
     pub table: usize,
     pub column: i16,
     pub time_type: TimeType,
-    /// The call, with all its arguments in their positions, and the one that has the time column.
+    /// The bucket call, with its arguments in positional order. `time` is the argument that has the time column.
     call: Expr,
     pub time: Expr,
 }
 
 impl Bucket {
-    /// The call with column 1 of table 1 as its time.
+    /// Returns the call with its time argument replaced by column 1 of range table entry 1.
     pub fn of_column(&self) -> Expr {
         self.call.rewrite(|node| node.same_as(self.time).then(|| node.as_column(1, 1)))
     }
 
-    /// A call of `time_bucket`, in `schema`, with another width. Unless it is given a zone, it
-    /// keeps this one's zone, origin and offset.
+    /// Returns a call of `time_bucket`, in `schema`, with another width. Unless `zone` is given, it
+    /// keeps this bucket's zone, origin and offset.
     pub fn resized(&self, width: Length, zone: Option<&str>, schema: &Ident) -> Expr {
         let NodeKind::FuncExpr { arguments, .. } = self.call.node_kind() else {
             panic!("a bucket is a call")
@@ -93,8 +93,8 @@ fn refuse(construct: impl Into<String>, instead: &str) -> ! {
     Error::unsupported(construct, instead).raise()
 }
 
-/// The bucket is the key that buckets a date or a timestamp. Only if there is none is it the one
-/// that buckets an integer, so that a histogram can be a key beside the time.
+/// Returns the key that buckets a date or a timestamp. An integer bucket is used only if there is
+/// no such key, so that a histogram bin can be a key beside the time.
 pub fn find(targets: &[Target]) -> Bucket {
     let candidates = |integers: bool| -> Vec<(usize, Function, TimeType)> {
         let keys = targets.iter().enumerate().filter(|(_, target)| target.is_key);
@@ -136,7 +136,7 @@ fn read(output: usize, call: Expr, function: Function, result_type: TimeType) ->
              Bucket a date with time_bucket. For any other expression, add a generated column.",
         )
     };
-    // Simplifying evaluates functions, which must not be a user's.
+    // Simplifying evaluates constant calls, so refuse user-defined functions first.
     let is_trusted = |called| routine::is_builtin(called) || routine::is_ours(called);
     if !call.nodes().into_iter().flat_map(Expr::functions).all(is_trusted) {
         refuse(
@@ -211,7 +211,7 @@ fn truncation(unit: &str, result_type: TimeType, zone: Option<TimeZone>) -> (Gri
     (grid, Length::parse(width, result_type))
 }
 
-/// A column, under casts that leave its ticks as they are.
+/// Returns the table, column and type of a plain time column, looking through casts that keep its ticks.
 fn time_column(expr: Expr) -> Option<(usize, i16, TimeType)> {
     match expr.node_kind() {
         NodeKind::Var { table, column } => Some((table, column, TimeType::of(expr.type_oid())?)),

@@ -1,4 +1,4 @@
-//! Refusing queries that cannot keep the promise.
+//! Refuses the SQL constructs that a rollup cannot maintain exactly.
 
 use super::{Definition, marker, stability};
 use crate::error::Error;
@@ -39,7 +39,7 @@ fn refuse_clause(clause: Clause) -> ! {
     }
 }
 
-/// A user's expression on the query's FROM.
+/// Parses and checks a user's expression, against the query's FROM list.
 pub fn expression(query: Query, text: &str) -> Expr {
     let expr = query.expression(text).unwrap_or_else(|fault| match fault {
         Fault::NotOne => Error::NotAnExpression.raise(),
@@ -50,8 +50,8 @@ pub fn expression(query: Query, text: &str) -> Expr {
     expr
 }
 
-/// For a new query or column. Readers, writers and restores all load a definition, with whatever
-/// stack they have left.
+/// Refuses a new query or column that is nested too deeply. Readers, writers and restores all load
+/// a definition, with whatever stack they have left.
 pub fn depth(depth: usize) {
     const DEEPEST: usize = 1_000;
     if depth > DEEPEST {
@@ -65,7 +65,7 @@ pub fn depth(depth: usize) {
     }
 }
 
-/// What must hold before a `Definition` can be made.
+/// Refuses unsupported clauses. A query must pass this before a `Definition` is made from it.
 pub fn clauses(query: Query) {
     if let Some(clause) = query.unusual_clause() {
         refuse_clause(clause);

@@ -1,4 +1,4 @@
-//! From the query that a user wrote to those that are kept.
+//! Rewrites the user's query into the forms that are stored as a rollup's internal views.
 
 use super::recipes::{self, Obstacle};
 use super::{is_row_count, marker};
@@ -22,7 +22,7 @@ pub fn loose_columns(expr: Expr, keys: &[Expr]) -> Vec<Expr> {
         .collect()
 }
 
-/// Columns that a query may use without grouping by them, as a primary key decides them.
+/// Returns the columns that the query uses without grouping by them, as it may when it groups by their primary key.
 fn dependent_columns(query: Query) -> Vec<Expr> {
     let outputs = outputs(query);
     let keys: Vec<Expr> =
@@ -31,8 +31,8 @@ fn dependent_columns(query: Query) -> Vec<Expr> {
     used.flat_map(|expr| loose_columns(expr, &keys)).collect()
 }
 
-/// The same rows, with no ORDER BY. Every key and a count of rows are among the outputs, and
-/// dependent columns have become keys. Returns which outputs those are, too.
+/// Returns the query without ORDER BY, with every key and `count(*)` among its outputs, and with
+/// dependent columns made into keys. Also returns the outputs of those new keys.
 pub fn completed(query: Query) -> (Query, Vec<usize>) {
     let (mut outputs, mut promoted) = (outputs(query), Vec::new());
     for column in
@@ -55,8 +55,8 @@ pub fn completed(query: Query) -> (Query, Vec<usize>) {
     )
 }
 
-/// The outputs of a completed query, made from states. After them come the states that are not
-/// among them and, in place of HAVING, whether it holds, since later rows can change that.
+/// Rewrites a `completed` query to compute its outputs from states. It appends the result of HAVING as a
+/// boolean, since later rows can change that, and then any states that are not outputs already.
 pub fn with_states(query: Query) -> Result<Query, Obstacle> {
     if let Some(column) = dependent_columns(query).first() {
         let what = format!("an ungrouped column of type {}", types::name(column.type_oid()));
@@ -71,7 +71,7 @@ pub fn with_states(query: Query) -> Result<Query, Obstacle> {
             recipe.map_err(|found| obstacle.get_or_insert(found)).ok()
         })
     };
-    // As in the plain query, a condition on keys alone keeps rows from the aggregates.
+    // Move HAVING conditions on keys alone into WHERE, as PostgreSQL does, so that those rows are never aggregated.
     let (having, on_keys): (Vec<Expr>, Vec<Expr>) =
         (query.having().into_iter().flat_map(Expr::conjuncts))
             .partition(|condition| condition.nodes().into_iter().any(Expr::is_aggregate));
@@ -90,13 +90,13 @@ pub fn with_states(query: Query) -> Result<Query, Obstacle> {
                 let what = "HAVING with a result of a domain type".into();
                 return Err(Obstacle { what, instead: "Cast the result to the base type." });
             }
-            // HAVING may be all that keeps it from dividing by zero.
+            // Compute the value only where HAVING holds, which may be all that prevents a division by zero.
             let arms = [shown, output.expr, output.expr.as_constant(None)];
             output.expr = Expr::template("CASE WHEN $1 THEN $2 ELSE $3 END", &arms);
         }
         made.push(Output { expr: Expr::template("$1 IS TRUE", &[shown]), is_key: false });
     }
-    // Only after parsing are aggregates that mean the same sure to be equal.
+    // Reparse first, so that equivalent aggregates compare as equal.
     let parsed = query.regrouped(&made, &filter, &[]);
     let mut made = outputs(parsed);
     for state in
@@ -113,12 +113,12 @@ pub fn with_states(query: Query) -> Result<Query, Obstacle> {
     Ok(parsed.regrouped(&made, parsed.where_clause().as_slice(), &[]))
 }
 
-/// A stored query as the parser gives it, so that its expressions can be compared with new ones.
+/// Reparses a stored query, so that its expressions can be compared with newly parsed ones.
 pub fn reparsed(query: Query) -> Query {
     query.regrouped(&outputs(query), query.where_clause().as_slice(), query.having().as_slice())
 }
 
-/// The same query with other markers.
+/// Returns the query with its `needs` markers replaced by markers for `relations`.
 pub fn marked(query: Query, relations: &[Oid]) -> Query {
     let markers = relations.iter().map(|&relation| marker::of(relation));
     let filter: Vec<Expr> = marker::split(query).1.into_iter().chain(markers).collect();
@@ -134,8 +134,7 @@ pub struct Coarsening<'a> {
 }
 
 impl Coarsening<'_> {
-    /// The level's query, and which of the parent's outputs it has. `None` if HAVING needs a key
-    /// that is gone.
+    /// Returns the level's query, and which of the parent's outputs it keeps. `None` if HAVING needs a dropped key.
     pub fn apply(&self, parent: Query) -> Option<(Query, Vec<usize>)> {
         let outputs = outputs(parent);
         let finer = outputs[self.bucket_output].expr;

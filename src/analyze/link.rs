@@ -1,4 +1,4 @@
-//! What a changed row of a lookup table tells about the groups that it can affect.
+//! Works out how a lookup table's columns identify the source rows and groups that a changed row can affect.
 
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::{Condition, FromItem, Target};
@@ -7,24 +7,24 @@ use crate::pg::{Oid, generated, types};
 use pgrx::pg_sys;
 use std::collections::BTreeSet;
 
-/// A column of the lookup table whose values read back from their text in any session.
+/// A lookup column whose values survive a round trip through text, whatever the session's settings.
 #[derive(Clone, Copy)]
 pub struct Column {
     pub number: i16,
     pub type_oid: Oid,
 }
 
-/// A row joins only source rows that have its `own` value in `source_column`.
+/// An equijoin: a lookup row joins only the source rows that have its `own` value in `source_column`.
 pub struct Join {
     pub own: Column,
     pub source_column: i16,
 }
 
-/// A row counts only in groups that have its `own` value as a key.
+/// A lookup row affects only the groups that have its `own` value as the key `output`.
 pub struct GroupKeyColumn {
     pub own: Column,
     pub output: usize,
-    /// Whether source rows that find no row go to the group whose key is NULL.
+    /// Whether source rows with no match, in an outer join, go to the group whose key is NULL.
     pub has_orphans: bool,
 }
 
@@ -32,7 +32,7 @@ pub struct GroupKeyColumn {
 pub struct Link {
     pub join: Option<Join>,
     pub group_key: Option<GroupKeyColumn>,
-    /// The columns that can decide whether a source row finds a row.
+    /// The lookup columns in join conditions, which decide whether a source row has a match.
     pub matched_columns: BTreeSet<i16>,
 }
 
@@ -82,7 +82,7 @@ impl Link {
         let on_lookup = keys().filter_map(|(output, key)| {
             Some(GroupKeyColumn { own: own(key.expr)?, output, has_orphans: lookup.is_nullable })
         });
-        // The joined column tells most, and a boolean least.
+        // Prefer the most selective key: the joined column first, and a boolean last.
         let joined = join.as_ref().map(|join| join.own.number);
         let vagueness = |group_key: &GroupKeyColumn| {
             (Some(group_key.own.number) != joined, group_key.own.type_oid == pg_sys::BOOLOID)
@@ -101,7 +101,7 @@ impl Link {
         }
     }
 
-    /// The columns that a trigger passes on: the joined one, and the witness.
+    /// The columns that the trigger records: the joined column, and the group key.
     pub fn columns(&self) -> [Option<Column>; 2] {
         [
             self.join.as_ref().map(|join| join.own),

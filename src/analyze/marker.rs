@@ -1,7 +1,7 @@
-//! `strata_internal.needs(relation)`, a condition that is always true.
+//! `strata_internal.needs(relation)`, a marker condition that is always true.
 //!
-//! It ties a view to another relation, for DROP and for the order of a dump, and it is how a
-//! definition names its query and the rollups that it is a level of.
+//! It makes a view depend on another relation, for DROP and for the order of a dump. A definition
+//! also uses it to name its query view and the rollups that it is a level of.
 
 use crate::catalog::SCHEMA;
 use crate::pg::call::sql_function;

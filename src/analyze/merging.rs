@@ -1,4 +1,4 @@
-//! What each stored column of a mergeable rollup is, and so how its rows merge.
+//! Classifies a mergeable rollup's columns as keys, states and values, which decides how its rows merge.
 
 use crate::aggregates::Aggregate;
 use crate::pg::Oid;
@@ -7,20 +7,20 @@ use crate::pg::query::{Query, Target};
 use strata_core::sql::{Ident, MergeColumn, Role};
 
 pub enum Column {
-    /// The bucket too.
+    /// A group key, or the bucket.
     Key,
-    /// The aggregate that makes it, and its type.
+    /// A state: the aggregate that produces it, and its type.
     State(Aggregate, Oid),
-    /// Made from keys and states, as the columns of table 1. It is stored so that reading it costs
-    /// nothing, and so that it can be indexed.
+    /// A final value, computed from keys and states as Vars of range table entry 1. It is stored so
+    /// that reading it costs nothing, and so that it can be indexed.
     Value { expr: SavedExpr, inputs: Vec<usize> },
 }
 
 pub struct Merging {
     pub columns: Vec<Column>,
-    /// How many of them the user's query has too.
+    /// How many of `columns` are also outputs of the user's query. They come first.
     pub query_outputs: usize,
-    /// The bucket of a time, which stands as its only column.
+    /// The bucket expression, whose only Var is the time.
     pub bucket: SavedExpr,
 }
 
@@ -54,7 +54,7 @@ impl Merging {
             .then_some(self.query_outputs)
     }
 
-    /// For partial rows whose columns have the names of `Ident::output`.
+    /// Describes the columns for `merge_query`, under their positional names.
     pub fn merge_columns(&self) -> Vec<MergeColumn> {
         let role = |column: &Column| match *column {
             Column::Key => Role::Key,
@@ -69,7 +69,7 @@ impl Merging {
         self.columns.iter().enumerate().map(column).collect()
     }
 
-    /// Gives its values to a query that has the keys and the merged states among its outputs.
+    /// Sets the value outputs of a query that already has the keys and the merged states.
     pub fn fill_in_values(&self, query: Query) {
         for (output, column) in self.columns.iter().enumerate() {
             if let Column::Value { expr, .. } = column {
@@ -78,7 +78,7 @@ impl Merging {
         }
     }
 
-    /// Whether a column must be merged for a reader that does without `unused`.
+    /// Whether a column must be merged for a reader that does not need the outputs `unused`.
     pub fn is_needed(&self, output: usize, unused: &[usize]) -> bool {
         let feeds = |(at, column): (usize, &Column)| matches!(column, Column::Value { inputs, .. } if inputs.contains(&output) && !unused.contains(&at));
         match self.columns[output] {

@@ -1,4 +1,4 @@
-//! What a rollup's query means. The query is kept as a real view, and read from there.
+//! Analyzes a rollup's query into a `Definition`. The query is stored as a real view, and loaded from there.
 
 pub mod bucket;
 pub mod check;
@@ -30,7 +30,7 @@ pub const MOST_COPIED_COLUMNS: usize = 96;
 pub struct Definition {
     pub grid: Grid,
     pub width: Length,
-    /// Outputs count from zero.
+    /// The bucket's position among the outputs, counting from zero.
     pub bucket_output: usize,
     pub bucket_type: TimeType,
     /// The group keys besides the bucket.
@@ -50,7 +50,7 @@ pub struct Definition {
     pub takes_deltas: bool,
     /// For a level, the rollups that it is made from, from its base to its parent.
     pub ancestors: Vec<RollupId>,
-    /// Whether a state has the name of a type or a collation in it.
+    /// Whether any state stores the name of a type or a collation that can be renamed.
     pub keeps_names: bool,
 }
 
@@ -58,16 +58,16 @@ pub struct Key {
     pub output: usize,
     pub is_sortable: bool,
     pub is_hashable: bool,
-    /// If it is a column of the source, as it is.
+    /// The source column, if the key is a plain column of the source.
     pub source_column: Option<i16>,
 }
 
 pub struct Table {
     pub oid: Oid,
-    /// What the query's expressions call it.
+    /// The table's range table index in the query.
     pub index: usize,
     pub is_source: bool,
-    /// In the order of their first use, which a restore keeps. The time column is first.
+    /// The columns that the query uses, in order of first use, which survives a restore. The time column is first.
     pub used_columns: Vec<(i16, Layout)>,
     pub link: Link,
 }
@@ -87,7 +87,7 @@ pub fn is_row_count(expr: Expr) -> bool {
     matches!(expr.node_kind(), NodeKind::Aggref { function, filter: None, .. } if function.to_u32() == pgrx::pg_sys::F_COUNT_)
 }
 
-/// The columns of a table that `nodes` mention, in the order of their first use, which a restore keeps.
+/// Returns the columns of table `index` that `nodes` mention, in order of first use, which survives a restore.
 pub fn used_columns(nodes: &[Expr], index: usize) -> Vec<(i16, Layout)> {
     let mut used: Vec<(i16, Layout)> = Vec::new();
     for node in nodes {
@@ -102,7 +102,8 @@ pub fn used_columns(nodes: &[Expr], index: usize) -> Vec<(i16, Layout)> {
 }
 
 impl Definition {
-    /// It runs none of the query's functions and takes no lock, so any writer may call it.
+    /// Loads a definition, with caching. This runs none of the query's functions and takes no lock,
+    /// so any writer may call it.
     pub fn load(view: Oid) -> Option<Rc<Self>> {
         if let Some(known) = LOADED.with_borrow(|loaded| loaded.get(&view).cloned()) {
             return Some(known);
@@ -194,12 +195,12 @@ impl Definition {
         std::iter::once(self.bucket_output).chain(self.keys.iter().map(|key| key.output))
     }
 
-    /// Where this rollup has an output of another level of the same base.
+    /// Returns this rollup's position for an output of `other`, another level of the same base.
     pub fn output_like(&self, other: &Self, output: usize) -> Option<usize> {
         self.names.iter().position(|name| *name == other.names[output])
     }
 
-    /// Whether writers copy late rows for it.
+    /// Whether writers save late rows for this rollup, instead of invalidating their buckets.
     pub fn buffers_late_rows(&self) -> bool {
         self.takes_deltas
             && self.ancestors.is_empty()

@@ -1,4 +1,4 @@
-//! How each aggregate is made from states.
+//! Rewrites each aggregate in terms of mergeable states, such as `avg` in terms of `sum` and `count`.
 
 use crate::aggregates::Aggregate;
 use crate::pg::expr::{Expr, NodeKind};
@@ -16,8 +16,8 @@ pub struct Obstacle {
 const ANY_OTHER: &str = "Mergeable are count, sum, min, max, avg, the variance family, the boolean and bit \
                          aggregates, and those of pg_strata.";
 
-/// An expression with the aggregate's value and type, whose own aggregates are all states.
-/// `schema` gives the extension's.
+/// Returns an expression with the same value and type as `call`, whose aggregates are all states.
+/// `schema` returns the extension's schema.
 pub fn from_states(call: Expr, schema: impl Fn() -> Ident) -> Result<Expr, Obstacle> {
     let NodeKind::Aggref { function, mut arguments, filter, is_distinct_or_ordered } =
         call.node_kind()
@@ -68,7 +68,7 @@ pub fn from_states(call: Expr, schema: impl Fn() -> Ident) -> Result<Expr, Obsta
     arguments.push(call.as_constant(None));
     arguments.extend(filter);
     let text = template.replace('#', &clause).replace('?', &null);
-    // Finding the schema takes a query, which a routed query should not pay for without need.
+    // Looking up the schema runs a query, so do it only when needed: routing calls this while planning.
     let text = if text.contains('@') { text.replace('@', &format!("{}.", schema())) } else { text };
     Ok(Expr::template(&text, &arguments))
 }
@@ -84,7 +84,7 @@ fn input_kind(argument: Expr) -> Input {
 
 /// As `OwnState::builtin_recipe`, with `?` for a NULL of the result's type.
 fn own_recipe(mut aggregate: Aggregate, argument_count: usize) -> String {
-    // Until the extension is updated from 0.1.0, `first` and `last` have the steps of other families.
+    // Until the extension is updated from 0.1.0, `first` and `last` use other families' transition functions.
     let step = routine::name(routine::aggregate_steps(aggregate.function)[0]);
     if let Some((family, reader, _)) = step.strip_suffix("_add").and_then(Family::of_own) {
         (aggregate.family, aggregate.reader) = (family, reader);

@@ -1,4 +1,4 @@
-//! Refusing expressions whose results can change while the rows do not.
+//! Refuses expressions whose results can change while the rows do not.
 
 use crate::error::Error;
 use crate::pg::datum::Interval;
@@ -51,14 +51,14 @@ pub fn require_immutable(query: Query) {
     }
 }
 
-/// Some output functions are marked immutable, and still follow a setting.
+/// Whether a function is really immutable. Some output functions are marked so, but depend on a setting.
 fn is_immutable(function: Oid) -> bool {
     let follow_settings =
         [pg_sys::F_FLOAT4OUT, pg_sys::F_FLOAT8OUT, pg_sys::F_BYTEAOUT, pg_sys::F_INTERVAL_OUT];
     routine::is_immutable(function) && !follow_settings.contains(&function.to_u32())
 }
 
-/// Builtins that are only STABLE because of arguments that this call does not have.
+/// Whether a STABLE built-in is immutable with these particular arguments.
 fn is_immutable_here(function: Oid, arguments: &[Expr]) -> bool {
     let constant =
         |index: usize| arguments.get(index).and_then(|argument| argument.constant()).flatten();
@@ -85,7 +85,7 @@ fn is_immutable_here(function: Oid, arguments: &[Expr]) -> bool {
         }
 }
 
-/// Whether no setting changes how the type is written.
+/// Whether the type's text output is the same under all settings.
 fn prints_alike(type_oid: Oid, in_json: bool) -> bool {
     let type_oid = types::base_type(type_oid);
     if let Some(parts) = types::element_type(type_oid)
@@ -95,7 +95,7 @@ fn prints_alike(type_oid: Oid, in_json: bool) -> bool {
         return parts.into_iter().all(|part| prints_alike(part, in_json));
     }
     match type_oid {
-        // Floats lose digits only under a setting that clients have no more use for.
+        // In JSON, floats lose digits only if `extra_float_digits` is lowered, which clients no longer need.
         pg_sys::DATEOID | pg_sys::TIMESTAMPOID | pg_sys::FLOAT4OID | pg_sys::FLOAT8OID => in_json,
         _ => is_immutable(types::output_function(type_oid)),
     }

@@ -1,4 +1,4 @@
-//! How a column of any type becomes words for the codec.
+//! Converts a column of any type to and from the 64-bit words that the codec compresses.
 
 use crate::catalog::Part;
 use crate::pg::columnar::{Dictionary, Plain, Vector};
@@ -12,11 +12,11 @@ use strata_columns::Kind;
 #[derive(Clone, Copy)]
 pub struct Format {
     pub type_oid: Oid,
-    /// Otherwise each word is a position in a dictionary.
+    /// Set if each word is the value itself. Otherwise each word is an index into a dictionary.
     plain: Option<Plain>,
     kind: Kind,
-    /// A dictionary is an array, which PostgreSQL dumps and restores whatever its type. There are no
-    /// arrays of arrays, so those are kept as text.
+    /// The dictionary's element type. A dictionary is an array, which PostgreSQL can dump and
+    /// restore for any type. There are no arrays of arrays, so those values are kept as text.
     entry_type: Oid,
 }
 
@@ -46,7 +46,7 @@ impl Format {
         types::array_type(self.entry_type).expect("the type was chosen for its arrays")
     }
 
-    /// The values are in the current memory context. `None` if the bytes are damaged.
+    /// Decodes a column into the current memory context. `None` if the bytes are damaged.
     pub fn decode(
         self,
         codes: &[u8],
@@ -80,7 +80,7 @@ impl Builder {
         Self { format, words: Vec::new(), dictionary: Dictionary::new(format.entry_type) }
     }
 
-    /// The caller has chosen settings for portable text.
+    /// Appends a value. Call it within `as_portable_text`, since the value may be stored as text.
     pub fn push(&mut self, value: Option<Field<'_>>) {
         let Format { type_oid, plain, entry_type, .. } = self.format;
         self.words.push(value.map(|value| match plain {
@@ -96,7 +96,7 @@ impl Builder {
         self.dictionary.bytes
     }
 
-    /// Empties it into its codes and its dictionary.
+    /// Returns the encoded words and the dictionary, and empties the builder.
     pub fn take(&mut self) -> (Vec<u8>, Value) {
         (
             strata_columns::encode(self.format.kind, &std::mem::take(&mut self.words)),

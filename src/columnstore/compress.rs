@@ -1,4 +1,4 @@
-//! Making segments of old chunks.
+//! Compresses old chunks into segments.
 
 use super::column::{Builder, Format};
 use super::segments;
@@ -15,12 +15,12 @@ use crate::storage::{self, chunks, groups};
 use strata_core::sql::{Ident, list};
 use strata_time::{RangeSet, Span, Tick};
 
-/// About this many rows of neighbouring buckets are sorted by key together. More would make longer
-/// runs of one key, and more to decode or to thaw for one bucket.
+/// A slab is about this many rows of neighbouring buckets, sorted by key together. Larger slabs
+/// would give longer runs of one key, but more to decode or thaw for one bucket.
 const SLAB_ROWS: i64 = 32_768;
 /// A segment ends early once its dictionaries have this many bytes.
 const MOST_BYTES: usize = 4 << 20;
-/// Past this, the heading and a pointer to each toasted column would not fit in a page.
+/// With more outputs, a segment's heading and a TOAST pointer for each column would not fit in a page.
 const MOST_OUTPUTS: usize = 200;
 
 /// Compresses at most `most` of the chunks that end at or before `cut`. Returns how many.
@@ -59,12 +59,12 @@ pub fn compress(id: RollupId, cut: Tick, most: usize) -> usize {
         }
         rollups::add_compressed_rows(id, rows, snapshot);
     });
-    // Last, since readers wait from here to the commit.
+    // Truncate last, since that blocks readers until the commit.
     chunks::discard(&rollup, "TRUNCATE", &old);
     old.len()
 }
 
-/// Returns how many rows it had.
+/// Writes one slab's rows as segments. Returns the number of rows.
 fn compress_slab(rollup: &Rollup, slab: Span, snapshot: &Snapshot) -> i64 {
     let (definition, rows) = (&rollup.definition, rollup.no_rows());
     let keys = definition.keys.iter().filter(|key| key.is_sortable).map(|key| key.output);

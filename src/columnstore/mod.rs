@@ -1,7 +1,7 @@
-//! Old chunks, kept by column.
+//! The columnstore: old chunks, compressed by column into segments.
 //!
-//! Each group is either a row of the hypertable or in one segment. Segments are never changed:
-//! whoever writes a bucket first thaws the segments that have it back into rows.
+//! Each group is either a row of the hypertable or in one segment. Segments are never updated.
+//! Before a bucket is written, its segments are *thawed*: decompressed back into rows.
 
 mod column;
 mod compress;
@@ -27,7 +27,7 @@ pub fn enable(rollup: &Rollup) {
     rollups::set_columnstore(rollup.id, true);
 }
 
-/// Makes rows of all its segments, and removes its policy. The caller holds the refresh lock.
+/// Thaws all of a rollup's segments, and removes its columnstore policy. The caller holds the refresh lock.
 pub fn disable(rollup: &Rollup) {
     snapshot::with_next(|snapshot| {
         storage::claim(&rollup.base(), snapshot);
@@ -37,7 +37,7 @@ pub fn disable(rollup: &Rollup) {
     jobs::remove(rollup.entry().view, jobs::Kind::Columnstore);
 }
 
-/// A cover for the compressed rows in `buckets`.
+/// Returns the parts of `buckets` that may have compressed rows.
 pub fn spans(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> RangeSet {
     let spans: RangeSet = segments::overlapping(rollup, buckets, snapshot)
         .into_iter()
@@ -46,7 +46,7 @@ pub fn spans(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> RangeS
     spans.intersection(buckets)
 }
 
-/// The compressed rows in `buckets`, unless no segment can have any.
+/// Decodes the compressed rows in `buckets`. `None` if no segment overlaps them.
 pub fn rows_in(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> Option<Rows> {
     let segments = Some(segments::overlapping(rollup, buckets, snapshot))
         .filter(|segments| !segments.is_empty())?;
@@ -56,7 +56,7 @@ pub fn rows_in(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> Opti
     Some(rows)
 }
 
-/// How many rows are in at most `most` segments, and how many source rows they count.
+/// Samples at most `most` segments. Returns their number of groups, and of source rows in those groups.
 pub fn counts(rollup: &Rollup, most: usize, snapshot: &Snapshot) -> (i64, i64) {
     let (all, counted) = (RangeSet::everything(), rollup.definition.row_count_output);
     let unused: Vec<usize> =

@@ -1,4 +1,4 @@
-//! The table of segments. After its heading, each output has a column of codes and one for a dictionary.
+//! The table of segments. After the `HEADING` columns, each output has a column of codes and one for a dictionary.
 
 use super::column::Format;
 use crate::catalog::{self, Entry, Part, log, rollups};
@@ -15,7 +15,7 @@ use crate::storage::guards;
 use strata_time::{LAST, RangeSet, Span};
 
 pub const HEADING: [&str; 4] = ["number", "first", "last", "rows"];
-/// No segment has more rows.
+/// The most rows in one segment.
 pub const MOST_ROWS: usize = 2_048;
 
 pub struct Segment {
@@ -36,7 +36,7 @@ pub fn create(rollup: &Rollup) {
         let [codes, dictionary] = column_names(output);
         let kind = types::spelling(format.dictionary_type());
         columns += &format!(", {codes} bytea, {dictionary} {kind}");
-        // They are compressed already.
+        // The codes are compressed already, so TOAST should not try again.
         settings += &format!(", ALTER {codes} SET STORAGE EXTERNAL");
     }
     ddl(&format!(
@@ -74,7 +74,7 @@ pub fn overlapping(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> 
     found
 }
 
-/// Lends a function that decodes one output of the segment, into the current memory context.
+/// Calls `read` with a function that decodes one output of the segment into the current memory context.
 pub(super) fn open<T>(
     rollup: &Rollup,
     segment: &Segment,
@@ -86,7 +86,7 @@ pub(super) fn open<T>(
     let read = |row: &Row| {
         read(&|output| {
             let at = HEADING.len() + 2 * output;
-            // The column is younger than the segment.
+            // NULL codes mean that the column was added after the segment was written.
             let Some(codes) = row.optional::<Vec<u8>>(at) else { return Vector::default() };
             formats[output]
                 .decode(&codes, row.field(at + 1), segment.rows)

@@ -1,4 +1,4 @@
-//! Reading segments, one at a time.
+//! Reads and decodes segments, one at a time.
 
 use super::column::Format;
 use super::segments::{self, Segment};
@@ -12,16 +12,16 @@ use crate::rollup::Rollup;
 use crate::storage::Pushdown;
 use strata_time::RangeSet;
 
-/// The compressed rows in some buckets. It leaves out some that fail the filters, and not all.
+/// The compressed rows in some buckets. The filters only skip whole segments, so the caller must still apply them.
 pub struct Stream {
     rollup: Rollup,
     formats: Vec<Format>,
     segments: std::vec::IntoIter<Segment>,
     buckets: RangeSet,
     is_used: Vec<bool>,
-    /// Each with the one key that it mentions.
+    /// The filters that use only one key, each with that key's output.
     filters: Vec<(usize, SavedExpr)>,
-    /// It holds the present segment's values.
+    /// Holds the current segment's values.
     memory: Context,
     /// The segments that were decoded.
     pub read: Vec<Segment>,
@@ -29,7 +29,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// It must not outlive `parent`.
+    /// The stream must not outlive the memory context `parent`.
     pub fn of(
         rollup: &Rollup,
         segments: Vec<Segment>,
@@ -59,17 +59,17 @@ impl Stream {
         }
     }
 
-    /// The rows of the next segment that has any.
+    /// Returns the rows of the next segment that has any.
     ///
     /// # Safety
-    /// The values of the batch before must not be used again.
+    /// The values of the previous batch must not be used again.
     #[allow(unsafe_code)]
     pub unsafe fn next_batch(&mut self, snapshot: &Snapshot) -> Option<Batch> {
         while let Some(segment) = self.segments.next() {
             transaction::check_for_cancel();
             let decode = |decode: &dyn Fn(usize) -> Vector| self.decode(&segment, decode);
             let open = || segments::open(&self.rollup, &segment, &self.formats, snapshot, decode);
-            // SAFETY: the context is our child, and holds only the batch before.
+            // SAFETY: the context is our child, and holds only the previous batch.
             let batch = unsafe { self.memory.refill(open) };
             if batch.is_some() {
                 self.read.push(segment);
@@ -81,7 +81,7 @@ impl Stream {
     }
 
     pub fn for_each(&mut self, snapshot: &Snapshot, mut visit: impl FnMut(&[Option<Field<'_>>])) {
-        // SAFETY: the values are only lent.
+        // SAFETY: `visit` only borrows the values, so none outlives its batch.
         #[allow(unsafe_code)]
         while let Some(Batch { columns, rows }) = unsafe { self.next_batch(snapshot) } {
             rows.for_each(|row| {
@@ -95,13 +95,13 @@ impl Stream {
         }
     }
 
-    /// `None` if no row can pass.
+    /// Decodes a segment's used columns. `None` if no row can pass the filters or is in `buckets`.
     fn decode(&self, segment: &Segment, decode: &dyn Fn(usize) -> Vector) -> Option<Batch> {
         let (definition, mut columns) =
             (&self.rollup.definition, vec![Vector::default(); self.formats.len()]);
         for (key, filter) in &self.filters {
             let (column, test) = (decode(*key), Test::new(filter.load()));
-            // The rows are sorted by key, and equal entries of a dictionary are one value.
+            // Test each run of equal words once. Rows are sorted by key, and equal dictionary entries share one value.
             let word = |row: usize| column.get(row).map(Value::word);
             let mut starts =
                 (0..segment.rows).filter(|&row| row == 0 || word(row) != word(row - 1));

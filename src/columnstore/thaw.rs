@@ -1,4 +1,4 @@
-//! Making rows of segments again.
+//! Thaws segments: decompresses them back into rows of the hypertable.
 
 use super::segments;
 use super::stream::Stream;
@@ -9,7 +9,7 @@ use crate::rollup::Rollup;
 use crate::storage::{Pushdown, groups};
 use strata_time::{FIRST, RangeSet, Tick};
 
-/// Afterwards, every group in `buckets` that passes `filters` is a row of the hypertable.
+/// Thaws every segment that may have a group in `buckets` that passes `filters`.
 pub fn thaw(rollup: &Rollup, buckets: &RangeSet, filters: &[Expr], snapshot: &Snapshot) {
     let found = segments::overlapping(rollup, buckets, snapshot);
     if found.is_empty() {
@@ -26,7 +26,7 @@ pub fn thaw(rollup: &Rollup, buckets: &RangeSet, filters: &[Expr], snapshot: &Sn
     });
 }
 
-/// For a rollup whose cut has just moved to `cut`, which keeps earlier rows out of the hypertable.
+/// Removes the compressed rows before `cut`. The rollup's cut must be there already, so that thawing drops them.
 pub fn discard_before(rollup: &Rollup, cut: Tick, snapshot: &Snapshot) {
     let buckets = RangeSet::from(FIRST..cut);
     let mut whole = segments::overlapping(rollup, &buckets, snapshot);
@@ -35,7 +35,7 @@ pub fn discard_before(rollup: &Rollup, cut: Tick, snapshot: &Snapshot) {
     snapshot.with_own_writes(|snapshot| thaw(rollup, &buckets, &[], snapshot));
 }
 
-/// Before a base and its levels are written at some times.
+/// Thaws `times` in a base and its levels, before they are written.
 pub fn thaw_all(members: &[Rollup], times: &RangeSet, snapshot: &Snapshot) {
     for member in members {
         thaw(member, &member.definition.grid.cover_all(times), &[], snapshot);

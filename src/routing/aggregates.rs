@@ -1,4 +1,4 @@
-//! A query's aggregates as merges of what a rollup stores.
+//! Rewrites a query's aggregates as merges of the states that a rollup stores.
 
 use super::Reason;
 use super::fit::{Terms, try_rewrite};
@@ -10,7 +10,7 @@ use crate::pg::sql::sql;
 use crate::pg::{Oid, role, routine};
 use strata_core::family::PlainRule;
 
-/// Names in it are looked up with no regard to the reader's path or rights.
+/// Parses an expression as the system role, so that the reader's `search_path` and privileges do not affect it.
 fn template(text: &str, arguments: &[Expr]) -> Expr {
     role::run_as(role::SYSTEM, || Expr::template(text, arguments))
 }
@@ -46,7 +46,7 @@ impl Terms {
         })
     }
 
-    /// An aggregate's children are its filter, and target entries that hold its arguments.
+    /// Rewrites one child of an Aggref: its FILTER, or a TargetEntry that holds an argument.
     fn of_argument(&self, child: Expr) -> Result<Expr, Reason> {
         match child.is_target_entry() {
             true => {
@@ -92,7 +92,7 @@ impl Terms {
                 (0..self.outputs.len()).find(|&output| self.is_state(output, state, filter, true))
             })
         };
-        // A filter on the keys can be applied to the stored rows instead.
+        // If no state has this FILTER, one on the keys can be applied to the stored rows instead.
         let (output, filter) = match stored(filter) {
             Some(output) => (output, None),
             None => (stored(None)?, Some(self.of_rows(filter?).ok()?)),
@@ -106,7 +106,8 @@ impl Terms {
         Some(template(&if is_count { format!("coalesce({merge}, 0)") } else { merge }, &arguments))
     }
 
-    /// Whether an output is the state `wanted`, with `filter` in place of its own: as it is written, or as `count(*)`.
+    /// Whether `output` is the aggregate `wanted` with `filter` as its FILTER. With `as_row_count`,
+    /// tests instead whether the output is `count(*)` and `wanted` is equivalent to that.
     fn is_state(
         &self,
         output: usize,
@@ -140,7 +141,7 @@ impl Terms {
             }
     }
 
-    /// `count(*)`, and `count` of what is never NULL.
+    /// Whether the call is `count(*)`, or `count` of something that is never NULL.
     fn counts_rows(&self, function: Oid, arguments: &[Expr]) -> bool {
         const REQUIRED: &str = "SELECT attnotnull AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = $1 AND contype = 'n' AND NOT convalidated)
             FROM pg_attribute WHERE (attrelid, attnum) = ($1, $2)";

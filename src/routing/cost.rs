@@ -1,4 +1,4 @@
-//! Whether a rollup that can answer a query is worth it. Nothing here bears on the answer.
+//! Estimates whether routing a query to a rollup is worthwhile. Nothing here affects the query's result.
 
 use super::Reason;
 use super::fit::Fit;
@@ -22,10 +22,10 @@ use strata_core::{LevelId, Marks, Probes, RollupSpec, Stale, plan_routed};
 use strata_time::calendar::{DAY, SECOND};
 use strata_time::{RangeSet, Tick};
 
-/// A partial row costs about twice as much as a row of the table.
+/// Route only below this fraction, since a partial row costs about twice as much as a row of the table.
 const MOST_SHARE: f64 = 0.5;
 
-/// The rows that the routed query would read, as a share of the table's.
+/// Estimates the rows that the routed query would read, as a fraction of those that it would read from the table.
 pub fn share(query: Query, fit: &Fit, parameters: Parameters) -> Result<f64, Reason> {
     let (rollup, definition) = (&fit.rollup, &fit.rollup.definition);
     let entry = rollup.entry();
@@ -76,7 +76,7 @@ pub fn share(query: Query, fit: &Fit, parameters: Parameters) -> Result<f64, Rea
     }
 }
 
-/// For an estimate, which takes no snapshot and no locks.
+/// Probes for an estimate. They read the last committed state, with no snapshot and no locks.
 struct AsCommitted;
 
 impl Probes for AsCommitted {
@@ -93,7 +93,7 @@ impl Probes for AsCommitted {
     }
 }
 
-/// `min` and `max` of indexed columns, with no GROUP BY.
+/// Whether the query has only `min` and `max` of indexed columns, with no GROUP BY.
 fn is_index_lookup(query: Query, rollup: &Rollup) -> bool {
     let is_lookup = |aggregate: Expr| match aggregate.node_kind() {
         NodeKind::Aggref { function, arguments, filter: None, .. }
@@ -113,7 +113,7 @@ fn is_index_lookup(query: Query, rollup: &Rollup) -> bool {
     })
 }
 
-/// As far as its next few steps tell. With a parameter that is not known yet, it may.
+/// Whether the next few boundaries of `step` fall between the rollup's buckets. True if it has an unknown parameter.
 fn nests(rollup: &Rollup, step: Expr, watermark: Tick) -> bool {
     let (definition, nodes) = (&rollup.definition, step.nodes());
     if nodes.iter().any(|node| matches!(node.node_kind(), NodeKind::Param(_)))
@@ -135,11 +135,11 @@ fn nests(rollup: &Rollup, step: Expr, watermark: Tick) -> bool {
 }
 
 thread_local! {
-    /// Each with the time when it was measured.
+    /// Cached results of `reduction`, each with the time when it was measured.
     static REDUCTIONS: RefCell<HashMap<RollupId, (f64, i64)>> = RefCell::default();
 }
 
-/// Source rows for each stored row, from some of the first and the last.
+/// Estimates the source rows for each stored row, from a sample of the oldest and newest.
 fn reduction(rollup: &Rollup) -> f64 {
     const KEPT_FOR: i64 = 10 * SECOND as i64;
     let now = transaction::clock();

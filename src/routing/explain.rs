@@ -1,4 +1,4 @@
-//! `strata.explain_routing`.
+//! `strata.explain_routing`: reports why each rollup would or would not answer a query.
 
 use super::{Verdicts, route};
 use crate::catalog::{RollupId, rollups};

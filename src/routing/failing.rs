@@ -1,7 +1,7 @@
-//! Which expressions can fail on a row, and which a query evaluates for only some rows.
+//! Works out which expressions can raise an error, and which a query evaluates for only some rows.
 //!
-//! The scan computes every key, step and state that a routed query uses, for each of the table's rows
-//! that passes the conditions. That must not raise an error that the query would not.
+//! The scan computes every key, step and state that a routed query uses, for each of the table's
+//! rows that passes the conditions. That must not raise an error that the original query would not.
 
 use super::Reason;
 use crate::pg::expr::{Expr, NodeKind};
@@ -10,7 +10,7 @@ use crate::pg::{Oid, types};
 use crate::scan::filters::{DEEPEST, has_columns};
 use pgrx::pg_sys::{INT2OID, INT4OID, INT8OID};
 
-/// Built-in functions that take any value, and are not marked leakproof.
+/// Built-in functions that cannot fail on any value, but are not marked leakproof.
 const TOTAL: [&str; 16] = [
     "lower",
     "upper",
@@ -30,14 +30,14 @@ const TOTAL: [&str; 16] = [
     "jsonb_extract_path_text",
 ];
 
-/// Parts with no columns are evaluated once, before any row, and do not count.
+/// Whether `expr` can fail on some row. Column-free parts are evaluated once, before any row, and do not count.
 pub fn can_fail(expr: Expr) -> bool {
     let is_fixed = |node: Expr| !has_columns(node);
     expr.depth() > DEEPEST
         || expr.nodes_down_to(is_fixed).into_iter().any(|node| !is_fixed(node) && !is_total(node))
 }
 
-/// Whether the node itself has a result for any values of its columns.
+/// Whether this node, ignoring its children, succeeds for any column values.
 fn is_total(node: Expr) -> bool {
     match node.node_kind() {
         NodeKind::OpExpr { operator, .. } | NodeKind::ScalarArrayOpExpr { operator, .. }
@@ -82,8 +82,8 @@ fn is_total_call(function: Oid, arguments: &[Expr]) -> bool {
             }
 }
 
-/// Each node of `expr`, with whether it is evaluated whenever `expr` is. A user's function may be
-/// inlined, and then skip any argument.
+/// Returns each node of `expr`, with whether it is always evaluated when `expr` is. A user's
+/// function may be inlined, and then skip any argument.
 pub fn evaluated(expr: Expr) -> Vec<(Expr, bool)> {
     let (mut nodes, mut unvisited) = (Vec::new(), vec![(expr, true)]);
     while let Some((node, is_sure)) = unvisited.pop() {
@@ -106,14 +106,14 @@ pub fn evaluated(expr: Expr) -> Vec<(Expr, bool)> {
     nodes
 }
 
-/// The order in which the scan tests a rollup's own conditions and the query's others.
+/// Orders a rollup's own conditions and the query's other ones, so that those that can fail are tested last.
 pub fn in_safe_order(own: Vec<Expr>, others: Vec<Expr>) -> Vec<Expr> {
     let mut all = [own, others].concat();
     all.sort_by_cached_key(|&condition| can_fail(condition));
     all
 }
 
-/// Of the conditions that can fail, an earlier one may guard a later, so their order must stay.
+/// Requires the conditions that can fail to be in the same order in both, since an earlier one may guard a later.
 pub fn require_same_order(own: &[Expr], written: &[Expr]) -> Result<(), Reason> {
     let failing = |all: &[Expr]| all.iter().copied().filter(|&one| can_fail(one)).collect();
     let own: Vec<Expr> = failing(own);

@@ -1,4 +1,4 @@
-//! A query's expressions in the terms of one rollup, if they can be had from it.
+//! Matches a query to one rollup, by rewriting its expressions in terms of the rollup's outputs.
 
 use super::failing::{self, can_fail, evaluated};
 use super::steps::{self, StepKind};
@@ -13,10 +13,10 @@ use crate::rollup::Rollup;
 use pgrx::pg_sys;
 use std::cell::{Cell, RefCell};
 
-/// All its expressions of the source have that as table 1, so that they can be compared.
+/// The state of that rewrite. All its source expressions use range table index 1, so that they can be compared.
 pub struct Terms {
     pub rollup: Rollup,
-    /// What the new expressions call the rollup's foreign table.
+    /// The range table index of the rollup's foreign table in the rewritten query.
     index: usize,
     pub time: Expr,
     /// Each output of the rollup's definition.
@@ -24,7 +24,7 @@ pub struct Terms {
     pub steps: RefCell<Vec<(Expr, StepKind)>>,
     /// Whether the query's groups are exactly the rollup's.
     pub has_same_groups: bool,
-    /// Whether an aggregate has relied on that.
+    /// Whether an aggregate's rewrite has relied on `has_same_groups`.
     pub needs_same_groups: Cell<bool>,
 }
 
@@ -38,10 +38,10 @@ pub struct Fit {
     having: Option<Expr>,
 }
 
-/// The scan groups by each step, and tries each on every bucket.
+/// A limit on cost: the scan groups by each step, and tests each on every bucket.
 const MOST_STEPS: usize = 100;
 
-/// Copies `expr`, with each topmost node that `replace` answers for replaced, or stops at a refusal.
+/// Copies `expr`, replacing each outermost node for which `replace` returns `Some`. Stops at the first `Err`.
 pub fn try_rewrite(
     expr: Expr,
     mut replace: impl FnMut(Expr) -> Option<Result<Expr, Reason>>,
@@ -153,7 +153,7 @@ impl Fit {
     }
 }
 
-/// Whether values that are equal are also alike, unlike 1.0 and 1.00. A rollup keeps only one of those.
+/// Whether equal values of the key are identical, unlike 1.0 and 1.00, of which a rollup keeps only one.
 fn is_told_by_equality(key: Expr) -> bool {
     use pg_sys::{
         BOOLOID, BYTEAOID, DATEOID, INETOID, INT2OID, INT4OID, INT8OID, TEXTOID, TIMEOID,
@@ -183,7 +183,8 @@ impl Terms {
         self.outputs[output].as_column(self.index, output as i16 + 1)
     }
 
-    /// `of_rows` are the new conditions and keys, which are evaluated for every row, as `aggregates` are.
+    /// Refuses a rewrite that could fail on rows for which the query skips an expression. `of_rows`
+    /// are the rewritten conditions and keys.
     fn require_no_new_errors(&self, of_rows: &[Expr], aggregates: &[Expr]) -> Result<(), Reason> {
         let nodes = |exprs: &[Expr]| exprs.iter().flat_map(|&expr| evaluated(expr)).collect();
         let (of_rows, of_aggregates): (Vec<_>, Vec<_>) = (nodes(of_rows), nodes(aggregates));
@@ -223,7 +224,7 @@ impl Terms {
             .find(|&output| self.outputs[output].same_as(node))
     }
 
-    /// An expression that the query evaluates for each row, to group or to filter by.
+    /// Rewrites an expression that the query evaluates for each row, to group or to filter by.
     pub fn of_rows(&self, expr: Expr) -> Result<Expr, Reason> {
         if let Some(key) = self.key(expr) {
             return Ok(self.column(key));
@@ -231,7 +232,7 @@ impl Terms {
         self.of_rows_strictly(expr)
     }
 
-    /// For what sees the very value of a key.
+    /// As `of_rows`, where a key's exact value matters, and not only what it equals.
     pub fn of_rows_strictly(&self, expr: Expr) -> Result<Expr, Reason> {
         if !expr.is_steady() {
             return Err("the query calls a volatile function for each row".into());
@@ -239,7 +240,7 @@ impl Terms {
         try_rewrite(expr, |node| self.replace(node, false))
     }
 
-    /// `is_compared` says that only equality and order can matter to what is above the node.
+    /// Rewrites one node. `is_compared` says that its parent only compares it, so any equal value will do.
     fn replace(&self, node: Expr, is_compared: bool) -> Option<Result<Expr, Reason>> {
         if let Some(key) = self.key(node) {
             let is_safe = is_compared || is_told_by_equality(node);
@@ -299,7 +300,8 @@ impl Terms {
         }))
     }
 
-    /// Then each group has one partial row that passes the conditions.
+    /// Whether the query's groups are exactly the rollup's, so that each has one partial row that
+    /// passes the conditions.
     fn are_own_groups(&self, keys: &[Expr], conditions: &[Expr]) -> bool {
         let bucket = self.outputs[self.rollup.definition.bucket_output];
         let is_grouped = |output: usize| keys.iter().any(|key| key.same_as(self.outputs[output]));

@@ -1,7 +1,7 @@
-//! Answering a query on a source from one of its rollups.
+//! Routing: answers an aggregate query on a source table from one of its rollups.
 //!
-//! The query keeps its shape. Its table gives way to a scan of partial rows (`scan`), its
-//! keys to their columns, and its aggregates to merges of their states.
+//! The query keeps its structure. Its table is replaced by a scan of partial rows (`scan`), its
+//! keys by that scan's columns, and its aggregates by merges of their states.
 
 mod aggregates;
 mod cost;
@@ -28,7 +28,7 @@ type Reason = String;
 /// Each rollup of a query's tables, and why it was not used, if it was not.
 type Verdicts = Vec<(RollupId, Option<Reason>)>;
 
-/// Returns whether any part of it is routed.
+/// Routes the statement and its subqueries in place, before planning. Returns whether any of them was routed.
 pub fn on_plan(statement: Query, parameters: Parameters) -> bool {
     let queries = if settings::ROUTE.get() { statement.and_inner() } else { Vec::new() };
     let aggregating = queries.into_iter().filter(|query| query.is_aggregating());
@@ -36,7 +36,7 @@ pub fn on_plan(statement: Query, parameters: Parameters) -> bool {
     verdicts.iter().any(|(_, reason)| reason.is_none())
 }
 
-/// The bases that have triggers on a table. Most tables have none, and cost no more than this.
+/// Finds the bases that read a table, from its trigger names. This is all that routing costs a table with no rollup.
 fn bases_of(table: Oid) -> Vec<RollupId> {
     let names = relation::trigger_names(table)
         .into_iter()
@@ -47,7 +47,7 @@ fn bases_of(table: Oid) -> Vec<RollupId> {
     ids
 }
 
-/// It waits for no DDL: the table can answer meanwhile.
+/// Locks a rollup and its finer levels, or returns `None` rather than wait for DDL, as the table can answer instead.
 fn available(id: RollupId) -> Option<Rollup> {
     let is_locked = |id: RollupId| {
         [Part::Live, Part::Storage].into_iter().all(|part| {
@@ -64,7 +64,7 @@ fn route(query: Query, parameters: Parameters) -> Verdicts {
     let mut best: Option<(f64, Fit)> = None;
     for table in query.tables() {
         for id in bases_of(table).into_iter().flat_map(rollups::members) {
-            // Fitting evaluates parts of the query, at times that no row may have.
+            // Catch errors: matching evaluates parts of the query, at times that no row may have.
             let outcome = trial::attempt(|| consider(query, table, id, parameters));
             let outcome =
                 outcome.unwrap_or_else(|error| Some(Err(format!("trying it failed: {error}"))));
@@ -89,7 +89,7 @@ fn route(query: Query, parameters: Parameters) -> Verdicts {
     verdicts
 }
 
-/// The share of the table's rows that the rollup would read. `None` if it only looks the table up.
+/// Matches the query to one rollup, and returns the match with its `cost::share`. `None` if `table` is only a lookup.
 fn consider(
     query: Query,
     table: Oid,
@@ -106,7 +106,7 @@ fn consider(
     })
 }
 
-/// What is required of the query whatever the rollup.
+/// Checks the conditions that the query must meet for any rollup to answer it.
 fn only_table(query: Query, table: Oid) -> Result<(), Reason> {
     if query.depth() > DEEPEST {
         return Err(format!("the query is nested more than {DEEPEST} deep"));
@@ -136,7 +136,7 @@ fn require_plain(rollup: &Rollup) -> Result<(), Reason> {
     let columns = &definition.source_table().used_columns;
     Err(match () {
         _ if rollup.has_lookups() => "it joins other tables",
-        // Finding the pending rows would compute it for every row, which may fail.
+        // Finding the pending rows would compute the virtual column for every row, which may fail.
         _ if generated::is_virtual(definition.source(), definition.time_column) => {
             "its time column is virtual"
         }

@@ -1,4 +1,4 @@
-//! Whose rollup may answer for a table, and whether the reader could have computed what it stores.
+//! Permission checks for routing: whether the reader can trust a rollup, and could have computed what it stores.
 
 use super::Reason;
 use crate::catalog::Part;
@@ -7,10 +7,10 @@ use crate::pg::expr::Expr;
 use crate::pg::{policy, relation, role, routine};
 use crate::rollup::Rollup;
 
-/// It is asked when the query is planned and again when it runs, since a plan can outlast any of this.
+/// Checks that the current role may use the rollup. This runs again at execution, since a cached plan can be stale.
 pub fn require_usable(rollup: &Rollup) -> Result<(), Reason> {
     let (owner, table) = (rollup.owner, rollup.definition.source());
-    // An owner can write to the storage, and so decides what it answers.
+    // A rollup's owner can write to its storage, and so controls its answers.
     let is_trusted = owner == role::current()
         || Some(owner) == relation::owner(table)
         || role::has_superuser(owner);
@@ -35,7 +35,7 @@ pub fn require_usable(rollup: &Rollup) -> Result<(), Reason> {
     .into())
 }
 
-/// The executor checks only the functions that are left in the plan.
+/// Checks EXECUTE on the functions in `exprs`. The executor checks only those that are left in the routed plan.
 pub fn require_executable(exprs: &[Expr]) -> Result<(), Reason> {
     let mut functions = exprs.iter().flat_map(|expr| expr.nodes()).flat_map(Expr::functions);
     match functions.find(|&function| !routine::may_execute(function)) {
@@ -44,7 +44,7 @@ pub fn require_executable(exprs: &[Expr]) -> Result<(), Reason> {
     }
 }
 
-/// `computed` are the rollup's expressions that the query would have evaluated itself.
+/// Checks that the reader would get the same results from `computed`, the expressions that the rollup evaluates for it.
 pub fn require_same_code(rollup: &Rollup, computed: &[Expr]) -> Result<(), Reason> {
     let nodes: Vec<Expr> = computed.iter().flat_map(|expr| expr.nodes()).collect();
     let code = Code::of(rollup);

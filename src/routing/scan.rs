@@ -1,9 +1,9 @@
-//! The scan that stands for the source in a routed query.
+//! The foreign scan that replaces the source table in a routed query.
 //!
-//! It gives partial rows that add up to the source's rows in the query's range. Each has, as its
-//! bucket, a time at which every *step* of the query, such as its own bucket or a comparison, is as
-//! for all the rows that it stands for. That is decided here, when the parameters and the time zone
-//! are known: a bucket in which a step changes comes from a finer level, and at last from the source.
+//! It returns partial rows that add up to the source's rows in the query's range. A *step* is an expression
+//! of time in the query, such as its own bucket or a comparison. A stored bucket is used only if every step
+//! is constant across it. Otherwise the rows come from a finer level, and at last from the source. That is
+//! decided at execution, when the parameters and the time zone are known.
 //!
 //! The source is read as the query itself would read it: as the reader, under all its conditions,
 //! and computing only what it uses. So a row on which the rollup fails cannot fail the query.
@@ -45,7 +45,7 @@ struct Planned {
 #[derive(Clone, Copy)]
 struct Asked<'a> {
     steps: &'a [Expr],
-    /// Those of the conditions that the rollup's owner can test.
+    /// The conditions that are safe to run as the rollup's owner.
     filters: &'a [Expr],
     conditions: &'a [Expr],
 }
@@ -54,10 +54,10 @@ pub struct RoutedScan {
     rollup: Rollup,
     planned: Planned,
     templates: Vec<Expr>,
-    /// What `rows` were gathered with. The planner may have passed an outer query's condition down.
+    /// The bound templates that `rows` were gathered with. They can change on a rescan, with an outer query's values.
     bound: Vec<Expr>,
     rows: Option<Rows>,
-    /// For EXPLAIN ANALYZE: each level that gave rows, and how many. `None` is the source.
+    /// For EXPLAIN ANALYZE: each level that supplied rows, and how many. `None` is the source.
     supplied: Vec<(Option<Rollup>, i64)>,
 }
 
@@ -70,7 +70,7 @@ impl Scanner for RoutedScan {
         let rollup = Rollup::of_part(table, Part::Live);
         let mut unused_outputs = request.unused_outputs(rollup.definition.output_count());
         unused_outputs.retain(|&output| output != rollup.definition.bucket_output);
-        // The first is the bucket itself, which ties the condition to the table.
+        // Skip the first carried expression: it is the bucket column, there only to tie the condition to the table.
         let mut steps = request.carried.unwrap_or_default().split_off(1);
         steps.retain(|&step| filters::has_columns(step));
         let safe = filters::safe(&request.conditions);
@@ -153,7 +153,7 @@ impl Scanner for RoutedScan {
 }
 
 impl RoutedScan {
-    /// `None` if DDL on the source came in between, so that the rows are of no one state of it.
+    /// Collects the partial rows. Returns `None`, for a retry, if DDL on the source may have made them inconsistent.
     fn gather(
         &self,
         asked: Asked<'_>,
@@ -166,7 +166,7 @@ impl RoutedScan {
         }
         let Asked { steps, filters, .. } = asked;
         let (definition, base) = (&self.rollup.definition, self.rollup.base());
-        // One that can fail may rely on another that is not among the filters.
+        // Push down only filters that cannot fail: one that can may be guarded by a condition that is not pushed down.
         let is_on_keys = |filter: &Expr| {
             filter.columns().all(|(_, number)| number as usize != definition.bucket_output + 1)
                 && !failing::can_fail(*filter)
@@ -181,7 +181,7 @@ impl RoutedScan {
 
         let invisible_ddl = || InvisibleDdl::by(base.id, snapshot);
         let (before, pending) = (invisible_ddl(), Pending::in_full(&base, snapshot));
-        // Only a read of the table itself takes the predicate locks that writers look for.
+        // Under SERIALIZABLE read only the source, since writers look for predicate locks there.
         let excluded = match transaction::is_serializable() {
             true => RangeSet::everything(),
             false => before.expired.clone(),
@@ -234,7 +234,7 @@ impl RoutedScan {
         for times in times.groups(RANGES_PER_QUERY) {
             memory::scratch(|| {
                 let query = role::run_as(role::SYSTEM, || self.source_query(&times, asked));
-                // A restricted operation is not routed again.
+                // `with_identity` starts a security-restricted operation, so this query is not routed again.
                 let append = || rows.append(query, None, snapshot);
                 role::with_identity(role::current(), || {
                     role::with_settings(&[("jit", "off")], append)
@@ -243,8 +243,8 @@ impl RoutedScan {
         }
     }
 
-    /// Grouped by the steps and the keys that are used, with the earliest time of each group as its
-    /// bucket. The routed query has checked the rights on the table, and that no policy applies.
+    /// Builds the query on the source, grouped by the steps and the used keys, with each group's earliest time as its
+    /// bucket. The routed query has already checked the privileges on the table, and that no policy applies.
     fn source_query(&self, times: &RangeSet, asked: Asked<'_>) -> Query {
         let (rollup, definition) = (&self.rollup, &self.rollup.definition);
         let own =
@@ -279,20 +279,20 @@ impl RoutedScan {
         let query = Query::of(&format!("SELECT FROM {table}"), None);
         query.waive_rights();
         query.set_where(&filter);
-        // With no key, or only constant ones, there would be a group of no rows.
+        // With no keys, or only constant ones, empty input would otherwise give one group.
         query.aggregate(&outputs, Some(Expr::template("count(*) > 0", &[])));
         query.hide_outputs_from(targets.len());
         query
     }
 }
 
-/// The buckets in which some step has more than one value. One in which a step fails counts too: it
-/// is left to the source's rows, which may not have the time that fails.
+/// Returns the buckets in which some step has more than one value, or raises an error. The source
+/// supplies those, and its rows may not have the time that fails.
 fn uneven_buckets(buckets: HashSet<Tick>, is_flat: impl Fn(Tick) -> bool) -> HashSet<Tick> {
     let all_but = |is_flat: &dyn Fn(Tick) -> bool| {
         buckets.iter().copied().filter(|&it| !is_flat(it)).collect()
     };
-    // Each trial costs a subtransaction, so one covers all buckets unless it fails.
+    // Each trial costs a subtransaction, so try all buckets in one, and each separately only if that fails.
     trial::unless_refused(|| all_but(&is_flat)).unwrap_or_else(|| {
         all_but(&|bucket| trial::unless_refused(|| is_flat(bucket)) == Some(true))
     })

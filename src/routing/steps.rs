@@ -1,7 +1,7 @@
-//! The expressions of time that go in steps: buckets, casts to date, and comparisons.
+//! Recognizes *steps*, the step functions of time in a query: buckets, casts to date, and comparisons.
 //!
-//! Between two changes of a clock each goes only one way, so its value at a few times shows whether
-//! it has one value in a whole bucket. Whatever is computed from it then has one too.
+//! A step is monotonic between daylight-saving changes. If it has the same value at both ends of a bucket,
+//! and at each change inside it, it is constant in that bucket. So is anything computed from it.
 
 use crate::pg::datum::Interval;
 use crate::pg::expr::{Expr, NodeKind};
@@ -19,8 +19,8 @@ pub enum StepKind {
     Comparison,
 }
 
-/// The name and the arguments of a call of a function of PostgreSQL's or ours, and the position of
-/// the one argument that is not the same for all rows.
+/// For a call of a built-in or pg_strata function in which exactly one argument varies by row,
+/// returns the function's name, the arguments, and that argument's position.
 fn call(node: Expr) -> Option<(String, Vec<Expr>, usize)> {
     let (NodeKind::FuncExpr { arguments, .. } | NodeKind::OpExpr { arguments, .. }) =
         node.node_kind()
@@ -38,7 +38,7 @@ fn call(node: Expr) -> Option<(String, Vec<Expr>, usize)> {
     Some((routine::name(function), arguments, at))
 }
 
-/// If `node` rises or falls with `time`, whether it has passed a time zone on the way.
+/// `None` unless `node` is monotonic in `time`. Otherwise, whether it includes a time zone conversion.
 fn follows(node: Expr, time: Expr) -> Option<bool> {
     if node.same_as(time) {
         return Some(false);
@@ -99,7 +99,7 @@ pub fn kind(node: Expr, time: Expr) -> Option<StepKind> {
     is_bucket.then_some(StepKind::Bucket)
 }
 
-/// Whether its arguments can be evaluated up front: they are given, or are arithmetic on times.
+/// Whether the step's column-free arguments can be evaluated up front: constants, parameters or time arithmetic.
 pub fn has_safe_arguments(step: Expr) -> bool {
     let is_temporal = |node: &Expr| {
         [DATEOID, INTERVALOID, TIMESTAMPOID, TIMESTAMPTZOID].contains(&node.type_oid())
@@ -122,7 +122,7 @@ pub fn has_safe_arguments(step: Expr) -> bool {
     arguments.flat_map(|argument| argument.simplified().nodes()).all(is_safe)
 }
 
-/// The time zones that steps with constant arguments may follow. A step with an unknown one fails.
+/// Returns the time zones that the bound `steps` may depend on. An unknown zone is skipped, as its step fails anyway.
 pub fn zones(steps: &[Expr]) -> Vec<TimeZone> {
     let named = |node: Expr| {
         let (name, arguments, at) = call(node)?;

@@ -1,12 +1,12 @@
-//! Where the chunks of a hypertable begin and end.
+//! Chooses the bounds of a hypertable's chunks.
 
 use crate::calendar::{DAY, DEFAULT_ORIGIN, HOUR, MINUTE};
 use crate::{Grid, RangeSet, Span, Step, Tick, Zone};
 
-/// With no interval chosen, sparse data gets longer chunks instead of more than this many at once.
+/// With no `chunk_interval`, chunks are widened rather than adding more than this many at once for sparse data.
 const MOST_DEFAULT_CHUNKS: usize = 128;
 
-/// The chunks to add to those that cover `existing`, so that each of `buckets` has one.
+/// Returns the chunks to add so that each of `buckets` has one. `existing` is the time that has chunks already.
 pub fn missing<Z: Zone>(
     grid: &Grid<Z>,
     interval: Option<Step>,

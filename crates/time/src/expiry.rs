@@ -1,13 +1,13 @@
-//! The time whose raw rows have expired.
+//! `Expiry`: the times at which a source's rows have expired.
 
 use crate::{Grid, RangeSet, Span, Tick, Zone};
 
-/// Past this many, the narrowest stretches of expired time are taken as live again.
+/// Past this many live ranges, the narrowest expired ranges between them are treated as live again.
 const MOST_LIVE_RANGES: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Expiry {
-    /// No row at or after it has expired.
+    /// No row at or after this time has expired.
     pub horizon: Option<Tick>,
     /// The times below the horizon at which the source has no rows that a rollup has counted.
     pub expired_ranges: RangeSet,
@@ -28,24 +28,24 @@ impl Expiry {
         self.expired_ranges.without(&grid.cover_all(&self.expired_ranges.complement()))
     }
 
-    /// After some of the rows at `times` have expired.
+    /// Returns the state after some of the rows at `times` have expired.
     pub fn thinned(&self, times: &RangeSet) -> Self {
         Self { horizon: self.horizon.max(times.hull().map(|hull| hull.end)), ..self.clone() }
     }
 
-    /// After all the rows at `times` have expired.
+    /// Returns the state after all the rows at `times` have expired.
     pub fn emptied(&self, times: &RangeSet) -> Self {
         Self { expired_ranges: self.expired_ranges.union(times), ..self.thinned(times) }
     }
 
-    /// After the history at `times` has been changed, so that what is left ends at `end`.
+    /// Returns the state after the expiry at `times` is undone. `end` is where the remaining history ends, if any.
     pub fn restored(&self, times: &RangeSet, end: Option<Tick>) -> Self {
         let expired_ranges = self.expired_ranges.without(times);
         let horizon = end.max(expired_ranges.hull().map(|hull| hull.end));
         end.map_or_else(Self::default, |_| Self { horizon, expired_ranges })
     }
 
-    /// After rows have turned up at `times`.
+    /// Returns the state after new rows have appeared at `times`.
     pub fn unsealed(&self, times: &RangeSet) -> Self {
         let mut live = self.expired_ranges.complement().union(times);
         live.coarsen(MOST_LIVE_RANGES);

@@ -133,7 +133,7 @@ impl<Z: Zone> Grid<Z> {
         spans.iter().map(|span| self.cover(span)).collect()
     }
 
-    /// A span between cuts, in at most `count` parts of whole buckets that are about equally long.
+    /// Splits a span between cuts into at most `count` parts of whole buckets, of about equal length.
     pub fn split(&self, span: Span, count: Tick) -> Vec<Span> {
         let inner = (1..count)
             .map(|part| self.cut_below(span.start + (span.end - span.start) / count * part));
@@ -173,7 +173,7 @@ impl<Z: Zone> Grid<Z> {
         })
     }
 
-    /// The cut from which on every cut is one of `finer` too. `None` unless that is before 2020.
+    /// Returns the cut from which every later cut is also a cut of `finer`. `None` unless that is before 2020.
     pub fn nests_since(&self, finer: &Self) -> Option<Tick> {
         // Between two clock changes, a few boundaries show how the rest fall.
         const RUN: usize = 4;

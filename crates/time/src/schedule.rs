@@ -1,4 +1,4 @@
-//! When a job runs next.
+//! Decides when jobs run next, and when a worker is started for a database.
 
 use crate::Tick;
 use crate::calendar::{HOUR, MINUTE, SECOND};
@@ -8,27 +8,27 @@ pub fn backoff(failures: u32) -> Tick {
     (SECOND << failures.saturating_sub(1).min(6)).min(MINUTE)
 }
 
-/// This many pending rows are worth a refresh ahead of time.
+/// With this many pending rows, a refresh runs early.
 const MANY_ROWS: u64 = 10_000;
 const SHORTEST_PAUSE: i64 = 200_000;
-/// The longest time between visits, in case word of a change was never sent.
+/// The longest time between worker runs, in case a wakeup was never sent.
 pub const LONGEST_PAUSE: i64 = 60_000_000;
 
-/// When a database is visited, by how much is written in it. Times are in microseconds.
+/// Paces a database's worker runs by how much is written in it. Times are in microseconds.
 #[derive(Clone, Copy)]
 pub struct Pace {
-    /// The count of written rows when the last visit began.
+    /// The count of written rows when the last run began.
     rows_seen: u64,
     written_at: i64,
     ran_at: i64,
 }
 
-/// What a visit is to do about the default schedule.
+/// How a worker run is to treat jobs on the default schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WorkerArgs {
-    /// Whether to refresh before it is due.
+    /// Whether to run them before they are due.
     pub is_early: bool,
-    /// How long to stay away if there is nothing to do.
+    /// How long to wait before the next run if there is nothing to do.
     pub idle_pause: i64,
 }
 
@@ -37,7 +37,7 @@ impl Pace {
         Self { rows_seen: rows, written_at: now, ran_at: now }
     }
 
-    /// When the rows written since the last visit call for another.
+    /// Returns when the next run is due, given the count of written rows. `None` if no row was written since the last.
     pub fn due(&self, rows: u64, interval: i64) -> Option<i64> {
         match rows.wrapping_sub(self.rows_seen) {
             0 => None,
@@ -51,7 +51,7 @@ impl Pace {
         if new_rows > 0 {
             self.written_at = now;
         }
-        // Time alone can bring work, as when a bucket closes. That waits half as long as all was quiet.
+        // Time alone can bring work, as when a bucket closes. Check again after half the time since the last write.
         let idle_pause = ((now - self.written_at) / 2).max(interval).min(LONGEST_PAUSE);
         WorkerArgs { is_early: new_rows >= MANY_ROWS, idle_pause }
     }
@@ -61,9 +61,9 @@ impl Pace {
     }
 }
 
-/// The time until a policy for rows of some age runs again. Integer time has no age here.
+/// Returns the time until a policy for rows older than `age` runs again. `age` is `None` for integer time.
 ///
-/// It waits for a partition to be old as a whole, unless that would more than double the age:
+/// The policy waits for a whole partition to be old, unless that would more than double the age:
 /// dropping it costs much less than deleting its rows.
 pub fn policy_pause(age: Option<Tick>, until_partition_is_old: Option<Tick>) -> i64 {
     let pause = match (age, until_partition_is_old) {

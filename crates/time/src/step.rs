@@ -1,4 +1,4 @@
-//! Evenly spaced points on a clock that never changes.
+//! `Step`: evenly spaced points in time, ignoring time zones.
 
 use crate::Tick;
 use crate::calendar::{MEAN_MONTH, month_of, month_start};
@@ -39,7 +39,7 @@ impl Step {
     }
 }
 
-/// `time_bucket` runs this for every row, and a 64-bit division is several times cheaper.
+/// `rem_euclid`, in 64 bits where possible. That is several times cheaper, and `time_bucket` runs it for every row.
 #[inline]
 fn remainder(value: Tick, width: Tick) -> Tick {
     match (i64::try_from(value), i64::try_from(width)) {

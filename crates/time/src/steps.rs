@@ -1,13 +1,13 @@
-//! Functions of time that go in steps, known only by asking them: a query's buckets, or its range.
+//! Tests a query's step functions of time, such as its buckets or its range, by evaluating them at chosen points.
 //!
-//! Each goes one way, except where a clock is set.
+//! Each is monotonic, except where a time zone's offset changes.
 
 use crate::calendar::DAY;
 use crate::{Grid, Span, Tick, Zone, zone};
 
-/// Whether `step` gives one value in all of `span`, where the clocks that it may follow are `zones`.
+/// Whether `step` is constant over `span`. `zones` are the time zones that it may depend on.
 pub fn is_flat<Z: Zone, T: PartialEq>(span: &Span, zones: &[Z], step: impl Fn(Tick) -> T) -> bool {
-    // The time may be in UTC, or on the clock before or after the change.
+    // The step's input may be UTC or local time, so test each change in UTC and at both of its local times.
     let turns = zones.iter().flat_map(|zone| {
         let changes = zone::changes(zone, span.start - 2 * DAY, span.end + 2 * DAY);
         changes.flat_map(|at| [at, at + zone.span_at(at - 1).offset, at + zone.span_at(at).offset])
@@ -17,7 +17,7 @@ pub fn is_flat<Z: Zone, T: PartialEq>(span: &Span, zones: &[Z], step: impl Fn(Ti
     others.filter(|time| span.contains(time)).all(|time| step(time) == first)
 }
 
-/// Whether the next few steps in `span` all fall between buckets.
+/// Whether the next few times in `span` at which `step` changes are all bucket boundaries of `grid`.
 pub fn follow<Z: Zone, T: PartialEq>(grid: &Grid<Z>, span: Span, step: impl Fn(Tick) -> T) -> bool {
     const STEPS: usize = 4;
     let next = |&from: &Tick| {

@@ -1,4 +1,4 @@
-//! Bucket boundaries on a clock that jumps.
+//! Bucket boundaries in a time zone, where the local clock can jump.
 
 use crate::calendar::DAY;
 use crate::{Step, Tick};
@@ -21,7 +21,7 @@ pub trait Zone: Copy {
         time + self.span_at(time).offset
     }
 
-    /// Of its offsets from about 1800 to 2100. Digests are stored, so the arithmetic must not change.
+    /// Hashes the zone's offsets from about 1800 to 2100. Digests are stored, so the arithmetic must not change.
     fn digest(&self) -> i64
     where
         Self: Sized,
