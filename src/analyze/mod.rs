@@ -102,8 +102,7 @@ pub fn used_columns(nodes: &[Expr], index: usize) -> Vec<(i16, Layout)> {
 }
 
 impl Definition {
-    /// Loads a definition, with caching. This runs none of the query's functions and takes no lock,
-    /// so any writer may call it.
+    /// Loads and caches a definition. Any writer may call it: it takes no lock and runs none of the query's functions.
     pub fn load(view: Oid) -> Option<Rc<Self>> {
         if let Some(known) = LOADED.with_borrow(|loaded| loaded.get(&view).cloned()) {
             return Some(known);

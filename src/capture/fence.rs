@@ -15,7 +15,7 @@ pub fn pass(id: RollupId) -> Option<Tick> {
     gate(id).acquire(Mode::AccessShare);
     let fence = sequence_value(id.find(Part::Fence)?).map(Tick::from);
     let progress = expiry::progress(id);
-    // A schema restore has not registered the rollup yet. It will be registered empty, so nothing needs logging.
+    // A schema restore has not registered the rollup yet, and will only do so while it is empty. Log nothing.
     if progress.is_none() && Entry::of(id, None).is_none() {
         return Some(FIRST);
     }

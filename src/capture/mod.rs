@@ -32,8 +32,7 @@ pub fn repair(rollup: &Rollup) {
     txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
 }
 
-/// Recreates the triggers and invalidates everything if the rollup uses a virtual column. Changing
-/// such a column's expression rewrites no row, so nothing else would notice.
+/// Recreates the triggers and invalidates a rollup on a virtual column, whose expression can change with no rewrite.
 pub fn follow_expressions(rollup: &Rollup) {
     let has_virtual = |table: &Table| {
         table.used_columns.iter().any(|&(column, _)| generated::is_virtual(table.oid, column))

@@ -221,8 +221,7 @@ pub fn invalidate_at_commit(id: RollupId, span: Span) {
     update(id, |txn_changes| txn_changes.invalidate_at_commit.insert(span));
 }
 
-/// Records that the watermark moved over `span`. If the fence is below its end at commit, writers
-/// may have skipped logging, so `span` is then invalidated.
+/// Records that the watermark passed `span`, which is invalidated if the fence turns out to be lower at commit.
 pub fn advanced(id: RollupId, span: Span) {
     if !span.is_empty() {
         update(id, |txn_changes| txn_changes.advanced.insert(span));

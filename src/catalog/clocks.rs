@@ -1,5 +1,4 @@
-//! The `integer_now` function of each source. It is stored as a view that calls it, so that
-//! PostgreSQL tracks renames and drops.
+//! Each source's `integer_now` function, stored as a view that calls it so that PostgreSQL tracks renames and drops.
 
 use crate::own_ddl::ddl;
 use crate::pg::sql::sql;

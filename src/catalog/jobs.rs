@@ -35,8 +35,7 @@ pub struct Schedule {
     /// Whether this is the default schedule, not a user's. Such a job runs early when many rows are pending.
     pub is_default: bool,
     pub failures: i32,
-    /// For a refresh, its rollup. `below` is the base that it is stacked on, and `is_first` that it
-    /// was never refreshed.
+    /// Only for a refresh: its rollup, the base that this is stacked on, and whether it has never been refreshed.
     pub rollup: Option<RollupId>,
     pub below: Option<RollupId>,
     pub is_first: bool,

@@ -1,5 +1,4 @@
-//! The two logs of time ranges. The invalidation log has the buckets that are out of date, and the
-//! DDL log (the table `restructuring`) has the changes that are not MVCC-safe.
+//! The invalidation log of stale buckets, and the DDL log (table `restructuring`) of changes that are not MVCC-safe.
 
 use super::{RollupId, table};
 use crate::pg::datum::{Instant, Row, Value};
@@ -133,8 +132,7 @@ impl InvisibleDdl {
     }
 }
 
-/// Deletes the DDL log rows that every snapshot sees. They are kept an hour for standbys, whose
-/// snapshots we cannot see.
+/// Deletes the DDL log rows that every snapshot sees, after an hour's grace for snapshots on standbys.
 pub fn trim_ddl_log(id: RollupId) {
     const FORGET: &str = "DELETE FROM strata_internal.restructuring
         WHERE rollup_id IN (SELECT id FROM strata_internal.rollup WHERE base_id = $1)

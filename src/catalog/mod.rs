@@ -101,8 +101,7 @@ thread_local! {
     static SUCCESSORS: RefCell<HashMap<Oid, Oid>> = RefCell::default();
 }
 
-/// Points the catalog at a view that has replaced `old`. Also remembers the pair for `successor`,
-/// since the rest of the statement still uses the old OID.
+/// Points the catalog at the view that has replaced `old`. The rest of the statement finds it through `successor`.
 pub fn follow_replacement(old: Oid, new: Oid) {
     for (table, column) in [
         ("rollup", "view"),

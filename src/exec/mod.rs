@@ -1,5 +1,4 @@
-//! Executes the plans of `strata_core`, for both readers and refreshes: loads a rollup's state,
-//! collects the pieces of its buckets, and applies writes.
+//! Executes `strata_core`'s plans for readers and refreshes: loads a rollup's state, collects pieces, applies writes.
 
 pub mod frozen;
 pub mod lookups;

@@ -109,8 +109,7 @@ pub fn time_condition(rollup: &Rollup, query: Query, ranges: &RangeSet) -> Expr 
     condition.rewrite(|node| is_column(&node).then(|| time.copy()))
 }
 
-/// Forces index nested loops for a few dirty groups. We know that they have few source rows, but
-/// the planner assumes the average for each lookup row.
+/// Forces nested loops for dirty groups that are known to have few source rows, where the planner assumes the average.
 pub(super) fn settings_for(groups: &Groups) -> &'static [(&'static str, &'static str)] {
     match groups {
         Groups::Only(set) if set.is_indexed => &[

@@ -47,8 +47,8 @@ fn has_rows_before(entry: Entry, end: Tick) -> bool {
     entry.compressed_rows > 0 || stored().unwrap_or(true)
 }
 
-/// Refuses to drop history, unless `strata.discard_history` is on. With `is_meant`, it only warns:
-/// the command has named an object whose loss obviously includes the history.
+/// Refuses to drop history unless `strata.discard_history` is on. Only warns if `is_meant`: the DROP plainly implies
+/// it.
 pub fn discard(name: &str, is_meant: bool) {
     if settings::DISCARD_HISTORY.get() {
         return;

@@ -1,5 +1,4 @@
-//! Counts and warns about rows that arrive in frozen buckets. Only a rollup that is not mergeable,
-//! or is stacked on another, freezes buckets: it cannot merge new rows into its history.
+//! Counts and warns about rows that arrive in the frozen buckets of a rollup that is stacked or not mergeable.
 
 use super::preserve::Leaving;
 use crate::capture::members;

@@ -154,7 +154,7 @@ impl Candidate {
     }
 }
 
-/// Whether buckets may be sealed. Not mergeable and sealed, a bucket would ignore other tenants' late rows too.
+/// Whether buckets may be sealed. If the rollup is not mergeable, that would also freeze other tenants' groups.
 pub(super) fn may_seal(base: &Rollup, place: &Place) -> bool {
     place.is_alone || base.definition.merging.is_some()
 }

@@ -318,7 +318,7 @@ pub fn step(table: Oid, cut: Tick, removal: &mut Removal) -> bool {
         });
         (partitions, batch)
     });
-    // DELETE outside a subtransaction: even after its rollback, a session waiting for a row would wait for our commit.
+    // Avoid a subtransaction: once it has ended, a session waiting for one of its rows waits for the whole transaction.
     let has_more = match batch {
         Some((times, is_full)) => {
             published::require_no_obstacle(table);

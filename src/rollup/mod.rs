@@ -138,8 +138,7 @@ impl Rollup {
         Rows::like(self.id.oid(Part::Definition))
     }
 
-    /// Returns the outputs that are computed from states. One such as `1 / sum(x)` can fail even if
-    /// its states are valid.
+    /// Returns the outputs computed from states. One such as `1 / sum(x)` can fail even if its states are valid.
     pub fn value_outputs(&self) -> Vec<usize> {
         let columns = self.definition.merging.iter().flat_map(|merging| &merging.columns);
         let values =

@@ -35,8 +35,7 @@ impl Rollup {
         }
     }
 
-    /// Returns a query for the used columns of the source, or of a partition, at `times`. It ends
-    /// with its WHERE clause.
+    /// Returns a query, ending in its WHERE clause, for the used columns of the source or a partition at `times`.
     pub fn used_rows(&self, table: Oid, times: &RangeSet) -> String {
         let source = self.definition.source_table();
         let name = |&(number, _): &(i16, _)| relation::column_name(source.oid, number);

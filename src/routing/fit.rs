@@ -183,8 +183,7 @@ impl Terms {
         self.outputs[output].as_column(self.index, output as i16 + 1)
     }
 
-    /// Refuses a rewrite that could fail on rows for which the query skips an expression. `of_rows`
-    /// are the rewritten conditions and keys.
+    /// Refuses a rewrite that could fail on rows that the query skips. `of_rows` are the new conditions and keys.
     fn require_no_new_errors(&self, of_rows: &[Expr], aggregates: &[Expr]) -> Result<(), Reason> {
         let nodes = |exprs: &[Expr]| exprs.iter().flat_map(|&expr| evaluated(expr)).collect();
         let (of_rows, of_aggregates): (Vec<_>, Vec<_>) = (nodes(of_rows), nodes(aggregates));
@@ -300,8 +299,7 @@ impl Terms {
         }))
     }
 
-    /// Whether the query's groups are exactly the rollup's, so that each has one partial row that
-    /// passes the conditions.
+    /// Whether the query's groups are exactly the rollup's, so each has one partial row that passes the conditions.
     fn are_own_groups(&self, keys: &[Expr], conditions: &[Expr]) -> bool {
         let bucket = self.outputs[self.rollup.definition.bucket_output];
         let is_grouped = |output: usize| keys.iter().any(|key| key.same_as(self.outputs[output]));

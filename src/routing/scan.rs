@@ -1,9 +1,9 @@
 //! The foreign scan that replaces the source table in a routed query.
 //!
-//! It returns partial rows that add up to the source's rows in the query's range. A *step* is an expression
-//! of time in the query, such as its own bucket or a comparison. A stored bucket is used only if every step
-//! is constant across it. Otherwise the rows come from a finer level, and at last from the source. That is
-//! decided at execution, when the parameters and the time zone are known.
+//! It returns partial rows that add up to the source's rows in the query's range. A *step* is an expression of time in
+//! the query, such as its own bucket or a comparison. A stored bucket is used only if every step is constant across it,
+//! so that one time can stand for all its rows. Otherwise they come from a finer level, and at last from the source.
+//! That is decided at execution, when the parameters and the time zone are known.
 //!
 //! The source is read as the query itself would read it: as the reader, under all its conditions,
 //! and computing only what it uses. So a row on which the rollup fails cannot fail the query.

@@ -1,5 +1,4 @@
-//! The table of expired states, `remains_N`. It has the definition's columns, and holds either keys
-//! and states, or the finished rows of frozen groups.
+//! The table of expired states, `remains_N`. Its rows have the definition's columns: keys and states, or frozen groups.
 
 use super::guards;
 use crate::catalog::Part;

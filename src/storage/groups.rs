@@ -41,8 +41,7 @@ pub fn group_table(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> Gr
     }
 }
 
-/// Returns a `GroupTable` for the chunks that `rows` belong in, creating missing ones. `None` if no
-/// row is to be stored.
+/// Returns a `GroupTable` for the chunks that `rows` belong in, creating any missing. `None` if no row is to be stored.
 pub fn for_rows(rollup: &Rollup, rows: &Rows) -> Option<GroupTable> {
     let cut = (!rows.is_empty()).then(|| rollup.entry().cut)?;
     let chunks = chunks::provide(rollup, rows, cut);

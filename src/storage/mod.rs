@@ -32,8 +32,7 @@ pub struct Pushdown<'a> {
     pub unused_outputs: &'a [usize],
 }
 
-/// The refresh lock, held while changing the storage or the catalog row of a base or its levels.
-/// The source's writers and the rollup's readers never take it.
+/// The refresh lock, held to change the storage or catalog row of a base or its levels. Readers and writers skip it.
 pub fn lock(base: RollupId) -> Lock {
     Lock::private(2, base.number() as u32)
 }
