@@ -1,5 +1,4 @@
-//! Running the plans of `strata_core`: loading a rollup's state, collecting pieces, and applying writes.
-//! Readers and refreshes both do it this way.
+//! Executes `strata_core`'s plans for readers and refreshes: loads a rollup's state, collects pieces, applies writes.
 
 pub mod frozen;
 pub mod lookups;

@@ -1,5 +1,4 @@
-//! The table of remains. Its rows have the columns of the definition, with keys and states only,
-//! or those of frozen groups.
+//! The table of expired states, `remains_N`. Its rows have the definition's columns: keys and states, or frozen groups.
 
 use super::guards;
 use crate::catalog::Part;
