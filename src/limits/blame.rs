@@ -1,4 +1,4 @@
-//! Finding what holds a statement's memory, and saying so.
+//! Finding what holds a statement's memory, for the error and the log.
 
 use super::meter;
 use crate::pg::plan::Running;
@@ -10,11 +10,11 @@ use pgrx::PgSqlErrorCode::{
 use strata_limits::advice::{Case, Holder};
 use strata_limits::verdict::{Breach, Limit};
 
-/// Among the running queries' nodes, and what is in none of them.
+/// Returns the largest holder of memory: a node of a running query, or the memory outside all plans.
 pub fn largest() -> Holder {
     let (queries, slot) = (statement::running(), meter::own_slot());
     let nodes = queries.iter().filter_map(|&query| Some((query, query.largest()?)));
-    // A query that a function runs has its memory outside the caller's.
+    // Sum over all running queries: one that a function runs has its memory outside its caller's context.
     let in_queries: u64 = queries.iter().filter_map(|query| Some(query.context()?.bytes())).sum();
     let outside = Holder::outside_plan(slot.private_bytes.get().saturating_sub(in_queries));
     let Some((query, (node, bytes))) = nodes.max_by_key(|&(_, (_, bytes))| bytes) else {
@@ -26,13 +26,13 @@ pub fn largest() -> Holder {
     query.describe(node, bytes).filter(|holder| holder.bytes >= outside.bytes).unwrap_or(outside)
 }
 
-/// The workers know the nodes of `query` by the same numbers.
+/// Returns the largest node that a parallel worker has reported. Workers number the nodes as the leader does.
 pub fn largest_of_workers(query: Running) -> Option<Holder> {
     let (node, bytes) = meter::statement().take_largest()?;
     query.describe(node, bytes)
 }
 
-/// An error that `is_ignored` stays a cancel, which `WHEN OTHERS` does not catch.
+/// Words the error for a breach. With `is_ignored` it keeps a cancel's SQLSTATE, which `WHEN OTHERS` cannot catch.
 pub fn explain(breach: Breach, is_ignored: bool, largest: Holder) -> Rewording {
     let usage = meter::measure(false);
     let case = Case {

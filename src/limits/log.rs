@@ -9,7 +9,7 @@ use pgrx::pg_sys::ROLE_PG_READ_ALL_STATS;
 use strata_limits::advice::Holder;
 use strata_limits::ledger::{self, Slot};
 
-/// What a statement has used so far. It is moved at each step, so what is rare is boxed.
+/// What a statement has used so far. It is moved at each phase, so the rare fields are boxed.
 #[derive(Default)]
 pub struct Tally {
     pub started_at: i64,
@@ -32,7 +32,7 @@ impl Tally {
     }
 }
 
-/// If it has hit a limit, or used enough.
+/// Logs a statement if it has hit a limit or reached `strata.log_min_memory`.
 pub fn add(tally: &Tally, query: &[u8]) {
     if tally.is_logged() {
         let largest = tally.largest.as_ref().map(|holder| text::encode(&holder.label));
@@ -55,7 +55,7 @@ pub fn add(tally: &Tally, query: &[u8]) {
 sql_function!(strata_query_log, query_log);
 sql_function!(strata_memory_usage, memory_usage);
 
-/// Whether the caller may see a role's statements.
+/// Returns a test of whether the caller may see a role's statements.
 fn visibility() -> impl Fn(u32) -> bool {
     if !background::is_preloaded() {
         Error::NotPreloaded.raise();

@@ -1,4 +1,4 @@
-//! Measuring the running statement. The alarm's signal handler shares all this, so it is kept in gauges.
+//! Measuring the running statement. The timer's signal handler shares this state, so it is all kept in atomics.
 
 use crate::pg::alarm::{self, Activity};
 use crate::pg::{background, role, scans, shared, usage};
@@ -12,21 +12,21 @@ static IS_ON: Gauge = Gauge::zero();
 static HAS_JOINED: Gauge = Gauge::zero();
 static IS_SHARING: Gauge = Gauge::zero();
 static IS_PARALLEL: Gauge = Gauge::zero();
-/// What was allocated when the statement began, and is not its own.
+/// The bytes already allocated when the statement began, which do not count against it.
 static BASELINE: Gauge = Gauge::zero();
 static LAST_BYTES: Gauge = Gauge::zero();
 static LAST_PAUSE: Gauge = Gauge::zero();
 static IS_MEASURE_DUE: Gauge = Gauge::zero();
 static IS_DOZING: Gauge = Gauge::zero();
-/// The limit, its ceiling and the use, from the cancel until its error.
+/// The limit, its ceiling and the use, kept from the request for a cancel until its error is raised.
 static BREACH: [Gauge; 4] = [const { Gauge::zero() }; 4];
 
-/// What the statement held when it was last stopped, until it has let go of some of it.
+/// The bytes that the statement held when it was last stopped. Cleared once it has freed some.
 static STOPPED_AT: Gauge = Gauge::zero();
-/// How often it has gone on past a limit after catching the error.
+/// How often the statement has caught a limit's error and gone on past the limit.
 static DEFIANCES: Gauge = Gauge::zero();
 
-/// Below this, it is not worth asking the system how much of it has been touched.
+/// Below this many bytes, it is not worth asking the kernel how many have been touched.
 const SMALL: u64 = 4 * MB;
 const MOST_DEFIANCES: u64 = 3;
 
@@ -50,12 +50,12 @@ pub fn statement() -> &'static Statement {
     &shared::slots()[leader()].statement
 }
 
-/// As last measured.
+/// Returns the statement's bytes as last measured.
 pub fn held_bytes() -> u64 {
     LAST_BYTES.get()
 }
 
-/// `own_bytes` of what is allocated now belong to the statement already.
+/// Starts measuring. Of the memory that is already allocated, `own_bytes` belong to the statement.
 pub fn start(own_bytes: u64) {
     let slot = own_slot();
     if !HAS_JOINED.is_set() {
@@ -115,7 +115,7 @@ pub fn set_ceilings(ceilings: Ceilings) {
     }
 }
 
-/// The alarm is left running between statements, as setting it costs a system call.
+/// Sets the timer unless it is running at the right pace. It stays on between statements, to save a system call.
 pub fn keep_alarm() {
     if IS_DOZING.take() != 0 || !alarm::is_set() {
         set_alarm(statement().ceilings().first_pause(LAST_BYTES.get()));
@@ -127,8 +127,8 @@ fn set_alarm(pause: u64) {
     alarm::set(pause);
 }
 
-/// It runs in a signal handler. Only a limit that someone has set is worth walking the memory
-/// contexts there. The budget of a refresh waits for the next row.
+/// The timer's signal handler. It walks the memory contexts only if a user has set a limit. For the budget of a refresh
+/// alone, the measurement waits for the next row.
 extern "C" fn ring() {
     if !is_on() {
         return;
@@ -142,7 +142,7 @@ extern "C" fn ring() {
     scans::call_after(0);
 }
 
-/// Between two rows.
+/// Takes the measurement that the signal handler has put off. Called between rows.
 pub fn measure_if_due() {
     if IS_MEASURE_DUE.take() != 0 {
         take_measure();
@@ -164,7 +164,7 @@ fn take_measure() {
     });
 }
 
-/// Without `with_others`, only the statement's own figures are sure to be filled in.
+/// Measures the statement. The role's and the server's totals are sure to be filled in only `with_others`.
 pub fn measure(with_others: bool) -> Usage {
     let slot = own_slot();
     let mut bytes = usage::allocated_bytes().saturating_sub(BASELINE.get());
@@ -193,7 +193,7 @@ pub fn check() {
 fn judge(ceilings: &Ceilings, usage: &Usage) {
     let has_grown = usage.statement > LAST_BYTES.get();
     LAST_BYTES.set(usage.statement);
-    // The memory is still held while the error is being handled, and must not bring a second one.
+    // The memory is still held while the error is being handled, which must not raise a second error.
     let stopped_at = STOPPED_AT.get();
     if usage.statement < stopped_at - stopped_at / 16 {
         STOPPED_AT.set(0);
@@ -206,7 +206,7 @@ fn judge(ceilings: &Ceilings, usage: &Usage) {
     }
 }
 
-/// Adds this process's latest rows to the statement's, and cancels it if they are too many.
+/// Adds this process's new rows to the statement's count, and cancels the statement if it has read too many.
 pub fn count_rows(has_had_workers: bool) {
     const ROWS_AT_ONCE: u64 = 1_024;
     let (ceilings, new) = (statement().ceilings(), scans::take_rows());
@@ -234,8 +234,8 @@ pub fn has_breach() -> bool {
     BREACH[0].is_set()
 }
 
-/// Runs `explain` on the breach that is the cause of a cancel, if one is. It is also told whether the
-/// statement catches such errors and goes on.
+/// If a breach caused the current cancel, runs `explain` on it. The second argument of `explain` says whether the
+/// statement keeps catching such errors and going on.
 pub fn explain_breach<R>(explain: impl FnOnce(Breach, bool) -> R) -> Option<R> {
     let [limit, ceiling, bytes, statements] = BREACH.each_ref().map(Gauge::get);
     let limit = Limit::ALL.into_iter().find(|&known| known as u64 == limit)?;

@@ -1,7 +1,7 @@
-//! Ceilings on the memory and the rows of any statement, and the log of those that came near.
+//! Limits on the memory that any statement holds and the rows that it reads, and the log of large statements.
 //!
-//! A timer measures the statement, and cancels it when it must stop. The cancel is given its cause
-//! and its SQLSTATE just before it is thrown.
+//! A timer measures the statement, and cancels it when it must stop. Just before the cancel is thrown, it is given its
+//! real cause and SQLSTATE.
 
 mod blame;
 mod log;
@@ -13,7 +13,7 @@ pub use watch::within_refresh_memory;
 
 use crate::pg::{background, scans, shared, statement, transaction};
 
-/// After the other hooks.
+/// Must be called after the other hooks are installed.
 pub fn install() {
     settings::define();
     if background::is_preloaded() {

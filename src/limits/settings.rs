@@ -23,7 +23,7 @@ pub fn refresh_memory() -> u64 {
 pub fn ceilings() -> Ceilings {
     let logged_from = u64::try_from(LOGGED.kilobytes()).map_or(0, |kilobytes| kilobytes * KB + 1);
     let for_all = Ceilings { server: bytes(&SERVER), logged_from, ..Ceilings::default() };
-    // The limits on users' statements must not keep our worker from its work.
+    // Our worker is exempt from the limits that are meant for users' statements.
     if background::is_our_worker() {
         return for_all;
     }

@@ -1,4 +1,4 @@
-//! Following a statement through its steps: planning, starting, and each time that it is run.
+//! Following a statement through its phases: planning, executor start, and each executor run.
 
 use super::log::{self, Tally};
 use super::{blame, meter, settings};
@@ -12,7 +12,7 @@ use strata_limits::advice::Holder;
 use strata_limits::budget;
 use strata_limits::verdict::Ceilings;
 
-/// A query between two steps.
+/// A query that is open but not running, such as a cursor between two fetches.
 struct Parked {
     context: Context,
     tally: Tally,
@@ -26,11 +26,11 @@ thread_local! {
     static PLANNED: Cell<Option<(i64, Tally)>> = const { Cell::new(None) };
     static IN_HELD_CURSORS: Cell<u64> = const { Cell::new(0) };
     static SPILLED_BEFORE: Cell<u64> = const { Cell::new(0) };
-    /// The use at which the largest node was last looked for.
+    /// The statement's bytes at the last search for its largest node.
     static BLAMED_AT: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Goes with a query's memory, however the query ends.
+/// Removes a parked query when its memory context is reset, however the query ends.
 struct Unpark(Context);
 
 impl Drop for Unpark {
@@ -77,7 +77,7 @@ fn open(tally: Tally, own_bytes: u64) {
     scans::call_after(0);
 }
 
-/// `None` in a worker, whose leader keeps the tally.
+/// Stops measuring and returns the tally, or `None` in a parallel worker, whose leader keeps it.
 fn shut(error: Option<&[u8]>) -> Option<Tally> {
     meter::stop();
     let (statement, mut tally) = (meter::statement(), CURRENT.take());
@@ -97,7 +97,7 @@ fn note_largest(holder: Holder) {
     });
 }
 
-/// Memory may be freed before the statement ends, so this is done as it grows.
+/// Notes the largest node as the statement grows, since its memory may be freed before the statement ends.
 fn note_largest_if_logged() {
     let (statement, held) = (meter::statement(), meter::held_bytes());
     if held > BLAMED_AT.get() + BLAMED_AT.get() / 8
@@ -108,7 +108,7 @@ fn note_largest_if_logged() {
     }
 }
 
-/// Does what a signal handler cannot, every so many rows and after each alarm.
+/// Does the work that a signal handler cannot. Called every so many rows, and after each timer signal.
 pub fn between_rows() {
     if !meter::is_on() {
         return scans::call_after(u64::MAX);
@@ -124,7 +124,7 @@ pub fn between_rows() {
     note_largest_if_logged();
 }
 
-/// A cursor WITH HOLD keeps its rows past the end of its query.
+/// Counts the memory of WITH HOLD cursors, which keep their rows after their transaction ends.
 pub fn on_transaction(event: Event) {
     if let Event::Ended { .. } = event
         && meter::has_joined()
@@ -194,7 +194,7 @@ impl Watcher for Watch {
         }
     }
 
-    /// A function may have changed the settings.
+    /// Reads the limits again for a nested statement, since a function may have changed the settings.
     fn begin_inner() {
         if !is_worker() {
             let Ceilings { refresh, before_refresh, .. } = meter::statement().ceilings();
@@ -209,7 +209,7 @@ impl Watcher for Watch {
         {
             meter::expect_workers();
         }
-        // A worker has been given its leader's work_mem.
+        // A parallel worker inherits its leader's `work_mem`, which is already capped.
         let room =
             || meter::statement().ceilings().room(meter::held_bytes()).filter(|_| !is_worker());
         let demand = match phase {
@@ -218,7 +218,7 @@ impl Watcher for Watch {
             Phase::Utility { is_maintenance: true, .. } => {
                 return Caps { maintenance_work_mem: room().map(|room| room / 2), work_mem: None };
             }
-            // For transition tables.
+            // COPY uses `work_mem` for transition tables.
             Phase::Utility { is_copy, .. } => is_copy.into(),
         };
         Caps {
@@ -286,8 +286,8 @@ impl Watcher for Watch {
     }
 }
 
-/// Runs `work` in a subtransaction, which fails if it needs more than `strata.refresh_memory`.
-/// `purpose` stands for the query in the log, where no statement is running.
+/// Runs `work` in a subtransaction, which fails if it needs more than `strata.refresh_memory`. If no statement is
+/// running, as in our worker, the log shows `purpose` as the query.
 pub fn within_refresh_memory<R>(
     purpose: impl FnOnce() -> String,
     work: impl FnOnce() -> R,
@@ -296,7 +296,7 @@ pub fn within_refresh_memory<R>(
     if budget == 0 {
         return transaction::attempt(work);
     }
-    // For our own buffers of rows, of which several are open at once.
+    // Cap `work_mem` for our own row buffers, several of which are open at once.
     let work_mem =
         (budget::work_mem(budget, 8.0) >> 10).min(plan::work_mem_kilobytes()).to_string();
     let work = || role::with_settings(&[("work_mem", &work_mem)], work);
@@ -319,7 +319,7 @@ pub fn within_refresh_memory<R>(
     meter::set_ceilings(outer);
     meter::forget_breach();
     meter::forget_stops();
-    // A batch that did not fit is tried again, so it is the caller's to fail the statement.
+    // A batch that did not fit is retried, so it does not count as the statement's error. The caller decides that.
     meter::statement().has_hit_limit.set(error_before.is_some().into());
     CURRENT.with_borrow_mut(|tally| tally.error = error_before);
     if is_outermost {

@@ -3,10 +3,10 @@
 use crate::verdict::{Breach, Limit};
 use crate::{KB, MB};
 
-/// A plan node, or the part of a statement that is in none.
+/// What holds memory: a plan node, or the part of a statement that is outside any node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Holder {
-    /// As EXPLAIN calls it.
+    /// The node's name, as EXPLAIN prints it.
     pub label: String,
     pub bytes: u64,
     pub cause: Cause,
@@ -17,7 +17,7 @@ pub enum Cause {
     Grouping {
         is_hashed: bool,
         counts_distinct: bool,
-        /// An aggregate that keeps every value.
+        /// The name of an aggregate in this node that keeps all its input values, if there is one.
         collector: Option<String>,
     },
     BuildSide,
@@ -33,7 +33,7 @@ impl Holder {
         Self { label: "functions and expressions".into(), bytes, cause: Cause::Expressions }
     }
 
-    /// Cheapest first.
+    /// Returns ways to use less memory here, cheapest first.
     fn fixes(&self, has_budget: bool) -> Vec<String> {
         let spill = (!has_budget)
             .then_some("lower work_mem or set strata.max_query_memory, so that it spills to disk");
@@ -88,7 +88,7 @@ pub struct Case {
     pub statement_bytes: u64,
     pub processes: u64,
     pub largest: Holder,
-    /// Whether `work_mem` has been cut to fit a ceiling.
+    /// Whether a ceiling already caps `work_mem`, so that lowering it would not help.
     pub has_budget: bool,
 }
 
@@ -162,7 +162,7 @@ impl Case {
     }
 }
 
-/// Whole units are written as such, so that a ceiling reads as it was set.
+/// Formats a size. Whole units get no decimals, so that a ceiling reads as it was set.
 fn size(bytes: u64) -> String {
     let units = [(1024 * MB, "GB"), (MB, "MB"), (KB, "kB")];
     let fits =
@@ -176,7 +176,7 @@ fn size(bytes: u64) -> String {
     }
 }
 
-/// As SHOW has it.
+/// Formats a size as SHOW prints it, in quotes.
 fn spelling(bytes: u64) -> String {
     let unit =
         [(1024 * MB, "GB"), (MB, "MB")].into_iter().find(|&(unit, _)| bytes.is_multiple_of(unit));

@@ -1,6 +1,6 @@
-//! A slot for each process, in memory that they share.
+//! The memory that each process uses, in one shared-memory slot for each process.
 //!
-//! No total is kept: each is summed when it is needed, so nothing has to be given back after an error.
+//! No totals are stored. They are summed from the slots on demand, so an error leaves nothing to subtract.
 
 use crate::verdict::{Ceilings, SPARED_BYTES, Share, Usage};
 use std::sync::atomic::AtomicU64;
@@ -35,7 +35,7 @@ impl Gauge {
         value
     }
 
-    /// Returns the sum.
+    /// Returns the new value.
     pub fn add(&self, amount: u64) -> u64 {
         self.0.fetch_add(amount, Relaxed).wrapping_add(amount)
     }
@@ -51,7 +51,7 @@ impl Gauge {
     }
 }
 
-/// All zeros is an empty slot.
+/// One process's use of memory. A slot of all zeros is empty.
 #[derive(Default)]
 pub struct Slot {
     pub pid: Gauge,
@@ -60,14 +60,14 @@ pub struct Slot {
     /// The role that `strata.max_user_memory` charges.
     pub account: Gauge,
     pub is_running: Gauge,
-    /// The slot that speaks for its statement: its own, unless it is a parallel worker.
+    /// The index of the statement's leader's slot: this slot's own, unless the process is a parallel worker.
     pub leader: Gauge,
     pub private_bytes: Gauge,
-    /// What it shares with the statement's other processes, which report the same bytes.
+    /// Memory shared by the processes of a parallel statement. Each of them reports the same bytes.
     pub shared_bytes: Gauge,
-    /// In cursors that are not running.
+    /// Memory held by open cursors that are not running.
     pub parked_bytes: Gauge,
-    /// For a leader.
+    /// Figures for the whole statement. Only a leader's slot uses them.
     pub statement: Statement,
 }
 
@@ -77,7 +77,7 @@ pub struct Statement {
     pub peak_bytes: Gauge,
     pub rows_read: Gauge,
     pub has_hit_limit: Gauge,
-    /// The largest plan node of any worker: its kilobytes, and then its number in the low 24 bits.
+    /// The largest plan node in any parallel worker: its number in the low 24 bits, and its kilobytes above.
     largest_of_workers: Gauge,
     ceilings: [Gauge; 7],
 }
@@ -117,7 +117,7 @@ impl Slot {
     }
 }
 
-/// The use of the statement that `leader` speaks for, of its role, and of all.
+/// Sums the memory of the statement led by slot `leader`, of its role, and of the whole server.
 pub fn survey(slots: &[Slot], leader: usize) -> Usage {
     let (account, mut usage, mut shared) = (slots[leader].account.get(), Usage::default(), 0);
     for (index, slot) in slots.iter().enumerate().filter(|(_, slot)| slot.holds_anything()) {
@@ -146,7 +146,7 @@ pub fn survey(slots: &[Slot], leader: usize) -> Usage {
     usage
 }
 
-/// Whether another process of the same statement is the one to count their shared memory.
+/// Whether another process of the same statement counts their shared memory, so that this slot must not.
 fn is_outreported(slots: &[Slot], index: usize) -> bool {
     let rank = |at: usize| (slots[at].shared_bytes.get(), at);
     let leader = slots[index].leader.get();

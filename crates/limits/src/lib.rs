@@ -1,4 +1,4 @@
-//! What statements hold, when one must stop, and what to tell its author.
+//! The logic of the statement limits: what statements use, when one must stop, and the error that it gets.
 //!
 //! `ledger` and `verdict` run in a signal handler, so they allocate nothing and take no lock.
 

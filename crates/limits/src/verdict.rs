@@ -1,18 +1,18 @@
-//! Whether a statement must stop, and when to look again.
+//! Deciding whether a statement must stop, and when to measure it again.
 
 use crate::MB;
 
-/// In bytes and rows, with 0 for none.
+/// The limits on a statement, in bytes or rows. 0 means no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Ceilings {
     pub query: u64,
     pub user: u64,
     pub server: u64,
     pub rows: u64,
-    /// For what a statement holds beyond `before_refresh`.
+    /// Limits the bytes that a statement holds beyond `before_refresh`, its use when the refresh began.
     pub refresh: u64,
     pub before_refresh: u64,
-    /// The least peak that is logged.
+    /// A statement is logged if its peak reaches this many bytes.
     pub logged_from: u64,
 }
 
@@ -57,11 +57,11 @@ impl Limit {
 pub struct Breach {
     pub limit: Limit,
     pub ceiling: u64,
-    /// What counts toward the limit, and how many statements that is from.
+    /// The use that counts toward the limit, and how many statements it comes from.
     pub used: Share,
 }
 
-/// Stopping a smaller statement would free nothing, and it may be the one that looks for the cause.
+/// Shared ceilings spare smaller statements: stopping one frees little, and it may be looking for the cause.
 pub const SPARED_BYTES: u64 = MB;
 
 /// About as fast as a process can touch new memory.
@@ -97,7 +97,7 @@ impl Ceilings {
         .map(|(limit, ceiling, used)| Breach { limit, ceiling, used })
     }
 
-    /// A shared ceiling stops only a statement that is still growing.
+    /// Returns the first ceiling exceeded. A role's or the server's ceiling stops only a statement that is growing.
     pub fn judge(&self, usage: &Usage, has_grown: bool) -> Option<Breach> {
         let is_to_blame = has_grown && usage.statement >= SPARED_BYTES;
         let applies = |limit| is_to_blame || matches!(limit, Limit::Query | Limit::Refresh);
@@ -113,13 +113,13 @@ impl Ceilings {
         })
     }
 
-    /// Microseconds in which nobody can get more than a tenth past a ceiling.
+    /// Returns the microseconds until the next measurement: too few to overshoot a ceiling by more than a tenth.
     pub fn pause(&self, usage: &Usage) -> u64 {
         self.time_to_overshoot(usage).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
 
-    /// As `pause`, before any look at other processes. They may have filled a shared ceiling, and
-    /// some may be the statement's own workers.
+    /// Like `pause`, before other processes have been measured. It assumes the worst: that they have filled the shared
+    /// ceilings, and that the statement has parallel workers.
     pub fn first_pause(&self, held: u64) -> u64 {
         const PROCESSES: u64 = 4;
         let [user, server] = [self.user, self.server].map(|bytes| Share { bytes, statements: 1 });
@@ -134,7 +134,7 @@ impl Ceilings {
         self.on_memory(usage).map(room).min().unwrap_or(u64::MAX) / BYTES_PER_MICROSECOND
     }
 
-    /// What is left under the ceilings that the statement has to itself. `None` if it has none.
+    /// Returns the bytes left under the query and refresh ceilings, or `None` if neither is set.
     pub fn room(&self, held: u64) -> Option<u64> {
         let usage = Usage { statement: held, ..Usage::default() };
         let own =
@@ -143,7 +143,7 @@ impl Ceilings {
     }
 }
 
-/// A process that waits for a lock or a client does not grow, and is woken less and less.
+/// Returns a longer pause for a process that is waiting for a lock or a client, since it is not growing.
 pub fn pause_while_waiting(last_pause: u64) -> u64 {
     (last_pause + last_pause / 4).min(LONGEST_PAUSE_WHILE_WAITING)
 }
