@@ -1,8 +1,8 @@
-//! The families that keep the value of one row. `first` and `last` keep it even if it is NULL, and
-//! `arg_min` and `arg_max` skip such a row.
+//! The aggregates that keep the value of one row. `first` and `last` keep it even if it is NULL, while `arg_min` and
+//! `arg_max` skip such a row.
 //!
-//! Of rows that tie, a value wins over a NULL, and then the lesser or greater binary form. That needs
-//! no ordering of the value's type, and is the same before and after the state is stored.
+//! When rows tie, a value wins over a NULL, and then the lesser or greater binary form wins. That needs no ordering for
+//! the value's type, and gives the same result before and after the state is stored.
 
 use super::{or_raise, state_type};
 use crate::error::Error;
@@ -96,7 +96,7 @@ impl Types {
     }
 }
 
-/// A value from a row stays a datum, and one from a state stays bytes, until it is asked for.
+/// A value as a datum (from a row) or in its send format (from a state). It is converted only when needed.
 #[derive(Clone, Copy)]
 enum Candidate<'a> {
     Datum(Value),
@@ -272,13 +272,13 @@ fn value(call: &Call, kind: Kind) -> Opaque {
     )
 }
 
-/// The same row, as a state of another family.
+/// Converts a state to another family, keeping its row.
 fn relabel(call: &Call, from: Kind, to: Kind) -> Option<Vec<u8>> {
     call.bytes(0).map(|stored| or_raise(Extreme::read(from, stored)).store(to))
 }
 
-/// The start of a simple value, and otherwise its type. A dump prints every state, so this must
-/// not fail, nor run a domain's check, which is somebody else's code.
+/// Returns the label for a state's text form: the start of a simple value, and otherwise its type's name. A dump prints
+/// every state, so this must not fail, or run a domain's check, which is another role's code.
 pub fn describe(kind: Kind, stored: &[u8]) -> String {
     const LONGEST: usize = 60;
     let extreme = or_raise(Extreme::read(kind, stored));

@@ -1,5 +1,5 @@
-//! Finding a function in the table of families. Nothing else tells aggregates apart by name, so a user's
-//! own is never taken for one of these.
+//! Looking up an aggregate's family. Only this module identifies aggregates by name, so a user's aggregate is never
+//! mistaken for one of ours.
 
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::{Oid, routine, text, types, wire};
@@ -39,12 +39,12 @@ impl Aggregate {
         routine::is_builtin(self.function) && self.family.name == family
     }
 
-    /// Whether its input is rows, and not states.
+    /// Whether the aggregate takes raw values, and not states.
     pub fn takes_rows(self) -> bool {
         matches!(self.verb, Verb::Compute | Verb::State)
     }
 
-    /// The aggregate that makes one of many of its results, which must be states of this type.
+    /// Returns the aggregate that merges this one's results, which must be states of type `state_type`.
     pub fn merger(self, state_type: Oid) -> Ident {
         let schema = routine::quoted_schema(self.function);
         match self.family.plain_rule() {
@@ -58,9 +58,9 @@ impl Aggregate {
     }
 }
 
-/// The aggregate that merges values of a type by a rule, and keeps that type.
+/// Returns the aggregate that merges values by `rule` and keeps their type.
 ///
-/// These take any type, so in a shared schema another role could put a closer match before them.
+/// These are polymorphic, so they live in `strata_internal`, where no other role can add a closer match.
 pub fn plain_merger(rule: PlainRule, type_oid: Oid) -> Ident {
     Ident::from_sql(match rule {
         PlainRule::Sum if types::base_type(type_oid) == INT8OID => "strata_internal.merge_count",
@@ -71,7 +71,7 @@ pub fn plain_merger(rule: PlainRule, type_oid: Oid) -> Ident {
     })
 }
 
-/// `schema` is the extension's.
+/// Returns the `*_merge_state` aggregate of one of our families. `schema` is the extension's schema.
 pub fn own_merger(family: &str, schema: &Ident) -> Ident {
     Ident::from_sql(format!("{schema}.{family}_merge_state"))
 }

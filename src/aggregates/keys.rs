@@ -1,4 +1,4 @@
-//! From a SQL value to its canonical key.
+//! Converting a SQL value to the canonical key by which `uniq` and `uniq_exact` count it.
 
 use crate::error::Error;
 use crate::pg::call::Call;
@@ -23,7 +23,7 @@ enum Method {
     Float4,
     Float8,
     Numeric,
-    /// The value's own bytes, from this one on.
+    /// The datum's own bytes, starting at this offset.
     Bytes(Class, usize),
     /// Text that must be trimmed or converted first.
     Text {
@@ -37,11 +37,11 @@ enum Method {
     TimeOfDay,
     ZonedTimeOfDay,
     Interval,
-    /// The makers for the types of field met so far.
+    /// Caches a maker for each field type seen so far.
     Row(RefCell<Vec<(Oid, KeyMaker)>>),
 }
 
-/// Lends out the key of an argument, unless that is NULL.
+/// Calls `with` on the key of an argument. Returns `None` if the argument is NULL.
 #[inline]
 pub fn with_key<R>(call: &Call, index: usize, with: impl FnOnce(Key<'_>) -> R) -> Option<R> {
     let maker = call.cached(|| KeyMaker::for_argument(call, index));
@@ -92,7 +92,7 @@ impl KeyMaker {
             pg_sys::NAMEOID | pg_sys::UNKNOWNOID => Method::Printed,
             pg_sys::BYTEAOID => Method::Bytes(Class::Binary, 0),
             pg_sys::UUIDOID => Method::Bytes(Class::Uuid, 0),
-            // The first byte is the address family, which the length tells as well.
+            // Skip the first byte, the address family, since the length already implies it.
             pg_sys::INETOID | pg_sys::CIDROID => Method::Bytes(Class::Inet, 1),
             pg_sys::BOOLOID => Method::Boolean,
             pg_sys::DATEOID => Method::Date,

@@ -51,7 +51,7 @@ fn from_binary(call: &Call, kind: Kind) -> Vec<u8> {
 
 sql_function!(strata_state_send, |call| call.bytes(0).map(external::to_binary));
 
-// A worker's state reaches the combine function as its stored bytes, and is merged from those.
+// Deserializing does nothing: the combine function merges a parallel worker's state from its stored bytes.
 sql_function!(strata_state_deserialize, Call::unchanged);
 
 /// The transition function of `f_merge`, and the combine function of every aggregate.
@@ -67,7 +67,7 @@ fn store<S: State<Context> + 'static>(call: &Call) -> Option<Vec<u8>> {
     call.state::<S>().map(S::store)
 }
 
-/// The stored state that a scalar function is given.
+/// Loads the stored state in a scalar function's first argument.
 fn load<S: State<Context> + 'static>(call: &Call) -> Option<S> {
     call.bytes(0).map(|stored| or_raise(S::load(stored, Context::current())))
 }

@@ -12,7 +12,7 @@ state_type!(Ohlc, strata_ohlc_in, strata_ohlc_out, strata_ohlc_receive);
 sql_function!(strata_ohlc_add_timestamptz, |call| add(call, Some(TimeType::Timestamptz)));
 sql_function!(strata_ohlc_add_timestamp, |call| add(call, Some(TimeType::Timestamp)));
 sql_function!(strata_ohlc_add_integer, |call| add(call, Some(TimeType::Integer)));
-// The SQL of version 0.1.0 names this one.
+// The SQL script of version 0.1.0 refers to this symbol.
 sql_function!(strata_ohlc_add, |call| add(call, None));
 sql_function!(strata_ohlc_merge, merge);
 sql_function!(strata_ohlc_store, store::<Ohlc>);

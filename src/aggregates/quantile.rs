@@ -101,7 +101,7 @@ fn value(call: &Call, asking: Asking) -> Option<Vec<Option<f64>>> {
 /// A digest, with the quantiles that will be asked of it.
 struct Question {
     sketch: Sketch,
-    /// The argument's bytes, to compare each row's with.
+    /// The raw bytes of the fraction argument, to check that every row passes the same.
     spelling: VecIn<u8, Context>,
     fractions: Option<VecIn<Option<f64>, Context>>,
 }

@@ -11,15 +11,15 @@ pub enum Tolerance {
     Exact,
     /// Exact numbers, whose trailing zeros may differ.
     Numeric,
-    /// Numbers, or arrays or rows of them, that may differ by this share.
+    /// Numbers, or arrays or rows of numbers, that may differ by this fraction.
     Relative(f64),
     State(Kind),
 }
 
-/// What another order of the terms can do to a sum of `float8`.
+/// The relative error that adding its terms in another order can cause in a sum of `float8`.
 pub const ROUNDING: f64 = 1e-9;
 
-/// Whether `actual` is one of `candidates`, or lies among them. `None` is SQL's NULL.
+/// Whether `actual` equals one of `candidates` or, within the tolerance, lies between them. `None` is NULL.
 pub fn agrees(tolerance: Tolerance, actual: Option<&str>, candidates: &[Option<&str>]) -> bool {
     if candidates.contains(&actual) {
         return true;
@@ -71,7 +71,7 @@ fn states_agree(kind: Kind, one: &str, other: &str) -> Result<bool> {
     })
 }
 
-/// A sum that cancels to nearly nothing keeps the rounding of its larger terms.
+/// The allowed error. It has a fixed part, as a sum that cancels to near zero keeps its terms' rounding errors.
 fn slack(share: f64, number: f64) -> f64 {
     if number.is_finite() { share * number.abs() + 1e-9 } else { 0.0 }
 }

@@ -1,14 +1,13 @@
-//! The stored form of `first`, `last`, `arg_min` and `arg_max`. Comparing values of any type is the
-//! server's job.
+//! The stored state of `first`, `last`, `arg_min` and `arg_max`. Values are opaque here; the server compares them.
 
 use crate::{Bytes, Kind, Result};
 
-/// Types and collations go by name and values in their binary wire form, with text as UTF-8, so
-/// that a state means the same after a restore.
+/// The winning row's value, and what it is compared by. Types and collations are stored by name, and values in their
+/// binary send format with text as UTF-8, so that a state means the same after a restore.
 pub struct Extreme<'a> {
     pub value_type: &'a str,
     pub by_type: &'a str,
-    /// Empty for a type that has none.
+    /// Empty if `by_type` is not collatable.
     pub collation: &'a str,
     /// `None` for NULL, which is stored as version 2: the same body without the value.
     pub value: Option<Bytes<'a>>,
@@ -17,7 +16,7 @@ pub struct Extreme<'a> {
 
 impl<'a> Extreme<'a> {
     pub fn read(kind: Kind, stored: &'a [u8]) -> Result<Self> {
-        // Two quoted identifiers of 63 bytes, in any encoding, are shorter.
+        // Longer than any schema-qualified name: two quoted identifiers of 63 bytes, in any encoding.
         const LONGEST_NAME: usize = 1_024;
         let (names, value, by): ([&str; 3], _, _) = match kind.body(stored)?.0 {
             1 => kind.open(stored).map(|(names, value, by)| (names, Some(value), by))?,

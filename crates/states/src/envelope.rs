@@ -1,4 +1,4 @@
-//! What every stored state starts with: a byte for its kind, and one for its format's version.
+//! The header of every stored state: one byte for its kind, and one for its format version.
 
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -74,7 +74,7 @@ impl Kind {
         stored
     }
 
-    /// The version, and the bytes after it.
+    /// Checks the header, and returns the format version and the bytes after it.
     pub(crate) fn body(self, stored: &[u8]) -> Result<(u8, &[u8])> {
         let found = Self::ALL.into_iter().find(|&kind| stored.first() == Some(&(kind as u8)));
         match stored {
@@ -87,7 +87,7 @@ impl Kind {
         }
     }
 
-    /// Bodies borrow all that has a variable length, so a false length allocates nothing.
+    /// Decodes the body. Variable-length fields are borrowed, so a corrupt length allocates nothing.
     pub(crate) fn open<'a, Body: Deserialize<'a>>(self, stored: &'a [u8]) -> Result<Body> {
         let (_, bytes) = self.body(stored)?;
         let (body, used) =
@@ -98,7 +98,7 @@ impl Kind {
     }
 }
 
-/// A run of bytes that is written at once, where serde would write a slice element by element.
+/// A byte slice that serde writes in one piece, and not element by element.
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 pub struct Bytes<'a>(pub &'a [u8]);
 

@@ -1,3 +1,5 @@
+//! The errors that building, merging or reading a state can return.
+
 use crate::Kind;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +46,7 @@ pub(crate) fn check_parameter(
     }
 }
 
-/// Weights and counts become floats, which count exactly up to here.
+/// The most rows in a state. Weights and counts become `f64`, which is exact up to here.
 pub(crate) const MOST_ROWS: u64 = 1 << 53;
 
 pub(crate) fn add_rows(kind: Kind, one: u64, other: u64) -> Result<u64> {

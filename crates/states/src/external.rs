@@ -1,6 +1,6 @@
-//! States on their way in and out of the server, as text or binary.
+//! The text and binary I/O formats of states.
 //!
-//! Both forms end in a checksum. Stored states need none, and so merge without that cost.
+//! Both end in a checksum. States on disk have none, so merging does not pay for it.
 
 use crate::arg::Extreme;
 use crate::moments::{Average, Stats};
@@ -12,7 +12,7 @@ use crate::{Error, Kind, Result, State};
 use allocator_api2::alloc::Global;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-/// Checks a stored state in full, and says what it amounts to.
+/// Validates a stored state in full, and returns a summary of its value for the text format's label.
 fn describe(kind: Kind, stored: &[u8]) -> Result<String> {
     let number = |value: Option<f64>| value.map_or("NULL".to_owned(), |value| format!("{value:?}"));
     Ok(match kind {
@@ -38,14 +38,14 @@ fn describe(kind: Kind, stored: &[u8]) -> Result<String> {
                 candle.open, candle.high, candle.low, candle.close
             )
         }),
-        // Only the server can print a value of any type, so it gives `to_text_as` its own.
+        // Only the server can print a value of any type, so it passes its own summary to `to_text_as`.
         Kind::ArgMin | Kind::ArgMax | Kind::First | Kind::Last => {
             Extreme::read(kind, stored)?.value_type.to_owned()
         }
     })
 }
 
-/// The label is under the checksum but is not computed again, so a dump outlives its estimator.
+/// The checksum covers the label. Input does not compute the label again, so old dumps load if an estimator changes.
 fn checksum(label: &str, stored: &[u8]) -> [u8; 4] {
     let seed = xxhash_rust::xxh3::xxh3_64(label.as_bytes());
     (xxhash_rust::xxh3::xxh3_64_with_seed(stored, seed) as u32).to_le_bytes()
@@ -75,7 +75,7 @@ pub fn to_text(kind: Kind, stored: &[u8]) -> Result<String> {
     Ok(to_text_as(kind, &describe(kind, stored)?, stored))
 }
 
-/// `kind(value):base64`
+/// Returns the text format, `kind(value):base64`.
 pub fn to_text_as(kind: Kind, value: &str, stored: &[u8]) -> String {
     let label = format!("{}({value})", kind.name());
     format!("{label}:{}", BASE64_STANDARD.encode(wrap(&label, stored)))

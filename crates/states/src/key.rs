@@ -1,7 +1,7 @@
-//! The canonical form of a value, and its hash. Stored states depend on every bit of both.
+//! The canonical form of a value, and its hash. Changing either would invalidate stored states.
 //!
-//! Equal values have one key, whatever their type. Keys are lent to a closure, so that the common
-//! ones live on the stack.
+//! Equal values have the same key, whatever their type. Keys are passed to a closure, so that the common ones can live
+//! on the stack.
 
 use allocator_api2::alloc::Allocator;
 use allocator_api2::vec::Vec as VecIn;
@@ -9,9 +9,9 @@ use allocator_api2::vec::Vec as VecIn;
 /// What a key's bytes mean. Numbers in them are little-endian.
 #[derive(Clone, Copy)]
 pub enum Class {
-    /// An `i64`, for every number that is one.
+    /// An `i64`, for any number that equals one.
     Integer = 1,
-    /// An `f64`, for the other numbers that are one or print as one.
+    /// An `f64`, for any other number that equals one or prints like one.
     Float = 2,
     /// The digits of any other decimal.
     Decimal = 3,
@@ -26,13 +26,13 @@ pub enum Class {
     Instant = 9,
     /// An `i64` of microseconds.
     TimeOfDay = 10,
-    /// That, and an `i32` of seconds west of UTC.
+    /// An `i64` of microseconds, then an `i32` of seconds west of UTC.
     ZonedTimeOfDay = 11,
     /// An `i128` of microseconds, with months of 30 days, which is how SQL compares intervals.
     Interval = 12,
-    /// The entries of its fields.
+    /// The entries of the row's fields, as `write_entry` writes them.
     Row = 13,
-    /// A field of a row.
+    /// A NULL field of a row.
     Null = 14,
 }
 
@@ -64,7 +64,7 @@ impl Key<'_> {
     }
 }
 
-/// The entry that `bytes` start with, unless it is malformed.
+/// Returns the entry at the start of `bytes`, or `None` if it is malformed.
 #[inline]
 pub(crate) fn first_entry(bytes: &[u8]) -> Option<&[u8]> {
     let (class, rest) = bytes.split_first()?;
@@ -91,13 +91,13 @@ pub fn float<R>(value: f64, with: impl FnOnce(Key<'_>) -> R) -> R {
     with(Key(Class::Float, &if value.is_nan() { NAN_BITS } else { value.to_bits() }.to_le_bytes()))
 }
 
-/// A decimal written with no exponent and no trailing zeros, or `NaN`, `Infinity` or `-Infinity`.
+/// Makes the key of a decimal that has no exponent and no trailing zeros, or is `NaN`, `Infinity` or `-Infinity`.
 pub fn decimal<R>(digits: &str, with: impl FnOnce(Key<'_>) -> R) -> R {
     if let Ok(value) = digits.parse() {
         return integer(value, with);
     }
     let is_word = !digits.ends_with(|last: char| last.is_ascii_digit());
-    // Just below the integers, a float prints as other digits than the integer that it equals.
+    // A decimal just below `i64::MIN` can round to that float, and must not get the key of that integer.
     match digits.parse::<f64>() {
         Ok(value) if is_word || value != i64::MIN as f64 && value.to_string() == digits => {
             float(value, with)

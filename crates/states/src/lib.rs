@@ -15,12 +15,12 @@ pub mod uniq_exact;
 pub use envelope::{Bytes, Kind};
 pub use error::{Error, Result};
 
-/// Where a state keeps what grows, so that the server can count it and free it.
+/// The allocator for the growing parts of a state, so that the server can count and free them.
 pub trait Memory: allocator_api2::alloc::Allocator + Clone {}
 
 impl<A: allocator_api2::alloc::Allocator + Clone> Memory for A {}
 
-/// What every family can do while it aggregates.
+/// The operations that the in-memory state of every aggregate family supports.
 pub trait State<A: Memory>: Sized {
     /// The state of no rows, which changes nothing when it is merged.
     fn empty(memory: A) -> Self;
@@ -31,9 +31,9 @@ pub trait State<A: Memory>: Sized {
         Ok(state)
     }
 
-    /// Adds a stored state.
+    /// Merges a stored state into this one.
     fn merge(&mut self, stored: &[u8]) -> Result<()>;
 
-    /// The stored form. The state is unchanged, as a window aggregate needs.
+    /// Returns the stored form. It leaves the state unchanged, as a window aggregate requires.
     fn store(&self) -> Vec<u8>;
 }

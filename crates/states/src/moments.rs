@@ -4,7 +4,7 @@ use crate::error::add_rows;
 use crate::{Error, Kind, Memory, Result, State};
 use serde::{Deserialize, Serialize};
 
-/// A sum with its rounding error beside it, so that the order of its terms hardly matters.
+/// A compensated sum: it carries its rounding error, so that the order of its terms hardly matters.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Sum {
     rounded: f64,
@@ -43,7 +43,7 @@ pub struct Average {
 }
 
 impl Average {
-    /// `None` for no rows.
+    /// Returns `None` for a count of zero.
     pub fn of(count: i64, total: f64) -> Option<Self> {
         (count > 0).then(|| Self { count: count as u64, sum: Sum::of(total) })
     }
@@ -76,12 +76,12 @@ impl<A: Memory> State<A> for Average {
     }
 }
 
-/// The mean is kept as one of the values and an offset from it. Large values that lie close
-/// together then differ exactly, where a rounded mean would swamp their variance.
+/// Count, mean and variance. The mean is one of the inputs plus an offset, so that large values that lie close together
+/// subtract exactly. The error of a rounded mean would swamp their variance.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Stats {
     count: u64,
-    /// Once a value is infinite or NaN, the sum of those that are.
+    /// One of the inputs. Once any input is infinite or NaN, the sum of the non-finite inputs.
     pivot: f64,
     offset: f64,
     /// The sum of the squared distances from the mean.
@@ -89,7 +89,7 @@ pub struct Stats {
 }
 
 impl Stats {
-    /// From a mean in two parts, and the variance of the population. `None` if no rows have them.
+    /// Builds a state from a mean in two parts and a population variance. `None` if no rows could have those.
     pub fn of(count: i64, [pivot, offset]: [f64; 2], variance: f64) -> Option<Self> {
         let (offset, squares) =
             if pivot.is_finite() { (offset, variance * count as f64) } else { (0.0, 0.0) };

@@ -24,7 +24,7 @@ impl Candle {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Trades {
-    /// The time and the price.
+    /// The time and the price of the earliest trade.
     first: (i64, f64),
     last: (i64, f64),
     high: f64,
@@ -33,7 +33,7 @@ struct Trades {
     traded: Option<(Sum, Sum)>,
 }
 
-/// What the times of a state count. Times of two types cannot be compared.
+/// The type of a state's times. Times of different types cannot be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TimeType {
     Timestamptz,
@@ -54,16 +54,16 @@ impl TimeType {
 #[derive(Default)]
 pub struct Ohlc {
     trades: Option<Trades>,
-    /// `None` for version 1 of the format, which does not say, and so merges with any.
+    /// `None` for format version 1, which does not record the type and so merges with any.
     time_type: Option<TimeType>,
 }
 
-/// As SQL orders floats, with NaN above all others.
+/// Orders prices as SQL orders floats, with NaN above all others.
 fn by_price(one: &f64, other: &f64) -> Ordering {
     one.partial_cmp(other).unwrap_or_else(|| one.is_nan().cmp(&other.is_nan()))
 }
 
-/// Of trades at one time, the cheapest opens and the dearest closes, in whatever order they come.
+/// Orders trades by time, then price, so that the open and the close do not depend on the order of input.
 fn by_time(one: &(i64, f64), other: &(i64, f64)) -> Ordering {
     one.0.cmp(&other.0).then_with(|| by_price(&one.1, &other.1))
 }
@@ -73,7 +73,7 @@ impl Ohlc {
         Self { trades: None, time_type }
     }
 
-    /// The time types of this state and of another, if they differ.
+    /// Returns the time types of the two states, if they differ.
     pub fn clash_with(&self, other: &Self) -> Option<(TimeType, TimeType)> {
         self.time_type.zip(other.time_type).filter(|(own, other)| own != other)
     }

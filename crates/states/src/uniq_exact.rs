@@ -10,17 +10,17 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const KIND: Kind = Kind::UniqExact;
 
-/// Well below PostgreSQL's gigabyte, so that the text form, a third longer, can still be dumped.
+/// The size limit of a set. Well below PostgreSQL's 1 GB, so that the text form, a third longer, can be dumped.
 pub const MOST_BYTES: usize = 256 << 20;
 
 pub struct UniqExact<A: Memory> {
-    /// One after another, with no repeats.
+    /// The distinct keys as entries, one after another.
     entries: VecIn<u8, A>,
-    /// Where each entry starts, and half of its hash, which is all that the table needs to grow.
+    /// Each entry's offset and 32 bits of its hash, so that the table can grow without reading the entries.
     index: HashTable<(u32, u32), A>,
 }
 
-/// The table takes its slot from the low bits and a tag from the high ones.
+/// Spreads 32 bits over 64, since the table takes its slot from the low bits and a tag from the high ones.
 fn spread(half: u32) -> u64 {
     u64::from(half).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
@@ -37,7 +37,7 @@ impl<A: Memory> UniqExact<A> {
         self.index.len() as i64
     }
 
-    /// Takes the entry at `start`, which is the last, off again if it is known.
+    /// Indexes the last entry, which begins at `start`, or removes it if it is a duplicate.
     #[inline]
     fn keep_if_new(&mut self, start: usize) -> Result<()> {
         let (known, new) = self.entries.split_at(start);
@@ -69,7 +69,7 @@ impl<A: Memory> State<A> for UniqExact<A> {
         Ok(())
     }
 
-    /// Sorted, so that equal sets have equal bytes.
+    /// Sorts the entries, so that equal sets have equal bytes.
     fn store(&self) -> Vec<u8> {
         let entry = |&(at, _): &(u32, u32)| {
             first_entry(&self.entries[at as usize..]).expect("it was written or checked here")

@@ -7,9 +7,9 @@ use tdigest::{Centroid, TDigest};
 
 pub struct Digest {
     pub(super) summary: Summary,
-    /// In order. Unless the summary is blurred, each is one distinct value and its count.
+    /// Sorted by mean. Unless the summary is `blurred`, each centroid is one distinct value and its count.
     pub(super) centroids: Vec<Centroid>,
-    /// The library's digest, which interpolates. It is made when it is first asked.
+    /// The `tdigest` crate's digest, used to interpolate. Built on first use.
     curve: OnceCell<TDigest>,
 }
 
@@ -17,7 +17,7 @@ pub fn check_fraction(fraction: f64) -> Result<f64> {
     if (0.0..=1.0).contains(&fraction) { Ok(fraction) } else { Err(Error::Fraction(fraction)) }
 }
 
-/// How far off in rank an answer may be at the default compression: about one centroid.
+/// The largest error in rank of a quantile at the default compression: about one centroid.
 pub fn rank_error(fraction: f64) -> f64 {
     scale::centroid_share(fraction.min(1.0 - fraction), DEFAULT_COMPRESSION as usize) + 0.0005
 }
@@ -57,12 +57,12 @@ impl Digest {
         Self { summary, centroids, curve: OnceCell::new() }
     }
 
-    /// The number of values, infinities included.
+    /// Returns the number of values, infinities included.
     pub fn count(&self) -> u64 {
         self.summary.count()
     }
 
-    /// As `percentile_cont` defines it, or `None` with no values.
+    /// Returns the quantile as `percentile_cont` defines it, or `None` if there are no values.
     pub fn quantile(&self, fraction: f64) -> Result<Option<f64>> {
         check_fraction(fraction)?;
         let Some(last) = self.count().checked_sub(1) else { return Ok(None) };
@@ -71,7 +71,7 @@ impl Digest {
         Ok(Some(interpolate(below, above, position.fract())))
     }
 
-    /// Whether both could have come from the same values, taken in another order.
+    /// Whether the two digests could have come from the same values in a different order.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let at =
             |digest: &Self, fraction: f64| digest.quantile(fraction.clamp(0.0, 1.0)).ok().flatten();

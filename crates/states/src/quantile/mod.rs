@@ -16,23 +16,22 @@ use tdigest::Centroid;
 pub const DEFAULT_COMPRESSION: i32 = 100;
 const COMPRESSIONS: std::ops::RangeInclusive<i32> = 10..=10_000;
 
-/// How much finer than its stored form a digest is kept while it aggregates. Each compression
-/// blurs it a little, and this keeps the sum of those below the blur of the last.
+/// How many times more centroids a digest keeps while aggregating than when stored. Each compression loses a little
+/// accuracy, and this keeps all those losses together below that of the final one.
 const WORKING_DETAIL: usize = 4;
 
-/// How many values or centroids wait, for each unit of compression, to be compressed together.
-/// Longer batches are faster, and only a state of many rows is given the memory for them.
+/// How many values or centroids are buffered before compressing, for each unit of the compression setting. Longer
+/// batches are faster, but only a state with many rows gets the memory for them.
 const BATCH: std::ops::RangeInclusive<usize> = 10..=100;
 const ROWS_FOR_EACH_WAITING: u64 = 8;
 
-/// What a digest knows besides its centroids.
 #[derive(Clone, Copy)]
 struct Summary {
     compression: u16,
     negative_infinities: u64,
     positive_infinities: u64,
     finite: u64,
-    /// The least and the greatest finite value, once centroids stand for several values each.
+    /// `None` while the digest is exact. Afterwards, the least and the greatest finite value.
     blurred: Option<(f64, f64)>,
 }
 
@@ -49,10 +48,10 @@ impl Summary {
 
 pub struct Quantile<A: Memory> {
     summary: Summary,
-    /// What the last compression left, in order, and then those of the states merged since.
+    /// The first `settled` are the sorted result of the last compression. The rest come from states merged since.
     centroids: VecIn<Centroid, A>,
     settled: usize,
-    /// Single finite values since the last compression.
+    /// The finite values added since the last compression.
     values: VecIn<f64, A>,
 }
 
@@ -79,7 +78,7 @@ impl<A: Memory> Quantile<A> {
         }
     }
 
-    /// Everything added so far, as it would be stored.
+    /// Returns a digest of everything added so far, compressed as it would be stored.
     pub fn digest(&self) -> Digest {
         self.compressed(self.summary.compression.into())
     }
@@ -103,7 +102,7 @@ impl<A: Memory> Quantile<A> {
         let merged_homes = nearest.offer(merged, |&centroid| centroid);
         let value_homes = nearest.offer(&self.values, |&value| Centroid::new(value, 1.0));
         let (mut centroids, declined) = nearest.settle(summary.finite as f64, self.working_size());
-        // Values that were kept exactly until a blurred state was merged are outside its bounds.
+        // Values kept exactly until an approximate state was merged in may lie outside that state's bounds.
         let settled_range = (settled[0].mean(), settled[settled.len() - 1].mean());
         summary.blurred = [bounds, nearest.range, settled_range].into_iter().reduce(digest::widest);
         centroids.extend(left_over(merged, &merged_homes, &declined));

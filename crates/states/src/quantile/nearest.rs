@@ -1,27 +1,27 @@
 //! Adding a batch to a digest without sorting it.
 //!
-//! Sorting is most of what a t-digest costs. Once a digest has its shape, nearly every newcomer
-//! would end up in the centroid next to it, so it is put there at once. Only where that would
-//! make a centroid too heavy are the newcomers left to be sorted and compressed.
+//! Sorting is most of the cost of a t-digest. Once a digest has its shape, nearly every new value would end up in the
+//! nearest centroid, so it is added there directly. New values are sorted and compressed only where that would make a
+//! centroid too heavy.
 
 use super::scale;
 use tdigest::Centroid;
 
-/// How far past its size a centroid may grow. A working digest stays finer than a stored one.
+/// The factor by which a centroid may exceed its size limit. A working digest still stays finer than a stored one.
 const SLACK: f64 = 2.0;
 
 #[derive(Clone, Copy, Default)]
 struct Gain {
     weight: f64,
-    /// The weighted sum of the newcomers' distances from the mean.
+    /// The weighted sum of the new values' distances from the centroid's mean.
     pull: f64,
 }
 
 /// The points halfway between the means, and a table that finds a value's place among them.
 struct Borders {
-    /// The last is infinite.
+    /// Sorted. The last point is infinity.
     points: Vec<f64>,
-    /// For each slot of equally many floats, how many points lie before it.
+    /// The range is cut into slots of equally many floats. This gives the number of points before each slot.
     slots: Vec<u16>,
     first: i64,
     shift: u32,
@@ -75,18 +75,18 @@ pub(super) struct Nearest<'a> {
     centroids: &'a [Centroid],
     borders: Borders,
     gains: Vec<Gain>,
-    /// The least and the greatest newcomer.
+    /// The least and the greatest new value.
     pub range: (f64, f64),
 }
 
 impl<'a> Nearest<'a> {
-    /// The centroids are in order, and there is at least one.
+    /// `centroids` must be sorted and not empty.
     pub fn new(centroids: &'a [Centroid]) -> Self {
         let gains = vec![Gain::default(); centroids.len()];
         Self { centroids, borders: Borders::new(centroids), gains, range: (f64::MAX, f64::MIN) }
     }
 
-    /// Returns which centroid each newcomer is offered to.
+    /// Assigns each new value to its nearest centroid, and returns the index of that centroid for each.
     #[inline]
     pub fn offer<T>(&mut self, newcomers: &[T], as_centroid: impl Fn(&T) -> Centroid) -> Vec<u16> {
         let (mut least, mut greatest) = self.range;
@@ -104,7 +104,7 @@ impl<'a> Nearest<'a> {
         homes
     }
 
-    /// The centroids, grown where they can be in a digest of `size`, and which of them declined.
+    /// Returns the centroids with their new values added, and flags those that declined them as too heavy for `size`.
     pub fn settle(&self, total: f64, size: usize) -> (Vec<Centroid>, Vec<bool>) {
         let mut before = 0.0;
         let grow = |(centroid, gain): (&Centroid, &Gain)| {
@@ -124,7 +124,7 @@ impl<'a> Nearest<'a> {
     }
 }
 
-/// The newcomers whose centroid declined.
+/// Returns the new values whose centroid declined them.
 pub(super) fn left_over<T: Copy>(
     newcomers: &[T],
     homes: &[u16],

@@ -1,7 +1,7 @@
-//! How heavy a centroid may be at each rank, and compressing to that.
+//! The scale function, which limits a centroid's weight at each rank, and compression to that limit.
 //!
-//! The `tdigest` crate spaces centroids by a square, which at size 100 leaves two of them beyond
-//! p99.9. A fourth power leaves ten.
+//! The `tdigest` crate spaces centroids by a square, which at size 100 leaves two of them beyond p99.9. The fourth
+//! power used here leaves ten.
 
 use tdigest::Centroid;
 
@@ -11,13 +11,13 @@ fn share_before(index: usize, size: usize) -> f64 {
     if 2 * index <= size { share_at_end(index) } else { 1.0 - share_at_end(size - index) }
 }
 
-/// The share of the rows in a centroid that starts `from_end` of them from the nearer end.
+/// The share of the rows in one centroid, when the share `from_end` lies between it and the nearer end.
 pub(super) fn centroid_share(from_end: f64, size: usize) -> f64 {
     let root = (2.0 * from_end).sqrt();
     4.0 * root * root.sqrt() / size as f64
 }
 
-/// Joins neighbours until there are at most `size`. The centroids are in order, and stay so.
+/// Merges neighbouring centroids until there are at most `size`. They must be sorted, and stay so.
 pub(super) fn compress(centroids: &mut Vec<Centroid>, size: usize) {
     if centroids.len() <= size {
         return;
@@ -43,7 +43,7 @@ pub(super) fn compress(centroids: &mut Vec<Centroid>, size: usize) {
 fn joined(run: &[Centroid]) -> Centroid {
     let (least, greatest) = (run[0].mean(), run[run.len() - 1].mean());
     let weight: f64 = run.iter().map(Centroid::weight).sum();
-    // Measured from the middle, close values lose nothing and distant ones cannot overflow.
+    // Offsets from the midpoint lose no precision for close values, and cannot overflow for distant ones.
     let (middle, share) = (least.midpoint(greatest), weight.recip());
     let offset: f64 = run.iter().map(|part| (part.mean() - middle) * (part.weight() * share)).sum();
     Centroid::new((middle + offset).clamp(least, greatest), weight)

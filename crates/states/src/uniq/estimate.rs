@@ -1,11 +1,11 @@
-//! From a sketch to a count.
+//! Estimating a distinct count from a sketch.
 
 use super::PREFIX_BITS;
 use hyperloglogplus::{HyperLogLog, HyperLogLogPlus};
 use serde::{Deserialize, Serialize};
 use std::hash::{BuildHasher, DefaultHasher};
 
-/// Linear counting, which adds the few values whose prefixes met.
+/// Linear counting, which corrects for the few values whose hash prefixes collide.
 pub(super) fn from_prefixes(prefixes: usize) -> i64 {
     let slots = f64::from(1 << PREFIX_BITS);
     (-slots * (-(prefixes as f64) / slots).ln_1p()).round() as i64
@@ -35,7 +35,7 @@ pub(super) fn from_registers(registers: &[u8]) -> i64 {
     sketch.count().round() as i64
 }
 
-/// `HyperLogLogPlus` as it serializes, which is the only way to hand it registers.
+/// The serialized layout of `HyperLogLogPlus`. Deserializing is the only way to give it our registers.
 #[derive(Serialize)]
 struct Layout {
     precision: u8,

@@ -21,7 +21,7 @@ pub(super) enum Body<'a> {
     Registers(Packed<'a>),
 }
 
-/// Registers in four bits each, above the lowest of them. The few that do not fit are listed.
+/// Registers stored in four bits each, as offsets from the lowest. The few that do not fit are in `overflows`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Packed<'a> {
     base: u8,
@@ -54,7 +54,7 @@ fn check_codes(bytes: Bytes<'_>, precision: u8) -> Result<()> {
     KIND.require(fits, "its list has the wrong length")
 }
 
-/// Input is checked for this once. A merge need not read each code twice: a wrong rank cannot hurt it.
+/// Checks the ranks of the codes on input. A merge skips this second pass, since it is safe with any rank.
 pub(super) fn check_ranks(stored: &[u8]) -> Result<()> {
     let Body::Codes(codes) = Stored::read(stored)?.body else { return Ok(()) };
     let is_ranked = |code: Code| (1..=64 - PREFIX_BITS + 1).contains(&(code % (1 << RANK_BITS)));
@@ -80,7 +80,7 @@ impl Packed<'_> {
     pub fn raise(&self, registers: &mut [u8]) {
         let (low, high) = registers.split_at_mut(self.nibbles.0.len());
         let (base, nibbles) = (self.base, self.nibbles.0);
-        // Compiled once for each width of vector, and chosen by what the processor has.
+        // The loop is compiled for each SIMD width, and the one that the processor supports is chosen at run time.
         pulp::Arch::new().dispatch(
             #[inline(always)]
             || {

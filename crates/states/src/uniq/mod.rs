@@ -31,7 +31,7 @@ fn code_of(hash: u64) -> Code {
     prefix << RANK_BITS | Code::from(rank(hash << PREFIX_BITS, 64 - PREFIX_BITS))
 }
 
-/// Raises the register that a finer sketch's register, at `index` of `index_bits`, falls into.
+/// Folds the register at `index`, of a finer sketch with `index_bits` of precision, into `registers`.
 #[inline]
 fn fold(registers: &mut [u8], index: u32, index_bits: u32, finer_rank: u8) {
     let dropped = index_bits - registers.len().trailing_zeros();
@@ -44,7 +44,7 @@ fn fold(registers: &mut [u8], index: u32, index_bits: u32, finer_rank: u8) {
     *register = rank.max(*register);
 }
 
-/// As `fold`, in the few instructions that merging small sketches spends nearly all its time on.
+/// Like `fold`, for codes. Merging small sketches spends nearly all its time here, so the loop is kept short.
 #[inline]
 fn fold_codes(registers: &mut [u8], codes: impl Iterator<Item = Code>) {
     pulp::Arch::new().dispatch(
@@ -77,7 +77,7 @@ fn fold_registers(registers: &mut [u8], finer: &[u8]) {
     }
 }
 
-/// The most codes in a stored list: what would fill the registers' space, but never under 512.
+/// The most codes in a stored list: as many as fit in the space of the registers, and at least 512.
 fn most_codes(precision: u8) -> usize {
     ((1 << precision) / 8).max(512)
 }
@@ -102,12 +102,12 @@ pub struct Uniq<A: Memory> {
 }
 
 enum Contents<A: Memory> {
-    /// Unsorted, and with repeats until the vector is full.
+    /// Unsorted. Duplicates are removed only when the vector is full.
     Codes(VecIn<Code, A>),
     Registers(VecIn<u8, A>),
 }
 
-/// A sketch in the one form that its values determine.
+/// A sketch in the form that depends only on its set of values.
 enum Canonical<'a> {
     Codes(Vec<Code>),
     Registers(std::borrow::Cow<'a, [u8]>),
@@ -158,7 +158,7 @@ impl<A: Memory> Uniq<A> {
             let kept = compact(codes);
             codes.truncate(kept);
             if kept <= most_codes(self.precision) {
-                // Room for as many again keeps the sorting to a few steps for each code.
+                // Doubling the capacity keeps the amortized cost of sorting low.
                 codes.reserve(new.len().max(kept));
                 return codes.extend(new);
             }
@@ -166,7 +166,7 @@ impl<A: Memory> Uniq<A> {
         fold_codes(self.registers(), new);
     }
 
-    /// The registers, made from the codes if need be.
+    /// Returns the registers, converting the codes to registers first if needed.
     fn registers(&mut self) -> &mut [u8] {
         if let Contents::Codes(codes) = &self.contents {
             let mut registers =
