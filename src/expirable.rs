@@ -12,12 +12,11 @@ use crate::time::{Length, TimeType};
 use crate::{catalog, citus};
 use strata_time::{LAST, Tick};
 
-/// How often it is tried again while others keep changing the rows.
+/// How many times expiry is retried when concurrent changes conflict with it.
 const ATTEMPTS: usize = 8;
 
-/// What rows can expire from.
 pub enum Expirable {
-    /// With one of the rollups that read it.
+    /// A source table. `reader` is any one of the rollups on it.
     Source {
         table: Oid,
         reader: Rollup,
@@ -25,7 +24,7 @@ pub enum Expirable {
     },
     Rollup(Rollup),
     Aggregating(Aggregating),
-    /// A source or a rollup, with a rollup whose time it has.
+    /// A distributed source or rollup, with the rollup that defines its time column.
     Distributed(Oid, Rollup),
 }
 
@@ -55,7 +54,7 @@ impl Expirable {
         }
     }
 
-    /// The rollup whose clock it goes by.
+    /// Returns the rollup whose clock gives the current time.
     pub fn rollup(&self) -> Option<&Rollup> {
         match self {
             Self::Source { reader: rollup, .. }
@@ -83,7 +82,7 @@ impl Expirable {
         }
     }
 
-    /// Nothing expires ahead of both the clock and the rows, or all that follow would be late.
+    /// Limits `cut` to now or the newest row, whichever is later. Otherwise every future row would arrive as expired.
     fn limit(&self, cut: Tick) -> Tick {
         let now = self.rollup().map_or_else(
             || Some(self.time_type().at_instant(transaction::started_at())),
@@ -110,8 +109,8 @@ impl Expirable {
         cut.min(end).min(LAST)
     }
 
-    /// For a policy. It refuses one that could never run, and leaves the rows of a published table to
-    /// go with their partitions.
+    /// Prepares for a retention policy. Refuses one that could never run, and expires a published table only by
+    /// dropping whole partitions.
     pub fn on_schedule(mut self) -> Self {
         if let Self::Source { table, removal, .. } = &mut self {
             *removal = source::Removal::on_schedule(*table);
@@ -119,7 +118,7 @@ impl Expirable {
         self
     }
 
-    /// For `strata.expire`: all the rows before `cut`, in this transaction.
+    /// Expires all rows before `cut` in this transaction, for `strata.expire`.
     pub fn expire(mut self, cut: Tick) {
         let cut = self.limit(cut);
         let tables = self.rollup().map(|rollup| rollup.bottom().tables()).unwrap_or_default();

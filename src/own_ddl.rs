@@ -35,18 +35,18 @@ pub fn as_own_ddl<R>(work: impl FnOnce() -> R) -> R {
     scoped::with(&IS_RUNNING, true, work)
 }
 
-/// For a server in a cluster: the settings that keep our DDL from reaching the other nodes.
+/// Registers the settings that keep our DDL from reaching the other nodes of a cluster.
 pub fn keep_local_with(settings: Settings) {
     LOCAL_SETTINGS.set(settings);
 }
 
-/// The DDL in `work` reaches the other nodes. It runs as the current role, since there is one
-/// connection to a node for each role, and two would wait for each other.
+/// Runs `work` so that its DDL reaches the other nodes. That DDL runs as the current role: Citus has one connection to
+/// a node for each role, and two connections would wait for each other.
 pub fn on_all_nodes<R>(work: impl FnOnce() -> R) -> R {
     scoped::with(&IS_FOR_ALL_NODES, true, work)
 }
 
-/// Within `on_all_nodes`, for DDL that only this node needs.
+/// Inside `on_all_nodes`, runs `work` with its DDL on this node only.
 pub fn locally<R>(work: impl FnOnce() -> R) -> R {
     scoped::with(&IS_FOR_ALL_NODES, false, work)
 }

@@ -1,4 +1,4 @@
-//! `strata.verify`: the view against its query, in one snapshot.
+//! `strata.verify`, which compares a rollup's view with its query in one snapshot.
 
 use crate::aggregates::state_kind;
 use crate::catalog::{Entry, Part, SCHEMA};
@@ -27,13 +27,13 @@ struct Column {
     tolerance: Tolerance,
 }
 
-/// A row for each group that differs.
+/// Returns a row for each group that differs.
 pub fn differences(rollup: &Rollup) -> Vec<Vec<Option<String>>> {
     let compare = || snapshot::with_active(|snapshot| compare(rollup, snapshot));
     role::with_settings(&[("extra_float_digits", "1"), ("jit", "off")], compare)
 }
 
-/// The fraction, if the node reads a quantile from a digest.
+/// Returns the fraction argument, if the node reads a quantile from a digest.
 fn quantile_fraction(node: Expr) -> Option<Expr> {
     let (NodeKind::Aggref { function, arguments, .. } | NodeKind::FuncExpr { function, arguments }) =
         node.node_kind()
@@ -52,7 +52,7 @@ fn tolerance(expr: Expr) -> Tolerance {
         let type_oid = types::base_type(expr.type_oid());
         types::element_type(type_oid).unwrap_or(type_oid)
     };
-    // What an aggregate takes or gives, or is read from a state with.
+    // The types that an aggregate takes or returns, or that one of our functions reads from a state.
     let aggregated = |node: Expr| match node.node_kind() {
         NodeKind::Aggref { arguments, .. } => arguments.iter().chain([&node]).map(scalar).collect(),
         NodeKind::FuncExpr { function, .. } if routine::is_ours(function) => vec![scalar(&node)],
@@ -73,8 +73,8 @@ fn tolerance(expr: Expr) -> Tolerance {
     }
 }
 
-/// The query's rows with each quantile asked a little lower or higher. A digest depends on
-/// the order of its rows, and any order gives an answer between those two.
+/// Runs the query with each quantile's fraction a little lower or higher. A digest depends on the order of its rows,
+/// and any order gives an answer between those two results.
 fn nudged(rollup: &Rollup, function: &str, snapshot: &Snapshot) -> Rows {
     fn nudge(node: Expr, function: &str) -> Option<Expr> {
         let fraction = quantile_fraction(node)?;
@@ -91,9 +91,9 @@ fn nudged(rollup: &Rollup, function: &str, snapshot: &Snapshot) -> Rows {
     rows
 }
 
-/// The buckets that the rollup shows and whose rows are all still there.
+/// Returns the buckets that can be verified: those that the rollup shows and whose source rows have not expired.
 fn provable(rollup: &Rollup, snapshot: &Snapshot) -> RangeSet {
-    // A dropped partition is gone for every snapshot, so the present horizon counts too, and must stay.
+    // A dropped partition vanishes from every snapshot, so the latest horizon counts too. Lock to keep it fixed.
     lock::relation(rollup.id.oid(Part::Storage), Mode::AccessShare);
     rollup.tables().into_iter().for_each(|table| lock::tree(table, Mode::AccessShare));
     let (grid, entry) = (&rollup.definition.grid, rollup.entry());
@@ -132,7 +132,7 @@ fn compare(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Vec<Option<String>>> {
         .into_iter()
         .flat_map(Expr::nodes)
         .any(|node| quantile_fraction(node).is_some());
-    // The query runs apart from the comparison, so that its functions get their author's path.
+    // Run the query separately from the comparison, so that its functions get their author's `search_path`.
     let exact = Rows::like(rollup.id.oid(rollup.query_part()));
     source::run_query(rollup, snapshot, &exact, |_| ());
     let nudges = ["nudge_down", "nudge_up"].into_iter().filter(|_| has_quantiles);
@@ -214,7 +214,7 @@ fn comparison(
     )
 }
 
-/// `expected` holds the query's own answer first, and then the nudged ones.
+/// Says how a group differs, if it does. `expected` has the query's own answer first, and then the nudged ones.
 fn problem(
     columns: &[Column],
     rows_in_view: i64,

@@ -1,4 +1,4 @@
-//! A rollup's foreign table, which is the live branch of its view or the source of a routed query.
+//! The FDW handler. A rollup's foreign table is either the live branch of its view or the source of a routed query.
 
 use crate::pg::Oid;
 use crate::pg::call::sql_function;

@@ -1,4 +1,4 @@
-//! Expiring, forgetting and compressing old rows.
+//! The SQL functions that expire, forget and compress old rows.
 
 use super::resolve;
 use crate::history::forget;

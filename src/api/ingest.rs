@@ -1,4 +1,4 @@
-//! Aggregating tables, streams and feeds.
+//! The SQL functions that create and change aggregating tables, streams and feeds.
 
 use super::resolve;
 use crate::catalog::feeds::Feed;
@@ -60,7 +60,7 @@ fn create_feed(call: &Call) {
     );
 }
 
-/// The owner of its source or its target may drop it too.
+/// The owner of the feed, of its source or of its target may drop it.
 fn drop_feed(call: &Call) {
     transaction::require_writable(c"strata.drop_feed");
     restore::adopt();

@@ -71,8 +71,8 @@ fn append_partial(call: &Call) -> Opaque {
     result
 }
 
-/// The first two arguments are the feed's view and the row's table. `None` unless the call is from
-/// a trigger on its source, since anyone can make one up.
+/// Returns the intake for a WHEN clause whose first two arguments are the feed's view and the row's table. Anyone can
+/// call these functions, so it is `None` unless the call comes from a trigger on the feed's source.
 #[inline]
 fn intake(call: &Call, has_inputs: bool) -> Option<&Intake> {
     let (view, table) = (call.typed(0, REGCLASSOID)?, call.typed(1, OIDOID)?);
@@ -90,7 +90,7 @@ fn intake(call: &Call, has_inputs: bool) -> Option<&Intake> {
     call.cached(find).as_ref()
 }
 
-/// The other arguments are the feed's inputs.
+/// Buffers an inserted row, whose input columns are the remaining arguments. True for a statement's first row.
 #[inline]
 fn note_for_feed(call: &Call) -> Option<bool> {
     let intake = intake(call, true)?;
@@ -101,7 +101,7 @@ fn note_for_feed(call: &Call) -> Option<bool> {
 }
 
 thread_local! {
-    /// A subscription applies each row as a statement, and would fill the log.
+    /// Limits a subscription worker to one warning. It applies each row as a statement, and would fill the log.
     static HAS_WORKER_WARNED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -123,7 +123,7 @@ fn miss_feed(call: &Call) -> Option<bool> {
     Some(false)
 }
 
-/// The trigger's argument is a feed's number, or on a view `all`.
+/// Runs the feed whose number is the trigger's argument. On a view the argument is `all`, for all its feeds.
 fn run_feeds(call: &Call) -> Opaque {
     let (relation, which) = call.trigger().unwrap_or_else(|| error::internals_altered());
     Outbox::send_all(relation);

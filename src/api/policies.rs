@@ -26,7 +26,7 @@ sql_function!(strata_add_columnstore_policy, |call| {
 });
 sql_function!(strata_remove_columnstore_policy, |call| remove(call, Kind::Columnstore));
 
-/// The rollup that the call names, with its schedule locked against other changes.
+/// Returns the rollup that the call names, after locking its schedule against concurrent changes.
 fn rollup_to_change(call: &Call) -> Rollup {
     let rollup = resolve::rollup_argument(call);
     Lock::private(3, rollup.id.number() as u32).acquire(Mode::AccessExclusive);
@@ -72,7 +72,7 @@ fn add_refresh(call: &Call) -> Option<i32> {
     if start.or(end).is_some() {
         clock::require(&rollup);
     }
-    // An offset that leaves the calendar would fail on every run.
+    // Try each offset now, since one that is out of the timestamp range would fail on every run.
     for offset in
         [start, end].into_iter().flatten().filter(|offset| matches!(offset, Length::Interval(_)))
     {
@@ -102,7 +102,7 @@ fn add_refresh(call: &Call) -> Option<i32> {
     job
 }
 
-/// It removes the default schedule too, which leaves the rollup to be refreshed by hand.
+/// Also removes the default schedule, so the rollup is then refreshed only by hand.
 fn remove_refresh(call: &Call) {
     let rollup = rollup_to_change(call);
     let view = rollup.entry().view;
@@ -128,7 +128,7 @@ fn add(call: &Call, kind: Kind) -> Option<i32> {
             .raise();
     }
     target.rollup().into_iter().for_each(clock::require);
-    // An age that leaves the calendar would fail on every run.
+    // Try the age now, since one that is out of the timestamp range would fail on every run.
     if let Length::Interval(_) = age {
         target.before_now(age);
     }

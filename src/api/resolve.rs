@@ -1,4 +1,4 @@
-//! From a function's argument to an object that the caller owns. One that a restore has brought is registered first.
+//! Resolving a function's argument to an object that the caller owns. A restored object is registered first.
 
 use crate::analyze::{Obstacle, forms};
 use crate::catalog::distributed::Distributed;
@@ -15,7 +15,7 @@ use crate::pg::{Oid, role};
 use crate::rollup::Rollup;
 use crate::{citus, restore};
 
-/// A rollup on this server.
+/// Returns the rollup of a view. Refuses a distributed rollup.
 pub fn rollup(view: Oid) -> Rollup {
     let view = catalog::successor(view).unwrap_or_else(|| Error::RollupDropped.raise());
     let rollup = restore::or_adopted(|| Rollup::of_view(view)).unwrap_or_else(|| {
@@ -32,7 +32,7 @@ pub fn rollup_argument(call: &Call) -> Rollup {
     rollup(call.required(0, "the rollup"))
 }
 
-/// An aggregating table, and no stream, on this server or distributed.
+/// Returns the aggregating table of a view, local or distributed. Refuses a stream.
 pub fn aggregating_anywhere(view: Oid) -> Aggregating {
     let table =
         restore::or_adopted(|| Aggregating::of_view(view)).filter(|table| !table.is_stream());
@@ -52,7 +52,7 @@ pub fn expirable(call: &Call) -> Expirable {
     target
 }
 
-/// The name that a function's second argument gives, cut to the length of a name.
+/// Returns the column name in the second argument, truncated as PostgreSQL truncates identifiers.
 pub fn column_argument(call: &Call) -> String {
     sql("SELECT $1::name::text")
         .bind(call.required::<String>(1, "the name"))

@@ -1,4 +1,4 @@
-//! Creating, changing and refreshing rollups.
+//! The SQL functions that create, change and refresh rollups.
 
 use super::resolve;
 use crate::analyze::bucket;
@@ -62,7 +62,7 @@ fn create_rollup(call: &Call) -> Opaque {
     }))
 }
 
-/// Returns the view, unless the name was taken.
+/// Creates a rollup and returns its view, or `None` if IF NOT EXISTS found the name taken.
 pub fn create(request: Request) -> Option<Oid> {
     transaction::require_writable(c"CREATE MATERIALIZED VIEW");
     catalog::require_up_to_date();
@@ -186,7 +186,7 @@ fn refresh_window(call: &Call) {
     );
 }
 
-/// For a view that the current role must own.
+/// Refreshes the local or distributed rollup of a view, which the current role must own.
 pub fn refresh_view(
     view: Oid,
     window: impl FnOnce(&Rollup) -> Window,

@@ -1,4 +1,4 @@
-//! The computed columns of `strata.rollups`. Each is a function, so that only those asked for run.
+//! The computed columns of `strata.rollups`. Each is a function, so that a query pays only for those it selects.
 
 use crate::catalog::distributed::Distributed;
 use crate::catalog::{self, Entry, Part, rollups};
@@ -30,7 +30,7 @@ sql_function!(strata_ignored_rows, |call| figure(call, history::ignored_rows));
 sql_function!(strata_is_readable_by_owner, |call| readable(call)
     .map(|rollup| security::is_readable_by_owner(&rollup)));
 
-/// NULL for a rollup that the caller may not read, or that has just been dropped.
+/// Returns the rollup in the first argument, or `None` if the caller may not read it or it was just dropped.
 fn readable(call: &Call) -> Option<Rollup> {
     let view: Oid = call.optional(0)?;
     lock::relation(view, Mode::AccessShare);
@@ -39,7 +39,7 @@ fn readable(call: &Call) -> Option<Rollup> {
     (relation::may_select(view) || role::has_rights_of(rollup.owner)).then_some(rollup)
 }
 
-/// NULL where it cannot be computed, so that one rollup cannot hide how the others are doing.
+/// Computes one column. An error about rights or data gives NULL, so that one broken rollup does not fail the view.
 fn figure<T>(call: &Call, compute: impl FnOnce(&Rollup, &Snapshot) -> Option<T>) -> Option<T> {
     let rollup = readable(call).filter(|rollup| rollup.id.find(Part::Storage).is_some())?;
     let compute = || snapshot::with_active(|snapshot| compute(&rollup, snapshot));
@@ -63,7 +63,7 @@ fn point(
     Some(rollup.definition.bucket_type.display(tick))
 }
 
-/// Also where rows had expired before the rollup was created.
+/// The rollup's horizon, or its source's if that is later: rows may have expired before the rollup was created.
 fn horizon(entry: Entry) -> Option<Tick> {
     entry.horizon.max(rollups::source_horizon(entry.base))
 }
@@ -85,7 +85,7 @@ fn lag(rollup: &Rollup, is_integer: bool, snapshot: &Snapshot) -> Option<i64> {
     Some(saturate(lag().unwrap_or(0)))
 }
 
-/// Stored buckets that have changed since. The tail is not counted: `lag` tells of that.
+/// Counts the stored buckets that have changed since their refresh. The tail is left to `lag`.
 fn pending_buckets(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
     let (grid, pending) = (&rollup.definition.grid, Pending::in_full(rollup, snapshot));
     let mut invalid = pending.stale.changed.clone();

@@ -1,4 +1,4 @@
-//! `strata.add_column` and `strata.drop_column`: the query that a rollup has afterwards.
+//! `strata.add_column` and `strata.drop_column`. This builds the rollup's new query, and `redefine` applies it.
 
 use super::redefine::{Revision, redefine};
 use crate::analyze::{bucket, check, forms};
@@ -17,7 +17,7 @@ use strata_time::Tick;
 struct Subject {
     base: Rollup,
     view: Oid,
-    /// As it was written, and parsed again.
+    /// The rollup's query as the user wrote it, parsed again.
     query: Query,
     shown: Vec<Output>,
     unselected_keys: Vec<Output>,
@@ -70,7 +70,7 @@ fn add_to(subject: Subject, expression: &str) {
     let expr = check::expression(subject.query, expression);
     let is_key = !expr.nodes().into_iter().any(Expr::is_aggregate);
     let query = role::run_as(base.owner, || {
-        // Stored rows have NULL in it at first, which a domain may forbid.
+        // Use a domain's base type: stored rows start with NULL in the new column, which the domain may forbid.
         let base_type = types::base_type(expr.type_oid());
         let expr = if base_type == expr.type_oid() {
             expr
@@ -86,7 +86,7 @@ fn add_to(subject: Subject, expression: &str) {
     redefine(base, query, Revision::Add { name });
 }
 
-/// NULL for the rows before the horizon if it is a key, and otherwise for every bucket that has any.
+/// Wraps a new column to be NULL where rows have expired: a key by each row's time, anything else by its bucket.
 fn since(horizon: Tick, query: Query, expr: Expr, is_key: bool) -> Expr {
     let targets = query.targets();
     let bucket = bucket::find(&targets);
@@ -105,7 +105,7 @@ fn since(horizon: Tick, query: Query, expr: Expr, is_key: bool) -> Expr {
     )
 }
 
-/// The horizon at which a column was added, if there was one.
+/// Returns the horizon that `since` put into a column when it was added, if any.
 pub(super) fn first_known(column: Expr) -> Option<Value> {
     column.nodes().into_iter().find_map(|node| match node.node_kind() {
         NodeKind::FuncExpr { function, arguments }

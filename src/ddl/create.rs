@@ -22,9 +22,9 @@ use crate::storage::{self, guards, parts};
 use crate::{capture, history, scan};
 use strata_core::sql::Ident;
 
-/// How long writers may be held up for a first build that cannot commit, in microseconds.
+/// The longest that a first build may block writers when it cannot commit, in microseconds.
 const A_MOMENT: i64 = 250_000;
-/// No source of more bytes than this is built in a moment.
+/// A source of more bytes than this is assumed to take longer than `A_MOMENT` to build.
 const SMALL_SOURCE: i64 = 32 << 20;
 
 pub struct Request {
@@ -44,16 +44,16 @@ pub fn define(schema: Oid, request: &Request) -> Defined {
     defined
 }
 
-/// Makes the parts and the view, starts capture and, if that is asked for, stores the rows. Returns the view.
+/// Creates the parts and the view, starts capture and, unless WITH NO DATA, stores the rows. Returns the view.
 pub fn build(schema: Oid, request: &Request, defined: Defined) -> Oid {
     let (name, Defined { rollup, columns, dependent, obstacle }) = (&request.target.name, defined);
-    // A rollup in our own schema was made by the extension, so this session's path means nothing to it.
+    // A rollup in our own schema was created by the extension, so the session's `search_path` does not apply.
     if relation::schema_name(schema) != SCHEMA {
         claims::record_path(rollup.id.oid(Part::Definition));
     }
     claims::claim(&rollup);
     rollup.tables().into_iter().for_each(|table| rollup::require_local(table, "this rollup"));
-    // A refresh below hands its changes to the rollups that it sees, and cannot see this one yet.
+    // Block refreshes of the rollups below. They log their changes for those above, and cannot see this one yet.
     for below in rollup.and_below().skip(1).collect::<Vec<_>>().iter().rev() {
         storage::lock(below.base_id()).acquire(Mode::AccessExclusive);
     }
@@ -125,7 +125,7 @@ pub struct Defined {
     pub rollup: Rollup,
     /// The names of the columns that the user sees.
     pub columns: Vec<String>,
-    /// The outputs that are keys only because others decide them.
+    /// The outputs that became keys only because they are functionally dependent on other keys.
     dependent: Vec<usize>,
     pub obstacle: Option<Obstacle>,
 }
@@ -168,7 +168,7 @@ fn store_query(query: Query, given_names: &[String]) -> Defined {
     Defined { rollup: Rollup::get(id), columns, dependent, obstacle }
 }
 
-/// `shown`, and names for the outputs after those.
+/// Returns a name for every output: `shown`, followed by generated names for the hidden outputs.
 pub(super) fn all_names(query: Query, shown: &[String]) -> Vec<String> {
     let mut names = shown.to_vec();
     for (target, number) in query.targets().into_iter().zip(1..).skip(shown.len()) {
@@ -185,8 +185,8 @@ pub(super) fn all_names(query: Query, shown: &[String]) -> Vec<String> {
     names
 }
 
-/// A function cannot commit the triggers before it builds, so writers would wait for the build.
-/// This tries the query first, while they are still free.
+/// Times a trial run of the query, before the triggers block writers. Inside a function we cannot commit the triggers
+/// before building, so writers would wait for the whole build.
 fn is_quick_to_build(rollup: &Rollup) -> bool {
     if rollup.tables().is_empty() {
         return true;
@@ -202,7 +202,7 @@ fn is_quick_to_build(rollup: &Rollup) -> bool {
     transaction::clock() - started < A_MOMENT
 }
 
-/// If the query fails, so does CREATE. If the user cancels, the worker finishes the build.
+/// Builds with a commit for each batch. A failure drops the rollup; after a cancel, the worker finishes the build.
 fn build_in_batches(rollup: &Rollup, view: Oid) {
     let levels = Window::default().bottom_up(rollup);
     Control::take(|control| {

@@ -1,7 +1,7 @@
-//! Bringing a rollup of version 0.1.0, in which `first` and `last` skipped NULL values, up to date.
+//! Upgrading a rollup from version 0.1.0, in which `first` and `last` skipped NULL values.
 //!
-//! It stored them as states of `arg_min` and `arg_max`. Each becomes a state of `first` or `last` with
-//! the same row, so history keeps its values. Buckets that still have their rows are computed again.
+//! That version stored them as `arg_min` and `arg_max` states. Each becomes a `first` or `last` state with the same
+//! row, so history keeps its values. Buckets that still have their source rows are computed again.
 
 use super::redefine::{Revision, redefine};
 use crate::analyze::forms;
@@ -15,7 +15,7 @@ use crate::pg::{role, routine};
 use crate::rollup::Rollup;
 use strata_time::EVERYTHING;
 
-/// Each state, with the one that version 0.1.0 stored in its place.
+/// Each state aggregate, with the one that version 0.1.0 used in its place.
 const STATES: [(&str, &str); 2] =
     [("first_state", "arg_min_state"), ("last_state", "arg_max_state")];
 
@@ -37,7 +37,7 @@ fn calls_any(query: Query, names: &[&str]) -> bool {
     nodes.any(|node| Call::of(node).is_some_and(|call| names.contains(&&*call.name)))
 }
 
-/// If `state` is one of `first` or `last`, the old output that has its rows.
+/// If `state` is a `first` or `last` state, returns the old output that stored it.
 pub(super) fn predecessor(state: Expr, before: &[Output]) -> Option<usize> {
     let new = Call::of(state)?;
     let (_, former) = STATES.into_iter().find(|(name, _)| new.name == *name)?;

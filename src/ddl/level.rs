@@ -1,4 +1,4 @@
-//! A level: the same rollup at a coarser width, kept from its parent's states.
+//! Creating a level: the same rollup with wider buckets, maintained from its parent's states.
 
 use super::renaming;
 use crate::analyze::forms::{self, Coarsening};
@@ -17,17 +17,17 @@ use strata_core::sql::Ident;
 use strata_time::Tick;
 use strata_time::calendar::month_start;
 
-/// A level whose queries are stored.
+/// A level whose queries are stored, but whose parts and view are not yet built.
 pub struct Defined {
     pub level: Rollup,
     pub columns: Vec<String>,
-    /// Before this, its buckets are not made of its parent's.
+    /// Before this time, the parent's buckets do not nest in the level's, which are then read from the source.
     pub first_stored: Option<Tick>,
-    /// The parent's outputs that it has.
+    /// The parent's outputs that the level keeps.
     kept: Vec<usize>,
 }
 
-/// `bucket` is over the tables of the parent's query.
+/// Checks and stores a level's queries. `bucket` is an expression over the tables of the parent's query.
 pub fn define(parent: &Rollup, parent_view: Oid, bucket: Expr, keys: &[usize]) -> Defined {
     storage::lock(parent.base_id()).acquire(Mode::AccessExclusive);
     verdict::make_final(&parent.base());
@@ -68,7 +68,7 @@ pub fn build(
     guards::follow(&level);
     recipe::save(level.id);
     refresh::fill_level(&level);
-    // So that cached plans on the source may be routed to it.
+    // Invalidate cached plans on the source, so that they can be routed to the new level.
     relation::invalidate(level.definition.source());
     if let Some(cut) = level.entry().cut {
         let cut = level.definition.bucket_type.display(cut);
@@ -89,7 +89,7 @@ pub fn build(
     view
 }
 
-/// The parent's outputs that stay keys.
+/// Returns the parent's outputs that stay keys in the level: those in `names`, or by default all its keys.
 pub fn keys(parent: &Rollup, view: Oid, names: Option<Vec<Option<String>>>) -> Vec<usize> {
     let definition = &parent.definition;
     let Some(names) = names else { return definition.keys.iter().map(|key| key.output).collect() };
@@ -103,7 +103,7 @@ pub fn keys(parent: &Rollup, view: Oid, names: Option<Vec<Option<String>>>) -> V
     names.into_iter().map(find).filter(|&output| output != definition.bucket_output).collect()
 }
 
-/// Returns the level, which of the parent's outputs it has, and its first stored time.
+/// Returns the level, the parent's outputs that it keeps, and its `first_stored`.
 fn store_checked(
     parent: &Rollup,
     parent_view: Oid,
@@ -133,7 +133,7 @@ fn coarsen(parent: &Rollup, part: Part, coarsening: &Coarsening<'_>) -> (Query, 
     })
 }
 
-/// Stores a level's two queries. Returns which of the parent's outputs it has.
+/// Stores a level's query and definition views. Returns the parent's outputs that it keeps.
 pub(super) fn store(
     id: RollupId,
     parent: &Rollup,

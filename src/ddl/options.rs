@@ -1,4 +1,4 @@
-//! A rollup's options.
+//! Parsing and applying a rollup's options.
 
 use crate::catalog::{log, recipe, rollups};
 use crate::columnstore;
@@ -15,17 +15,17 @@ use strata_time::RangeSet;
 pub struct Options {
     pub continuous: Option<bool>,
     pub create_group_indexes: Option<bool>,
-    /// Only `create_rollup` takes it; the command has WITH NO DATA.
+    /// Only `create_rollup` takes this option. CREATE MATERIALIZED VIEW has WITH NO DATA instead.
     pub with_data: Option<bool>,
     materialized_only: Option<bool>,
     keep_history: Option<bool>,
     columnstore: Option<bool>,
-    /// The inner `None` is the default.
+    /// `Some(None)` resets it to the default.
     chunk_interval: Option<Option<String>>,
 }
 
 impl Options {
-    /// A value of `None` means the default.
+    /// Parses names and values. A value of `None` means the option's default.
     pub fn parse(settings: impl IntoIterator<Item = (String, Option<String>)>) -> Self {
         let (mut options, mut seen) = (Self::default(), Vec::new());
         for (name, value) in settings {
@@ -66,7 +66,7 @@ impl Options {
         options
     }
 
-    /// From a `jsonb` argument. Its keys may have the prefix that the commands use.
+    /// Parses a `jsonb` argument. Its keys may have a prefix such as `strata.`, as in a WITH clause.
     pub fn from_json(json: Option<String>) -> Self {
         let json = json.unwrap_or("{}".into());
         if !json.starts_with('{') {
@@ -80,7 +80,7 @@ impl Options {
         Self::parse(sql(ENTRIES).bind(json).rows(|row| (row.get(0), row.optional(1))))
     }
 
-    /// Refuses the options that need storage on this server, and returns `keep_history`.
+    /// For a distributed rollup: refuses the options that need local storage, and returns `keep_history`.
     pub fn for_shards(&self) -> bool {
         let asked = [
             ("materialized_only", self.materialized_only == Some(true)),
@@ -149,7 +149,7 @@ impl Options {
             self.materialized_only.filter(|&wanted| wanted != rollup.entry().materialized_only)
         {
             rollups::set_materialized_only(rollup.id, wanted);
-            // What they read has changed wherever this rollup is pending.
+            // The rollups above now read different rows wherever this one is pending.
             rollup
                 .all_above()
                 .into_iter()

@@ -1,7 +1,7 @@
-//! Giving a base and its levels another query, and keeping what they have stored.
+//! Giving a base and its levels a new query, while keeping their stored rows.
 //!
-//! An output keeps its name in the definition for as long as it keeps its expression, and that name
-//! tells which stored column is whose.
+//! An output keeps its name in the definition for as long as its expression stays the same. That name matches each new
+//! output to its stored column.
 
 use super::create::{all_names, say_why_not_mergeable};
 use super::relayout::{Heir, Layout};
@@ -30,24 +30,24 @@ use strata_time::{EVERYTHING, NULL, RangeSet};
 
 #[derive(Clone, Copy)]
 pub enum Revision<'a> {
-    /// After the other columns of the view.
+    /// Adds a column after the view's other columns.
     Add {
         name: &'a str,
     },
     Drop {
         output: usize,
     },
-    /// The same query, whose `first` and `last` get states of their own.
+    /// Keeps the query, and converts its `first` and `last` states from version 0.1.0.
     Convert,
 }
 
-/// A base or a level as it was.
+/// A base or a level, as it was before the change.
 struct Member {
     layout: Layout,
     view: Oid,
     columns: Vec<String>,
     bucket: Expr,
-    /// Each with its columns, under the names that they have now.
+    /// Each state view, with its columns under their current names.
     state_views: Vec<(Oid, Vec<StateColumn>)>,
 }
 
@@ -95,7 +95,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     let relations = |member: &Rollup| {
         [member.entry().view, member.id.oid(Part::Live), member.id.oid(Part::Storage)]
     };
-    // From the top, as readers lock them.
+    // Lock from the top rollup down, in the same order as readers.
     let bases = above.iter().rev().filter_map(|&above| Rollup::find(above)).chain([base.clone()]);
     let read: Vec<Rollup> =
         bases.flat_map(|base| base.and_levels(None).into_iter().rev()).collect();
@@ -182,7 +182,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     new.and_levels(None).iter().for_each(|member| parts::hand_over_parts(member, member.owner));
 }
 
-/// What the base is to have.
+/// The base's new queries, and the names of their outputs.
 struct Queries {
     written: Query,
     with_states: Option<Query>,
@@ -193,7 +193,7 @@ struct Queries {
 impl Queries {
     fn of(members: &[Member], query: Query, revision: Revision<'_>) -> Self {
         let (base, view) = (members[0].rollup(), members[0].view);
-        // A conversion leaves the query as it is, and must not fail on a right that its owner has lost.
+        // A conversion keeps the query, so skip the checks: they could fail on a right that the owner has since lost.
         let is_new = !matches!(revision, Revision::Convert);
         check::clauses(query);
         let (written, _) = forms::completed(query);
@@ -268,7 +268,7 @@ impl Queries {
     }
 }
 
-/// The columns of the view keep their names by position, and the other outputs by expression.
+/// Names the new query's outputs. The view's columns keep their names by position, and the others by expression.
 fn inherited_names(
     old: &Member,
     before: &[Output],
@@ -277,7 +277,7 @@ fn inherited_names(
 ) -> Vec<String> {
     let old_names = &old.rollup().definition.names;
     let in_place = match (revision, &old.rollup().definition.merging) {
-        // The result of HAVING is spelled with other states too, and keeps its stored values.
+        // The HAVING output's expression changes with the states, so match it by position to keep its stored values.
         (Revision::Convert, Some(merging)) => {
             merging.shown_output().map_or(merging.query_outputs, |output| output + 1)
         }
@@ -304,7 +304,7 @@ fn inherited_names(
     names
 }
 
-/// A level that had all its parent's keys gets a new one too.
+/// Stores a level's new queries. A level that had all of its parent's keys also gets a newly added key.
 fn store_level(level: &Member, members: &[Member]) {
     let parent = level.rollup().parent().expect("a level has a parent");
     let old_parent = members
@@ -381,7 +381,7 @@ fn drop_all(relations: &[Oid]) {
     }
 }
 
-/// For a base with no history and no levels, whose stored rows are of no more use.
+/// Discards all stored rows and resets the watermark. The base must have no history and no levels.
 fn start_over(base: &Rollup) {
     snapshot::with_next(|snapshot| {
         rollups::set_watermark(base.id, None, snapshot);
@@ -390,7 +390,7 @@ fn start_over(base: &Rollup) {
     });
 }
 
-/// Last, since writers wait from here to the commit. What they have logged is in the old terms.
+/// Recreates the triggers and late rows, whose old layout is obsolete. Done last, as it blocks writers until commit.
 fn recapture(old: &Rollup, new: &Rollup, is_all_invalid: bool) {
     lock::trees_without_queueing(&new.tables(), Mode::ShareRowExclusive);
     snapshot::with_latest(|snapshot| {

@@ -1,4 +1,4 @@
-//! Bringing the tables of a base or a level in line with its new definition.
+//! Altering the tables of a base or a level to match its new definition.
 
 use crate::catalog::{Part, SCHEMA};
 use crate::columnstore::segments;
@@ -11,13 +11,13 @@ use crate::rollup::Rollup;
 use crate::storage::{chunks, expired_states, groups, parts, views};
 use strata_time::{NULL, RangeSet};
 
-/// A new output that starts with the values of an old one, cast to its type. Both go by their names in the definition.
+/// A new output that starts with the values of an old one, cast to its type. Both names are the definition's.
 pub struct Heir {
     pub name: String,
     pub from: String,
 }
 
-/// A rollup as it was.
+/// A rollup's stored columns, as they were before the change.
 pub struct Layout {
     pub rollup: Rollup,
     stored_names: Vec<String>,
@@ -39,7 +39,7 @@ impl Layout {
         }
     }
 
-    /// Each output of `new` that it had, with the position that it had.
+    /// Returns the new and the old position of each output that both definitions have.
     fn kept(&self, new: &Rollup) -> Vec<(usize, usize)> {
         let was =
             |output| Some((output, self.rollup.definition.output_like(&new.definition, output)?));
@@ -77,7 +77,7 @@ impl Layout {
         parts::build_live(new, &names);
     }
 
-    /// For each heir, its position, that of the old output, and its type as SQL.
+    /// Returns each heir's position, the position of its old output, and its type as SQL.
     fn casts(&self, new: &Rollup, heirs: &[Heir]) -> Vec<(usize, usize, String)> {
         let cast = |heir: &Heir| {
             let output = new.definition.names.iter().position(|name| *name == heir.name)?;
@@ -88,7 +88,7 @@ impl Layout {
         heirs.iter().map(|heir| cast(heir).unwrap_or_else(|| error::internals_altered())).collect()
     }
 
-    /// Gives the heirs their values in the hypertable.
+    /// Copies the old outputs' values into their heirs' columns in the hypertable.
     fn fill(&self, new: &Rollup, casts: &[(usize, usize, String)]) {
         if casts.is_empty() {
             return;
@@ -104,7 +104,7 @@ impl Layout {
             .run();
     }
 
-    /// Once no view has the old columns.
+    /// Drops the old columns, and rebuilds the other parts and the indexes. No view may still use the old columns.
     pub fn finish(&self, new: &Rollup, heirs: &[Heir]) {
         let (before, kept, storage) =
             (&self.rollup.definition, self.kept(new), new.id.qualified(Part::Storage));
@@ -153,8 +153,8 @@ impl Layout {
     }
 }
 
-/// Makes a part anew, if it is there, with the rows that it had. Each new column comes with its
-/// value in terms of the old ones.
+/// Recreates a part, if it exists, and copies its rows over. `columns` has each new column's name, and its value as SQL
+/// over the old columns.
 fn copy(rollup: &Rollup, part: Part, create: fn(&Rollup), columns: Vec<(String, String)>) {
     let Some(old) = rollup.id.find(part) else { return };
     const INDEXES: &str = "SELECT indexrelid FROM pg_index WHERE indrelid = $1";
@@ -168,7 +168,7 @@ fn copy(rollup: &Rollup, part: Part, create: fn(&Rollup), columns: Vec<(String, 
     ddl(&format!("DROP TABLE {old}"));
 }
 
-/// Merges the stored rows that only a dropped key told apart.
+/// Merges the stored rows that differed only in a dropped key.
 fn regroup(rollup: &Rollup) {
     let everything = RangeSet::everything().into();
     let merged =

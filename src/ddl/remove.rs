@@ -12,8 +12,8 @@ pub fn remove(id: RollupId) {
     let drop = |part: Part| {
         ddl(&format!("DROP {} IF EXISTS {} CASCADE", part.keyword(), id.qualified(part)))
     };
-    // What readers may hold goes first, so that writers are not locked out while it is waited for.
-    // A routed query locks its table first, so this has to give way to one.
+    // Drop the parts that readers lock first, so that writers are not blocked while we wait for readers. A routed query
+    // locks the source before these parts, so on a lock timeout we back off and retry.
     lock::retry_on_lock_timeout(&[], || {
         [Part::Live, Part::Storage, Part::Remains, Part::Shares, Part::Segments, Part::Ready]
             .into_iter()

@@ -22,7 +22,7 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
         }
         storage::lock(rollup.id).acquire(Mode::AccessExclusive);
         for member in rollup.and_levels(None) {
-            // Its own view and its state views.
+            // The member's own view, and its state views.
             for reader in views::readers(member.id.oid(Part::Live))
                 .into_iter()
                 .filter(|&reader| relation::owner(reader) == Some(rollup.owner))
@@ -51,7 +51,7 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
             continue;
         }
         storage::lock(rollup.base_id()).acquire(Mode::AccessExclusive);
-        // An unselected column that has the wanted name gives it up first.
+        // If a hidden column already has the wanted name, rename that column first.
         if let Some(other) = relation::column_number(rollup.id.oid(Part::Live), &wanted) {
             let free: String =
                 sql("SELECT 'strata_' || md5(random()::text)").value().unwrap_or_default();
@@ -63,7 +63,7 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
     }
 }
 
-/// Levels and state views follow a new name, where they have the old one and the new one is free.
+/// Renames the column in the levels and state views too, where it has the old name and the new one is free.
 fn rename_in_levels(rollup: &Rollup, output: usize, old: &str, new: &str) {
     let rename = |view: Oid| {
         if relation::column_number(view, old).is_some()

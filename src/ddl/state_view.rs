@@ -1,4 +1,4 @@
-//! A state view: a rollup's rows, with states in place of values.
+//! Building the columns of a state view, which shows a rollup's rows with states in place of values.
 
 use crate::aggregates::state_kind;
 use crate::analyze::marker;
@@ -14,11 +14,11 @@ use strata_states::Kind;
 use strata_time::NULL;
 
 pub struct StateColumn {
-    /// The column of the rollup's view that it stands for.
+    /// The position of the corresponding column in the rollup's view.
     pub output: usize,
     pub name: String,
     sql: String,
-    /// The family of the stored state that it shows, if it shows one as it is.
+    /// The family of the stored state, if the column shows one unchanged.
     family: Option<Kind>,
 }
 
@@ -27,7 +27,7 @@ pub fn columns(rollup: &Rollup, view: Oid) -> Vec<StateColumn> {
     let mut columns: Vec<StateColumn> = Vec::new();
     for (output, name) in shown.iter().enumerate() {
         let states = states(rollup, output);
-        // A column that is made of several aggregates gives one for each.
+        // A column that is computed from several aggregates becomes one numbered column for each.
         let numbered =
             (1..).map(|number| format!("{}_{number}", &name[..name.floor_char_boundary(58)]));
         let is_free = |free: &String| {
@@ -89,8 +89,8 @@ pub fn query(rollup: &Rollup, view: Oid, columns: &[StateColumn]) -> String {
     )
 }
 
-/// The states that an output is made from, as SQL and with their families. One that is made from none
-/// stands for itself.
+/// Returns the states that an output is computed from, as SQL and with their families. An output that uses no state is
+/// returned as it is.
 fn states(rollup: &Rollup, output: usize) -> Vec<(String, Option<Kind>)> {
     let columns = &rollup.definition.merging.as_ref().expect("it is mergeable").columns;
     let Column::Value { expr, .. } = &columns[output] else {
@@ -98,7 +98,7 @@ fn states(rollup: &Rollup, output: usize) -> Vec<(String, Option<Kind>)> {
     };
     let mut expr = expr.load();
     if rollup.definition.merging.as_ref().and_then(|merging| merging.shown_output()).is_some() {
-        // It stands under `CASE WHEN having THEN`.
+        // With HAVING, the value is wrapped in `CASE WHEN having THEN value END`.
         expr = expr.children()[1];
     }
     let names = |node: Expr| -> Vec<String> {
@@ -129,7 +129,7 @@ fn states(rollup: &Rollup, output: usize) -> Vec<(String, Option<Kind>)> {
         let state = state.map(|state| (state, state_kind(node.type_oid())));
         states.extend(state.filter(|state| !states.contains(state)));
     }
-    // Before the horizon that a column was added at, its states are of only some of the rows.
+    // A column added after rows expired has incomplete states before that horizon, so show NULL there.
     if let Some(horizon) = super::columns::first_known(expr) {
         let (definition, bucket) =
             (&rollup.definition, Ident::output(rollup.definition.bucket_output));

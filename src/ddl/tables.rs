@@ -10,7 +10,7 @@ use crate::pg::sql::sql;
 use crate::pg::{Oid, routine};
 use crate::rollup::Rollup;
 
-/// What the query reads. `capture` checks the tables' persistence and children, once they are locked.
+/// Checks the relations in FROM. `capture` checks their persistence and children later, once they are locked.
 pub fn check(query: Query, definition: &Definition) {
     for (item, table) in query.from().iter().zip(&definition.tables) {
         let name = relation::name(table.oid);
