@@ -14,7 +14,7 @@ use crate::storage::{parts, views};
 use pgrx::pg_sys::{FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, NUMERICOID};
 
 impl Aggregating {
-    /// Readers and writers wait from here to the commit.
+    /// Blocks readers and writers until the commit.
     fn lock_out(&self) {
         relation::require_not_in_use(self.view, c"ALTER TABLE");
         lock::trees_without_queueing(&[self.view], Mode::AccessExclusive);
@@ -27,7 +27,7 @@ impl Aggregating {
         }
     }
 
-    /// Returns the view as it is afterwards.
+    /// Redefines the view with `columns`. Returns its OID, which changes if the view had to be replaced.
     pub fn redefine_view(&self, columns: &[view::Column], replaced: &mut Vec<Oid>) -> Oid {
         let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
         views::replace(
@@ -51,8 +51,8 @@ impl Aggregating {
         }
     }
 
-    /// Gives its tables the types that store `columns`. PostgreSQL changes no column that a view
-    /// reads, so the view is left blank, for the caller to define again.
+    /// Alters the underlying tables to the types that store `columns`. PostgreSQL cannot alter a column that a view
+    /// reads, so the view is first replaced by one of NULLs. The caller must define it again.
     pub fn store_as(&self, columns: &[view::Column]) {
         let numbers: Vec<i16> = (1..=columns.len() as i16).collect();
         let nulls = parts::declarations(self.view, &numbers, |_, _, kind| format!("NULL::{kind}"));
@@ -81,7 +81,7 @@ pub fn add(mut table: Aggregating, name: String, type_oid: Oid, rule: Option<&st
     table.show(&columns);
 }
 
-/// For ALTER TABLE. Gives columns types that hold all their values, and more.
+/// Implements ALTER COLUMN TYPE, which is allowed only to a type that holds every value of the old one.
 pub fn widen(mut table: Aggregating, changes: &[Retyping]) {
     let mut columns = view::columns_of(table.view);
     for Retyping { column: name, declared: wider, is_plain } in changes {
@@ -110,7 +110,7 @@ pub fn widen(mut table: Aggregating, changes: &[Retyping]) {
 }
 
 fn holds_all(wider: Declared, narrower: Declared) -> bool {
-    // The digits before and after the point, in the longest value and in all values of that length.
+    // Digits before the point in the longest value, digits before it that always fit, and digits after it.
     let digits = |declared: Declared| match (declared.type_oid, declared.precision_and_scale()) {
         (_, Some((precision, scale))) => Some((precision - scale, precision - scale, scale)),
         (INT2OID, _) => Some((5, 4, 0)),
@@ -130,7 +130,7 @@ fn holds_all(wider: Declared, narrower: Declared) -> bool {
     }
 }
 
-/// If it was a key, the rows that it told apart are partial rows again afterwards.
+/// Drops a column. If it was a key, merged rows that now share a key become partial rows again.
 pub fn drop(table: &mut Aggregating, name: &str) {
     let output = views::position_of(table.view, name);
     if table.keys() == [output] {
@@ -144,7 +144,7 @@ pub fn drop(table: &mut Aggregating, name: &str) {
     let mut columns = view::columns_of(table.view);
     let loses_time = table.time_key().is_some_and(|(key, _)| key == output);
     if let Some(cut) = table.cut.filter(|_| loses_time) {
-        // The view could no longer hide them.
+        // Without its time key the view cannot hide the rows before the cut, so delete them now.
         while table.expire(cut) {}
         catalog::aggregating::remove_cut(table.id);
         table.cut = None;

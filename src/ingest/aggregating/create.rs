@@ -17,7 +17,7 @@ use crate::storage::views;
 /// Puts an aggregating table with these rules, columns and key in the place of a table.
 pub type Replace = fn(Oid, Vec<Rule>, &[Column], &[String]) -> Aggregating;
 
-/// `merge` is a JSON object of rules. Returns the view.
+/// Replaces a table with an aggregating table, and returns the view. `merge` is a JSON object of rules.
 pub fn table(table: Oid, key_names: Vec<Option<String>>, merge: String, replace: Replace) -> Oid {
     require_plain(table, &[]);
     let mut columns = view::columns_of(table);
@@ -80,7 +80,7 @@ pub fn stream(table: Oid) -> Oid {
     stream.view
 }
 
-/// Locks a table that the current role may replace.
+/// Checks that the current role may replace a table, and locks it.
 pub fn lock_table(table: Oid) {
     transaction::require_writable(c"replacing a table");
 
@@ -106,7 +106,7 @@ pub fn lock_table(table: Oid) {
     check();
 }
 
-/// Refuses what a view could not take over. `readers` are views that it will.
+/// Refuses a table with features or dependents that a view cannot have. The views in `readers` are exempt.
 fn require_plain(table: Oid, readers: &[Oid]) {
     const DEPENDENT: &str = "SELECT ev_class, pg_describe_object(classid, objid, objsubid) FROM pg_depend AS outside
         LEFT JOIN pg_rewrite ON (classid, objid, rulename) = ('pg_rewrite'::regclass, pg_rewrite.oid, '_RETURN')
@@ -144,13 +144,13 @@ fn require_plain(table: Oid, readers: &[Oid]) {
 }
 
 impl Aggregating {
-    /// After CREATE INDEX.
+    /// Called after CREATE INDEX, to refuse a unique index that is stricter than the key.
     pub fn check_indexes(&self) {
         require_unique_by(self.id.oid(Part::Storage), &self.key_names());
     }
 }
 
-/// A unique index may stay if one row for each key is enough to satisfy it.
+/// Refuses any unique index that one row for each key would not satisfy.
 fn require_unique_by(table: Oid, key: &[String]) {
     const STRICTER: &str = "SELECT indexrelid FROM pg_index WHERE indrelid = $1 AND indisunique AND (cardinality($2) = 0
         OR NOT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = $1 AND attnum = ANY (indkey[:indnkeyatts - 1])) @> $2)";
@@ -225,7 +225,7 @@ fn rules(json: String, table: Oid, columns: &[Column], key: &[String]) -> Vec<Ru
     columns.iter().map(rule).collect()
 }
 
-/// The table itself becomes the storage, with its rows and its indexes.
+/// Replaces a table with a view. The table becomes the storage, and keeps its rows and indexes.
 fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], readers: &[Oid]) -> Aggregating {
     rollup::require_local(table, "a stream, or an aggregating table that is not hash-distributed,");
     let (id, owner) = (catalog::fresh_id(), relation::owner(table).expect("the table is locked"));
@@ -237,7 +237,7 @@ fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], readers: &[Oid]) ->
             ddl_by(owner, &format!("ALTER TABLE {storage} {steps}"));
         }
         if !rules.is_empty() {
-            // Vacuum would lock writers out to truncate it.
+            // `vacuum_truncate` is off because truncating would block writers.
             ddl(&format!(
                 "CREATE TABLE {late} (LIKE {storage}) USING heap
                      WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off);
@@ -252,7 +252,7 @@ fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], readers: &[Oid]) ->
     new
 }
 
-/// Its indexes and sequences go with it, and so need names that are free there.
+/// Moves a table into `strata_internal`. Its indexes and sequences move too, and are renamed if their names clash.
 fn move_inside(table: Oid, id: RollupId) {
     const COMPANIONS: &str = "SELECT indexrelid FROM pg_index WHERE indrelid = $1
         UNION SELECT objid FROM pg_depend WHERE (classid, refobjid, deptype) = ('pg_class'::regclass, $1, 'a')";

@@ -11,7 +11,7 @@ use crate::storage::long_keys::{self, Key, Table};
 use crate::storage::views;
 
 impl Aggregating {
-    /// Makes the index by which a merge finds a group, and one on `key` for readers unless they have one.
+    /// Creates the index by which a merge finds a group, and one on `key` for readers unless there is one already.
     pub(super) fn index(&self, key: &[String]) {
         let (stored, index) =
             (self.group_table(Part::Storage), format!("{}_groups", self.id.name(Part::Storage)));
@@ -37,7 +37,7 @@ impl Aggregating {
         }
     }
 
-    /// Lets the indexes take the keys of `rows`.
+    /// Adapts the indexes if a key in `rows` is too long for a B-tree entry.
     pub(super) fn make_room(&self, rows: &Rows) {
         let typed = |output: usize| (output, relation::column_type(self.view, output as i16 + 1));
         if let Some(longest) = long_keys::measure(rows, self.keys().into_iter().map(typed)) {

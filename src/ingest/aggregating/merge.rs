@@ -28,7 +28,7 @@ impl Aggregating {
         }
     }
 
-    /// Makes partial rows again of the merged ones that share a key.
+    /// Moves merged rows that share a key back to the partial rows, so that the next merge combines them.
     pub fn unmerge_repeated_keys(&self, snapshot: &Snapshot) {
         let (stored, columns) = (self.id.qualified(Part::Storage), list(self.columns()));
         let move_back = format!(
@@ -51,7 +51,7 @@ impl Aggregating {
         batches.take_while(|&rows| rows > 0).sum()
     }
 
-    /// Merges about `strata.batch_rows` partial rows, and returns how many. The table is locked.
+    /// Merges about `strata.batch_rows` partial rows, and returns how many. The caller has called `locked`.
     pub fn merge_batch(&self, snapshot: &Snapshot) -> i64 {
         let hint = "If a sum has outgrown its column, widen that with ALTER TABLE ... ALTER COLUMN ... TYPE.";
         let overflows = |failure: &Failure| failure.code() == ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE;

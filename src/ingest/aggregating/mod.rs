@@ -1,7 +1,7 @@
 //! Aggregating tables and streams.
 //!
-//! Writers append partial rows to one table, and the worker moves them into another that has one row
-//! for each key. The view merges both, so what it shows never depends on how far the worker is.
+//! Writers append partial rows to one table, and the worker merges them into another that has one row for each key. The
+//! view merges both tables, so its result never depends on the worker's progress.
 
 pub mod columns;
 pub mod create;
@@ -29,9 +29,9 @@ use strata_time::Tick;
 pub struct Aggregating {
     pub id: RollupId,
     pub view: Oid,
-    /// One for each column, and none for a stream.
+    /// One rule for each column. Empty for a stream.
     pub rules: Vec<Rule>,
-    /// It shows no rows before this.
+    /// The view hides rows before this time, which have expired.
     pub cut: Option<Tick>,
 }
 
@@ -40,17 +40,17 @@ impl Aggregating {
         Self { id, view, rules: rules.iter().map(|name| Rule::named(name)).collect(), cut }
     }
 
-    /// With no snapshot, as last committed.
+    /// Reads the catalog under `snapshot`, or as last committed if that is `None`.
     pub fn of(id: RollupId, snapshot: Option<&Snapshot>) -> Option<Self> {
         catalog::aggregating::of(id, snapshot).map(Self::from_entry)
     }
 
-    /// A stream too.
+    /// Finds the aggregating table or the stream behind a view.
     pub fn of_view(view: Oid) -> Option<Self> {
         catalog::aggregating::of_view(catalog::successor(view)?).map(Self::from_entry)
     }
 
-    /// Those whose rows are on this server, and streams.
+    /// Returns all aggregating tables and streams, except those that Citus distributes.
     pub fn all_local() -> Vec<Self> {
         let all = catalog::aggregating::all().into_iter();
         all.filter(|entry| !entry.id.is_distributed_table()).map(Self::from_entry).collect()
@@ -66,7 +66,7 @@ impl Aggregating {
         self.rules.iter().map(|rule| rule.name().to_owned()).collect()
     }
 
-    /// As it is once nobody else can merge or change it.
+    /// Locks the table against other merges and changes, and reads its catalog row again.
     pub fn locked(&self) -> Self {
         storage::lock(self.id).acquire(Mode::AccessExclusive);
         let table =
@@ -75,7 +75,7 @@ impl Aggregating {
         table
     }
 
-    /// In an old snapshot this fails if its merged rows have changed since.
+    /// Updates the table's catalog row. In an old snapshot, that fails if the merged rows have changed since.
     pub fn claim(&self, more_absorbed: i64, snapshot: &Snapshot) {
         if !catalog::aggregating::add_absorbed(self.id, more_absorbed, Some(snapshot)) {
             Error::Conflict("the aggregating table is newer than this transaction").raise();
@@ -95,12 +95,12 @@ impl Aggregating {
         (0..self.rules.len()).filter(|&output| self.rules[output] == Rule::Key).collect()
     }
 
-    /// The view and both tables have the same names.
+    /// Returns the quoted column names, which are the same in the view and both tables.
     pub fn columns(&self) -> Vec<Ident> {
         views::column_names(self.view).iter().map(|name| text::quote(name)).collect()
     }
 
-    /// Its first key that is a date or a timestamp.
+    /// Returns the first key column that is a date or a timestamp.
     pub fn time_key(&self) -> Option<(usize, TimeType)> {
         view::time_key(&self.rules, &view::columns_of(self.id.oid(Part::Storage)))
     }

@@ -19,7 +19,7 @@ use strata_core::sql::list;
 use strata_time::{FIRST, LAST, Tick};
 
 impl Aggregating {
-    /// It takes old rows again afterwards.
+    /// Removes all rows, and the cut too, so that old rows can be inserted again.
     pub fn truncate(&self) {
         relation::require_not_in_use(self.view, c"TRUNCATE");
         lock::relation(self.view, Mode::AccessExclusive);
@@ -29,7 +29,7 @@ impl Aggregating {
         catalog::aggregating::scale_absorbed(self.id, 0, 1, None);
     }
 
-    /// Erases the keys for which a condition on the view's columns holds, and returns how many.
+    /// Deletes the keys that satisfy a condition on the view's columns, and returns how many.
     pub fn forget(&self, predicate: Expr) -> i64 {
         let (owner, found) = (self.owner(), Rows::like(self.view));
         snapshot::with_next(|snapshot| {
@@ -38,7 +38,7 @@ impl Aggregating {
                 let query =
                     Query::of(&format!("TABLE {}", relation::qualified_name(self.view)), None);
                 query.add_condition(predicate.copy());
-                // A key whose sum does not fit can still be forgotten.
+                // Skip the merged values, so that a key whose sum overflows can still be forgotten.
                 (0..self.rules.len())
                     .filter(|output| !self.keys().contains(output))
                     .for_each(|output| query.blank_output(output));
@@ -56,7 +56,7 @@ impl Aggregating {
         count
     }
 
-    /// The removed rows are taken to have stood for as many as the others.
+    /// Scales down the count of merged partial rows, assuming that the removed rows were of average weight.
     fn scale_absorbed(&self, removed: i64, snapshot: &Snapshot) {
         if removed > 0 {
             let count = format!("SELECT count(*) FROM {}", self.id.qualified(Part::Storage));

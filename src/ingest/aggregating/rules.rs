@@ -37,7 +37,7 @@ impl Rule {
         }
     }
 
-    /// From the catalog.
+    /// Parses a rule's name from the catalog.
     pub fn named(name: &str) -> Self {
         let mut all = PLAIN
             .into_iter()
@@ -58,7 +58,7 @@ impl Rule {
         )
     }
 
-    /// For a column that is no key: `own` is given for it by name, and `others` for the rest.
+    /// Picks and checks the rule for a non-key column. `own` is the rule given for it, and `others` the one for `"*"`.
     pub fn choose(column: &str, type_oid: Oid, own: Option<&str>, others: Option<Self>) -> Self {
         match (state_kind(type_oid), own) {
             (Some(kind), None) => return Self::State(kind),
@@ -95,7 +95,7 @@ impl Rule {
         rule
     }
 
-    /// `schema` is the extension's.
+    /// Returns the column's role in a merge query. `schema` is the extension's schema.
     pub fn role(self, type_oid: Oid, schema: &Ident) -> Role {
         match self {
             Self::Key => Role::Key,

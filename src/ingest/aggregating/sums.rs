@@ -1,7 +1,7 @@
 //! The types of an aggregating table's sums.
 //!
-//! A sum is stored with no modifier, and the view rounds the total once. So however the rows were
-//! split, a `numeric(12, 2)` column shows the same value.
+//! A sum is stored without its type modifier, and the view rounds the total once. A `numeric(12, 2)` column therefore
+//! shows the same value however the rows were split.
 
 use super::Aggregating;
 use super::rules::Rule;
@@ -23,7 +23,7 @@ pub fn wide_type(declared: Declared, rule: Rule) -> Option<Declared> {
 }
 
 impl Column {
-    /// For a new column.
+    /// Widens a new column's type if its sums would soon outgrow it, with a notice.
     pub(super) fn widen_for(&mut self, rule: Rule) {
         let Some(wide) = wide_type(self.declared, rule) else { return };
         self.declared = wide;
@@ -43,7 +43,7 @@ impl Column {
     }
 }
 
-/// The steps of an ALTER TABLE after which `table` stores the view's `columns`, if it needs any.
+/// Returns the ALTER TABLE subcommands that give `table` the types to store `columns`, if it needs any.
 pub fn storage_steps(table: Oid, rules: &[Rule], columns: &[Column]) -> Option<String> {
     let step = |((column, &rule), now): ((&Column, &Rule), Column)| {
         let stored = Some(column.stored(rule)).filter(|&stored| stored != now.declared)?;
@@ -55,7 +55,7 @@ pub fn storage_steps(table: Oid, rules: &[Rule], columns: &[Column]) -> Option<S
 }
 
 impl Aggregating {
-    /// How its tables keep a column of the view.
+    /// Returns the type in which the underlying tables store a column of the view.
     pub fn stored_type(&self, output: usize) -> Declared {
         let storage = self.id.oid(Part::Storage);
         let name = relation::column_name(self.view, output as i16 + 1);

@@ -1,4 +1,4 @@
-//! Taking the rows that are inserted into an aggregating table or a stream.
+//! The triggers that take the rows inserted into an aggregating table or a stream.
 
 use super::Aggregating;
 use crate::own_ddl::ddl;
@@ -23,15 +23,15 @@ impl Aggregating {
     }
 }
 
-/// Whether the current role owns the view, and the trigger is one of those above.
+/// Whether the current role owns the view, and the trigger is one of `NAMES`.
 pub fn is_ours(view: Oid, trigger: &str) -> bool {
     NAMES.contains(&trigger)
         && relation::kind(view) == Some(relation::Kind::View)
         && role::owns(view)
 }
 
-/// Otherwise rows would vanish under `session_replication_role = replica`. PostgreSQL has no command
-/// for it on a view, though pg_dump writes one.
+/// Makes the triggers fire under `session_replication_role = replica`, where rows would otherwise vanish. It updates
+/// `pg_trigger` because ENABLE ALWAYS TRIGGER fails on a view, though pg_dump writes that command.
 pub fn enable_always(view: Oid) {
     const ENABLE: &str =
         "UPDATE pg_trigger SET tgenabled = 'A' WHERE tgrelid = $1 AND tgname = ANY ($2::name[])";

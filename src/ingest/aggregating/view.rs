@@ -44,7 +44,7 @@ pub fn select(id: RollupId, part: Part, columns: &[Column]) -> String {
     )
 }
 
-/// One row for each key of those that the query `partial` gives, unless it is before the cut of `table`.
+/// Returns a query that merges the rows of the query `partial` by key, and hides those before the cut of `table`.
 pub fn merging(
     rules: &[Rule],
     columns: &[Column],

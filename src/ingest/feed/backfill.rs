@@ -1,7 +1,7 @@
-//! Counting the rows that a source has when its feed is created, or that a new partition brings.
+//! Feeding the rows that a source already has when its feed is created, or that an attached partition brings.
 //!
-//! The triggers lock writers out until the commit. So the rows of one snapshot are counted first,
-//! while writers go on, and under the lock only those that have been inserted since.
+//! Creating the triggers blocks writers until the commit. To keep that short, we first feed the rows of one snapshot
+//! while writers go on, and under the lock only the rows inserted since.
 
 use super::Feed;
 use crate::catalog::Part;
@@ -20,7 +20,7 @@ use crate::settings;
 use crate::storage::{parts, views};
 use strata_core::sql::Ident;
 
-/// Afterwards, writers to the source are locked out.
+/// Feeds the source's existing rows. On return, writers to the source are blocked until the commit.
 pub fn run(feed: &Feed) {
     lock::tree(feed.source, Mode::AccessShare);
     match transaction::attempt(|| snapshot::with_next(|snapshot| in_two_steps(feed, snapshot))) {
@@ -33,7 +33,7 @@ pub fn run(feed: &Feed) {
     }
 }
 
-/// The tables that writers append to, as the snapshot has them.
+/// Returns the leaf tables that hold the source's inserted rows, as of `snapshot`.
 fn leaves(feed: &Feed, snapshot: &Snapshot) -> Vec<Oid> {
     const LEAVES: &str =
         "SELECT relation FROM strata_internal.family($1, NULL) WHERE is_leaf ORDER BY 1";
@@ -89,7 +89,7 @@ fn in_two_steps(feed: &Feed, first: &Snapshot) {
     newer.close();
 }
 
-/// The columns that rows on disk must give for `inputs`: all that they have, if one of those is virtual.
+/// Returns the stored columns needed to compute `inputs`: all of them if any input is a virtual generated column.
 fn stored_columns(source: Oid, inputs: &[i16]) -> Vec<i16> {
     if !inputs.iter().any(|&number| generated::is_virtual(source, number)) {
         return inputs.to_vec();
@@ -98,7 +98,7 @@ fn stored_columns(source: Oid, inputs: &[i16]) -> Vec<i16> {
     all.filter(|&number| !generated::is_virtual(source, number)).collect()
 }
 
-/// Feeds the rows of `from`, which has the source's stored columns under their names, and which `reader` may read.
+/// Feeds the rows of `from`, read as the role `reader`. It must have the source's stored columns, by name.
 fn count(feed: &Feed, from: &str, input: Option<&Rows>, reader: Oid) {
     const EXPRESSION: &str = "SELECT format('(%s)::%s', pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
         FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE (adrelid, adnum) = ($1, $2)";
@@ -126,7 +126,7 @@ fn count(feed: &Feed, from: &str, input: Option<&Rows>, reader: Oid) {
 }
 
 impl Feed {
-    /// After ATTACH PARTITION on its source. Nothing tells new rows from those that it has counted before.
+    /// Called after ATTACH PARTITION. The rows may have been fed before, so they count only under `attach_as_new`.
     pub fn follow_attached(&self, partition: Oid) {
         let (name, owner) = (
             relation::qualified_name(partition),

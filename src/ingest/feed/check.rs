@@ -36,7 +36,7 @@ pub fn checked(query: Query, target: &Aggregating) -> (Query, Oid, Vec<String>) 
     let mut names: Vec<String> = outputs.iter().map(|(_, name)| name.clone()).collect();
     require_mergeable(query, &outputs, source, target);
     require_keys(target, &names);
-    // A view has no unselected keys. These have names that no column of the target has.
+    // A view cannot have unselected group keys, so select them under names that match no column of the target.
     let all: Vec<Output> = forms::outputs(query);
     names.extend((names.len()..all.len()).map(|at| format!("strata_unused_{at}")));
     (
@@ -76,7 +76,7 @@ fn require_mergeable(query: Query, outputs: &[(Expr, String)], source: Oid, targ
     }
 }
 
-/// Whether the output of a grouping query adds something for each group, however many rows that has.
+/// Whether an output adds a value once for each group, however many rows the group has.
 fn counts_groups(output: Expr) -> bool {
     let is_nothing =
         uncast(output).constant().is_some_and(|it| it.is_none_or(|it| it.print() == "0"));
@@ -84,7 +84,7 @@ fn counts_groups(output: Expr) -> bool {
 }
 
 impl Feed {
-    /// Warns of what version 0.1.0 has accepted and this one would not. Stopping it would lose rows.
+    /// Warns about a feed that version 0.1.0 accepted and this one would refuse. Stopping the feed would lose rows.
     pub fn audit(&self) {
         let Some(target) = Aggregating::of_view(self.target) else { return };
         let checked = transaction::attempt(|| {
@@ -135,7 +135,7 @@ fn clauses(query: Query) {
     }
 }
 
-/// The first table in FROM. The others are only looked up.
+/// Checks and returns the feed's source, the first table in FROM. The other tables are only looked up.
 fn source(query: Query) -> Oid {
     let from = query.from();
     if from.is_empty()
@@ -183,7 +183,7 @@ pub fn require_followable(source: Oid) {
     }
 }
 
-/// Needs the feed's view.
+/// Runs the checks that need the feed's view to exist.
 pub fn stored(feed: &Feed) {
     if feed.inputs().0.len() > MOST_COPIED_COLUMNS {
         refuse(
@@ -191,7 +191,7 @@ pub fn stored(feed: &Feed) {
             "Split it into two feeds.",
         );
     }
-    // The rows come through a trigger, so nothing else would check the right to read them.
+    // Check the right to read the source now. Later the rows come through a trigger, which checks nothing.
     sql(&format!("SELECT FROM {} LIMIT 0", relation::qualified_name(feed.view())))
         .by(role::current())
         .run();
@@ -246,7 +246,7 @@ pub fn plain_rule(aggregate: Expr) -> Option<Rule> {
         .map(Rule::Plain)
 }
 
-/// `rule` is `None` for a stream.
+/// Checks that an output can be merged into its target column. `rule` is `None` for a stream.
 fn fits(expr: Expr, column: &str, column_type: Oid, rule: Option<Rule>) {
     let (given, wanted) = (state_kind(expr.type_oid()), state_kind(column_type));
     if given != wanted && expr.constant().is_none_or(|constant| constant.is_some()) {
@@ -306,7 +306,7 @@ fn fits(expr: Expr, column: &str, column_type: Oid, rule: Option<Rule>) {
     }
 }
 
-/// Each statement's least or greatest value is chosen by its own order, and merged by the column's.
+/// Checks that a `min` or `max` sorts the same way in the feed, for each statement, as in the column that merges it.
 fn require_same_order(given: Expr, column: &str, shown: Expr) {
     let order = |expr: Expr| match types::base_type(expr.type_oid()) {
         number if types::is_number(number) => (NUMERICOID, Oid::INVALID),
@@ -325,13 +325,13 @@ fn require_same_order(given: Expr, column: &str, shown: Expr) {
     }
 }
 
-/// Without the casts between numbers that stand above it.
+/// Strips any outer casts between numeric types.
 fn uncast(expr: Expr) -> Expr {
     rounding::cast_input(expr).map_or(expr, uncast)
 }
 
-/// Whether the expression of two sets of parts is the merge of that of each. Only sums can be
-/// added, subtracted and scaled.
+/// Whether merging the expression's results gives the same as computing it from merged parts. That holds for a part by
+/// itself, and for sums that are added, subtracted or scaled.
 fn keeps_merging(expr: Expr, is_sum: bool, is_part: &dyn Fn(Expr) -> bool) -> bool {
     let (expr, has_parts) = (uncast(expr), |node: &Expr| node.nodes().into_iter().any(is_part));
     let keeps = |node: &Expr| keeps_merging(*node, is_sum, is_part);
@@ -372,7 +372,7 @@ fn require_keys(target: &Aggregating, names: &[String]) {
     }
 }
 
-/// A feed on an aggregating table gets partial rows, and its backfill merged ones. Both must give the same.
+/// Checks a feed on an aggregating table. It sees partial rows, and its backfill merged ones, so both must agree.
 fn over_partial_rows(
     query: Query,
     outputs: &[(Expr, String)],
@@ -400,7 +400,7 @@ fn over_partial_rows(
         .into_iter()
         .filter(|output| output.is_key)
         .for_each(|key| require_keys_only(key.expr));
-    // Each partial row would count once.
+    // A count would count partial rows, whose number depends on how the inserts were split.
     let refuse_counting = || -> ! {
         refuse(
             "a count of the rows of an aggregating table, since it sees partial rows",

@@ -33,7 +33,7 @@ pub fn create(name: String, target: Oid, query: &str, backfills: bool) {
     let (query, source, columns) = check::checked(query, &target);
 
     if relation::kind(source) == Some(relation::Kind::View) {
-        // Two new feeds could each close half of a cycle.
+        // Serialize the check for cycles, or two concurrent new feeds could each close half of one.
         Lock::private(5, 0).acquire(Mode::AccessExclusive);
         if feeds::lead(target.view, source) {
             Error::FeedCycle { source, target: target.view }.raise();
@@ -51,7 +51,7 @@ pub fn create(name: String, target: Oid, query: &str, backfills: bool) {
     make_private(&feed.id.qualified(Part::Feed));
     check::stored(&feed);
     claims::record_path(feed.view());
-    // With no rows, this still tries the rights and the casts.
+    // Insert an empty result, to check the rights and the casts now.
     let none = Rows::like(feed.view());
     snapshot::with_next(|snapshot| feed.deliver(&none, snapshot));
     none.close();

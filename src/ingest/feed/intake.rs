@@ -1,4 +1,4 @@
-//! The rows that a statement has inserted, kept for a feed until the statement ends.
+//! Buffering the rows that a statement inserts, until the feed runs at the statement's end.
 
 use super::Feed;
 use super::running::Delivery;
@@ -12,14 +12,14 @@ use crate::pg::{Oid, snapshot};
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
-/// What a statement has for one feed. The statement's memory owns it.
+/// One statement's state for one feed. It is freed with the statement's memory context.
 pub struct Shared {
     pub feed: Feed,
     pub columns: Vec<i16>,
     pub types: Vec<Oid>,
     statement: Context,
     subtransaction: u32,
-    /// Its rows, with the feed and the columns that they have.
+    /// The buffered rows, labelled with the feed and their column numbers.
     rows: Waiting<(Feed, Vec<i16>)>,
     /// The next insert is the second half of an update that moves a row between partitions.
     pub expects_moved_row: Cell<bool>,
@@ -41,7 +41,7 @@ fn open() -> Vec<Rc<Shared>> {
 }
 
 impl Intake {
-    /// All the partitions that a statement writes to share one.
+    /// Returns the statement's intake for a feed. All the partitions that the statement writes to share it.
     pub fn of(feed: Feed, statement: Context) -> Self {
         let subtransaction = transaction::subtransaction();
         let is_it = |known: &Rc<Shared>| {
@@ -66,7 +66,7 @@ impl Intake {
         }))
     }
 
-    /// For a WHEN clause. It holds until the executor's next row, since a BEFORE trigger may drop this one.
+    /// Makes the feed skip the next insert. This lasts for one row only, as a BEFORE trigger may cancel the move.
     pub fn expect_moved_row(shared: &Rc<Shared>) {
         struct UntilNextRow(Rc<Shared>);
         impl Drop for UntilNextRow {
@@ -78,8 +78,8 @@ impl Intake {
         Context::current().drop_at_reset(UntilNextRow(Rc::clone(shared)));
     }
 
-    /// `field` gives a column by its number and by its place among the inputs. Returns whether this
-    /// is the first row since the feed last ran.
+    /// Buffers one row. `field` returns a column, given its number and its position among the inputs. Returns whether
+    /// this is the first row since the feed last ran.
     #[inline]
     pub fn take(&self, field: impl Fn(i16, usize) -> Option<Value>) -> bool {
         let Shared { feed, columns, types, rows, .. } = &*self.0;
@@ -91,7 +91,7 @@ impl Intake {
     }
 }
 
-/// Runs the feeds that `is_due` picks over the rows that they have taken.
+/// Runs the feeds that `is_due` selects, over their buffered rows.
 pub fn run(is_due: impl Fn(RollupId, Oid) -> bool, delivery: Delivery) {
     let feed = |(feed, columns): (Feed, Vec<i16>), rows: Rows| {
         let feed = feed.with_locked_target();

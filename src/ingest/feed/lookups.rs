@@ -1,5 +1,5 @@
-//! Refusing a feed that looks up what its own rows change, as it would find more or less there
-//! depending on how the rows were split into statements.
+//! Refusing a feed that looks up a table which its own rows change. What it found there would depend on how the rows
+//! were split into statements.
 
 use super::Feed;
 use crate::catalog::feeds::reached_from;
@@ -11,7 +11,7 @@ impl Feed {
         self.query().from().into_iter().skip(1).filter_map(|item| item.relation).collect()
     }
 
-    /// Needs its view.
+    /// The feed's view must exist.
     pub(super) fn require_independent_lookups(&self) {
         self.require_unreached(self.lookups());
     }
@@ -35,7 +35,7 @@ impl Feed {
     }
 }
 
-/// After relations have got their rows from elsewhere: by a new feed, a new query or a new partition.
+/// Checks all feeds again after a new feed, view query or partition has changed where `changed` get their rows.
 pub fn require_still_independent(changed: &[Oid]) {
     let reached = reached_from(changed);
     for feed in Feed::all() {

@@ -38,7 +38,7 @@ impl Feed {
         Query::of_view(self.view()).unwrap_or_else(|| Error::NoFeed(self.name.clone()).raise())
     }
 
-    /// The columns of the source that it uses, and their types.
+    /// Returns the numbers and types of the source columns that the feed uses.
     fn inputs(&self) -> (Vec<i16>, Vec<Oid>) {
         let query = self.query();
         let nodes: Vec<Expr> = query.expressions().into_iter().flat_map(Expr::nodes).collect();
@@ -46,7 +46,7 @@ impl Feed {
         used.into_iter().map(|(number, layout)| (number, layout.type_oid())).unzip()
     }
 
-    /// The types that it aggregates into a column of its target.
+    /// Returns the types that occur in the arguments of the aggregates which fill a target column.
     pub fn argument_types(&self, column: &str) -> Vec<Oid> {
         let arguments = |node: Expr| match node.node_kind() {
             NodeKind::Aggref { arguments, .. } => arguments,
@@ -57,13 +57,13 @@ impl Feed {
         all.flat_map(Expr::nodes).map(Expr::type_oid).collect()
     }
 
-    /// Each with its name, which is that of the target's column unless it fills none.
+    /// Returns each output with its name, which is the name of the target column that it fills, if any.
     fn outputs(&self) -> Vec<(Expr, String)> {
         let exprs = self.query().targets().into_iter().map(|target| target.expr);
         exprs.zip(views::column_names(self.view())).collect()
     }
 
-    /// Runs `change`, which gives a column of their source another type, and stores their queries anew.
+    /// Drops the feeds' views, runs `change`, which alters a source column's type, and creates the views again.
     pub fn parse_again_after(feeds: &[Self], change: impl FnOnce()) {
         let set_aside = |feed: &Self| {
             let text =
@@ -95,7 +95,7 @@ impl Feed {
         }
     }
 
-    /// For a column that its target loses, and may get again with another meaning.
+    /// Stops filling a dropped target column, since a new column of that name could mean something else.
     pub fn stop_filling(&self, column: &str) {
         if let Some(number) = relation::column_number(self.view(), column) {
             self.rename_output(column, &format!("strata_dropped_{number}"));
@@ -111,7 +111,7 @@ impl Feed {
     }
 }
 
-/// Before DROP OWNED, which would stop at the triggers of these roles' feeds on the tables of others.
+/// Drops these roles' feeds before DROP OWNED, which would fail on their triggers on other roles' tables.
 pub fn drop_owned(roles: &[Oid]) {
     let is_owned = |feed: &Feed| {
         let owner = feed.id.find(Part::Feed).and_then(relation::owner);

@@ -16,7 +16,7 @@ use strata_core::family::PlainRule;
 
 const INTEGERS: [Oid; 3] = [INT2OID, INT4OID, INT8OID];
 
-/// Without a cast that only applies a modifier, as `::numeric(12, 2)` does to a `numeric`.
+/// Strips a cast that only applies a type modifier, as `::numeric(12, 2)` does to a `numeric`.
 pub fn without_modifier(expr: Expr) -> Expr {
     match expr.node_kind() {
         NodeKind::FuncExpr { function, arguments }
@@ -30,7 +30,7 @@ pub fn without_modifier(expr: Expr) -> Expr {
     }
 }
 
-/// What a cast between numbers is applied to.
+/// If the expression is a cast between numeric types, returns its argument.
 pub fn cast_input(expr: Expr) -> Option<Expr> {
     match expr.node_kind() {
         NodeKind::RelabelType(inner) => Some(inner),
@@ -45,14 +45,14 @@ pub fn cast_input(expr: Expr) -> Option<Expr> {
     }
 }
 
-/// Needs the feed's view.
+/// Refuses a feed that would round a part of a sum. The feed's view must exist.
 pub fn require_none(feed: &Feed) {
     if let Some((problem, hint)) = find(feed) {
         Error::TypeMismatch { problem, hint }.raise();
     }
 }
 
-/// The first fault, as a message and a hint.
+/// Returns a message and a hint for the first output that would be rounded.
 fn find(feed: &Feed) -> Option<(String, String)> {
     let (query, target) = (feed.query(), Aggregating::of_view(feed.target)?);
     let source = Aggregating::of_view(feed.source).map(|source| source.rules).unwrap_or_default();
@@ -93,10 +93,9 @@ fn find(feed: &Feed) -> Option<(String, String)> {
     feed.outputs().into_iter().find_map(fault)
 }
 
-/// What is known of the sums in one feed's query.
 struct Sums {
     source_index: usize,
-    /// The rules of a source that is an aggregating table.
+    /// The source's rules, if it is an aggregating table.
     source: Vec<Rule>,
 }
 
@@ -106,7 +105,7 @@ impl Sums {
             if table == self.source_index && self.source.get(column as usize - 1) == Some(&Rule::Plain(PlainRule::Sum)))
     }
 
-    /// Whether it is computed from a part of a sum: one statement's, or a partial row's.
+    /// Whether the expression uses a part of a sum: one statement's sum, or a partial row's.
     fn has_part(&self, expr: Expr) -> bool {
         expr.nodes().into_iter().any(|node| {
             self.is_partial_column(node) || plain_rule(node) == Some(Rule::Plain(PlainRule::Sum))
@@ -131,7 +130,7 @@ impl Sums {
         }
     }
 
-    /// Whether a cast to `kind` loses none of its digits after the point.
+    /// Whether casting the expression to `kind` keeps all its digits after the point.
     fn fits(&self, expr: Expr, kind: Declared) -> bool {
         let has_at_most = |scale: i32| self.decimals(expr).is_some_and(|own| own <= scale);
         match kind.type_oid {
@@ -142,7 +141,7 @@ impl Sums {
         }
     }
 
-    /// The most digits that it can have after the point, if that is known.
+    /// Returns the most digits that the expression can have after the point, if that is known.
     fn decimals(&self, expr: Expr) -> Option<i32> {
         let declared = Declared::of(expr).base();
         if INTEGERS.contains(&declared.type_oid) {

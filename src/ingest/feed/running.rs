@@ -23,11 +23,11 @@ use strata_core::sql::Ident;
 /// Rows of the source, and the numbers of their columns.
 pub(super) type Input<'a> = (&'a Rows, &'a [i16]);
 
-/// Gets the target, and the insert of a result into it, which it may leave out.
+/// Called with the target and a closure that inserts the feed's result. During a restore it may skip the insert.
 pub type Delivery = fn(Oid, &dyn Fn());
 
 impl Feed {
-    /// A change to the target's columns may have replaced its view since the feed was looked up.
+    /// Locks the target. If a column change has replaced its view meanwhile, looks the feed up again.
     pub(super) fn with_locked_target(mut self) -> Self {
         loop {
             lock::relation(self.target, Mode::RowExclusive);
@@ -41,7 +41,7 @@ impl Feed {
         }
     }
 
-    /// The rows come through a trigger, so nothing else notices that its owner has lost the right.
+    /// Checks that the feed's owner may still read the source. Rows come through a trigger, so nothing else checks.
     pub(super) fn require_right_to_read(&self, columns: &[i16]) {
         let may_read = || relation::may_select_all(self.source, columns.iter().copied());
         if !role::with_identity(self.owner(), may_read) {
@@ -58,7 +58,7 @@ impl Feed {
         }
     }
 
-    /// Feeds the target from some rows, or else from all of the source.
+    /// Runs the feed over the given rows, or over the whole source if `over` is `None`.
     pub(super) fn run(&self, over: Option<Input<'_>>, snapshot: &Snapshot) {
         self.run_with(over, |_, deliver| deliver(), snapshot);
     }
@@ -92,8 +92,8 @@ impl Feed {
         result.close();
     }
 
-    /// For each output that goes into a sum whose total the target's view rounds, the type of that
-    /// column. Since the result claims to have it already, the INSERT leaves its values as they are.
+    /// For each output that fills a sum which the target's view rounds, returns that column's type. The result is
+    /// declared with that type, so that the INSERT does not round its values.
     fn unrounded_outputs(&self) -> Vec<Option<Declared>> {
         let view = self.view();
         let of = |(name, output): (String, i16)| {
@@ -132,7 +132,7 @@ impl Feed {
             Some((rows, inputs)) => {
                 inner.replace_table(source, Query::of("TABLE input", Some(rows)), inputs)
             }
-            // Partial rows come unrounded, and so must merged ones.
+            // Partial rows reach a feed unrounded, so a backfill must read the merged rows unrounded too.
             None => {
                 if let Some(table) = Aggregating::of_view(self.source) {
                     unround(inner.subquery(source), |output| {
@@ -159,7 +159,7 @@ impl Feed {
     }
 }
 
-/// Takes the last rounding off the aggregates among the outputs that `is_sum` picks.
+/// Strips the outer type modifier from each aggregated output that `is_sum` selects.
 fn unround(query: Query, is_sum: impl Fn(usize) -> bool) {
     for (output, target) in query.targets().into_iter().enumerate() {
         if is_sum(output) && target.expr.nodes().into_iter().any(Expr::is_aggregate) {

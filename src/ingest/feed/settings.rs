@@ -1,5 +1,5 @@
-//! The settings that a feed keeps from its author. Under each writer's own, `at::date` would put one
-//! instant into different days.
+//! The settings that a feed keeps from its author's session. With each writer's own settings, `at::date` could put the
+//! same instant into different days.
 
 use super::Feed;
 use crate::error;
@@ -8,7 +8,7 @@ use crate::pg::sql::sql;
 use crate::pg::{role, routine};
 use pgrx::pg_sys::TIMESTAMPTZOID;
 
-/// Those of this session, each as `name=value`.
+/// Returns this session's values, each as `name=value`.
 pub(super) fn current() -> Vec<String> {
     const CURRENT: &str = "SELECT name || '=' || current_setting(name)
         FROM unnest('{TimeZone, DateStyle, IntervalStyle, bytea_output}'::text[]) AS name";
@@ -21,7 +21,7 @@ impl Feed {
         role::with_settings(&pairs.collect::<Vec<_>>(), work)
     }
 
-    /// Version 0.1.0 kept none, and the zone that its author meant can only be guessed.
+    /// Warns about a feed from version 0.1.0, which kept no settings, if its result may depend on TimeZone.
     pub(super) fn warn_of_missing_settings(&self) {
         let may_use_zone = |node: Expr| {
             let inner = node.nodes();

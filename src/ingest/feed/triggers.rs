@@ -1,8 +1,7 @@
 //! The triggers on a table that a feed reads.
 //!
-//! Each inserted row is taken in a WHEN clause, which says yes only to a statement's first. That one
-//! event runs the feed when the statement ends. Unlike a statement trigger, it works on partitions
-//! and for a subscription.
+//! A WHEN clause buffers each inserted row, and returns true only for a statement's first row. That one event runs the
+//! feed when the statement ends. Unlike a statement trigger, this works on partitions and for a subscription.
 
 use super::Feed;
 use crate::capture::triggers;
@@ -21,7 +20,7 @@ impl Feed {
         relation::kind(self.source).is_some_and(|kind| kind != relation::Kind::View)
     }
 
-    /// A view's own triggers serve all its feeds.
+    /// Does nothing if the source is a stream or an aggregating table, whose own triggers run all its feeds.
     pub(super) fn create_triggers(&self) {
         if !self.has_table() {
             return;
@@ -43,7 +42,7 @@ impl Feed {
         triggers::create(self.source, &change, "UPDATE OR DELETE", &action);
     }
 
-    /// After DDL on its source. Its triggers must always fire, or rows would go uncounted for good.
+    /// Called after DDL on the source. Sets the triggers back to ENABLE ALWAYS, since a missed row is never counted.
     pub fn follow_source(&self, may_stay_disabled: bool) {
         super::check::require_followable(self.source);
         const NOT_ALWAYS: &str = "SELECT tgrelid, tgname FROM pg_trigger JOIN strata_internal.family($1, NULL) ON tgrelid = relation
@@ -57,7 +56,7 @@ impl Feed {
         }
     }
 
-    /// For rows of its source that have changed.
+    /// Warns that an UPDATE or a DELETE on the source does not reach the target.
     pub fn warn_of_miss(&self) {
         let [source, target] = [self.source, self.target].map(relation::name);
         error::warning(
@@ -74,7 +73,7 @@ impl Feed {
                 == Some(2_i64)
     }
 
-    /// It waits for the writers in any case, since one may have taken rows for the feed.
+    /// Waits for the source's writers even if there is no trigger to drop, since they may have buffered rows.
     pub fn drop_triggers(&self) {
         if relation::kind(self.source).is_some() {
             lock::trees_without_queueing(

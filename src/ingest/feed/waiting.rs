@@ -1,7 +1,7 @@
-//! Inserted rows that wait for the AFTER trigger of their statement.
+//! Buffers for inserted rows that wait for their statement's AFTER trigger.
 //!
-//! The trigger can fire after the statement's memory is gone: a foreign key's cascade leaves its events
-//! to the statement that caused it. So the rows belong to the subtransaction.
+//! The rows belong to the subtransaction, because the trigger can fire after the statement's memory is freed: a foreign
+//! key's cascade leaves its events to the statement that caused it.
 
 use crate::pg::Oid;
 use crate::pg::datum::Value;
@@ -30,7 +30,7 @@ impl<T> Default for Waiting<T> {
 }
 
 impl<T> Waiting<T> {
-    /// Returns whether the row starts a batch, whose label and column types `start` then gives.
+    /// Adds a row. Returns whether it starts a new batch, whose label and column types then come from `start`.
     #[inline]
     pub fn push(
         &self,
@@ -61,9 +61,9 @@ impl<T> Queue<T> {
         Self(RefCell::new(Vec::new()))
     }
 
-    /// Gives the batches that `is_due` picks to `work`, which closes their rows.
+    /// Passes the batches that `is_due` selects to `work`, which must close their rows.
     ///
-    /// Those of an enclosing statement may go early, but not from a subtransaction that could be undone.
+    /// An enclosing statement's batch may go early, but only in its own subtransaction, or a rollback would lose it.
     pub fn drain(&self, is_due: impl Fn(&T) -> bool, work: impl Fn(T, Rows)) {
         let subtransaction = transaction::subtransaction();
         let next = || {
