@@ -20,7 +20,7 @@ use crate::pg::{Oid, relation, role, text};
 use crate::storage::views;
 use std::cell::Cell;
 
-/// The table becomes the storage, with its rows and its indexes.
+/// Replaces a distributed table with a view. The table becomes the storage, and keeps its rows and indexes.
 pub fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], key: &[String]) -> Aggregating {
     require_coordinator();
     let (name, place) = (relation::name(table), distribution_column(table));
@@ -67,7 +67,7 @@ pub fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], key: &[String])
         qualified(&storage),
         text::quote_all(in_order)
     ));
-    // Without one, Citus moves no shard by logical replication.
+    // Citus needs a replica identity to move a shard by logical replication.
     [qualified(&storage), late]
         .iter()
         .for_each(|table| ddl(&format!("ALTER TABLE {table} REPLICA IDENTITY FULL")));
@@ -89,7 +89,7 @@ pub fn replace(table: Oid, rules: Vec<Rule>, columns: &[Column], key: &[String])
     Aggregating::register(id, view, rules)
 }
 
-/// Returns how many partial rows there were when it began.
+/// Merges the partial rows on every shard. Returns how many there were at the start.
 pub fn merge(table: &Aggregating) -> i64 {
     let (storage, partial) = (table.id.oid(Part::Storage), table.id.oid(Part::Late));
     let role = super::acting_role(storage);
@@ -110,7 +110,7 @@ pub fn merge(table: &Aggregating) -> i64 {
     count
 }
 
-/// The texts run with the caller's own rights.
+/// Merges one shard's partial rows. `texts` is SQL from the caller, so it runs with the caller's own rights.
 pub(super) fn merge_shard(partial: Oid, number: i64, relations: &[Oid], texts: &[Option<String>]) {
     let (&[storage], [Some(keys), Some(merging)]) = (relations, texts) else {
         Error::NotByHand("run_errand").raise()
@@ -126,7 +126,7 @@ pub(super) fn merge_shard(partial: Oid, number: i64, relations: &[Oid], texts: &
     });
 }
 
-/// The rows that one statement has inserted, which go to the shards together when it ends.
+/// Buffers the rows that one statement inserts, to send them to the shards together when it ends.
 pub struct Outbox {
     view: Oid,
     partial: Oid,
@@ -134,7 +134,7 @@ pub struct Outbox {
 }
 
 thread_local! {
-    /// Each with its view, and its table of partial rows.
+    /// The buffered batches, each labelled with its view and its table of partial rows.
     static UNSENT: Queue<(Oid, Oid)> = const { Queue::new() };
     static SENDING: Cell<Option<Rows>> = const { Cell::new(None) };
 }
@@ -173,14 +173,14 @@ impl Outbox {
     }
 }
 
-// Citus cannot read a statement's named buffer, so the rows come from a function.
+// Citus cannot read a named tuplestore, so this function returns the buffered rows.
 sql_function!(strata_rows_for_shards, |call| -> Opaque {
     call.return_buffer(
         SENDING.take().unwrap_or_else(|| Error::NotByHand("rows_for_shards").raise()),
     )
 });
 
-/// Refuses one that is distributed.
+/// Returns the table, or raises an error if it is distributed.
 pub fn local(table: Aggregating) -> Aggregating {
     if table.id.is_distributed_table() {
         Error::NotForDistributed(table.view).raise();

@@ -1,6 +1,6 @@
 //! Creating a distributed rollup, a level or a state view, on the coordinator.
 //!
-//! Its parts lie beside its view, because Citus creates a moved shard as its table's owner.
+//! Its parts are in the view's schema, not ours, because Citus creates a moved shard as its table's owner.
 
 use super::{
     colocate, ddl, distribution_column, follow, hold_shards_still, nodes, require_coordinator,
@@ -27,10 +27,10 @@ use strata_core::family::PlainRule;
 use strata_core::sql::{Ident, Role, list, merge_query};
 use strata_time::{NULL, RangeSet, Tick};
 
-/// The column of history that places a row, where the distribution column is no key.
+/// The distribution column of the history table, when the source's distribution column is not a group key.
 pub const PLACE: &str = "strata_place";
 
-/// The outputs that shards give: the keys and the states, or all if it is not mergeable.
+/// The outputs that shards return: the keys and the states, or every output if the rollup is not mergeable.
 fn carried(rollup: &Rollup) -> Vec<usize> {
     let definition = &rollup.definition;
     let is_carried = |&output: &usize| {
@@ -49,7 +49,7 @@ fn names(rollup: &Rollup) -> Vec<Ident> {
         .collect()
 }
 
-/// The key that is the distribution column.
+/// Returns the output that is the source's distribution column, if that is a group key.
 fn placing_key(rollup: &Rollup) -> Option<usize> {
     let (definition, source) = (&rollup.definition, rollup.definition.source());
     let column = relation::column_number(source, &distribution_column(source));
@@ -100,7 +100,7 @@ fn check(rollup: &Rollup, obstacle: Option<Obstacle>) {
     }
 }
 
-/// For a rollup whose definition is stored. Returns its view.
+/// Creates a distributed rollup whose definition is already stored. Returns its view.
 pub fn create(schema: Oid, request: &Request, defined: Defined) -> Oid {
     let Defined { rollup, columns, obstacle, .. } = defined;
     let (rollup, columns) = (&rollup, &columns);
@@ -131,7 +131,7 @@ fn build(
         }
         relation::find(schema, name).expect("it was just created")
     };
-    // An expiry that does not see this rollup must not take rows from under it.
+    // Block expiry, which cannot see this rollup yet and would delete rows without keeping their history.
     hold_shards_still(source);
 
     let all = parts::columns(rollup, &definition.names);
@@ -188,13 +188,13 @@ fn portable(rollup: &Rollup, query: impl FnOnce() -> Query) -> String {
     role::run_as(rollup.owner, || as_portable_text(|| query().text()))
 }
 
-/// A part of HAVING that has no aggregate may filter a level's rows and not its parent's.
+/// Whether both aggregate the same source rows. A HAVING condition with no aggregate may filter only the level's.
 fn has_same_rows(level: &Rollup, parent: &Rollup) -> bool {
     let conditions = |rollup: &Rollup| marker::split(rollup.query(Part::Definition)).1.len();
     conditions(level) == conditions(parent)
 }
 
-/// Its markers name its storage, and then that of its parent.
+/// The query of the states view. Its markers name `marked`: the rollup's storage, then its parent's.
 fn states_query(rollup: &Rollup, marked: &[Oid]) -> Query {
     let query = forms::marked(rollup.query(Part::Definition), marked);
     let all = forms::outputs(query);
@@ -213,7 +213,7 @@ fn partial_query(rollup: &Rollup, storage: Oid, states: Oid, cut: Option<Tick>) 
                 .condition(&text::quote(&definition.names[definition.bucket_output]), &kept)
         )
     });
-    // Naming them has Citus read on the connection that has this transaction's changes to them.
+    // Naming the lookup tables makes Citus read on the connection that has this transaction's changes to them.
     let lookups = rollup.tables().into_iter().filter(|&table| table != definition.source());
     let lookups =
         lookups.map(|table| format!("EXISTS (SELECT FROM {})", relation::qualified_name(table)));
@@ -237,7 +237,7 @@ pub(super) fn show_from(distributed: &Distributed, cut: Tick) {
     ));
 }
 
-/// As `scan::view_query`. The view goes when `needed` does.
+/// Like `scan::view_query`. The view will depend on `needed`, and be dropped with it.
 fn view_query(distributed: &Distributed, outputs: &str, needed: Option<Oid>) -> String {
     let rollup = Rollup::get(distributed.id);
     let mut conditions: Vec<String> = needed.map(marker::spelling).into_iter().collect();
@@ -254,7 +254,7 @@ fn view_query(distributed: &Distributed, outputs: &str, needed: Option<Oid>) -> 
     format!("SELECT {outputs} FROM ({rows}) AS buckets ({all}) WHERE {}", conditions.join(" AND "))
 }
 
-/// One row for each group of those that the shards give through `partial`.
+/// Returns a query that merges the shards' rows, read through the view `partial`, into one row for each group.
 fn merging_query(rollup: &Rollup, merging: &Merging, partial: Oid) -> Query {
     let mut columns = merging.merge_columns();
     for ((merged, column), name) in
@@ -284,7 +284,7 @@ fn merging_query(rollup: &Rollup, merging: &Merging, partial: Oid) -> Query {
     query
 }
 
-/// For a level whose definition is stored. Before `first_stored`, its buckets are not made of its parent's.
+/// Creates a level whose definition is already stored. Before `first_stored`, its parent's buckets do not nest in it.
 pub fn add_level(
     parent: &Distributed,
     level: &Rollup,

@@ -20,7 +20,7 @@ use crate::storage::views;
 use crate::time::TimeType;
 use strata_time::{FIRST, LAST, Tick};
 
-/// The rollup that gives a relation its time and its clock, if it is a distributed source or rollup.
+/// For a distributed source or rollup, returns the rollup that defines its time column and its clock.
 pub fn timekeeper(relation: Oid) -> Option<Rollup> {
     Distributed::rollup_of_view(relation)
         .or_else(|| Distributed::reading(relation).into_iter().next())
@@ -104,7 +104,7 @@ fn cut_off(distributed: &Distributed, cut: Tick) {
         .run();
 }
 
-/// Deletes a shard's old rows, and adds the states of just those to each rollup's history.
+/// Deletes a shard's old rows, and adds the states of exactly those rows to each rollup's history.
 pub(super) fn on_shard(source: Oid, number: i64, states: &[Oid], cut: Tick) {
     let blueprints: Vec<Blueprint> = states
         .iter()

@@ -1,4 +1,4 @@
-//! Following DDL on what is distributed, on the coordinator and on the nodes.
+//! Reacting to DDL on distributed sources, rollups and aggregating tables, on the coordinator and the nodes.
 
 use super::{ddl, shard};
 use crate::catalog::distributed::Distributed;
@@ -27,7 +27,7 @@ pub fn require_no_row_security(tables: &[Oid]) {
     }
 }
 
-/// On a node, Citus uses a view's tables with the rights of whoever uses the view.
+/// Copies the view's grants to its tables. On a node, Citus checks those tables with the rights of the view's user.
 pub fn share_rights(distributed: &Distributed) {
     const STATEMENTS: &str = "WITH rights AS (
             SELECT pg_class.oid, grantee, privilege_type FROM pg_class, aclexplode(relacl) WHERE pg_class.oid = ANY ($1 || $2) AND grantee <> relowner
@@ -54,7 +54,7 @@ pub fn share_rights(distributed: &Distributed) {
     share(vec![distributed.view], distributed.partial, &["SELECT", "INSERT"]);
 }
 
-/// After any DDL.
+/// Called after any DDL. Copies changed grants, and refuses changes that a distributed object cannot follow.
 pub fn altered(command: &Ddl, touched: &[Oid]) {
     if command.renames() && sharding::is_installed() {
         require_no_new_shard(touched);
@@ -83,7 +83,7 @@ pub fn altered(command: &Ddl, touched: &[Oid]) {
     }
 }
 
-/// Citus takes a local table into its metadata by making a shard of it, and only the new name tells.
+/// Refuses to let Citus add a table with our triggers to its metadata. The only sign is its renaming to a shard.
 fn require_no_new_shard(renamed: &[Oid]) {
     const WATCHED: &str = "SELECT left(relname, -length('_' || last_value)) FROM pg_class, pg_dist_shardid_seq
         WHERE oid = ANY ($1) AND relname ~ ('_' || last_value || '$') AND last_value NOT IN (SELECT shardid FROM pg_dist_shard)
@@ -97,9 +97,9 @@ fn require_no_new_shard(renamed: &[Oid]) {
     }
 }
 
-/// Not for an event trigger: within ALTER TABLE, Citus gives no rows for any query on shards.
+/// Checks ATTACH and DETACH from the utility hook. Inside ALTER TABLE, Citus returns no rows for a query on shards.
 pub fn before_altering(command: &Ddl) {
-    // PostgreSQL refuses anyone else.
+    // Check only for the owner. PostgreSQL itself refuses anyone else.
     let owns = |&table: &Oid| role::owns(table);
     if !sharding::is_installed() || !catalog::is_installed() {
         return;
@@ -112,12 +112,12 @@ pub fn before_altering(command: &Ddl) {
     }
 }
 
-/// Refuses a new partition whose rows may be the very ones that have expired. No node knows the horizon.
+/// Refuses a partition with rows below the horizon, which history may already count. Only the coordinator can tell.
 fn admit(parent: Oid, partition: Oid) {
     if settings::ATTACH_AS_NEW.get() || Distributed::reading(parent).is_empty() {
         return;
     }
-    // The locks of the command itself, which keep an expiry and new rows out.
+    // Take the locks that ATTACH will take, to keep out expiry and new rows.
     lock::relation(parent, Mode::ShareUpdateExclusive);
     lock::relation(partition, Mode::AccessExclusive);
     for reader in Distributed::reading(parent) {
@@ -136,7 +136,7 @@ fn admit(parent: Oid, partition: Oid) {
     }
 }
 
-/// Each node would have to keep a partition's history by itself, and lose it with a moved shard.
+/// Refuses to drop or detach a partition with rows. Only the nodes could keep its history, and a shard move loses that.
 pub fn before_leaving(partitions: &[Oid]) {
     for &partition in partitions.iter().filter(|_| sharding::is_installed()) {
         let sources = relation::ancestors(partition)
@@ -157,8 +157,8 @@ pub fn before_leaving(partitions: &[Oid]) {
     }
 }
 
-/// For the event trigger on drops.
-/// `guard_history` gets each view that takes history along, and its source.
+/// Called by the `sql_drop` event trigger, to drop the parts of the dropped views. Calls `guard_history` with each view
+/// whose history would be lost, and its source.
 pub fn dropped(relations: &[Oid], guard_history: impl Fn(Oid, Option<Oid>)) {
     if !sharding::is_installed() {
         return;

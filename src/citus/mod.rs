@@ -1,8 +1,8 @@
 //! Rollups and aggregating tables on Citus.
 //!
-//! Each node keeps an ordinary rollup on each of its shards. The user's view reads a table that is
-//! colocated with the source, and a node adds that rollup's rows to its shard when it plans the read.
-//! The table itself holds only expired history, which so moves with the shard; all else can be computed again.
+//! Each node keeps an ordinary rollup on each of its shards. The user's view reads a table that is colocated with the
+//! source, and a node adds the rows of its own rollup when it plans the read of a shard. That table holds only expired
+//! history, so history moves with the shard. Everything else can be computed again.
 
 pub mod aggregating;
 
@@ -29,7 +29,7 @@ fn distribution_column(table: Oid) -> String {
     sql(COLUMN).bind(table).value().unwrap_or_else(|| error::internals_altered())
 }
 
-/// Who works on a table's shards: the worker as its owner, and a user on the connections that they have.
+/// The role that works on a table's shards: its owner in our worker, else the current role, on its own connections.
 fn acting_role(table: Oid) -> Oid {
     relation::owner(table).filter(|_| background::is_background()).unwrap_or_else(role::current)
 }
@@ -44,12 +44,12 @@ fn require_coordinator() {
     }
 }
 
-/// On what is distributed already, it must be one statement, as Citus sends its text on.
+/// Runs DDL on all nodes. On a distributed object it must be a single statement, as Citus forwards the text.
 fn ddl(statement: &str) {
     own_ddl::on_all_nodes(|| own_ddl::ddl(statement));
 }
 
-/// As `ddl`, for a statement that may drop shards on this node, which our event triggers must see.
+/// Like `ddl`, but our event triggers see it. For a statement that may drop shards on this node.
 fn with_events(statement: &str) {
     let run = || sql(statement).by(role::current()).run();
     role::with_settings(&[("client_min_messages", "warning")], run);
@@ -68,13 +68,13 @@ fn colocate(table: Oid, column: &str, with: Oid) {
     own_ddl::as_own_ddl(run);
 }
 
-/// Citus holds this lock on all colocated tables while it moves or splits a shard. Rows that go from
-/// one table to another must not do so meanwhile.
+/// Blocks shard moves and splits, during which Citus holds this lock on all colocated tables. Take it before moving
+/// rows from one colocated table to another.
 pub fn hold_shards_still(table: Oid) {
     lock::relation(table, Mode::ShareUpdateExclusive);
 }
 
-/// `None` unless it is a distributed rollup, which the current role must then own.
+/// Returns the distributed rollup of a view, if it has one, after checking that the current role owns it.
 pub fn owned(view: Oid) -> Option<Distributed> {
     let found = Distributed::rollup_of_view(view)?;
     role::require_owner(view);
@@ -82,14 +82,14 @@ pub fn owned(view: Oid) -> Option<Distributed> {
     Some(found)
 }
 
-/// At the start of the server.
+/// Called at server start. Keeps Citus from sending our own DDL to the other nodes.
 pub fn install() {
     if setting::has_citus() {
         own_ddl::keep_local_with(&[("citus.enable_ddl_propagation", "off")]);
     }
 }
 
-/// For the query of a new rollup.
+/// Refuses a new rollup whose query reads a distributed rollup.
 pub fn require_no_distributed_rollup(query: Query) {
     for table in query.from().into_iter().filter_map(|item| item.relation) {
         let name = relation::name(table);

@@ -1,4 +1,4 @@
-//! Having the nodes do something with their shards.
+//! Running commands on the nodes' shards, from the coordinator.
 
 use crate::catalog::SCHEMA;
 use crate::catalog::distributed::Distributed;
@@ -18,7 +18,7 @@ use strata_time::Tick;
 sql_function!(strata_shard_status, status);
 sql_function!(strata_for_shard_support, |call| name_shard(call).unwrap_or_else(Opaque::no_row));
 
-/// Each node that has a shard, with its answer or its error. They run in transactions of their own.
+/// Runs a command on each node that has a shard, in separate transactions. Returns each node's result or error.
 fn ask(rollup: &Distributed, command: &str) -> Vec<(String, Result<String, String>)> {
     const ASK: &str = "SELECT node_name || ':' || node_port, success, result FROM (
             SELECT array_agg(nodename) AS names, array_agg(nodeport) AS ports, array_agg($2) AS commands FROM pg_dist_node
@@ -42,7 +42,7 @@ fn required((node, answer): (String, Result<String, String>)) -> String {
     })
 }
 
-/// The caller's transaction must hold nothing that the nodes could wait for.
+/// Refreshes every shard's rollup. The caller's transaction must hold no lock that the nodes could wait for.
 pub fn refresh(rollup: &Distributed, window: Window, force: bool) {
     let [start, end] = [window.start, window.end]
         .map(|tick| tick.map_or("NULL".into(), |tick| format!("'{}'", tick as i64)));
@@ -52,7 +52,7 @@ pub fn refresh(rollup: &Distributed, window: Window, force: bool) {
         .for_each(drop);
 }
 
-/// For a user's command.
+/// A user's refresh. If it cannot commit, it only gives a notice, as the nodes could wait for our locks.
 pub fn refresh_if_free(rollup: &Distributed, window: Window, force: bool, may_commit: bool) {
     transaction::require_writable(c"REFRESH MATERIALIZED VIEW");
     if may_commit {
@@ -78,7 +78,7 @@ pub fn verify(rollup: &Distributed) -> Vec<Vec<Option<String>>> {
     ask(rollup, VERIFY).into_iter().map(required).flat_map(rows).collect()
 }
 
-/// For each node, its name and its shards' rows of `strata.rollups`.
+/// Returns each node's name, and its shards' rows of `strata.rollups` as JSON.
 fn status(call: &Call) -> Opaque {
     const STATUS: &str = "SELECT coalesce(jsonb_agg(coalesce(to_jsonb(rollups), '{}') || to_jsonb(shards)), '[]') FROM strata_internal.shard_rollups(STATES) AS shards LEFT JOIN strata_internal.local_rollups AS rollups USING (rollup)";
     let is_visible = |view: Oid| relation::may_select(view) || role::owns(view);
@@ -96,7 +96,7 @@ fn status(call: &Call) -> Opaque {
     }))
 }
 
-/// What to do on each shard of a table. With a cut it is an expiry, and otherwise a merge.
+/// A command for each shard of a table: an expiry if it has a `cut`, and otherwise a merge.
 pub struct NodeCommand {
     pub relations: Vec<Oid>,
     pub cut: Option<Tick>,
@@ -104,8 +104,8 @@ pub struct NodeCommand {
 }
 
 impl NodeCommand {
-    /// It travels as the condition of a DELETE that deletes nothing, so that Citus runs it as it does any
-    /// write: on the connection that has this transaction's changes, and with one commit for all nodes.
+    /// Sends the command as the WHERE clause of a DELETE that deletes nothing. Citus then runs it like any write: on
+    /// the connection that has this transaction's changes, and with one commit for all nodes.
     pub fn run_on_shards_of(&self, table: Oid, role: Oid) {
         let relations =
             std::iter::once(table).chain(self.relations.iter().copied()).map(relation::regclass);
@@ -121,7 +121,7 @@ impl NodeCommand {
     }
 }
 
-/// On a shard, the call gets the shard in place of its column, and so runs once, whether or not there are rows.
+/// Planner support for `for_shard`. Replaces its column by the shard's OID, so it runs once even on an empty shard.
 fn name_shard(call: &Call) -> Option<Opaque> {
     let request = call.simplification()?;
     let shard = request

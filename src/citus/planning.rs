@@ -14,7 +14,7 @@ use crate::storage::{parts, views};
 sql_function!(strata_on_shard, |_| -> bool { Error::NotByHand("on_shard").raise() });
 sql_function!(strata_on_shard_support, require_citus_table);
 
-/// A shard that has not been given its rollup's rows would look empty.
+/// Refuses an `on_shard` call that our planner hook has not replaced, since the shard would look empty.
 fn require_citus_table(call: &Call) -> Opaque {
     let table =
         call.simplification().and_then(|request| request.table_of(*request.arguments().first()?));
@@ -30,7 +30,7 @@ fn require_citus_table(call: &Call) -> Opaque {
 
 struct Marker {
     condition: Expr,
-    /// In the range table.
+    /// The table's index in the range table.
     index: usize,
     table: Oid,
     states: Oid,
@@ -62,7 +62,7 @@ pub fn on_plan(statement: Query) {
     }
 }
 
-/// The shard keeps its place in the query, and so the check of the reader's rights.
+/// Adds the rows of the node's rollup to a shard's. The shard stays in the range table, so its rights are checked.
 fn add_rollup(query: Query, marker: &Marker) {
     let blueprint = Blueprint::required(marker.states);
     let number = shard::number_of(marker.table, blueprint.storage);
@@ -112,7 +112,7 @@ fn add_rollup(query: Query, marker: &Marker) {
     );
 }
 
-/// Citus runs a subquery that merges shards without the conditions around it, and would fetch every state.
+/// Pushes conditions into subqueries that merge shards. Citus does not, and would fetch every state.
 fn pass_conditions_down(query: Query) {
     let conditions = query.where_clause().map(Expr::conjuncts).unwrap_or_default();
     for item in query.from().into_iter().filter(|item| !item.is_nullable) {
@@ -140,7 +140,7 @@ fn pass_conditions_down(query: Query) {
     }
 }
 
-/// As GROUP BY would, so that it treats all rows of a group alike.
+/// Whether a condition compares one column as GROUP BY would, and so keeps or drops whole groups.
 fn compares_one_column(condition: Expr) -> bool {
     let (operator, sides) = match condition.node_kind() {
         NodeKind::OpExpr { operator, arguments } => (operator, arguments),

@@ -26,17 +26,17 @@ sql_function!(strata_compute_shard, compute_shard);
 sql_function!(strata_refresh_shards, refresh_shards);
 sql_function!(strata_shard_rollups, shard_rollups);
 
-/// What a node knows of a distributed rollup: the view of its states, which Citus has brought.
+/// What a node knows about a distributed rollup. It all comes from the states view, which Citus copies there.
 #[derive(Clone, Copy)]
 pub struct Blueprint {
     pub states: Oid,
     pub owner: Oid,
     pub storage: Oid,
-    /// The storage of the rollup that it is a level of.
+    /// For a level, its parent's storage.
     parent: Option<Oid>,
 }
 
-/// The shard of `table` that is colocated with a shard of another, by its number and as a relation here.
+/// Returns the ID and the local relation of the shard of `table` that is colocated with the given shard.
 pub fn sibling(table: Oid, shard: i64) -> (i64, Oid) {
     const SIBLING: &str = "SELECT other.shardid, path[cardinality(path)]
         FROM pg_dist_shard AS own JOIN pg_dist_partition AS own_table USING (logicalrelid),
@@ -64,7 +64,7 @@ fn number_in(name: &str) -> Option<i64> {
     name.rsplit('_').next()?.parse().ok()
 }
 
-/// The number of a relation that is a shard of `table`.
+/// Returns the shard ID of a relation, which must be a shard of `table`.
 pub fn number_of(shard: Oid, table: Oid) -> i64 {
     number_in(&relation::name(shard))
         .filter(|&number| sibling(table, number).1 == shard)
@@ -88,7 +88,7 @@ pub fn drop_rollup_of(shard_name: &str) {
 }
 
 impl Blueprint {
-    /// Anyone can make such a view, so it speaks only for its owner's storage.
+    /// Reads a states view. Anyone can create such a view, so it counts only if its owner also owns the storage.
     pub fn of(states: Oid) -> Option<Self> {
         let (marked, owner) = (marker::split(Query::of_view(states)?).0, relation::owner(states)?);
         let is_own = marked.iter().all(|&storage| {
@@ -106,13 +106,13 @@ impl Blueprint {
         Self::of(states).unwrap_or_else(|| Error::NotARollup(states).raise())
     }
 
-    /// Each after its parent.
+    /// Returns all blueprints, each parent before its levels.
     fn all() -> Vec<Self> {
         const STATES: &str = "SELECT oid FROM pg_class WHERE relname ~ '^strata_states_[0-9]+$' AND relkind = 'v' ORDER BY length(relname), relname";
         sql(STATES).column().into_iter().filter_map(Self::of).collect()
     }
 
-    /// Those of its storage that are placed on this node.
+    /// Returns the IDs of the storage's shards that are on this node.
     fn shards(self) -> Vec<i64> {
         const SHARDS: &str = "SELECT shardid FROM pg_dist_shard JOIN pg_dist_placement USING (shardid) JOIN pg_dist_local_group USING (groupid)
             WHERE logicalrelid = $1 ORDER BY 1";
@@ -130,7 +130,7 @@ impl Blueprint {
             .expect("the time column has a table")
     }
 
-    /// Its query, on the tables that are colocated with a shard. It is for the owner to call.
+    /// Returns the rollup's query, rewritten to read the shards colocated with `shard`. Call it as the owner.
     pub fn query_on(self, shard: i64) -> Query {
         let stored = Query::of_view(self.states).unwrap_or_else(|| Error::RollupDropped.raise());
         as_portable_text(|| {
@@ -156,7 +156,7 @@ impl Blueprint {
         );
         let Some(parent) = self.parent.and_then(|parent| rollup_of(sibling(parent, shard).0))
         else {
-            // Its history would not move with the shard.
+            // A shard's rollup keeps no history, since that would not move with the shard.
             let options = Options::parse(
                 ["keep_history", "with_data"].map(|option| (option.into(), Some("false".into()))),
             );
@@ -186,7 +186,7 @@ impl Blueprint {
     }
 }
 
-/// For the worker: the shards that have come and have no rollup yet.
+/// Returns the shards on this node that have no rollup yet, for the worker to create one.
 pub fn newcomers() -> Vec<(Blueprint, i64)> {
     let all = sharding::is_installed().then(Blueprint::all).unwrap_or_default();
     let shards = all
@@ -195,9 +195,9 @@ pub fn newcomers() -> Vec<(Blueprint, i64)> {
     shards.filter(|&(_, shard)| rollup_of(shard).is_none()).collect()
 }
 
-/// The rows of a shard that has no rollup yet. The arguments are the view of the states, and the shard of the storage.
+/// Computes the rows of a shard that has no rollup yet. The arguments are the states view and the storage's shard.
 fn compute_shard(call: &Call) -> Opaque {
-    /// Enough to bring the worker at once.
+    /// A count of pending rows that is high enough to start the worker at once.
     const URGENT: u64 = 1 << 20;
     let (blueprint, shard) =
         (Blueprint::required(call.required(0, "the states")), call.required(1, "the shard"));
@@ -218,7 +218,7 @@ fn compute_shard(call: &Call) -> Opaque {
     call.return_buffer(rows)
 }
 
-/// The arguments are the view of the states, the ticks of a window, and whether to force.
+/// Refreshes this node's shards. The arguments are the states view, the window's ends in ticks, and `force`.
 fn refresh_shards(call: &Call) {
     let wanted = Blueprint::required(call.required(0, "the states"));
     let [start, end] = [1, 2].map(|index| call.optional::<i64>(index).map(Into::into));
