@@ -27,9 +27,9 @@ pub struct Job {
 }
 
 enum Work {
-    /// The last is the job's own rollup's.
+    /// The refreshes left to do, bottom up. The last is that of the job's own rollup.
     Refreshes(VecDeque<Run>),
-    /// What to expire or to compress, and up to when.
+    /// What to expire or compress, and the time before which to do so.
     Before(Expirable, Tick),
 }
 
@@ -42,7 +42,7 @@ impl Job {
         Rollup::find(self.schedule.rollup?)
     }
 
-    /// One batch, in a transaction of its own.
+    /// Runs one batch, in a transaction of its own.
     pub fn step(&mut self) -> JobStep {
         let work = |job: &mut Self| match job.schedule.kind {
             Kind::Refresh => job.refresh(),
@@ -88,8 +88,8 @@ impl Job {
         JobStep::Unfinished
     }
 
-    /// A policy brings the rollups below up to date, as any refresh does. The default schedule
-    /// leaves them to their own, so that it does not override their policies.
+    /// A policy also refreshes the rollups below, as a manual refresh does. The default schedule leaves them to their
+    /// own jobs, so that it does not override their policies.
     fn plan_refreshes(&self, rollup: &Rollup) -> VecDeque<Run> {
         let point = |offset: &String| {
             clock::before_now(rollup, Length::parse(offset, rollup.definition.bucket_type))
@@ -115,7 +115,7 @@ impl Job {
 
     fn apply_policy(&mut self) -> JobStep {
         let Schedule { kind, relation, offsets: [_, age], .. } = &self.schedule;
-        // Once its removal has committed, a policy removes nothing more.
+        // Lock the policy's row, so that a policy whose removal has committed deletes nothing more.
         let Some(age) = age.as_deref().filter(|_| self.schedule.hold()) else {
             return JobStep::Over;
         };
@@ -145,12 +145,12 @@ impl Job {
         self.succeed(pause(&target, Length::parse(age, target.time_type()), cut))
     }
 
-    /// With nothing to merge it writes nothing, and so stays due.
+    /// Merges one batch of partial rows. With nothing to merge it records no run, so the job stays due.
     fn merge(&self) -> JobStep {
         let Some(table) = Aggregating::of_view(self.schedule.relation) else {
             return JobStep::Over;
         };
-        // Until it has its triggers, a restore may still be loading its rows.
+        // A table without its triggers may still be being loaded by a restore.
         if !table.has_triggers() || !storage::lock(table.id).try_acquire(Mode::AccessExclusive) {
             return JobStep::Over;
         }
@@ -202,7 +202,7 @@ impl Job {
     }
 }
 
-/// Merges a locked table's partial rows, wherever they are, and returns how many.
+/// Merges a locked table's partial rows, on its shards or else with `here`, and returns how many.
 pub fn merge(table: &Aggregating, here: fn(&Aggregating, &Snapshot) -> i64) -> i64 {
     if table.id.is_distributed_table() {
         return citus::aggregating::merge(table);
@@ -212,7 +212,7 @@ pub fn merge(table: &Aggregating, here: fn(&Aggregating, &Snapshot) -> i64) -> i
     )
 }
 
-/// How long a policy rests: a share of its age, or until the next partition is old enough.
+/// Returns the time until a policy's next run: a share of its age, or until the next partition is old enough.
 fn pause(target: &Expirable, age: Length, cut: Tick) -> i64 {
     let Length::Interval(_) = age else { return policy_pause(None, None) };
     let partitions = match target {

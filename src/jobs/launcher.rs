@@ -1,7 +1,7 @@
-//! The process that starts a worker in each database when one is due.
+//! The launcher, which starts a worker in each database when one is due.
 //!
-//! It is connected to no database. It learns when to come back from each worker's last word,
-//! from transactions that change a schedule, and from how much is written.
+//! It is connected to no database. It learns when a database is due from the wakeups that workers and schedule changes
+//! post, and from the count of rows written there.
 
 use super::run;
 use crate::pg::background::{self, Child, process_main};
@@ -15,9 +15,9 @@ use strata_time::schedule::{LONGEST_PAUSE, Pace};
 
 process_main!(strata_launcher_main, |_, _| main());
 
-/// How often new databases and new letters are looked for.
+/// How often the launcher looks for new databases and new wakeups.
 const IDLE_POLL: Duration = Duration::from_millis(500);
-/// How often running workers are checked for standing in the way.
+/// How often the launcher checks whether a running worker blocks a command on its database.
 const BUSY_POLL: Duration = Duration::from_millis(100);
 const RETRY_WITHOUT_SLOT: i64 = 1_000_000;
 
@@ -26,7 +26,7 @@ thread_local! {
 }
 
 struct Database {
-    /// `None` from the start of a visit until a letter says when the next is due.
+    /// When the next worker run is due. `None` from the start of a run until a wakeup arrives.
     due: Option<i64>,
     pace: Pace,
     worker: Option<Child>,
@@ -45,7 +45,7 @@ fn main() {
     loop {
         background::handle_signals();
         let (now, is_enabled) = (transaction::clock(), settings::WORKER.get());
-        // Before the mailbox is read, so that the letter of a worker that has ended is in it.
+        // Find the ended workers before reading the mailbox, so that their wakeups are sure to be in it.
         let ended: Vec<Oid> = databases
             .iter_mut()
             .filter_map(|(&oid, database)| {
@@ -82,8 +82,8 @@ fn main() {
     }
 }
 
-/// Follows `pg_database`, and stops the workers that DROP DATABASE or a copy is waiting for.
-/// Those commands lock the database first, which also keeps new workers from connecting.
+/// Syncs with `pg_database`, and stops any worker that DROP DATABASE or a copy of its database is waiting for. Those
+/// commands lock the database first, which also keeps new workers from connecting.
 fn survey(databases: &mut HashMap<Oid, Database>, now: i64) {
     let existing = background::databases();
     databases.retain(|oid, database| existing.contains(oid) || database.worker.is_some());

@@ -35,7 +35,7 @@ fn main(database: Oid, packed: i32) {
     background::post(next_run.unwrap_or(i64::MAX).min(transaction::clock() + LONGEST_PAUSE));
 }
 
-/// A shard that is locked, or whose rollup cannot be created, is read from its rows until the next visit.
+/// Creates the rollups of new shards. If that fails, the shard is read from its rows until the next worker run.
 fn welcome_shards() {
     for (blueprint, shard) in look(citus::shard::newcomers).unwrap_or_default() {
         let create = |_: &mut ()| {
@@ -52,10 +52,10 @@ fn welcome_shards() {
     }
 }
 
-/// By a restore, or by a lock on the catalog.
+/// Microseconds until the next run, when a restore or a lock on the catalog has held this one up.
 const WHILE_HELD_UP: i64 = 500_000;
 
-/// A failure must not keep the other rollups from being refreshed.
+/// Returns false if a restore is still under way. A failure only warns, so that other rollups are still refreshed.
 fn finish_restore() -> bool {
     try_as_deadlock_victim(restore::finish).map_or_else(
         |failure| {
@@ -70,7 +70,7 @@ fn finish_restore() -> bool {
     )
 }
 
-/// Every read scans them, and their rows live for seconds. Autovacuum comes by once a minute at best.
+/// Vacuums the logs, which every read scans. Their rows live for seconds, and autovacuum comes once a minute at best.
 fn vacuum_logs() {
     let bloated = look(catalog::bloated_logs);
     for (log, may_shrink) in bloated.unwrap_or_default() {
@@ -80,10 +80,10 @@ fn vacuum_logs() {
 
 /// The jobs take turns, a batch each, so that one long build does not starve the others.
 fn run_due_jobs(mut is_early: bool) {
-    // A refresh is known by its view, since a new policy replaces its job.
+    // Identify a job by its kind and relation, since adding a policy replaces a refresh job with a new one.
     let key = |schedule: &Schedule| (schedule.kind.name(), schedule.relation);
     let mut active: Vec<Job> = Vec::new();
-    // A job that found nothing to do, or could not get its locks, has written nothing and still looks due.
+    // A job that found no work, or could not get its locks, has recorded nothing and still looks due. Rest it.
     let mut resting_until = HashMap::new();
     loop {
         let now = transaction::clock();
@@ -94,7 +94,7 @@ fn run_due_jobs(mut is_early: bool) {
                 active.push(Job::new(due));
             }
         }
-        // A rollup is younger than those below it, so this is the order of dependency.
+        // A rollup has a higher number than those below it, so this is dependency order.
         active.sort_by_key(|job| job.schedule.rollup.map_or(i32::MAX, RollupId::number));
         let mut unfinished: Vec<RollupId> = Vec::new();
         active.retain_mut(|job| {

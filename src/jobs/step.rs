@@ -1,4 +1,4 @@
-//! The worker's transactions, which give way to those of users.
+//! The worker's transactions, which back off when they conflict with a user's.
 
 use crate::catalog;
 use crate::pg::lock;
@@ -10,7 +10,7 @@ pub enum JobStep {
     Over,
 }
 
-/// `None` if a user's DDL held a lock, moved rows under its snapshot, or dropped the extension.
+/// Runs `work`. Returns `None` if a user's DDL held a lock, moved rows under its snapshot, or dropped the extension.
 fn attempt<R>(work: impl FnOnce() -> R) -> Result<Option<R>, Failure> {
     let if_installed = || catalog::is_installed().then(work);
     transaction::attempt(|| lock::as_deadlock_victim(if_installed)).or_else(|failure| {
@@ -19,17 +19,17 @@ fn attempt<R>(work: impl FnOnce() -> R) -> Result<Option<R>, Failure> {
     })
 }
 
-/// Runs `work` in a transaction of its own. `None` if it gave way.
+/// Runs `work` in a transaction of its own. Returns `None` if it backed off.
 pub fn try_as_deadlock_victim<R>(work: impl FnOnce() -> R) -> Result<Option<R>, Failure> {
     transaction::run(|| attempt(work))
 }
 
-/// As `try_as_deadlock_victim`, for a look at the catalog, whose failure ends the visit.
+/// Like `try_as_deadlock_victim`, for reading the catalog. An error ends the worker run.
 pub fn look<R>(work: impl FnOnce() -> R) -> Option<R> {
     transaction::run(|| attempt(work).unwrap_or_else(|failure| failure.raise()))
 }
 
-/// Runs `step` in a transaction of its own, and records its failure in another. Work that gave way stays due.
+/// Runs `step` in a transaction of its own, and `fail` in another if it fails. Work that backed off stays due.
 pub fn run_turn<T>(
     task: &mut T,
     step: impl Fn(&mut T) -> JobStep,

@@ -1,4 +1,4 @@
-//! Registering, from their recipes, what a restore has brought with no catalog rows.
+//! Registering objects that were restored without their catalog rows, from their recipes.
 
 use super::{adopting, replaying};
 use crate::analyze::marker;
@@ -13,7 +13,7 @@ use crate::rollup::Rollup;
 use crate::storage::{self, guards, views};
 use crate::upgrade;
 
-/// The catalog rows may then still be on their way. A parallel restore has moments with no session that has the lock.
+/// Whether a restore may still bring catalog rows. A parallel pg_restore does not hold the lock at every moment.
 fn is_under_way() -> bool {
     const CONNECTED: &str = "SELECT true FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore'";
     !replaying().try_acquire(Mode::AccessExclusive) || sql(CONNECTED).value() == Some(true)
@@ -29,7 +29,7 @@ fn adopt_all(is_wanted: impl Fn(RollupId) -> bool, may_start: impl FnOnce() -> b
     adopting().acquire(Mode::AccessExclusive);
     if may_start() {
         let mut ids = orphans();
-        // A feed needs its target, and a rollup those below it, which are older.
+        // Feeds go last, since they need their targets. A rollup needs those below it, which have lower numbers.
         ids.sort_by_key(|id| id.find(Part::Feed).is_some());
         ids.into_iter().filter(|&id| is_wanted(id)).for_each(adopt_one);
         upgrade::convert_all(|id| is_wanted(id) && id.is_ready());
@@ -47,7 +47,7 @@ pub fn adopt_for_ddl() {
     }
 }
 
-/// As `or_adopted`, for aggregating tables and feeds only. They cannot wait: the rows would be lost.
+/// Like `or_adopted`, for aggregating tables and feeds. It does not wait for a restore to end, or rows would be lost.
 pub fn or_adopted_for_writer<T>(find: impl Fn() -> Option<T>) -> Option<T> {
     find().or_else(|| {
         adopt_all(|id| id.find(Part::Definition).is_none(), || true);
@@ -62,7 +62,7 @@ pub fn or_adopted<T>(find: impl Fn() -> Option<T>) -> Option<T> {
     })
 }
 
-/// For the worker. Returns false if it is to come back, because a restore is still under way.
+/// Starts the restored rollups, for the worker. Returns false if a restore is still under way.
 pub fn finish() -> bool {
     let unfinished = || {
         Vec::from_iter(
@@ -78,10 +78,10 @@ pub fn finish() -> bool {
     if is_under_way() {
         return false;
     }
-    // Capture starts once the present writers have finished, however long they take.
+    // Capture can start only when the current writers have finished, so wait for them with no timeout.
     role::with_settings(&[("lock_timeout", "0")], || {
         adopt();
-        // A restore of the data alone populates no materialized view. A whole one may just have done so.
+        // A data-only restore does not populate the `ready` views. A full one may just have, so look again.
         for rollup in
             unfinished().into_iter().filter_map(Rollup::find).filter(members::has_triggers)
         {
@@ -124,14 +124,14 @@ fn adopt_one(id: RollupId) {
     guards::follow(&rollup);
 }
 
-/// Its state views read the same parts, and name it.
+/// Returns the rollup's own view. State views read the same parts, but have a marker that names this view.
 fn view_of(rollup: &Rollup) -> Option<Oid> {
     let is_unmarked =
         |&view: &Oid| Query::of_view(view).is_some_and(|query| marker::split(query).0.is_empty());
     views::readers(rollup.id.find(Part::Live)?).into_iter().find(is_unmarked)
 }
 
-/// `None` if that is a rollup that could not be registered.
+/// Returns the rollup's source or parent, or `None` if that is a rollup which could not be registered.
 fn source_of(rollup: &Rollup) -> Option<Oid> {
     match rollup.parent() {
         Some(parent) => Entry::of(parent.id, None).map(|entry| entry.view),
@@ -142,7 +142,7 @@ fn source_of(rollup: &Rollup) -> Option<Oid> {
     }
 }
 
-/// Stored rows with no watermark would be stored again.
+/// Whether the rollup has no stored rows. A recipe has no watermark, so any such rows would be stored twice.
 fn is_empty(rollup: &Rollup) -> bool {
     let mut parts = Part::WITH_ROWS.into_iter().filter_map(|part| rollup.id.find(part));
     !parts.any(|part| has_rows(&relation::qualified_name(part), rollup.owner))

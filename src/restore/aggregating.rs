@@ -1,9 +1,9 @@
-//! Restoring data into aggregating tables whose feeds are already at work.
+//! Restoring data into aggregating tables whose feeds are already active.
 //!
-//! A dump may bring an aggregating table's own rows, which have counted those of its sources, or only
-//! the sources. Tables come in any order, and from several sessions, so feeds run as usual and leave a
-//! mark. When the table's row in the catalog arrives, what the restore has fed it is taken back, and it
-//! is fed no more. A mark counts for as long as its session is restoring, and until then nothing is merged.
+//! A dump may bring an aggregating table's own rows, which already count its sources' rows, or only the sources. Tables
+//! arrive in any order and from several sessions, so feeds run as usual and leave a mark. If the table's catalog row
+//! arrives, the rows that the restore has fed it are deleted, and it is fed no more. A mark counts while its session is
+//! restoring, and nothing is merged until then.
 
 use crate::catalog::restoring::{self, Mark};
 use crate::catalog::{self, Part};
@@ -24,28 +24,28 @@ sql_function!(strata_note_restored, |call| {
 });
 
 thread_local! {
-    /// The number that this session's marks have.
+    /// The number that identifies this session in its marks.
     static SESSION: Cell<Option<i32>> = const { Cell::new(None) };
-    /// A cascade runs with the settings and the role of a feed, and so cannot tell that it is part of a restore.
+    /// Set while a restore runs a feed. Feeds further down run with that feed's settings, and could not tell otherwise.
     static IS_FEEDING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Sessions take turns from a mark to their commit, so each sees the marks and the rows of the others.
+/// Held from writing a mark until the commit, so that each session sees the others' marks and rows.
 fn turn() -> Lock {
     Lock::private(21, 0)
 }
 
-/// Held by the session for as long as it is restoring.
+/// Held by a session for as long as it is restoring.
 fn presence(session: i32) -> Lock {
     Lock::private(22, session as u32)
 }
 
-/// The caller has the turn, since two that ask at once would each take the other for that session.
+/// Whether a session is still restoring. Hold `turn()`, or two callers could mistake each other for that session.
 fn is_present(session: i32) -> bool {
     SESSION.get() == Some(session) || !presence(session).try_acquire(Mode::AccessExclusive)
 }
 
-/// Only a superuser can restore the catalog. It has no marks until the extension is updated from 0.1.0.
+/// Whether this session may be restoring our catalog. Only a superuser can, and version 0.1.0 has no marks.
 pub fn is_restoring() -> bool {
     setting::is_replaying_dump() && role::is_superuser() && catalog::is_up_to_date()
 }
@@ -54,7 +54,7 @@ fn leave() {
     SESSION.take().into_iter().for_each(|session| presence(session).release_for_session());
 }
 
-/// What a script inserts from here on is new. The jobs of pg_restore keep no such order, and end by themselves.
+/// Ends a script's restore: later inserts are new rows. pg_restore's jobs keep no such order, and end by exiting.
 pub fn on_end_of_data() {
     const IS_SCRIPT: &str = "SELECT current_setting('application_name') <> 'pg_restore'";
     if SESSION.get().is_some() && sql(IS_SCRIPT).value() == Some(true) {
@@ -62,7 +62,7 @@ pub fn on_end_of_data() {
     }
 }
 
-/// A session that has put its settings back is restoring no more.
+/// Ends the session's restore at a commit, if it no longer has the settings of a dump.
 pub fn on_transaction(event: Event) {
     if matches!(event, Event::BeforeCommit) && !setting::is_replaying_dump() {
         leave();
@@ -88,7 +88,7 @@ pub fn feeding(target: Oid, deliver: &dyn Fn()) {
     scoped::with(&IS_FEEDING, true, deliver);
 }
 
-/// The arguments are the number and the view of a row that is inserted into the catalog.
+/// Called for each row inserted into the catalog of aggregating tables. The arguments are its number and its view.
 fn note_restored(call: &Call) {
     if !is_restoring() {
         return;
@@ -99,14 +99,14 @@ fn note_restored(call: &Call) {
         rules: Vec::new(),
         cut: None,
     };
-    // In a whole restore, no trigger is there until all rows are.
+    // A full restore creates the triggers after all the rows, so nothing has been fed.
     if !table.is_dumped() || !table.has_triggers() {
         return;
     }
     turn().acquire(Mode::AccessExclusive);
     let marks = restoring::marks(table.id, None).into_iter();
     let feeders = marks.filter(|mark| !mark.is_loaded && is_present(mark.session));
-    // A mark is written by the same transaction as the rows that it stands for.
+    // A mark has the same `xmin` as the rows that were fed with it.
     let writers =
         restoring::unmark_fed(table.id, feeders.map(|mark| mark.session.into()).collect());
     let take_back = format!(
@@ -117,7 +117,7 @@ fn note_restored(call: &Call) {
     table.mark(true);
 }
 
-/// After DDL. A restore with `--disable-triggers` turns off the catalog's trigger, and then on for origins only.
+/// Sets the catalog's trigger back to ENABLE ALWAYS, which a restore with `--disable-triggers` leaves as ENABLE.
 pub fn keep_watching(touched: &[Oid]) {
     let table = catalog::table("aggregating");
     if touched.contains(&table) && catalog::is_up_to_date() {
@@ -129,7 +129,7 @@ pub fn keep_watching(touched: &[Oid]) {
 }
 
 impl Aggregating {
-    /// Whether its rows are in `strata_internal`, as neither a stream's nor a distributed table's are.
+    /// Whether the table has rows in `strata_internal`. A stream and a distributed table do not.
     fn is_dumped(&self) -> bool {
         !self.id.is_distributed_table() && self.id.find(Part::Late).is_some()
     }
@@ -141,7 +141,7 @@ impl Aggregating {
         restoring::mark(self.id, Mark { session, is_loaded });
     }
 
-    /// For a merge, which must wait if this returns false. Otherwise no two merged rows share a key any more.
+    /// Called before a merge, which must wait if this returns false. After true, no two merged rows share a key.
     pub fn finish_restore(&self, snapshot: &Snapshot) -> bool {
         if !catalog::is_up_to_date() {
             return true;
@@ -157,7 +157,7 @@ impl Aggregating {
         }
         self.claim(0, snapshot);
         restoring::unmark_all(self.id, Some(snapshot));
-        // The restored rows have joined those that it had.
+        // Restored merged rows may share keys with those that the table already had.
         if marks.iter().any(|mark| mark.is_loaded) {
             self.unmerge_repeated_keys(snapshot);
         }

@@ -9,7 +9,7 @@ use crate::pg::sql::sql;
 use crate::pg::utility::Command;
 use crate::pg::{Oid, relation, snapshot, transaction};
 
-/// For any utility statement. A dump's leader locks each table, in a snapshot that it has already.
+/// Checks the LOCK TABLE that pg_dump runs on each table after taking its snapshot. Ignores other statements.
 pub fn on_lock(command: &Command) {
     let tables = command.awaited_locks();
     let is_dumping =
@@ -31,7 +31,7 @@ pub fn on_lock(command: &Command) {
     }
 }
 
-/// A chunk that is compressed between the snapshot and the locks looks empty, and has no segments either.
+/// Fails the dump if rows moved after its snapshot. A chunk compressed since would look empty, with no segments.
 fn require_unmoved(entry: Entry, storage: Oid) {
     let read = rollups::tables(entry.id);
     read.into_iter().chain([storage]).for_each(|table| lock::tree(table, Mode::AccessShare));
@@ -40,7 +40,7 @@ fn require_unmoved(entry: Entry, storage: Oid) {
     }
 }
 
-/// Its rows may be history already, and a restore would attach it again.
+/// Fails the dump during a detach. The partition's rows may be history already, and a restore would attach it again.
 fn require_no_pending_detach(entry: Entry) {
     const PENDING: &str = "SELECT inhrelid FROM strata_internal.family($1, NULL) JOIN pg_inherits ON inhparent = relation AND inhdetachpending";
     if let Some(partition) =

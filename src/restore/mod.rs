@@ -1,7 +1,7 @@
 //! What a restore needs beyond PostgreSQL's own work.
 //!
-//! A whole one needs nothing: the catalog comes as data, and each rollup's `ready` view is populated
-//! last. Here are `--clean`, a schema with no data, and data that comes later.
+//! A full restore needs nothing: the catalog comes as data, and each rollup's `ready` view is populated last. This
+//! module handles `--clean`, a schema without data, and data that is restored later.
 
 mod adoption;
 pub mod aggregating;
@@ -17,12 +17,12 @@ pub use unproven::on_ready;
 
 use crate::pg::lock::Lock;
 
-/// Held in shared mode, until it ends, by each session that replays a dump.
+/// Held in shared mode by each session that replays a dump, until the session ends.
 fn replaying() -> Lock {
     Lock::private(6, 0)
 }
 
-/// Held by whoever registers, starts or stops what a restore has brought.
+/// Held while registering, starting or stopping restored objects.
 fn adopting() -> Lock {
     Lock::private(7, 0)
 }

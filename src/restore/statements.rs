@@ -1,4 +1,4 @@
-//! The statements of a dump that are about our own objects.
+//! Intercepting the statements of a dump that touch our internal objects.
 
 use super::{adopting, replaying};
 use crate::capture::{self, fence};
@@ -17,15 +17,15 @@ use std::cell::Cell;
 use strata_time::RangeSet;
 
 thread_local! {
-    /// The dump has a part under a name that is taken, so its other statements would go to another rollup's.
+    /// Set when the dump creates a part whose name is taken. Its later statements would hit another rollup's part.
     static HAS_CLASHED: Cell<bool> = const { Cell::new(false) };
-    /// It has begun to remove our own objects one by one, as only `--clean` does.
+    /// Set when the dump starts dropping our internal objects one by one, which only `--clean` does.
     static IS_CLEANING: Cell<bool> = const { Cell::new(false) };
     static LAST_LOADED: Cell<Oid> = const { Cell::new(Oid::INVALID) };
 }
 
-/// For a session that replays a dump. `--clean` drops parts and triggers one by one. That is left to
-/// their view, which takes them all with it, so nothing is half dropped if the restore fails.
+/// Handles a utility statement of a dump. `--clean` drops parts and triggers one by one. We skip those drops and let
+/// the drop of the view remove them all, so that a failed restore leaves nothing half dropped.
 pub fn on_utility(command: &mut Command) -> Outcome {
     if !role::is_superuser() || !catalog::is_installed() {
         return Outcome::Proceed;
@@ -66,12 +66,12 @@ pub fn on_utility(command: &mut Command) -> Outcome {
     Outcome::Proceed
 }
 
-/// Whether a restore is removing what it will bring back. The settings of a dump alone do not say so.
+/// Whether a `--clean` restore is dropping objects that it will recreate. A dump's settings alone do not show that.
 pub fn is_cleaning() -> bool {
     IS_CLEANING.get() && setting::is_replaying_dump()
 }
 
-/// Itself, unless it is an index or a column's sequence.
+/// Returns the table of an index or of a column's sequence, and otherwise the relation itself.
 fn table_of(relation: Oid) -> Oid {
     const TABLE: &str = "SELECT indrelid FROM pg_index WHERE indexrelid = $1
         UNION ALL SELECT refobjid FROM pg_sequence JOIN pg_depend ON (classid, objid) = ('pg_class'::regclass, seqrelid)
@@ -87,7 +87,7 @@ fn is_live(name: &str) -> bool {
     })
 }
 
-/// For a dump that has its rows as INSERT statements.
+/// Treats the INSERTs of a dump made with `--inserts` as `on_utility` treats COPY.
 pub fn on_insert(table: Oid) {
     if role::is_superuser()
         && catalog::is_installed()
@@ -106,11 +106,11 @@ fn require_no_clash() {
     }
 }
 
-/// For data that comes after its schema, when rollups have been started meanwhile. Those with no
-/// history give way, since all that they have can be computed again.
+/// Prepares an internal table for data that is restored after its schema. Rollups may have started in between. Those
+/// with no history are stopped and emptied, since all their rows can be computed again.
 fn make_room(table: Oid) {
     wakeup::wake_at_commit();
-    // The worker may be in the middle of starting them.
+    // Wait for the worker, which may be in the middle of starting rollups.
     adopting().outwait(Mode::AccessExclusive);
     let name = relation::name(table);
     let own = RollupId::in_name(&name).and_then(|id| Entry::of(id, None));
@@ -135,7 +135,7 @@ fn make_room(table: Oid) {
     catalog::restoring::make_room_in(&name);
 }
 
-/// What the dump then brings is not trusted above its horizon, as the sources may have other rows too.
+/// Stops, empties and invalidates a rollup. The sources may have other rows than the dump's stored rows count.
 fn stop(base: &Rollup) {
     storage::lock(base.id).acquire(Mode::AccessExclusive);
     capture::set_ready(base.id, false);

@@ -6,7 +6,7 @@ use crate::pg::{Oid, relation, snapshot};
 use crate::rollup::Rollup;
 use strata_time::{FIRST, LAST, RangeSet, Span};
 
-/// It invalidates what is stored of tables that came with no rows, and all of a rollup that came with none.
+/// Invalidates the buckets whose source tables were restored empty, and the whole of a rollup restored empty.
 pub fn on_ready(entry: Entry) {
     // Catalog rows from a dump of another database may have the numbers of other rollups.
     let rollup = Rollup::shown_by(entry.view)
@@ -14,7 +14,7 @@ pub fn on_ready(entry: Entry) {
         .unwrap_or_else(|| error::internals_altered());
     let grid = &rollup.definition.grid;
     let stored = entry.stored(grid);
-    // Invalidating a sealed bucket changes nothing, and any other is computed again with its history.
+    // Any stored bucket is safe to invalidate: a sealed one does not change, and others are merged with their history.
     let provable = RangeSet::from(stored);
     let leaves = catalog::members::of(entry.id, None).into_iter();
     let leaves: Vec<(Oid, Span)> = leaves.map(|leaf| (leaf.table, leaf.span)).collect();

@@ -1,5 +1,5 @@
-//! Converting the aggregating tables of version 0.1.0, which stored sums with their modifiers, and
-//! naming what only their owners can mend.
+//! Converting the aggregating tables of version 0.1.0, which stored sums with their type modifiers, and warning about
+//! problems that only their owners can fix.
 
 use crate::catalog::{Part, RollupId, recipe};
 use crate::error;
@@ -9,14 +9,14 @@ use crate::ingest::feed::Feed;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, text};
 
-/// For ALTER EXTENSION UPDATE.
+/// Called by ALTER EXTENSION UPDATE.
 pub fn convert_all() {
     Aggregating::all_local().iter().for_each(|table| table.locked().convert());
     Feed::all().iter().for_each(Feed::audit);
 }
 
-/// For an event trigger, after DDL on `view`. A restore creates the triggers once the view has its
-/// parts. A parallel one may not have brought the catalog by then, so the rules come from the recipe.
+/// Converts a restored table, from the event trigger for its first trigger, when the view has all its parts. A parallel
+/// restore may not have loaded the catalog by then, so the rules come from the recipe.
 pub fn convert_restored(view: Oid) {
     const STORAGE: &str = "SELECT DISTINCT refobjid FROM pg_rewrite JOIN pg_depend ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
         WHERE ev_class = $1 AND refclassid = 'pg_class'::regclass
@@ -44,7 +44,7 @@ impl Aggregating {
             self.store_as(&columns);
             self.redefine_view(&columns, &mut Vec::new());
         }
-        // Views and clients rely on a column's type, so it is not widened unasked.
+        // Only warn about a narrow type. Views and clients rely on it, so the owner must widen it.
         for (column, &rule) in columns.iter().zip(&self.rules) {
             if let Some(wide) = sums::wide_type(column.declared, rule) {
                 let (table, name) =

@@ -20,7 +20,7 @@ sql_function!(strata_convert_rollups, |_| routine::outside_script(|| {
     aggregating::convert_all();
 }));
 
-/// Those below come before those that are stacked on them.
+/// Converts the selected rollups, each before those that are stacked on it.
 pub fn convert_all(is_wanted: impl Fn(RollupId) -> bool) {
     if catalog::is_up_to_date() {
         rollups::in_old_format().into_iter().filter(|&id| is_wanted(id)).for_each(convert);
@@ -48,8 +48,8 @@ fn convert(id: RollupId) {
     wakeup::wake_at_commit();
 }
 
-/// 0.1.0 ran functions' bodies under `pg_catalog` alone, missed changes to what they name and to text
-/// search, and read the abbreviations of time zones as each session did.
+/// Whether 0.1.0 may have stored wrong rows. It ran function bodies with only `pg_catalog` on the path, missed changes
+/// to what they name and to text search, and read time zone abbreviations as each session did.
 fn may_be_stale(base: &Rollup) -> bool {
     let is_doubtful = |member: &Rollup| {
         let reach = &Code::of(member).reach;
