@@ -1,4 +1,4 @@
-//! Fixing what a new definition's code means: recording its author's path, and locking the names that it uses.
+//! Pinning down what a new definition's functions mean: recording its author's `search_path`, and locking names.
 
 use super::{Code, Kind, path};
 use crate::catalog::{Part, RollupId, paths, recipe};
@@ -11,12 +11,12 @@ use pgrx::pg_sys::ProcedureRelationId;
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-/// What a new definition and DDL both lock, so that neither misses the other.
+/// What both a new definition and DDL lock, so that each sees the other's changes.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     /// A schema, and a name in it.
     Name(String, String),
-    /// For code that builds its statements.
+    /// Stands for every name. Locked for code that runs dynamic SQL.
     AnyName,
     CastsAndTextSearch,
 }
@@ -28,7 +28,7 @@ impl Subject {
     }
 }
 
-/// Waits for DDL on what a new definition may reach, and holds off more. Returns its code as it is then.
+/// Locks every name that a new definition may use, against concurrent DDL. Returns its code as read under the locks.
 fn lock_names(read: impl Fn() -> Code) -> Code {
     let mut held = BTreeSet::new();
     loop {
@@ -38,7 +38,7 @@ fn lock_names(read: impl Fn() -> Code) -> Code {
         let mut subjects: BTreeSet<Subject> = functions
             .map(|function| Subject::Name(routine::schema_name(function), routine::name(function)))
             .collect();
-        // Most words name nothing, and locks are scarce, so only calls are locked before they exist.
+        // Most words name nothing and the lock table is small, so only calls are locked even if nothing has their name.
         let calls = reach.lookups.keys().filter(|lookup| lookup.kind != Kind::Other);
         let named = calls.chain(reach.matches.iter().map(|found| &found.lookup));
         let named = named.filter(|lookup| lookup.schema != "pg_catalog");
@@ -58,7 +58,7 @@ fn lock_names(read: impl Fn() -> Code) -> Code {
 fn require_lasting(view: Oid) {
     const TEMPORARY: &str = "SELECT identity FROM strata_internal.objects_used_by($1), pg_identify_object(classid, objid, 0)
         WHERE classid <> 'pg_class'::regclass AND starts_with(schema, 'pg_temp')";
-    // It would take the view with it at the end of the session, and fire no event trigger.
+    // A temporary object would drop the view at the end of the session, without firing an event trigger.
     if let Some(name) = sql(TEMPORARY).bind(view).value::<String>() {
         Error::unsupported(
             format!("a rollup cannot use {name}, which is temporary"),
@@ -68,7 +68,7 @@ fn require_lasting(view: Oid) {
     }
 }
 
-/// For a rollup that is being created, or whose columns are being changed.
+/// Locks the names that a rollup uses and refuses temporary objects. Called when it is created or its columns change.
 pub fn claim(rollup: &Rollup) {
     let view = rollup.id.oid(Part::Definition);
     require_lasting(view);
@@ -76,7 +76,7 @@ pub fn claim(rollup: &Rollup) {
     lock_names(|| Code::with_path(view, &path));
 }
 
-/// For the view of a new rollup, feed or clock, whose code is to mean what it does to the session.
+/// Records the session's `search_path` for the view of a new rollup, feed or clock, after checking that it is usable.
 pub fn record_path(view: Oid) {
     let path = search_path::of_session();
     let code = Code::with_path(view, &path);
@@ -85,15 +85,15 @@ pub fn record_path(view: Oid) {
     record(RollupId::in_name(&relation::name(view)).expect("a part has a number"), &path);
 }
 
-/// For a new rollup that will run where no path is recorded, so that the default must do.
+/// Checks that the default path is enough for a new rollup that will run on Citus nodes, where none is recorded.
 pub fn require_default_path(rollup: &Rollup) {
     let code = Code::with_path(rollup.id.oid(Part::Definition), &search_path::of_session());
     code.reach.zones.require_one_meaning();
     code.within(&path::default_for(rollup.owner)).require_whole_path();
 }
 
-/// For a rollup that has gained a column, and is to be computed again. The column's author may have
-/// other schemas, which come after those that the older columns need.
+/// Extends the recorded path of a rollup that has gained a column. The new column's author may have other schemas,
+/// which go after those that the older columns need.
 pub fn extend_path(rollup: &Rollup) {
     let mut path = paths::recorded(rollup.id).unwrap_or_else(|| path::default_for(rollup.owner));
     let mut missing = search_path::of_session();
@@ -117,7 +117,7 @@ fn record(id: RollupId, schemas: &[String]) {
     super::forget(None);
 }
 
-/// For a schema that has got a new name.
+/// Updates the recorded paths after a schema is renamed.
 pub fn follow_renaming(old: &str, new: &str) {
     paths::follow_renaming(old, new);
     super::forget(None);

@@ -1,4 +1,4 @@
-//! The present, in the terms of a rollup's time column.
+//! The current time, in the units of a rollup's time column.
 
 use super::{as_owner_of, claims};
 use crate::catalog::{self, clocks, recipe};
@@ -12,7 +12,7 @@ use crate::rollup::Rollup;
 use crate::time::{Length, TimeType};
 use strata_time::Tick;
 
-/// `None` for integer time with no clock.
+/// Returns `None` for integer time with no `integer_now` function, or if that returns NULL.
 pub fn now(rollup: &Rollup) -> Option<Tick> {
     let time_type = rollup.definition.bucket_type;
     if !time_type.is_integer() {
@@ -42,7 +42,7 @@ pub fn before_now(rollup: &Rollup, length: Length) -> Tick {
     }
 }
 
-/// For a policy. It does not call the clock, which may have nothing to say yet.
+/// Checks that integer time has a clock, as a policy needs. It is not called, since it may still return NULL.
 pub fn require(rollup: &Rollup) {
     let source = rollup.bottom().definition.source();
     if rollup.definition.bucket_type.is_integer() && clocks::of(source).is_none() {
@@ -50,7 +50,7 @@ pub fn require(rollup: &Rollup) {
     }
 }
 
-/// Makes a function the clock of a source, or of a rollup's.
+/// Makes a function the `integer_now` clock of a source. `named` is the source, or a rollup on it.
 pub fn set(named: Oid, function: Oid, may_replace: bool) {
     let source = Rollup::of_view(named).map_or(named, |rollup| rollup.bottom().definition.source());
     role::require_owner(source);

@@ -1,8 +1,8 @@
-//! The user's code that a rollup, a feed or a clock calls, and the settings that it runs with.
+//! The user's functions that a rollup, a feed or a clock calls, and the settings that they run with.
 //!
-//! A body that is a string looks its names up when it runs, so it needs its author's `search_path`.
-//! It runs as the owner, so a schema in which another role could put a function before the right one
-//! is left out. Where a body needs such a schema, that is an error, and never another answer.
+//! A function body that is a string resolves its names when it runs, so it needs its author's `search_path`. It runs as
+//! the owner, so we leave out any schema in which another role could shadow a function. If a body needs such a schema,
+//! we raise an error and never return a different answer.
 
 pub mod claims;
 pub mod clock;
@@ -31,17 +31,17 @@ use std::rc::Rc;
 #[derive(Default)]
 pub struct Code {
     pub reach: Reach,
-    /// The author's schemas.
+    /// The author's `search_path`.
     pub path: Vec<String>,
-    /// Those of them that it runs with.
+    /// The schemas of `path` that the code runs with.
     pub safe_path: Vec<String>,
     is_recorded: bool,
-    /// Its owner, and the owners of the functions that it calls itself.
+    /// The definition's owner, and the owners of the functions that it calls directly.
     trusted: Vec<Oid>,
 }
 
 thread_local! {
-    /// By view, each with the number of catalog changes before it was worked out.
+    /// A cache by view. Each entry has the count of catalog changes at the time that it was computed.
     static KNOWN: RefCell<HashMap<Oid, (u64, Rc<Code>)>> = RefCell::default();
 }
 
@@ -57,7 +57,7 @@ fn texts(row: &Row, column: usize) -> Vec<String> {
 }
 
 impl Code {
-    /// A level computes rows with its base's query too, and has its base's path.
+    /// Returns a rollup's code. A level's includes its base's, whose query it also runs and whose path it shares.
     pub fn of(rollup: &Rollup) -> Rc<Self> {
         let base = rollup.base_id();
         let views = [rollup.id, base].into_iter().filter_map(|id| id.find(Part::Definition));
@@ -67,7 +67,7 @@ impl Code {
         )
     }
 
-    /// For the view of a base, a feed, a clock, or the states of a distributed rollup.
+    /// Returns the code in the view of a base, a feed, a clock, or the states of a distributed rollup.
     pub fn of_view(view: Oid) -> Rc<Self> {
         let is_part = relation::find_schema(SCHEMA) == Some(relation::schema(view));
         Self::of_views(&[view], RollupId::in_name(&relation::name(view)).filter(|_| is_part))
@@ -84,7 +84,7 @@ impl Code {
         })
     }
 
-    /// As it would be with this path recorded.
+    /// Returns a view's code as it would be if `path` were its recorded path.
     pub fn with_path(view: Oid, path: &[String]) -> Self {
         Self::read(&[view], || Some(path.to_vec()))
     }
@@ -127,7 +127,7 @@ impl Code {
         code
     }
 
-    /// As it would be if it ran with no other schemas than these.
+    /// Restricts the path that the code runs with to `schemas`.
     pub fn within(mut self, schemas: &[String]) -> Self {
         self.safe_path.retain(|schema| schemas.contains(schema));
         self
@@ -157,12 +157,12 @@ impl Code {
         self.trusted.iter().any(|&trusted| role::is_member(role, trusted))
     }
 
-    /// Whether another role, at a time when it could create there, has put it beside the right one.
+    /// Whether an untrusted role owns the object, and an object of the same name on the path has another owner.
     fn is_planted(&self, found: &Match) -> bool {
         !self.trusts(found.owner) && self.namesakes(found).any(|other| other.owner != found.owner)
     }
 
-    /// What the author's session would find, in the schemas that are left out.
+    /// Returns the gaps: objects that the author's session would find in schemas that are left out of the safe path.
     fn gaps(&self) -> impl Iterator<Item = &Match> {
         self.on_path().filter(|Match { lookup, .. }| {
             lookup.schema != CATALOG
@@ -171,8 +171,8 @@ impl Code {
         })
     }
 
-    /// The gaps that can change an answer. Without any other, the body fails by itself if it meant it,
-    /// and another role's object must not be able to stop a rollup.
+    /// Returns the gaps that could silently change an answer. For any other gap, a body that needs the object fails by
+    /// itself, and another role's object must not be able to stop a rollup.
     fn harmful_gaps(&self) -> impl Iterator<Item = &Match> {
         self.gaps().filter(|gap| {
             let is_silent = gap.lookup.kind != Kind::Other
@@ -182,12 +182,12 @@ impl Code {
         })
     }
 
-    /// For what is being created.
+    /// Refuses a new definition that has any gap.
     pub fn require_whole_path(&self) {
         refuse_any(self.gaps());
     }
 
-    /// For DDL, with what it has changed, or with `None` if it has granted rights on a schema.
+    /// Refuses DDL that opens a harmful gap. `changed` is what it changed, or `None` for a grant on a schema.
     pub fn require_no_gap_from(&self, changed: Option<&[Object]>) {
         let is_new = |gap: &&Match| {
             let objects = [gap.object, (ProcedureRelationId, gap.caller)];
@@ -196,18 +196,18 @@ impl Code {
         refuse_any(self.harmful_gaps().filter(is_new));
     }
 
-    /// Whether `path_to_run` has an answer.
+    /// Whether `path_to_run` would succeed.
     pub fn has_its_schemas(&self) -> bool {
         self.harmful_gaps().next().is_none()
     }
 
-    /// The schemas to run it with, or `None` if no body looks at them.
+    /// Returns the `search_path` to run the code with, or `None` if no body uses it. Fails on a harmful gap.
     pub fn path_to_run(&self) -> Option<&[String]> {
         refuse_any(self.harmful_gaps());
         self.reach.needs_path.then_some(&self.safe_path)
     }
 
-    /// Whether its names mean to the session what they mean when it runs as its owner.
+    /// Whether the code's names resolve the same in this session as when it runs as its owner.
     pub fn has_path_of_session(&self) -> bool {
         let is_whole = match self.reach.is_opaque {
             true => self.safe_path == self.path,
@@ -216,7 +216,7 @@ impl Code {
         !self.reach.needs_path || is_whole && search_path::of_session() == self.path
     }
 
-    /// Whether the current role has all the rights that running it may take.
+    /// Whether the current role has every privilege that the code may need.
     pub fn may_run(&self) -> bool {
         let may_read = |relation| {
             relation::kind(relation) == Some(relation::Kind::Other)

@@ -3,7 +3,7 @@
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role};
 
-/// What stands in where nothing is recorded: PostgreSQL's default.
+/// PostgreSQL's default `search_path` for `owner`. Used when no path is recorded.
 pub fn default_for(owner: Oid) -> Vec<String> {
     role::name(owner).into_iter().chain(["public".into()]).collect()
 }
@@ -14,8 +14,8 @@ pub fn existing(mut schemas: Vec<String>) -> Vec<String> {
     schemas
 }
 
-/// Those of the schemas that `owner` may use, and in which no role can create but the trusted ones,
-/// their members and superusers.
+/// Returns the schemas that `owner` may use, and in which only the trusted roles, their members and superusers can
+/// create objects.
 pub fn closed(schemas: &[String], owner: Oid, trusted: &[Oid]) -> Vec<String> {
     const CLOSED: &str = "SELECT nspname::text FROM pg_namespace
         WHERE nspname = ANY ($1::name[]) AND has_schema_privilege($2, oid, 'USAGE') AND NOT EXISTS (

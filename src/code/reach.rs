@@ -1,5 +1,5 @@
-//! Everything that some expressions may call or name. `pg_depend` has what was bound when it was
-//! created. A body that is a string is bound when it runs, so its words are matched by name.
+//! Finding every object that some expressions may call or name. `pg_depend` has the references that were resolved at
+//! creation. A function body that is a string is resolved when it runs, so we match its words by name.
 
 use super::texts;
 use super::words::{self, Kind, Name, Words};
@@ -15,7 +15,7 @@ use std::collections::{HashMap, HashSet};
 
 pub const CATALOG: &str = "pg_catalog";
 
-/// A catalog, and a row of it.
+/// The OID of a system catalog, and the OID of a row in it.
 pub type Object = (Oid, Oid);
 
 /// The `search_path` that a function or one of its callers sets, if any does.
@@ -27,9 +27,9 @@ pub struct Lookup {
     pub kind: Kind,
     pub schema: String,
     pub name: String,
-    /// Whether the definition's path leads there, and not a qualifier or a function's own path.
+    /// Whether the schema comes from the definition's path, and not from a qualifier or the function's own path.
     pub is_on_path: bool,
-    /// A word after a dot is far more often a field than a call.
+    /// Set for a word after a dot, which could be a call but is far more often a field.
     pub is_doubtful: bool,
     own_path: OwnPath,
 }
@@ -41,33 +41,33 @@ pub struct Match {
     pub caller: Oid,
     pub object: Object,
     pub owner: Oid,
-    /// For a function or an operator, the types of its arguments that no built-in type passes for.
+    /// For a function or an operator, its argument types that no built-in type can stand in for.
     own_types: Vec<Oid>,
 }
 
 #[derive(Default)]
 pub struct Reach {
-    /// All but PostgreSQL's own and ours.
+    /// The objects reached, except PostgreSQL's own and ours.
     pub objects: HashSet<Object>,
-    /// Built-in ones too.
+    /// The functions reached, including built-in ones.
     pub functions: HashSet<Oid>,
-    /// Each with the function whose body has the name.
+    /// Each name that is looked up, with the function whose body has it.
     pub lookups: HashMap<Lookup, Oid>,
     pub matches: Vec<Match>,
     pub zones: Zones,
     pub has_bodies: bool,
     /// Whether a body runs under the definition's path.
     pub needs_path: bool,
-    /// Whether a body runs statements that it builds, and so may name anything.
+    /// Whether a body runs dynamic SQL, and so may name anything.
     pub is_opaque: bool,
     pub catches_errors: bool,
     pub uses_text_search: bool,
 }
 
-/// Where names are looked up.
+/// The `search_path` in which names are looked up.
 pub struct Setting<'a> {
     pub path: &'a [String],
-    /// Those of its schemas that the code will run with, if nothing in them is suspect.
+    /// The schemas of `path` in which no untrusted role can create objects.
     pub closed: &'a [String],
     /// What `$user` stands for.
     pub user: &'a str,
@@ -98,7 +98,7 @@ pub fn called(nodes: &[Expr]) -> Vec<Object> {
     found
 }
 
-/// What the objects depend on, with each function's body and any trees that are stored for it.
+/// Finds all that the given objects depend on, with each function's body and any stored expression trees.
 const USED: &str = "WITH RECURSIVE used (classid, objid, path) AS (
         SELECT * FROM unnest($1, $2, $3) AS given (classid, objid, path)
         UNION
@@ -125,7 +125,7 @@ const USED: &str = "WITH RECURSIVE used (classid, objid, path) AS (
     WHERE objid >= 16384
       AND (SELECT true FROM pg_depend WHERE (classid, objid, refobjid, deptype) = (used.classid, used.objid, $4, 'e')) IS NULL";
 
-/// The objects that have the names. The kinds are numbered as `Kind` has them.
+/// Finds the objects that have the given names. `kind` is numbered as in `Kind`.
 const NAMED: &str = "SELECT position, found.classid, found.objid, found.owner,
         ARRAY(SELECT CASE typcategory WHEN 'A' THEN typelem ELSE oid END FROM pg_type
               WHERE oid = ANY (arguments) AND oid >= 16384 AND typtype <> 'd')
@@ -142,12 +142,12 @@ const NAMED: &str = "SELECT position, found.classid, found.objid, found.owner,
         OFFSET 0
     ) AS found (classid, objid, owner, arguments)";
 
-/// A body may use any cast between the types that it has, without naming it.
+/// Finds the user's casts between the given types and built-in ones. A body may use them without naming them.
 const CASTS: &str = "SELECT tableoid, oid FROM pg_cast
     WHERE oid >= 16384 AND (castsource < 16384 OR castsource = ANY ($1)) AND (casttarget < 16384 OR casttarget = ANY ($1))";
 
 impl Reach {
-    /// Of the nodes alone, with nothing that they call.
+    /// Returns what the nodes call directly, without following it further.
     pub fn of_nodes(nodes: &[Expr]) -> Self {
         let mut reach = Self::default();
         reach.add_nodes(nodes);
@@ -166,7 +166,7 @@ impl Reach {
         self.zones.add_nodes(nodes);
     }
 
-    /// Adds the objects, and all that they lead to.
+    /// Adds the objects, and everything that they depend on or name, recursively.
     pub fn follow(&mut self, objects: Vec<Object>, setting: &Setting<'_>) {
         let mut next: Vec<(Object, OwnPath)> = objects.into_iter().map(|one| (one, None)).collect();
         let mut visited = HashSet::new();
@@ -268,7 +268,7 @@ impl Reach {
                 own_types: row.get::<Vec<Option<Oid>>>(4).into_iter().flatten().collect(),
             }
         });
-        // An extension's = or max is not what a body means unless it has a value of that type.
+        // Ignore an overload of a built-in name, such as an extension's `=`, unless the code uses its argument type.
         let builtin: HashSet<(Kind, String)> = (all.iter())
             .filter(|found| found.lookup.schema == CATALOG)
             .map(|found| (found.lookup.kind, found.lookup.name.clone()))

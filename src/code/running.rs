@@ -15,7 +15,7 @@ thread_local! {
     static STACKED_READER: Cell<Option<RollupId>> = const { Cell::new(None) };
 }
 
-/// The stacked base whose query is running. It reads the rollup below past that one's cut.
+/// Returns the stacked base whose query is running, if any. Such a query reads the rollup below even before its cut.
 pub fn stacked_reader() -> Option<Rollup> {
     Rollup::find(STACKED_READER.get()?)
 }
@@ -29,13 +29,13 @@ pub fn as_owner(rollup: &Rollup, settings: &[(&str, &str)], run: impl FnOnce() +
     });
 }
 
-/// As `as_owner`, for the view of a feed, a clock or the states of a distributed rollup.
+/// Like `as_owner`, for the view of a feed, a clock or the states of a distributed rollup.
 pub fn as_owner_of(view: Oid, run: impl FnOnce() + UnwindSafe) {
     let owner = relation::owner(view).unwrap_or_else(|| Error::RollupDropped.raise());
     with_code(owner, &Code::of_view(view), &[], run);
 }
 
-/// As `as_owner`, for queries that have no expression of a user's.
+/// Like `as_owner`, for queries that contain no user expressions.
 pub fn as_role(owner: Oid, settings: &[(&str, &str)], run: impl FnOnce() + UnwindSafe) {
     with_code(owner, &Code::default(), settings, run);
 }

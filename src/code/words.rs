@@ -1,5 +1,5 @@
-//! What the text of a function's body may name. It is read as words and not parsed, so it may find a
-//! name that the body does not use.
+//! Finding the names in the text of a function's body. The text is split into tokens and not parsed, so this may find
+//! names that the body does not use.
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -22,7 +22,7 @@ pub struct Words {
     pub names: Vec<Name>,
     /// Words after a dot, which may be calls written as fields.
     pub fields: Vec<String>,
-    /// Each time zone that it converts to, or `None` where that is not a literal.
+    /// Each time zone that the body converts to, or `None` where the zone is not a literal.
     pub zones: Vec<Option<String>>,
     pub runs_strings: bool,
     pub catches_errors: bool,
@@ -54,12 +54,12 @@ fn is_in_word(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || letter == '_' || !letter.is_ascii()
 }
 
-/// As PostgreSQL shortens an identifier.
+/// Truncates an identifier as PostgreSQL does.
 fn identifier(word: &str) -> String {
     word[..word.floor_char_boundary(63)].to_owned()
 }
 
-/// What stands before the closing `quote`, and what follows it.
+/// Splits `text` at the closing `quote`. Returns the unescaped content, and the rest.
 fn quoted(text: &str, quote: char, has_escapes: bool) -> (String, &str) {
     let (mut content, mut wakeups) = (String::new(), text.chars());
     while let Some(letter) = wakeups.next() {
@@ -151,7 +151,7 @@ pub fn schemas(path: &str) -> Vec<String> {
     tokens(path).into_iter().filter_map(name).collect()
 }
 
-/// For the tokens that follow a call's opening parenthesis.
+/// Counts a call's arguments. `tokens` start after its opening parenthesis.
 fn argument_count(tokens: &[Token]) -> usize {
     let (mut depth, mut count) = (0, 1);
     for token in tokens {
@@ -167,7 +167,7 @@ fn argument_count(tokens: &[Token]) -> usize {
 }
 
 impl Words {
-    /// In a language that is not SQL or PL/pgSQL, any string may be a statement.
+    /// Reads a function's body. If it has EXECUTE, or is not SQL or PL/pgSQL, its strings are read as statements too.
     pub fn of(body: &str, parameters: &[String], is_sql: bool) -> Self {
         let all = tokens(body);
         let runs_strings = !is_sql || all.contains(&Token::Word("execute".into()));
@@ -189,7 +189,7 @@ impl Words {
         self.names.push(Name { kind, schema: schema.cloned(), name: name.to_owned() });
     }
 
-    /// A text search configuration or dictionary is named in a string.
+    /// Reads a string literal, which may name a text search configuration or dictionary.
     fn read_literal(&mut self, content: &str) {
         match &tokens(content)[..] {
             [Token::Word(name)] => self.add(Kind::TextSearch, None, name),

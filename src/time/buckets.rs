@@ -1,4 +1,4 @@
-//! From the arguments of a bucket function to its grid.
+//! Turning the arguments of a bucket function into its grid.
 
 use super::{Grid, TimeType};
 use crate::error::Error;
@@ -76,7 +76,7 @@ impl Temporal {
     }
 }
 
-/// The buckets of `date_trunc`, for a unit as PostgreSQL's decoder numbers it.
+/// Returns the buckets of `date_trunc` and their width as text, for a unit given as a `DTK_*` constant.
 pub fn truncation_step(unit: u32) -> Option<(Step, &'static str)> {
     let fixed = |width| Step::Fixed { width, origin: DEFAULT_ORIGIN };
     // Centuries and millennia start in 2001.

@@ -1,4 +1,4 @@
-//! `time_bucket`.
+//! The `time_bucket` SQL functions.
 
 use super::TimeType::{self, *};
 use super::buckets::{self, Temporal};

@@ -1,4 +1,4 @@
-//! A length of time, in the terms of a rollup's time column.
+//! A length of time: an interval, or an integer for an integer time column.
 
 use super::TimeType;
 use crate::error::Error;
@@ -23,7 +23,7 @@ impl Length {
         }
     }
 
-    /// From an argument of any type.
+    /// Converts an argument of any type.
     pub fn of(argument: Value, time: TimeType) -> Self {
         let argument = argument.as_base_type();
         match argument.type_oid() {
@@ -46,7 +46,7 @@ impl Length {
         }
     }
 
-    /// With months of their mean length.
+    /// Returns the length in ticks, counting each month at its mean length.
     pub fn ticks(self) -> Tick {
         match self {
             Self::Integer(length) => length.into(),
@@ -56,7 +56,7 @@ impl Length {
         }
     }
 
-    /// A spelling that `parse` reads alike in every session.
+    /// Returns text that `parse` reads the same in every session.
     pub fn spelling(self) -> String {
         match self {
             Self::Integer(length) => length.to_string(),

@@ -54,7 +54,7 @@ impl TimeType {
         matches!(self, SmallInt | Integer | BigInt)
     }
 
-    /// The finite values.
+    /// Returns the range of the type's finite values.
     #[inline]
     pub fn range(self) -> Span {
         match self {
@@ -73,7 +73,7 @@ impl TimeType {
             (Integer, value) => value.into(),
             (Date, i32::MIN) => FIRST,
             (Date, i32::MAX) => LAST,
-            // Dates go on past the last timestamp, where no bucket function accepts them.
+            // The range of `date` goes past the last timestamp. No bucket function accepts such dates, so clamp them.
             (Date, days) => (Tick::from(days) * DAY).min(TIMESTAMPS.end),
             (BigInt | Timestamp | Timestamptz, _) => word.into(),
         }
@@ -84,7 +84,7 @@ impl TimeType {
         word.map_or(NULL, |word| self.tick(word))
     }
 
-    /// The bits of the datum for a finite tick, if the type has it.
+    /// Returns the datum's bits for a finite tick, or `None` if it is out of the type's range.
     #[inline]
     pub fn word(self, tick: Tick) -> Option<i64> {
         self.range()
@@ -92,7 +92,7 @@ impl TimeType {
             .then(|| if self == Date { tick as i64 / DAY as i64 } else { tick as i64 })
     }
 
-    /// The greatest value that is not above a finite tick, or the nearest that the type has.
+    /// Returns the greatest value that is not above a finite tick, clamped to the type's range.
     pub fn value(self, tick: Tick) -> Value {
         let range = self.range();
         let tick = tick.clamp(range.start, range.end - 1);
@@ -119,7 +119,7 @@ impl TimeType {
             .map(|value| Literal::from_sql(format!("'{value}'::{}", self.sql_name())))
     }
 
-    /// As the session prints it.
+    /// Formats a tick as the session would print the value.
     pub fn display(self, tick: Tick) -> String {
         match self.spelling_of_least(tick) {
             Some(spelling) if !self.is_integer() => Value::parse(&spelling, self.oid()).print(),
@@ -146,12 +146,12 @@ impl TimeType {
         Predicate::any(arms)
     }
 
-    /// An instant as a value of this temporal type would show it in the session's time zone.
+    /// Converts an instant to this date or timestamp type, in the session's time zone.
     pub fn at_instant(self, instant: i64) -> Tick {
         if self == Timestamptz { instant.into() } else { self.read(Value::of(Instant(instant))) }
     }
 
-    /// The point that an argument of any type names. An interval counts back from now.
+    /// Converts an argument of any type to a point in time. An interval counts back from now.
     pub fn point(self, argument: Value) -> Tick {
         let argument = argument.as_base_type();
         let is_text = [pg_sys::UNKNOWNOID, pg_sys::TEXTOID, pg_sys::VARCHAROID]

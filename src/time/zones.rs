@@ -1,7 +1,7 @@
 //! The time zones that a definition names.
 //!
-//! An abbreviation follows `timezone_abbreviations` and, from PostgreSQL 18 on, the session's TimeZone.
-//! What is stored must not, so a definition reads it as the Default set does under TimeZone UTC.
+//! An abbreviation's meaning depends on `timezone_abbreviations` and, from PostgreSQL 18, on the session's TimeZone.
+//! Stored rows must not, so a definition always reads it with the Default set and TimeZone UTC.
 
 use crate::error::Error;
 use crate::pg::expr::{Expr, NodeKind};
@@ -12,7 +12,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use strata_time::Zone;
 
-/// Each name, and `None` for a zone that is not a constant.
+/// A set of zone names. `None` stands for a zone that is not a constant.
 #[derive(Default)]
 pub struct Zones(BTreeSet<Option<String>>);
 
@@ -22,7 +22,7 @@ fn is_full_name(name: &str) -> bool {
     name.contains('/')
 }
 
-/// The settings under which abbreviations are read, where the session has others.
+/// Returns the settings to change so that this session reads abbreviations as a definition does.
 fn pins() -> Vec<(&'static str, &'static str)> {
     let set = (zone::abbreviation_set() != DEFAULT_SET)
         .then_some(("timezone_abbreviations", DEFAULT_SET));
@@ -40,7 +40,7 @@ fn find_pinned(name: &str) -> Option<TimeZone> {
     role::with_settings(&pins(), || TimeZone::find(name))
 }
 
-/// For `None`, whether the session reads every name alike that a definition can use.
+/// Whether the session reads a name as a definition does. For `None`, whether it so reads every usable name.
 fn is_read_alike(name: &Option<String>) -> bool {
     type Question = (TimeZone, String, Option<String>);
     thread_local! {
@@ -88,12 +88,12 @@ impl Zones {
         self.0.insert(name);
     }
 
-    /// Those that may be abbreviations.
+    /// Returns the zones that may be abbreviations.
     fn short(&self) -> impl Iterator<Item = &Option<String>> {
         self.0.iter().filter(|name| !name.as_deref().is_some_and(is_full_name))
     }
 
-    /// It changes with the rules of any zone that they may mean. `None` if there are none.
+    /// Returns a hash that changes with the rules of any of these zones, or `None` if there are no zones.
     pub fn digest_of_rules(&self) -> Option<i64> {
         let digests = match self.0.contains(&None) {
             true => zone::all_digests(),
@@ -119,24 +119,24 @@ impl Zones {
         }
     }
 
-    /// Whether no setting bears on them.
+    /// Whether all the zones are full names, which no setting affects.
     pub fn are_full_names(&self) -> bool {
         self.short().next().is_none()
     }
 
-    /// Whether any is not UTC, which only a TimeZone that redefines it reads otherwise.
+    /// Whether any zone may be an abbreviation other than UTC, which means the same unless TimeZone redefines it.
     pub fn may_be_ambiguous(&self) -> bool {
         self.short().any(|name| !name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case("UTC")))
     }
 
-    /// What to set so that they are read as a definition means them. It is nothing if the session
-    /// agrees, as the settings also bear on functions that are wrongly marked IMMUTABLE.
+    /// Returns the settings under which these zones read as a definition means them. Returns none if the session
+    /// already agrees, since the settings would also affect functions that are wrongly marked IMMUTABLE.
     pub fn settings(&self) -> Vec<(&'static str, &'static str)> {
         let pins = if self.are_full_names() { Vec::new() } else { pins() };
         if pins.is_empty() || self.short().all(is_read_alike) { Vec::new() } else { pins }
     }
 
-    /// For a new definition, which must mean what its author does, and the same to every reader.
+    /// Refuses an abbreviation in a new definition, unless it means the same to its author and to every reader.
     pub fn require_one_meaning(&self) {
         for name in self.short().flatten() {
             let differs_in = |other: &String| {
