@@ -77,10 +77,10 @@ fn lag(rollup: &Rollup, is_integer: bool, snapshot: &Snapshot) -> Option<i64> {
     let lag = || {
         let from = watermark.or_else(|| rows.first(&finite.clone().into(), snapshot))?;
         // Inside a bucket, the watermark stands one tick past the newest stored row.
-        let expiry = Tick::from(
+        let extra_tick = Tick::from(
             watermark.is_some_and(|at| rollup.bottom().definition.grid.cut_below(at) != at),
         );
-        Some(rows.last(&(from..finite.end).into(), snapshot)? - from + expiry)
+        Some(rows.last(&(from..finite.end).into(), snapshot)? - from + extra_tick)
     };
     Some(saturate(lag().unwrap_or(0)))
 }

@@ -176,15 +176,14 @@ pub fn dropped(relations: &[Oid], guard_history: impl Fn(Oid, Option<Oid>)) {
     const SHARDS: &str = "SELECT object_name FROM pg_event_trigger_dropped_objects()
         WHERE object_type = 'table' AND starts_with(object_name, 'strata_storage_')";
     sql(SHARDS).column::<String>().iter().for_each(|name| shard::drop_rollup_of(name));
-    for expired_ranges in Distributed::of_views(relations).into_iter().rev() {
-        if expired_ranges.horizon.is_some_and(|horizon| expired_ranges.cut < Some(horizon)) {
-            guard_history(expired_ranges.view, expired_ranges.source);
+    for distributed in Distributed::of_views(relations).into_iter().rev() {
+        if distributed.horizon.is_some_and(|horizon| distributed.cut < Some(horizon)) {
+            guard_history(distributed.view, distributed.source);
         }
-        expired_ranges.delete();
-        for part in
-            [Some(expired_ranges.partial), expired_ranges.states, Some(expired_ranges.storage)]
-                .into_iter()
-                .flatten()
+        distributed.delete();
+        for part in [Some(distributed.partial), distributed.states, Some(distributed.storage)]
+            .into_iter()
+            .flatten()
         {
             let keyword = relation::kind(part)
                 .map(|kind| if kind == relation::Kind::View { "VIEW" } else { "TABLE" });
@@ -196,11 +195,11 @@ pub fn dropped(relations: &[Oid], guard_history: impl Fn(Oid, Option<Oid>)) {
             });
         }
         for part in
-            [Part::Definition, Part::Query].into_iter().filter(|_| expired_ranges.states.is_some())
+            [Part::Definition, Part::Query].into_iter().filter(|_| distributed.states.is_some())
         {
             own_ddl::ddl(&format!(
                 "DROP VIEW IF EXISTS {} CASCADE",
-                expired_ranges.id.qualified(part)
+                distributed.id.qualified(part)
             ));
         }
     }

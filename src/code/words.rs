@@ -61,16 +61,16 @@ fn identifier(word: &str) -> String {
 
 /// Splits `text` at the closing `quote`. Returns the unescaped content, and the rest.
 fn quoted(text: &str, quote: char, has_escapes: bool) -> (String, &str) {
-    let (mut content, mut wakeups) = (String::new(), text.chars());
-    while let Some(letter) = wakeups.next() {
+    let (mut content, mut chars) = (String::new(), text.chars());
+    while let Some(letter) = chars.next() {
         match letter {
-            '\\' if has_escapes => content.extend(wakeups.next()),
+            '\\' if has_escapes => content.extend(chars.next()),
             _ if letter != quote => content.push(letter),
-            _ if wakeups.as_str().starts_with(quote) => content.extend(wakeups.next()),
+            _ if chars.as_str().starts_with(quote) => content.extend(chars.next()),
             _ => break,
         }
     }
-    (content, wakeups.as_str())
+    (content, chars.as_str())
 }
 
 fn after_comment(mut text: &str) -> &str {

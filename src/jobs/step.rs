@@ -14,8 +14,9 @@ pub enum JobStep {
 fn attempt<R>(work: impl FnOnce() -> R) -> Result<Option<R>, Failure> {
     let if_installed = || catalog::is_installed().then(work);
     transaction::attempt(|| lock::as_deadlock_victim(if_installed)).or_else(|failure| {
-        let gave_way = failure.is_lock_timeout() || failure.is_deadlock() || failure.is_conflict();
-        if gave_way || !catalog::is_installed() { Ok(None) } else { Err(failure) }
+        let backed_off =
+            failure.is_lock_timeout() || failure.is_deadlock() || failure.is_conflict();
+        if backed_off || !catalog::is_installed() { Ok(None) } else { Err(failure) }
     })
 }
 
@@ -35,7 +36,7 @@ pub fn run_turn<T>(
     step: impl Fn(&mut T) -> JobStep,
     fail: impl Fn(&mut T, &Failure) -> JobStep,
 ) -> JobStep {
-    let turn = try_as_deadlock_victim(|| step(task))
+    let outcome = try_as_deadlock_victim(|| step(task))
         .or_else(|failure| try_as_deadlock_victim(|| fail(task, &failure)));
-    turn.ok().flatten().unwrap_or(JobStep::Over)
+    outcome.ok().flatten().unwrap_or(JobStep::Over)
 }
