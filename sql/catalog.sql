@@ -34,7 +34,7 @@ CREATE TABLE strata_internal.rollup (
     last_refresh timestamptz,
     -- Where its source's rows had expired before it was created.
     source_horizon bigint,
-    -- 1 for a rollup of 0.1.0, until src/upgrade.rs has converted it.
+    -- 1 for a rollup of 0.1.0, until src/upgrade has converted it.
     format integer NOT NULL DEFAULT 1,
     -- A digest of the rules of its time zones, as they were at its last refresh.
     zone_rules bigint

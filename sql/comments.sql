@@ -111,6 +111,7 @@ BEGIN
                               WHERE (classid, objid) = ('pg_type'::regclass, pg_type.oid) AND (typelem <> 0 OR relkind <> 'c'))
         )
         SELECT format('COMMENT ON %s %s IS %L', replace(type, 'foreign-data', 'foreign data'), identity, CASE
+            WHEN identity ~ 'optional_relation' THEN 'a regclass that may name a relation which a dump has left out'
             WHEN type = 'cast' THEN 'the same row, as a state of another family'
             WHEN is_helper THEN (SELECT min(comment) FROM helpers WHERE name ~ pattern)
             ELSE coalesce((SELECT comment FROM named WHERE named.name = btrim(objects.name, '"')),

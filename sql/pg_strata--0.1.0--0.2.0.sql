@@ -370,6 +370,7 @@ BEGIN
             UNION ALL VALUES
             ('^strata_internal\.(first|last|arg)_', 'a step of a state''s aggregates, or of its input and output'),
             ('^\(strata\.arg_', 'the same row, as a state of another family'),
+            ('optional_relation($|[^[])', 'a regclass that may name a relation which a dump has left out'),
             ('^strata_new_routine$', 'explains or settles a clash between a routine of pg_strata and one of yours'),
             ('^strata_ddl_start$', 'keeps the history of a partition that is about to leave a source'),
             ('^strata_internal\.fault$', 'the buckets on which a rollup''s query fails'),
@@ -388,7 +389,7 @@ BEGIN
         FROM pg_depend CROSS JOIN pg_identify_object(classid, objid, 0) JOIN comments ON identity ~ pattern
         WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_strata') AND deptype = 'e'
           AND ((classid, objid) NOT IN (TABLE strata_internal.released_object) OR identity ~ '\."?(first|last)"?\(')
-          AND (type <> 'type' OR identity ~ '_partial$')
+          AND (type <> 'type' OR identity ~ '(_partial|optional_relation)$')
     LOOP
         EXECUTE statement;
     END LOOP;
@@ -396,7 +397,7 @@ END $comments$;
 
 DROP TABLE strata_internal.released_object;
 
--- See src/upgrade.rs.
+-- See src/upgrade.
 CREATE FUNCTION strata_internal.convert_rollups() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'strata_convert_rollups';
 SELECT strata_internal.convert_rollups();
 DROP FUNCTION strata_internal.convert_rollups;

@@ -199,7 +199,7 @@ impl Error {
             Self::NotByHand(function) => say(
                 ERRCODE_INSUFFICIENT_PRIVILEGE,
                 format!("strata_internal.{function} can be used only where pg_strata has put it"),
-                "Read the rollup's view, and write to its source.",
+                "Read the view of the rollup or the aggregating table, and write as usual.",
             ),
             Self::NotForDistributed(oid) => say(
                 ERRCODE_FEATURE_NOT_SUPPORTED,
@@ -244,7 +244,7 @@ impl Error {
             Self::NotARollup(oid) => say(
                 ERRCODE_WRONG_OBJECT_TYPE,
                 format!("\"{}\" is not a rollup", name(oid)),
-                "The view strata.rollups lists them.",
+                "The view strata.rollups lists them. An aggregating table gets a column with strata.add_merged_column.",
             ),
             Self::NotMergeable { view: oid, cause: what, instead } => say(
                 ERRCODE_FEATURE_NOT_SUPPORTED,
@@ -280,7 +280,7 @@ impl Error {
             Self::UnknownOption(option) => say(
                 ERRCODE_INVALID_PARAMETER_VALUE,
                 format!("unrecognized rollup option \"{option}\""),
-                "The options are continuous, materialized_only, chunk_interval, create_group_indexes, keep_history and columnstore.",
+                "The options are continuous, materialized_only, chunk_interval, create_group_indexes, keep_history and columnstore, and in strata.create_rollup also with_data.",
             ),
             Self::PolicyExists(oid, kind) => say(
                 ERRCODE_DUPLICATE_OBJECT,
@@ -300,7 +300,10 @@ impl Error {
             Self::NotASource(oid) => say(
                 ERRCODE_WRONG_OBJECT_TYPE,
                 format!("\"{}\" is neither a rollup nor the source of one", name(oid)),
-                "Create a rollup on it first. For a partition, name the table that the rollups read.",
+                match relation::kind(oid) {
+                    Some(relation::Kind::View) => "Name a table that has rollups, a rollup, or an aggregating table. A stream keeps no rows.",
+                    _ => "Create a rollup on it first. For a partition, name the table that the rollups read.",
+                },
             ),
             Self::SourceHasGroups(oid) => say(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -364,7 +367,7 @@ impl Error {
             Self::NoSuchColumn { name: column, view } => say(
                 ERRCODE_UNDEFINED_COLUMN,
                 format!("column \"{column}\" of \"{}\" does not exist", name(view)),
-                "Give the name as it is, without quotes.",
+                "Give the name as it is, without quotes. In a feed, name each output after its column with AS.",
             ),
             Self::ColumnTaken { name: column, view } => say(
                 ERRCODE_DUPLICATE_COLUMN,
@@ -379,7 +382,10 @@ impl Error {
             Self::NotAggregating(oid) => say(
                 ERRCODE_WRONG_OBJECT_TYPE,
                 format!("\"{}\" is not an aggregating table", name(oid)),
-                "Make it one with strata.create_aggregating_table.",
+                match relation::kind(oid) {
+                    Some(relation::Kind::View) => "The view strata.aggregating_tables lists them. A rollup gets a column with strata.add_column, and a stream's columns are fixed.",
+                    _ => "Make it one with strata.create_aggregating_table.",
+                },
             ),
             Self::HasDependent { table, dependent } => say(
                 ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
@@ -389,7 +395,7 @@ impl Error {
             Self::NoRule(column) => say(
                 ERRCODE_INVALID_PARAMETER_VALUE,
                 format!("column \"{column}\" is no key and no state, and has no rule to merge it by"),
-                "Give it sum, min, max or any in merge. To keep its latest value, make it a strata.arg_max_partial, filled by arg_max_state(value, time).",
+                "Give it the rule sum, min, max or any. To keep its latest value, make it a strata.arg_max_partial, filled by arg_max_state(value, time).",
             ),
             Self::FeedExists(feed) => say(
                 ERRCODE_DUPLICATE_OBJECT,

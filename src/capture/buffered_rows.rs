@@ -13,7 +13,7 @@ use strata_time::{FIRST, NULL, RangeSet, Span, Tick};
 /// A transaction with more late rows than this is a backfill. Invalidating is cheaper than writing its rows twice.
 const MOST: usize = 10_000;
 
-struct Copy {
+struct BufferedRow {
     tick: Tick,
     place: Place,
     table: Oid,
@@ -21,7 +21,7 @@ struct Copy {
 }
 
 pub struct BufferedRows {
-    buffered_rows: Vec<Copy>,
+    buffered_rows: Vec<BufferedRow>,
     packed: PackedRows,
     /// Rows at or after this time are not buffered. At first all are, as the fence can pass any before the commit.
     limit: Tick,
@@ -33,7 +33,7 @@ impl Default for BufferedRows {
     }
 }
 
-fn span(copy: &Copy) -> Span {
+fn span(copy: &BufferedRow) -> Span {
     copy.tick..copy.tick + 1
 }
 
@@ -52,7 +52,7 @@ impl BufferedRows {
         row: impl Iterator<Item = (Option<Value>, Layout)>,
     ) -> Vec<Tick> {
         let Some(place) = self.packed.push(row) else { return vec![tick] };
-        self.buffered_rows.push(Copy {
+        self.buffered_rows.push(BufferedRow {
             tick,
             place,
             table,
@@ -99,7 +99,7 @@ impl BufferedRows {
         tables.dedup();
         let may_copy = rollup.id.is_ready() && rollup.may_read_source();
         tables.retain(|&table| may_copy && relation::is_in_tree(table, rollup.definition.source()));
-        let (ours, foreign): (Vec<&Copy>, Vec<&Copy>) =
+        let (ours, foreign): (Vec<&BufferedRow>, Vec<&BufferedRow>) =
             late().partition(|copy| tables.contains(&copy.table));
         if !ours.is_empty() {
             late::append(

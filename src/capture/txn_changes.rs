@@ -94,20 +94,20 @@ fn since(stamped: &[Stamped], command: u32) -> RangeSet {
 }
 
 thread_local! {
-    static NOTES: RefCell<Vec<(RollupId, TxnChanges)>> = const { RefCell::new(Vec::new()) };
+    static CHANGES: RefCell<Vec<(RollupId, TxnChanges)>> = const { RefCell::new(Vec::new()) };
     static EXPIRING: RefCell<Option<Expiring>> = const { RefCell::new(None) };
     static IS_COMMITTING: Cell<bool> = const { Cell::new(false) };
 }
 
 fn look<R>(id: RollupId, read: impl FnOnce(&mut TxnChanges) -> R) -> Option<R> {
-    NOTES.with_borrow_mut(|all| {
+    CHANGES.with_borrow_mut(|all| {
         all.iter_mut().find(|(owner, _)| *owner == id).map(|(_, txn_changes)| read(txn_changes))
     })
 }
 
 #[inline]
 fn update(id: RollupId, change: impl FnOnce(&mut TxnChanges)) {
-    NOTES.with_borrow_mut(|all| {
+    CHANGES.with_borrow_mut(|all| {
         let position = all.iter().position(|(owner, _)| *owner == id).unwrap_or_else(|| {
             all.push((id, TxnChanges::default()));
             all.len() - 1
@@ -292,7 +292,7 @@ pub fn written_below_fence() -> Vec<(Rollup, RangeSet)> {
     let written =
         |(id, txn_changes): &(RollupId, TxnChanges)| Some((*id, txn_changes.row_times.clone()?));
     let all: Vec<(RollupId, Span)> =
-        NOTES.with_borrow(|all| all.iter().filter_map(written).collect());
+        CHANGES.with_borrow(|all| all.iter().filter_map(written).collect());
     let with_times = |(id, hull): (RollupId, Span)| {
         id.find(Part::Fence).filter(|_| hull.start < fence::position(id))?;
         expiry::progress(id).filter(|it| it.has_history)?;
@@ -308,7 +308,7 @@ pub fn written_below_fence() -> Vec<(Rollup, RangeSet)> {
 }
 
 fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
-    for (id, txn_changes) in NOTES.take() {
+    for (id, txn_changes) in CHANGES.take() {
         let Some(fence) = fence_of(id) else { continue };
         let mut changed =
             txn_changes.changed.union(&txn_changes.invalidate_at_commit).within(FIRST..fence);
@@ -345,11 +345,11 @@ pub fn on_transaction(event: Event) {
         // Log everything: the fence may rise before COMMIT PREPARED, and holding the gate would stall refreshes.
         Event::BeforePrepare => flush(|id| id.find(Part::Fence).map(|_| NULL)),
         Event::Ended { .. } => {
-            NOTES.take();
+            CHANGES.take();
             Expiring::end();
             IS_COMMITTING.set(false);
         }
-        Event::RolledBackTo { subtransaction } => NOTES.with_borrow_mut(|all| {
+        Event::RolledBackTo { subtransaction } => CHANGES.with_borrow_mut(|all| {
             for (_, txn_changes) in all {
                 txn_changes.buffered_rows.roll_back_to(subtransaction);
                 txn_changes.changed_by_ddl.retain(|ddl| ddl.subtransaction < subtransaction);

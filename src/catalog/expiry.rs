@@ -9,14 +9,15 @@ use strata_time::{Expiry, RangeSet, Tick};
 
 /// Reads a rollup's expiry state. `entry` must have been read under the same snapshot.
 pub fn of(entry: Entry, snapshot: &Snapshot) -> Expiry {
-    const GONE: usize = 10;
+    const EXPIRED_RANGES: usize = 10;
     if entry.horizon.is_none() {
         return Expiry::default();
     }
     let key = Key::First(entry.id.number());
-    let expired_ranges =
-        scan(table("rollup"), table("rollup_pkey"), key, Some(snapshot), |row| ranges(row, GONE))
-            .pop();
+    let expired_ranges = scan(table("rollup"), table("rollup_pkey"), key, Some(snapshot), |row| {
+        ranges(row, EXPIRED_RANGES)
+    })
+    .pop();
     Expiry { horizon: entry.horizon, expired_ranges: expired_ranges.unwrap_or_default() }
 }
 

@@ -16,13 +16,13 @@ pub enum Part {
     Query,
     /// The rows that were inserted below the fence, or an aggregating table's partial rows.
     Late,
-    /// The hypertable, or an aggregating table's merged rows.
+    /// The storage table, or an aggregating table's merged rows.
     Storage,
     /// The expired states: the aggregate of the expired rows, for buckets that can still change.
-    Remains,
+    ExpiredStates,
     /// A second copy of the history, split by the partition that it came from, while that expiry can be undone.
     Shares,
-    /// The compressed rows, which have left the hypertable for the columnstore.
+    /// The compressed rows, which have left the storage table for the columnstore.
     Segments,
     /// The foreign table that computes what is not stored.
     Live,
@@ -43,7 +43,7 @@ impl Part {
         Self::Query,
         Self::Late,
         Self::Storage,
-        Self::Remains,
+        Self::ExpiredStates,
         Self::Shares,
         Self::Segments,
         Self::Live,
@@ -52,7 +52,7 @@ impl Part {
     ];
 
     pub const WITH_ROWS: [Self; 5] =
-        [Self::Storage, Self::Late, Self::Remains, Self::Shares, Self::Segments];
+        [Self::Storage, Self::Late, Self::ExpiredStates, Self::Shares, Self::Segments];
 
     fn prefix(self) -> &'static str {
         match self {
@@ -60,7 +60,7 @@ impl Part {
             Self::Query => "query",
             Self::Late => "late",
             Self::Storage => "storage",
-            Self::Remains => "remains",
+            Self::ExpiredStates => "remains",
             Self::Shares => "shares",
             Self::Segments => "segments",
             Self::Live => "live",
@@ -75,7 +75,9 @@ impl Part {
     pub fn keyword(self) -> &'static str {
         match self {
             Self::Definition | Self::Query | Self::Feed | Self::Recipe => "VIEW",
-            Self::Storage | Self::Late | Self::Remains | Self::Shares | Self::Segments => "TABLE",
+            Self::Storage | Self::Late | Self::ExpiredStates | Self::Shares | Self::Segments => {
+                "TABLE"
+            }
             Self::Live => "FOREIGN TABLE",
             Self::Fence => "SEQUENCE",
             Self::Ready => "MATERIALIZED VIEW",

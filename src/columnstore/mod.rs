@@ -1,6 +1,6 @@
 //! The columnstore: old chunks, compressed by column into segments.
 //!
-//! Each group is either a row of the hypertable or in one segment. Segments are never updated.
+//! Each group is either a row of the storage table or in one segment. Segments are never updated.
 //! Before a bucket is written, its segments are *thawed*: decompressed back into rows.
 
 mod column;

@@ -1,4 +1,4 @@
-//! Thaws segments: decompresses them back into rows of the hypertable.
+//! Thaws segments: decompresses them back into rows of the storage table.
 
 use super::segments;
 use super::stream::Stream;

@@ -46,7 +46,7 @@ impl Layout {
         (0..new.definition.output_count()).filter_map(was).collect()
     }
 
-    /// Adds the new outputs to the hypertable, as NULL, and makes the foreign table.
+    /// Adds the new outputs to the storage table, as NULL, and makes the foreign table.
     pub fn add_columns(&self, new: &Rollup) {
         let mut names: Vec<String> = Vec::new();
         for (output, name) in new.definition.names.iter().enumerate() {
@@ -88,7 +88,7 @@ impl Layout {
         heirs.iter().map(|heir| cast(heir).unwrap_or_else(|| error::internals_altered())).collect()
     }
 
-    /// Copies the old outputs' values into their heirs' columns in the hypertable.
+    /// Copies the old outputs' values into their heirs' columns in the storage table.
     fn fill(&self, new: &Rollup, casts: &[(usize, usize, String)]) {
         if casts.is_empty() {
             return;
@@ -139,7 +139,7 @@ impl Layout {
             ));
             of_segments.extend([(codes, old_codes), (dictionary, old_dictionary + &cast("[]"))]);
         }
-        copy(new, Part::Remains, expired_states::create, of_expired_states);
+        copy(new, Part::ExpiredStates, expired_states::create, of_expired_states);
         copy(new, Part::Segments, segments::create, of_segments);
         if has_lost_key && new.definition.merging.is_some() && before.merging.is_some() {
             regroup(new);

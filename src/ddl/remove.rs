@@ -15,7 +15,7 @@ pub fn remove(id: RollupId) {
     // Drop the parts that readers lock first, so that writers are not blocked while we wait for readers. A routed query
     // locks the source before these parts, so on a lock timeout we back off and retry.
     lock::retry_on_lock_timeout(&[], || {
-        [Part::Live, Part::Storage, Part::Remains, Part::Shares, Part::Segments, Part::Ready]
+        [Part::Live, Part::Storage, Part::ExpiredStates, Part::Shares, Part::Segments, Part::Ready]
             .into_iter()
             .for_each(drop);
         triggers::drop_all(id);

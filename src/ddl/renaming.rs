@@ -9,7 +9,7 @@ use crate::pg::{Oid, relation, role, text};
 use crate::rollup::{Rollup, security};
 use crate::storage::{self, parts, views};
 
-/// Gives the parts and the levels the view's owner, and the hypertable the view's column names.
+/// Gives the parts and the levels the view's owner, and the storage table the view's column names.
 pub fn follow_view(rollup: &Rollup, view: Oid) {
     if let Some(owner) = relation::owner(view).filter(|&owner| owner != rollup.owner) {
         if rollup.is_level() {

@@ -66,6 +66,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
     {
         return Outcome::Done;
     }
+    command.rewording = command.as_ddl().may_report_dependents().then_some(super::reports::reword);
     restore::on_lock(command);
     super::missed_ddl::before(command);
     follow::before_altering(&command.as_ddl());

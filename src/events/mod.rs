@@ -9,6 +9,7 @@ mod ingest;
 mod internals;
 mod missed_ddl;
 mod namesakes;
+mod reports;
 mod triggers;
 mod unrelated;
 

@@ -64,12 +64,12 @@ impl<'a> PartialRows<'a> {
         let (Piece::Stored(_, Region { time, .. })
         | Piece::Late(Region { time, .. })
         | Piece::Source(Region { time, .. })
-        | Piece::Remains(_, time)) = piece;
+        | Piece::ExpiredStates(_, time)) = piece;
         if time.is_empty() {
             return;
         }
         let from = &match piece {
-            Piece::Stored(level, _) | Piece::Remains(level, _) => {
+            Piece::Stored(level, _) | Piece::ExpiredStates(level, _) => {
                 Rollup::get(RollupId::new(*level))
             }
             Piece::Late(_) | Piece::Source(_) => self.target.base(),
@@ -77,11 +77,11 @@ impl<'a> PartialRows<'a> {
         let ranges = time.groups(RANGES_PER_QUERY);
         match piece {
             Piece::Stored(_, region) => self.add_stored(from, region, snapshot),
-            Piece::Remains(..) => {
-                for buckets in ranges.filter(|_| from.id.find(Part::Remains).is_some()) {
+            Piece::ExpiredStates(..) => {
+                for buckets in ranges.filter(|_| from.id.find(Part::ExpiredStates).is_some()) {
                     self.add_query(
                         from,
-                        &rows_in(from, &from.id.qualified(Part::Remains), &buckets),
+                        &rows_in(from, &from.id.qualified(Part::ExpiredStates), &buckets),
                         snapshot,
                     );
                 }

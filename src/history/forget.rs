@@ -144,8 +144,8 @@ fn select(rollup: &Rollup, query: &str, condition: Expr, snapshot: &Snapshot) ->
 fn erase(rollup: &Rollup, predicate: Expr, snapshot: &Snapshot) -> (i64, RangeSet) {
     columnstore::thaw(rollup, &RangeSet::everything(), &predicate.conjuncts(), snapshot);
     snapshot.with_own_writes(|snapshot| {
-        if rollup.id.find(Part::Remains).is_some() {
-            let all = format!("TABLE {}", rollup.id.qualified(Part::Remains));
+        if rollup.id.find(Part::ExpiredStates).is_some() {
+            let all = format!("TABLE {}", rollup.id.qualified(Part::ExpiredStates));
             let kept =
                 select(rollup, &all, Expr::template("$1 IS NOT TRUE", &[predicate]), snapshot);
             expired_states::discard(rollup, &RangeSet::everything(), snapshot);

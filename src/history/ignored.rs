@@ -31,11 +31,11 @@ impl Frozen {
             Some(_) => expiry.touched(grid).into(),
             None => expiry.sealed(grid),
         };
-        if base.below().is_none() && base.id.find(Part::Remains).is_some() {
+        if base.below().is_none() && base.id.find(Part::ExpiredStates).is_some() {
             let bucket = text::quote(&definition.names[definition.bucket_output]);
             let query = format!(
                 "SELECT DISTINCT {bucket} FROM {} WHERE {}",
-                base.id.qualified(Part::Remains),
+                base.id.qualified(Part::ExpiredStates),
                 definition.bucket_type.condition(&bucket, &grid.cover(within.clone()).into())
             );
             let starts = sql(&query)
@@ -70,7 +70,7 @@ fn frozen_rows(base: &Rollup, except: Option<Leaving<'_>>, snapshot: &Snapshot) 
         let query = format!(
             "SELECT sum({})::bigint FROM input AS fresh ({names}) WHERE EXISTS (SELECT FROM {} AS stored ({names}) WHERE {})",
             Ident::output(definition.row_count_output),
-            base.id.qualified(Part::Remains),
+            base.id.qualified(Part::ExpiredStates),
             frozen::is_same_group(base),
             names = Ident::outputs(definition.output_count()),
         );

@@ -24,7 +24,7 @@ pub use ignored::ignored_rows;
 pub use published::require_unpublished;
 
 pub use source::{inherit_horizon, require_one_time_column};
-pub use stacked::thaw_stacked;
+pub use stacked::unfreeze_stacked;
 
 use crate::capture::txn_changes;
 use crate::pg::transaction::Event;

@@ -93,7 +93,7 @@ pub(super) fn add_to_history(
         snapshot.with_own_writes(|it| shares::itemize(member, &before, departure, &itemized, it));
         shares::insert(member, cause, &share, &itemized, snapshot);
         writes::replace_expired_states(member, &open, snapshot, |expired| {
-            expired.add_piece(&Piece::Remains(member.id.number(), open.clone()), snapshot);
+            expired.add_piece(&Piece::ExpiredStates(member.id.number(), open.clone()), snapshot);
             expired.add_rows(member, &share, &open, snapshot);
         });
         share.close();
@@ -141,7 +141,7 @@ fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Ro
         (base.definition.source(), base.definition.grid.cover_all(leaving.times));
     let table = leaving.partition.unwrap_or(source);
     let whole = PartialRows::of(base);
-    whole.add_piece(&Piece::Remains(base.id.number(), buckets.clone()), snapshot);
+    whole.add_piece(&Piece::ExpiredStates(base.id.number(), buckets.clone()), snapshot);
     if relation::is_in_tree(table, source) {
         whole.add_piece(&Piece::Source(buckets.into()), snapshot);
     } else {

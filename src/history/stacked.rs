@@ -70,7 +70,7 @@ pub fn preserve_history_above(
 
 /// Upgrades from 0.1.0, which treated every bucket cut from the rollup below as history. Makes the
 /// buckets whose source rows still exist live again. The caller holds the base's refresh lock.
-pub fn thaw_stacked(base: &Rollup) {
+pub fn unfreeze_stacked(base: &Rollup) {
     let Some((below, horizon)) = base.below().zip(base.entry().horizon) else { return };
     let members = base.and_levels(None);
     let mut end = end_of_loss(&below, below.entry().cut, below.entry().horizon);

@@ -1,6 +1,6 @@
 //! Running one job, a batch at a time.
 
-use super::step::{JobStep, run_turn};
+use super::step::{JobStep, run_step};
 use crate::capture::members;
 use crate::catalog::jobs::{Kind, Schedule};
 use crate::catalog::runs::{self, Record};
@@ -49,7 +49,7 @@ impl Job {
             Kind::Retention | Kind::Columnstore => job.apply_policy(),
             Kind::Merge => job.merge(),
         };
-        run_turn(self, work, Self::fail)
+        run_step(self, work, Self::fail)
     }
 
     fn refresh(&mut self) -> JobStep {

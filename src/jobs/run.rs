@@ -1,7 +1,7 @@
 //! One run of a worker in a database.
 
 use super::job::Job;
-use super::step::{JobStep, look, run_turn, try_as_deadlock_victim};
+use super::step::{JobStep, look, run_step, try_as_deadlock_victim};
 use crate::catalog::jobs::{self, Kind, Schedule};
 use crate::catalog::{self, RollupId};
 use crate::pg::background::{self, process_main};
@@ -42,7 +42,7 @@ fn welcome_shards() {
             blueprint.provide(shard);
             JobStep::Over
         };
-        run_turn(&mut (), create, |_, failure| {
+        run_step(&mut (), create, |_, failure| {
             error::warning(
                 format!("could not create the rollup of shard {shard}: {}", failure.message()),
                 "It stays exact, and will be tried again.".into(),

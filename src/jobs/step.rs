@@ -31,7 +31,7 @@ pub fn look<R>(work: impl FnOnce() -> R) -> Option<R> {
 }
 
 /// Runs `step` in a transaction of its own, and `fail` in another if it fails. Work that backed off stays due.
-pub fn run_turn<T>(
+pub fn run_step<T>(
     task: &mut T,
     step: impl Fn(&mut T) -> JobStep,
     fail: impl Fn(&mut T, &Failure) -> JobStep,

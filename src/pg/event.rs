@@ -69,6 +69,11 @@ impl Ddl {
             .contains(&self.tag())
     }
 
+    /// Whether PostgreSQL may report what depends on the objects that it names.
+    pub fn may_report_dependents(&self) -> bool {
+        self.may_drop() || self.tag() == NodeTag::T_DropRoleStmt
+    }
+
     pub fn sets_expression(&self) -> bool {
         compat::SET_EXPRESSION.and_then(|kind| self.step(kind)).is_some()
     }

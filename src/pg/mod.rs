@@ -48,6 +48,7 @@ pub mod query;
 pub mod relation;
 mod renaming;
 pub mod replication;
+pub mod reports;
 pub mod retyping;
 pub mod role;
 pub mod routine;

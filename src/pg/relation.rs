@@ -336,3 +336,8 @@ pub fn hear_of_ddl() {
 pub fn regclass(relation: Oid) -> Literal {
     Literal::from_sql(format!("{}::regclass", text::literal(&qualified_name(relation).to_string())))
 }
+
+/// The name as PostgreSQL's reports write it: with its schema, unless that is on the search path.
+pub fn reported_name(relation: Oid) -> String {
+    Value { datum: relation.into(), type_oid: pg_sys::REGCLASSOID }.print()
+}

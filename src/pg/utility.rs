@@ -3,6 +3,7 @@
 use super::event::Ddl;
 use super::node::{self, Tagged};
 use super::query::Query;
+use super::reports::{self, Rewording};
 use super::{compat, list, relation, sys, text};
 use pgrx::pg_sys::{self, Node, NodeTag, ObjectType, Oid, PlannedStmt, RangeVar};
 use std::cell::Cell;
@@ -19,6 +20,8 @@ pub struct Command {
     context: pg_sys::ProcessUtilityContext::Type,
     /// What to call after it, and the relations that it named beforehand.
     after: Option<(After, *mut pg_sys::List)>,
+    /// For what PostgreSQL reports while it runs the statement.
+    pub rewording: Option<Rewording>,
 }
 
 type After = fn(&Ddl, &[Oid]);
@@ -397,6 +400,23 @@ impl Command {
         let source = self.source;
         let index = self.node_mut::<pg_sys::IndexStmt>();
         index.concurrent = false;
+        // An index with no name is named after the relation that the user gave.
+        if index.idxname.is_null() {
+            unsafe {
+                let elements = list::items::<pg_sys::IndexElem>(index.indexParams).into_iter();
+                let columns =
+                    Vec::from_iter(elements.map(|it| text::read(it.name).unwrap_or("expr".into())));
+                let (columns, schema) =
+                    (text::c_string(&columns.join("_")), relation::schema(table));
+                index.idxname = pg_sys::ChooseRelationName(
+                    (*index.relation).relname,
+                    columns,
+                    c"idx".as_ptr(),
+                    schema,
+                    false,
+                );
+            }
+        }
         unsafe { compat::define_index(table, sys::transformIndexStmt(table, index, source)) };
     }
 }
@@ -438,8 +458,14 @@ unsafe extern "C-unwind" fn hook(
         );
     }
     let mut run = || {
-        let mut command =
-            Command { planned, followers: std::ptr::null_mut(), source, context, after: None };
+        let mut command = Command {
+            planned,
+            followers: std::ptr::null_mut(),
+            source,
+            context,
+            after: None,
+            rewording: None,
+        };
         if command.object_type().is_some()
             || command.is_whole_ddl()
             || super::setting::is_replaying_dump() && command.tag() != NodeTag::T_TransactionStmt
@@ -460,7 +486,7 @@ unsafe extern "C-unwind" fn hook(
             }
         }
         let next = PREVIOUS.get().unwrap_or(standard_ProcessUtility);
-        unsafe {
+        reports::with_rewording(command.rewording, || unsafe {
             next(
                 command.planned,
                 source,
@@ -470,14 +496,20 @@ unsafe extern "C-unwind" fn hook(
                 environment,
                 receiver,
                 completion,
-            )
-        };
-        for &cell in unsafe { list::cells(command.followers) } {
-            let planned = unsafe { cell.ptr_value }.cast();
-            unsafe {
-                next(planned, source, false, context, parameters, environment, receiver, completion)
-            };
-        }
+            );
+            for &cell in list::cells(command.followers) {
+                next(
+                    cell.ptr_value.cast(),
+                    source,
+                    false,
+                    context,
+                    parameters,
+                    environment,
+                    receiver,
+                    completion,
+                );
+            }
+        });
         if let Some((after, named)) = command.after {
             let follow = || {
                 unsafe { pg_sys::CommandCounterIncrement() };

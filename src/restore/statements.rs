@@ -132,6 +132,13 @@ fn make_room(table: Oid) {
     }
     // A writer in another session of the restore may be registering the same rows from their recipes.
     adopting().acquire(Mode::AccessExclusive);
+    if name == "rollup" {
+        // A restore of an archive's schema marks capture as complete before anyone has registered the rollup.
+        for id in catalog::restoring::orphans().into_iter().filter(|id| id.is_ready()) {
+            capture::set_ready(id, false);
+            log::invalidate(id, &RangeSet::everything());
+        }
+    }
     catalog::restoring::make_room_in(&name);
 }
 

@@ -103,13 +103,13 @@ impl Rollup {
         self.entry_at(snapshot).marks().storable(&self.definition.grid)
     }
 
-    /// Returns the hypertable's column name for an output. Its columns are in the order in which they were
+    /// Returns the storage table's column name for an output. Its columns are in the order in which they were
     /// added, so the name comes from the foreign table, which has the same names in the definition's order.
     pub fn stored_name(&self, output: usize) -> String {
         relation::column_name(self.id.oid(Part::Live), output as i16 + 1)
     }
 
-    /// The hypertable's columns in the order of the outputs, as SQL text.
+    /// The storage table's columns in the order of the outputs, as SQL text.
     pub fn stored_columns(&self) -> Vec<Ident> {
         let live = self.id.oid(Part::Live);
         let numbers = 1..=self.definition.output_count() as i16;

@@ -48,7 +48,7 @@ impl Rollup {
         )
     }
 
-    /// Returns the source's timeline. For a stacked rollup, that is the hypertable of the rollup below.
+    /// Returns the source's timeline. For a stacked rollup, that is the storage table of the rollup below.
     pub fn source_rows(&self) -> Timeline {
         self.below().map_or_else(
             || Timeline {

@@ -12,7 +12,7 @@ use strata_core::sql::{Ident, list};
 /// Builds the query of a view on the rollup. `outputs` uses positional names. The text ends with its WHERE clause.
 ///
 /// The UNION ALL branches have no WHERE of their own, so the planner flattens them, and joins,
-/// ORDER BY and filters use the hypertable's indexes as they would a table's.
+/// ORDER BY and filters use the storage table's indexes as they would a table's.
 pub fn view_query(rollup: &Rollup, outputs: &str) -> String {
     let definition = &rollup.definition;
     let shown = definition.merging.as_ref().and_then(|merging| merging.shown_output());

@@ -1,4 +1,4 @@
-//! Creates, finds and drops chunks, the partitions of a rollup's hypertable.
+//! Creates, finds and drops chunks, the partitions of a rollup's storage table.
 
 use super::guards;
 use crate::catalog::log::{self, DdlKind};
@@ -51,7 +51,7 @@ pub fn before(rollup: &Rollup, end: Tick) -> Vec<(Oid, Span)> {
     chunks
 }
 
-/// Runs DROP TABLE or TRUNCATE on chunks, after waiting for the hypertable's readers.
+/// Runs DROP TABLE or TRUNCATE on chunks, after waiting for the storage table's readers.
 pub fn discard(rollup: &Rollup, command: &str, chunks: &[(Oid, Span)]) {
     if chunks.is_empty() {
         return;

@@ -11,36 +11,36 @@ use crate::rollup::Rollup;
 use strata_time::RangeSet;
 
 pub fn create(rollup: &Rollup) {
-    let (table, definition) = (rollup.id.qualified(Part::Remains), &rollup.definition);
+    let (table, definition) = (rollup.id.qualified(Part::ExpiredStates), &rollup.definition);
     ddl(&format!(
         "CREATE TABLE {table} (LIKE {}) USING heap; ALTER TABLE {table} REPLICA IDENTITY FULL; CREATE INDEX ON {table} ({})",
         rollup.id.qualified(Part::Definition),
         text::quote(&definition.names[definition.bucket_output]),
     ));
     hand_over(&table, rollup.owner);
-    guards::guard_part(rollup, rollup.id.oid(Part::Remains));
+    guards::guard_part(rollup, rollup.id.oid(Part::ExpiredStates));
 }
 
 pub fn insert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) {
     if rows.is_empty() {
         return;
     }
-    if rollup.id.find(Part::Remains).is_none() {
+    if rollup.id.find(Part::ExpiredStates).is_none() {
         create(rollup);
     }
-    let insert = format!("INSERT INTO {} TABLE input", rollup.id.qualified(Part::Remains));
+    let insert = format!("INSERT INTO {} TABLE input", rollup.id.qualified(Part::ExpiredStates));
     sql(&insert).by(rollup.owner).at(snapshot).with_rows("input", rows).run();
 }
 
 pub fn discard(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) {
-    if rollup.id.find(Part::Remains).is_none() || buckets.is_empty() {
+    if rollup.id.find(Part::ExpiredStates).is_none() || buckets.is_empty() {
         return;
     }
     let definition = &rollup.definition;
     let bucket = text::quote(&definition.names[definition.bucket_output]);
     let delete = format!(
         "DELETE FROM {} WHERE {}",
-        rollup.id.qualified(Part::Remains),
+        rollup.id.qualified(Part::ExpiredStates),
         definition.bucket_type.condition(&bucket, buckets)
     );
     sql(&delete).by(rollup.owner).at(snapshot).run();

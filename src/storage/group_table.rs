@@ -1,4 +1,4 @@
-//! Writes to a table that has one row for each group: a rollup's hypertable, or the merged rows of
+//! Writes to a table that has one row for each group: a rollup's storage table, or the merged rows of
 //! an aggregating table. The SQL here calls the rows to write `input`.
 
 use crate::pg::executor::Rows;

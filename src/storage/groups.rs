@@ -1,4 +1,4 @@
-//! Writes groups to a rollup's hypertable, adding chunks as needed.
+//! Writes groups to a rollup's storage table, adding chunks as needed.
 
 use super::group_table::{self, GroupTable};
 use super::{chunks, is_in_groups, long_keys};
@@ -13,12 +13,12 @@ use strata_core::Groups;
 use strata_core::sql::{Predicate, list};
 use strata_time::{NULL, RangeSet, Tick};
 
-/// A query for the hypertable's rows, with the columns of the definition.
+/// A query for the storage table's rows, with the columns of the definition.
 pub fn select_all(rollup: &Rollup) -> String {
     format!("SELECT {} FROM {}", list(&rollup.stored_columns()), rollup.id.qualified(Part::Storage))
 }
 
-/// Returns a `GroupTable` for `buckets` of the hypertable. It ignores input rows before `cut`.
+/// Returns a `GroupTable` for `buckets` of the storage table. It ignores input rows before `cut`.
 pub fn group_table(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> GroupTable {
     let (definition, columns) = (&rollup.definition, rollup.stored_columns());
     let (bucket, time_type) = (definition.bucket_output, definition.bucket_type);

@@ -35,7 +35,7 @@ pub fn columns(rollup: &Rollup, names: &[String]) -> Vec<String> {
     })
 }
 
-/// Creates the hypertable, the live table and a base's capture parts. `indexed` picks the keys that get an index.
+/// Creates the storage table, the live table and a base's capture parts. `indexed` picks the keys that get an index.
 pub fn build(rollup: &Rollup, indexed: impl Fn(usize) -> bool) {
     let (id, definition) = (rollup.id, &rollup.definition);
     ddl(&format!(

@@ -36,7 +36,7 @@ fn convert(id: RollupId) {
     storage::lock(id).acquire(Mode::AccessExclusive);
     let Some(base) = Rollup::find(id).filter(|_| is_old()) else { return };
     rollups::set_converted(id);
-    history::thaw_stacked(&base);
+    history::unfreeze_stacked(&base);
     first_last::convert(&base);
     let base = Rollup::get(id);
     if may_be_stale(&base) {

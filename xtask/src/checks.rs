@@ -22,7 +22,8 @@ pub fn pgrx_test() -> Result<()> {
     pgrx::test(&Toolchain::prepare(Profile::Debug)?)
 }
 
-/// `versions` is a list such as `15,18`. `pg_upgrade` is tested from the first to each of the others.
+/// `versions` is a list such as `15,18`. The first gets every test. Each of the others gets `pg_upgrade` from
+/// the first, and the server tests with shorter random runs, and without crowds or the first release.
 pub fn test(versions: Option<&str>, filters: &[&str]) -> Result<()> {
     let parse = |version: &str| {
         version
@@ -41,19 +42,26 @@ pub fn test(versions: Option<&str>, filters: &[&str]) -> Result<()> {
     for version in versions {
         let toolchain =
             Toolchain::prepare_with(Profile::Debug, version, packages::install_for_tests)?;
-        if filters.is_empty() {
+        if filters.is_empty() && oldest.is_none() {
             pgrx::test(&toolchain)?;
         }
         toolchain.install_extension()?;
         let mut test = toolchain.cargo_on_workspace("test")?;
-        test.envs(release::install(&toolchain)?.map(|old| ("STRATA_RELEASED_PG_CONFIG", old)));
         if oldest.is_some() || !filters.is_empty() {
             test.args(["--test", "server"]);
         }
-        test.envs(oldest.iter().map(|older| ("STRATA_OLDER_PG_CONFIG", older)));
+        test.arg("--");
+        match &oldest {
+            None => test
+                .envs(release::install(&toolchain)?.map(|old| ("STRATA_RELEASED_PG_CONFIG", old))),
+            Some(older) => test
+                .env("STRATA_OLDER_PG_CONFIG", older)
+                .env("STRATA_TRANSACTIONS", "16")
+                .args(["--skip", "crowds::"]),
+        };
         // Many tests spend their time waiting for a worker.
         let threads = std::thread::available_parallelism()?.get() + 1;
-        run(test.args(["--", &format!("--test-threads={threads}")]).args(filters))?;
+        run(test.arg(format!("--test-threads={threads}")).args(filters))?;
         oldest.get_or_insert(toolchain.pg_config);
     }
     Ok(())

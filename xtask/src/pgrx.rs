@@ -79,8 +79,12 @@ pub fn try_install() -> Result<()> {
             .with_context(|| {
                 format!("the README has no `cargo pgrx {subcommand}` for {IN_README}")
             })?;
-        let words =
-            line.split_whitespace().take_while(|&word| word != "#").map(|word| match word {
+        // Without `--release` it reuses the dependencies that the tests have built.
+        let words = line
+            .split_whitespace()
+            .take_while(|&word| word != "#")
+            .filter(|&word| word != "--release")
+            .map(|word| match word {
                 IN_README => copy.pg_config.clone().into_os_string(),
                 _ => word.replace("pg15", &format!("pg{}", copy.version)).into(),
             });

@@ -9,6 +9,7 @@ mod pieces;
 mod read;
 mod refresh;
 mod region;
+pub mod reports;
 mod spec;
 pub mod sql;
 mod writes;

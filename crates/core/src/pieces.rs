@@ -9,7 +9,7 @@ pub enum Piece {
     /// What a base or a level has stored, compressed or not.
     Stored(LevelId, Region),
     /// The expired states of a base or a level, in buckets that are not sealed.
-    Remains(LevelId, RangeSet),
+    ExpiredStates(LevelId, RangeSet),
     /// The saved late rows.
     Late(Region),
     Source(Region),
@@ -100,6 +100,6 @@ pub fn history_pieces<Z: Zone>(
     let (buckets, sealed) = (buckets.within(expiry.touched(&grid)), expiry.sealed(&grid));
     [
         Piece::Stored(rollup.id, buckets.intersection(&sealed).into()),
-        Piece::Remains(rollup.id, buckets.without(&sealed)),
+        Piece::ExpiredStates(rollup.id, buckets.without(&sealed)),
     ]
 }

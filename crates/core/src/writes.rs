@@ -131,7 +131,7 @@ impl<'a, P: Probes> Writer<'a, P> {
     pub fn assemble<Z: Zone>(&mut self, level: &RollupSpec<Z>, buckets: RangeSet) {
         let times = buckets.within(FIRST..self.watermark);
         let mut pieces = row_pieces(level, &times, self.watermark, self.uncounted, self.probes);
-        pieces.insert(0, Piece::Remains(level.id, buckets.clone()));
+        pieces.insert(0, Piece::ExpiredStates(level.id, buckets.clone()));
         self.replace(level, buckets.into(), pieces);
     }
 

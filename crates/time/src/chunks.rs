@@ -1,4 +1,4 @@
-//! Chooses the bounds of a hypertable's chunks.
+//! Chooses the bounds of a storage table's chunks.
 
 use crate::calendar::{DAY, DEFAULT_ORIGIN, HOUR, MINUTE};
 use crate::{Grid, RangeSet, Span, Step, Tick, Zone};

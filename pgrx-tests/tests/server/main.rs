@@ -53,6 +53,7 @@ mod refreshing;
 mod refusals;
 mod reloads;
 mod replicas;
+mod reports;
 mod restore;
 mod retention;
 mod rights;

@@ -239,7 +239,7 @@ impl Model {
             let leaving = counted.intersection(&open);
             let mut pieces =
                 row_pieces(&spec, &leaving, self.watermark(), &RangeSet::default(), &self.tables);
-            pieces.push(Piece::Remains(level.spec.id, open.clone()));
+            pieces.push(Piece::ExpiredStates(level.spec.id, open.clone()));
             self.tables.apply(&[
                 Write::ReplaceExpiredStates { level: spec.id, buckets: open, pieces },
                 Write::ReplaceExpiredStates { level: spec.id, buckets: sealed, pieces: Vec::new() },

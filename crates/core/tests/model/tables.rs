@@ -97,7 +97,7 @@ impl Tables {
     pub fn gather(&self, pieces: &[Piece]) -> Partial {
         let rows = |piece: &Piece| match piece {
             Piece::Stored(level, region) => select(self.level(*level).stored.clone(), region),
-            Piece::Remains(level, time) => {
+            Piece::ExpiredStates(level, time) => {
                 select(self.level(*level).expired_states.clone(), &time.clone().into())
             }
             Piece::Late(region) => select(self.joined(&self.late), region),
@@ -106,7 +106,7 @@ impl Tables {
         pieces.iter().flat_map(rows).collect()
     }
 
-    /// As the hypertable does, it takes no rows before the cut.
+    /// As the storage table does, it takes no rows before the cut.
     fn store(&mut self, id: LevelId, partial: Partial) {
         let level = &mut self.levels[id as usize];
         let old = std::mem::take(&mut level.stored).into_iter();

@@ -1,0 +1,37 @@
+//! PostgreSQL's reports on dependencies name what the user made, and never its parts.
+
+use crate::feed_sums::summing;
+use crate::feeds::feed;
+use crate::fixtures::*;
+
+#[test]
+fn errors_and_notices_name_rollups_and_feeds() {
+    let mut db = hourly();
+    let role = db.new_role();
+    db.run(&format!(
+        "SELECT strata.add_level('daily', 'hourly', '1 day'); {}; {}; ALTER VIEW counts OWNER TO {role}",
+        summing("counts", "n bigint"),
+        feed("counting", "counts", "SELECT length(k) AS k, count(*) AS n FROM events GROUP BY 1")
+    ));
+    for (statement, expected) in [
+        ("ALTER TABLE events DROP COLUMN v", "rollup hourly depends on column v of table events"),
+        ("ALTER TABLE events ALTER v TYPE numeric", "rollup hourly depends on column \"v\""),
+        ("DROP TABLE events", "feed counting depends on table events"),
+        ("DROP MATERIALIZED VIEW hourly", "rollup daily depends on"),
+        (&format!("DROP ROLE {role}"), "owner of aggregating table counts"),
+    ] {
+        let error = db.try_rows(statement).unwrap_err();
+        let detail = error.detail().unwrap();
+        assert!(detail.contains(expected) && !detail.contains("strata_"), "{statement}: {detail}");
+    }
+    db.notices();
+    db.run("DROP TABLE events CASCADE");
+    assert!(db.notices().starts_with("drop cascades to 3 other objects"));
+}
+
+#[test]
+fn an_index_is_named_after_its_rollup() {
+    let mut db = hourly();
+    db.run("CREATE INDEX ON hourly (n); DROP INDEX hourly_n_idx");
+    db.expect("SELECT count(*) FROM pg_class WHERE relname = 'hourly_n_idx'", "0");
+}
