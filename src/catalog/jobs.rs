@@ -42,7 +42,6 @@ pub struct Schedule {
 }
 
 /// Returns the jobs that are due. With `is_early`, also returns each default job whose last run did not fail.
-
 pub fn due(is_early: bool) -> Vec<Schedule> {
     const DUE: &str = "SELECT * FROM (
             SELECT job.id, 'refresh', rollup.view, start_offset, end_offset, schedule_interval IS NULL, failures,

@@ -163,15 +163,15 @@ pub fn dropped(relations: &[Oid], guard_history: impl Fn(Oid, Option<Oid>)) {
     if !sharding::is_installed() {
         return;
     }
-    if setting::is_citus_converting() {
-        if !Distributed::of_views(relations).is_empty() || !rollups::of_views(relations).is_empty()
-        {
-            Error::unsupported(
-                "Citus cannot redistribute a table that a rollup or an aggregating table uses",
-                "Drop that first. Shards can be moved and split with it in place.",
-            )
-            .raise();
-        }
+    if setting::is_citus_converting()
+        && (!Distributed::of_views(relations).is_empty()
+            || !rollups::of_views(relations).is_empty())
+    {
+        Error::unsupported(
+            "Citus cannot redistribute a table that a rollup or an aggregating table uses",
+            "Drop that first. Shards can be moved and split with it in place.",
+        )
+        .raise();
     }
     const SHARDS: &str = "SELECT object_name FROM pg_event_trigger_dropped_objects()
         WHERE object_type = 'table' AND starts_with(object_name, 'strata_storage_')";

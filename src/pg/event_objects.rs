@@ -44,7 +44,7 @@ pub fn dropped() -> Vec<Object> {
 
 /// For `table_rewrite`.
 pub fn rewritten() -> Oid {
-    let function = pg_sys::F_PG_EVENT_TRIGGER_TABLE_REWRITE_OID.into();
+    let function = pg_sys::F_PG_EVENT_TRIGGER_TABLE_REWRITE_OID;
     // SAFETY: it takes no arguments, and returns an OID.
     Oid::from(unsafe { pg_sys::OidFunctionCall0Coll(function, Oid::INVALID) }.value() as u32)
 }

@@ -19,7 +19,7 @@ pub fn view_query(rollup: &Rollup, outputs: &str) -> String {
     format!(
         "SELECT {outputs} FROM (SELECT {}, true FROM {} UNION ALL SELECT *, false FROM {}) AS buckets ({}, from_storage)
          WHERE (NOT from_storage OR strata_internal.is_current('{}'::regclass, {})) AND {}{}",
-        list(&rollup.stored_columns()),
+        list(rollup.stored_columns()),
         rollup.id.qualified(Part::Storage),
         rollup.id.qualified(Part::Live),
         Ident::outputs(definition.output_count()),

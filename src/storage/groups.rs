@@ -15,7 +15,7 @@ use strata_time::{NULL, RangeSet, Tick};
 
 /// A query for the storage table's rows, with the columns of the definition.
 pub fn select_all(rollup: &Rollup) -> String {
-    format!("SELECT {} FROM {}", list(&rollup.stored_columns()), rollup.id.qualified(Part::Storage))
+    format!("SELECT {} FROM {}", list(rollup.stored_columns()), rollup.id.qualified(Part::Storage))
 }
 
 /// Returns a `GroupTable` for `buckets` of the storage table. It ignores input rows before `cut`.

@@ -22,8 +22,12 @@ pub fn pgrx_test() -> Result<()> {
     pgrx::test(&Toolchain::prepare(Profile::Debug)?)
 }
 
+/// The longest tests, of what does not differ between versions.
+const FIRST_VERSION_ONLY: [&str; 5] =
+    ["crowds::", "random::", "random_departures::", "random_feeds::", "random_history::"];
+
 /// `versions` is a list such as `15,18`. The first gets every test. Each of the others gets `pg_upgrade` from
-/// the first, and the server tests with shorter random runs, and without crowds or the first release.
+/// the first, and the server tests that are not above and do not need the first release.
 pub fn test(versions: Option<&str>, filters: &[&str]) -> Result<()> {
     let parse = |version: &str| {
         version
@@ -56,8 +60,7 @@ pub fn test(versions: Option<&str>, filters: &[&str]) -> Result<()> {
                 .envs(release::install(&toolchain)?.map(|old| ("STRATA_RELEASED_PG_CONFIG", old))),
             Some(older) => test
                 .env("STRATA_OLDER_PG_CONFIG", older)
-                .env("STRATA_TRANSACTIONS", "16")
-                .args(["--skip", "crowds::"]),
+                .args(FIRST_VERSION_ONLY.iter().flat_map(|&tests| ["--skip", tests])),
         };
         // Many tests spend their time waiting for a worker.
         let threads = std::thread::available_parallelism()?.get() + 1;
