@@ -15,7 +15,7 @@ mod tests {
         db.run(r#"CREATE TABLE "Odd ""t" (gone integer, "é x" text NOT NULL, n bigint); ALTER TABLE "Odd ""t" DROP gone"#);
         let table = db.oid("regclass", r#""Odd ""t""#);
         assert_eq!(relation::find(relation::schema(table), "Odd \"t"), Some(table));
-        assert_eq!(db.oid("regclass", &relation::qualified_name(table)), table);
+        assert_eq!(db.oid("regclass", &relation::qualified_name(table).to_string()), table);
         assert_eq!(
             ["é x", "gone"].map(|name| relation::column_number(table, name)),
             [Some(2), None]

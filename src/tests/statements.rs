@@ -9,7 +9,7 @@ use crate::pg::{Oid, memory, relation, role, snapshot, transaction};
 /// An empty table with the column `n`, by a name that a fixed `search_path` finds.
 fn table(db: &Session) -> String {
     db.run("CREATE TABLE t (n integer)");
-    relation::qualified_name(db.oid("regclass", "t"))
+    relation::qualified_name(db.oid("regclass", "t")).to_string()
 }
 
 fn new_role(db: &Session) -> Oid {
