@@ -23,7 +23,7 @@ struct BufferedRow {
 pub struct BufferedRows {
     buffered_rows: Vec<BufferedRow>,
     packed: PackedRows,
-    /// Rows at or after this time are not buffered. At first all are, as the fence can pass any before the commit.
+    /// Only rows before this time are buffered. It starts past every time, as the fence can still pass any row.
     limit: Tick,
 }
 
@@ -99,14 +99,14 @@ impl BufferedRows {
         tables.dedup();
         let may_copy = rollup.id.is_ready() && rollup.may_read_source();
         tables.retain(|&table| may_copy && relation::is_in_tree(table, rollup.definition.source()));
-        let (ours, foreign): (Vec<&BufferedRow>, Vec<&BufferedRow>) =
+        let (copied, invalidated): (Vec<&BufferedRow>, Vec<&BufferedRow>) =
             late().partition(|copy| tables.contains(&copy.table));
-        if !ours.is_empty() {
+        if !copied.is_empty() {
             late::append(
                 rollup.id,
-                ours.iter().map(|copy| (copy.tick, self.packed.get(copy.place))),
+                copied.iter().map(|copy| (copy.tick, self.packed.get(copy.place))),
             );
         }
-        foreign.into_iter().map(span).collect()
+        invalidated.into_iter().map(span).collect()
     }
 }

@@ -307,6 +307,8 @@ pub fn written_below_fence() -> Vec<(Rollup, RangeSet)> {
     all.into_iter().filter_map(with_times).collect()
 }
 
+/// Logs the changes before the fence that `fence_of` gives. `NULL` is after every time, so it logs them all.
+/// `None` skips a rollup that has been dropped.
 fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
     for (id, txn_changes) in CHANGES.take() {
         let Some(fence) = fence_of(id) else { continue };

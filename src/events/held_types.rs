@@ -10,8 +10,9 @@ use crate::ingest::aggregating::rules::Rule;
 use crate::ingest::feed::Feed;
 use crate::pg::datum::Row;
 use crate::pg::event::Ddl;
+use crate::pg::event_objects::Object;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, transaction, types, wire};
+use crate::pg::{Oid, relation, setting, transaction, types, wire};
 use strata_states::arg::Extreme;
 use strata_states::{Kind, external};
 
@@ -52,6 +53,33 @@ pub fn guard(command: &Ddl) {
             };
             if is_harmed {
                 refuse(table, &column);
+            }
+        }
+    }
+}
+
+/// For what a command has dropped. A type of the same name could not be trusted to read the states.
+pub fn guard_drop(dropped: &[Object]) {
+    let types = Vec::from_iter(dropped.iter().filter(|it| it.kind == "type").map(|it| &it.name));
+    if types.is_empty() || setting::is_replaying_dump() || !catalog::has_had_rows("aggregating") {
+        return;
+    }
+    let has_lost_type = |state: Extreme<'_>| {
+        let is_lost = |name: &str| {
+            types.iter().any(|&it| name.contains(it)) && wire::look_up_type(name).is_none()
+        };
+        is_lost(state.value_type) || is_lost(state.by_type)
+    };
+    // The command may have dropped the table too.
+    let is_whole = |table: &&Aggregating| relation::kind(table.view).is_some();
+    for table in Aggregating::all_local().iter().filter(is_whole) {
+        for (output, &rule) in table.rules.iter().enumerate() {
+            if let Rule::State(kind) = rule
+                && kind.keeps_a_row()
+                && let Some(stored) = table.any_state(output, kind)
+                && Extreme::read(kind, &stored).is_ok_and(has_lost_type)
+            {
+                refuse(table, &relation::column_name(table.view, output as i16 + 1));
             }
         }
     }

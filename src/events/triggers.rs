@@ -66,6 +66,8 @@ fn ready(ids: Vec<RollupId>) -> impl Iterator<Item = Rollup> {
 }
 
 fn on_end(ddl: &Ddl) {
+    // States name their types, so `pg_depend` does not show that a table is related through them.
+    held_types::guard(ddl);
     if unrelated::is_end(ddl) {
         return verdict::review();
     }
@@ -73,7 +75,6 @@ fn on_end(ddl: &Ddl) {
     let touched: Vec<Oid> = sql("SELECT * FROM strata_internal.touched_relations()").column();
     internals::guard(ddl, &touched);
     citus::follow::altered(ddl, &touched);
-    held_types::guard(ddl);
     follow_relations(ddl, touched);
 }
 
@@ -137,7 +138,9 @@ fn follow_security(touched: Vec<Oid>) {
 }
 
 fn on_drop(ddl: &Ddl) {
-    if unrelated::is_drop() {
+    let objects = event_objects::dropped();
+    held_types::guard_drop(&objects);
+    if unrelated::is_drop(&objects) {
         return;
     }
     dependencies::on_drop();

@@ -70,8 +70,7 @@ pub fn is_end(ddl: &Ddl) -> bool {
 }
 
 /// For what a command has dropped.
-pub fn is_drop() -> bool {
-    let objects = event_objects::dropped();
+pub fn is_drop(objects: &[Object]) -> bool {
     let tables: Vec<&Object> = objects.iter().filter(|it| it.kind == "table").collect();
     let is_unrelated = |object: &Object| match &*object.kind {
         _ if object.schema == SCHEMA => false,

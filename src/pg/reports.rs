@@ -8,7 +8,7 @@ use pgrx::PgSqlErrorCode::{
 use pgrx::{pg_guard, pg_sys};
 use std::ffi::{c_char, c_int, c_void};
 
-/// Takes a message and its detail, and may return others.
+/// Takes a message and its detail, and may return others. It must catch no error, which would discard the report.
 pub type Rewording = fn(&str, &str) -> Option<(String, String)>;
 
 unsafe extern "C-unwind" {

@@ -10,8 +10,8 @@ use strata_time::{LAST, Tick};
 /// Returns the new watermark: just past the newest row, but no further than the window's end or the
 /// current time. `None` if that is not past `from`.
 ///
-/// A rollup that takes no deltas advances by whole buckets, and leaves out the current bucket, which every write would
-/// invalidate. Under `materialized_only` that bucket is stored anyway, as readers could not see it otherwise.
+/// A rollup that cannot merge new rows into a stored bucket (`takes_deltas` is false) advances by whole buckets. It
+/// leaves out the current one, which every write would invalidate, unless readers see only what is stored.
 pub fn find(
     rollup: &Rollup,
     materialized_only: bool,

@@ -7,19 +7,18 @@ const LEADS: [&str; 3] = ["drop cascades to ", "owner of ", "privileges for "];
 const DEPENDS: &str = " depends on ";
 const CASCADES: &str = LEADS[0];
 
-/// How PostgreSQL starts to describe one of our parts. A report in another language stays as it is.
-const KINDS: [&str; 11] = [
+/// How PostgreSQL starts to describe one of our parts. Indexes are left out, as users make them too.
+/// A report in another language stays as it is.
+const KINDS: [&str; 9] = [
     "view ",
     "table ",
     "foreign table ",
     "materialized view ",
     "sequence ",
-    "index ",
     "rule ",
     "column ",
     "trigger ",
     "policy ",
-    "default value ",
 ];
 
 /// A rollup, a feed, or whatever else has parts.

@@ -35,3 +35,12 @@ fn an_index_is_named_after_its_rollup() {
     db.run("CREATE INDEX ON hourly (n); DROP INDEX hourly_n_idx");
     db.expect("SELECT count(*) FROM pg_class WHERE relname = 'hourly_n_idx'", "0");
 }
+
+#[test]
+fn an_index_is_not_taken_for_a_part() {
+    let mut db = hourly();
+    db.run("CREATE FUNCTION f(text) RETURNS text IMMUTABLE LANGUAGE sql RETURN lower($1); CREATE INDEX ix_1 ON hourly (f(k))");
+    db.notices();
+    db.run("DROP FUNCTION f CASCADE");
+    assert!(db.notices().starts_with("drop cascades to index"));
+}

@@ -54,3 +54,23 @@ fn a_table_that_a_function_of_a_later_rollup_names_is_not_unrelated() {
     db.run("DROP TABLE pair; CREATE TABLE pair (a numeric(3, 1), b integer)");
     other.check();
 }
+
+#[test]
+fn a_table_whose_rows_are_held_in_states_is_not_unrelated() {
+    let mut db = events();
+    db.run(
+        "CREATE TABLE pair (a integer, b integer); CREATE TABLE best (k integer, s strata.arg_max_partial);
+         SELECT strata.create_aggregating_table('best', '{k}'); INSERT INTO best SELECT 1, arg_max_state(ROW(1, 2)::pair, 1)",
+    );
+    for change in [
+        "ALTER TABLE pair DROP a, ADD c integer",
+        "ALTER TABLE pair RENAME TO two",
+        "DROP TABLE pair",
+    ] {
+        db.expect_error(change, "0A000", "would not survive");
+    }
+    db.run("CREATE TABLE air (); DROP TABLE air");
+    db.expect("SELECT (arg_max_value(s, NULL::pair)).b FROM best", "2");
+    db.run("DROP TABLE best");
+    db.run("DROP TABLE pair");
+}
