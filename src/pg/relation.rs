@@ -219,11 +219,16 @@ pub(super) fn with_open<R>(relation: Oid, work: impl FnOnce(pg_sys::Relation) ->
 }
 
 pub fn is_empty_on_disk(table: Oid) -> bool {
-    // SAFETY: the relation is open, and a plain table has storage.
-    let blocks = |open| unsafe {
-        pg_sys::RelationGetNumberOfBlocksInFork(open, pg_sys::ForkNumber::MAIN_FORKNUM)
-    };
-    kind(table) != Some(Kind::Table) || with_open(table, blocks) == 0
+    let lock = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
+    // SAFETY: a plain table has storage.
+    kind(table) != Some(Kind::Table)
+        || unsafe {
+            let open = pg_sys::table_open(table, lock);
+            let blocks =
+                pg_sys::RelationGetNumberOfBlocksInFork(open, pg_sys::ForkNumber::MAIN_FORKNUM);
+            pg_sys::table_close(open, lock);
+            blocks == 0
+        }
 }
 
 /// Whether a valid index over all rows starts with the column.
