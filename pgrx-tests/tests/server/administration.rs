@@ -111,7 +111,7 @@ fn drop_owned_takes_all_parts() {
 #[test]
 fn drop_extension_needs_cascade_and_leaves_the_sources() {
     let (mut db, _) = owned();
-    db.expect_error("DROP EXTENSION pg_strata", "2BP01", "view hourly");
+    db.expect_error("DROP EXTENSION pg_strata", "2BP01", "rollup hourly");
     db.run("BEGIN");
     estate::write(&mut db);
     db.run("DROP EXTENSION pg_strata CASCADE; COMMIT");

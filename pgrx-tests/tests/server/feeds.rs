@@ -244,7 +244,7 @@ fn it_follows_ddl_on_both_ends() {
     db.expect("SELECT amount, hours.top, total FROM hours JOIN days USING (bucket) WHERE bucket = '2030-01-01'", "5||5");
     let trigger = db.value("SELECT min(tgname) FROM pg_trigger WHERE tgrelid = 'events'::regclass");
     db.expect_error(&format!("DROP TRIGGER {trigger} ON events"), "2BP01", "by_hour");
-    db.expect_error("DROP TABLE hours", "2BP01", "feed_");
+    db.expect_error("DROP TABLE hours", "2BP01", "feed by_day");
     db.run("DROP TABLE events_3; DROP TABLE hours CASCADE; INSERT INTO events (ts) VALUES (now())");
     db.expect("SELECT (SELECT count(*) FROM strata_internal.feed), (SELECT count(*) FROM pg_trigger WHERE tgrelid = 'events'::regclass), sum(n) FROM days", "0|0|1441");
 }
