@@ -23,8 +23,16 @@ pub fn pgrx_test() -> Result<()> {
 }
 
 /// The longest tests, of what does not differ between versions.
-const FIRST_VERSION_ONLY: [&str; 5] =
-    ["crowds::", "random::", "random_departures::", "random_feeds::", "random_history::"];
+const FIRST_VERSION_ONLY: [&str; 8] = [
+    "crashes::",
+    "crowds::",
+    "every_sql_block_runs",
+    "feed_sums::",
+    "random::",
+    "random_departures::",
+    "random_feeds::",
+    "random_history::",
+];
 
 /// `versions` is a list such as `15,18`. The first gets every test. Each of the others gets `pg_upgrade` from
 /// the first, and the server tests that are not above and do not need the first release.

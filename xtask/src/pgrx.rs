@@ -43,6 +43,10 @@ fn with_own_home(mut command: Command) -> Result<Command> {
     let home = work_folder()?.join("pgrx-home");
     std::fs::create_dir_all(&home)?;
     command.env("PGRX_HOME", home).arg("pgrx");
+    if cfg!(target_arch = "x86_64") {
+        // Its linker flag would have every dependency built again, and only other linkers need it.
+        command.env("CARGO_PGRX_DISABLE_GC_SECTIONS_WORKAROUND", "1");
+    }
     Ok(command)
 }
 
@@ -59,10 +63,7 @@ pub fn test(toolchain: &Toolchain) -> Result<()> {
         // pgrx logs in under this name, which not every shell sets.
         test.env("USER", output(Command::new("id").arg("-un"))?);
     }
-    if cfg!(target_arch = "x86_64") {
-        // Its linker flag would have every dependency built again, and only other linkers need it.
-        test.env("CARGO_PGRX_DISABLE_GC_SECTIONS_WORKAROUND", "1");
-    }
+
     run(&mut test)
 }
 
