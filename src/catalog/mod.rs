@@ -28,7 +28,7 @@ use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::pg::table::{Key, RowAddress, scan};
 use crate::pg::{Oid, relation, role, routine, setting, text};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use strata_core::sql::Ident;
 
@@ -38,9 +38,13 @@ pub const FORMAT: i32 = 2;
 /// Whether the extension is installed. Until then, anyone could own our schema, so nothing in it can be trusted. Also
 /// false during `pg_upgrade`, which creates the objects one by one and brings their rows afterwards.
 pub fn is_installed() -> bool {
-    !setting::is_upgrading()
-        && routine::extension("pg_strata").is_some()
-        && find("rollup_view_key").is_some()
+    thread_local! {
+        /// An index that was found together with the extension, and goes with it. Asking for that takes no scan.
+        static SEEN: Cell<Option<Oid>> = const { Cell::new(None) };
+    }
+    let index = find("rollup_view_key").filter(|_| !setting::is_upgrading());
+    SEEN.set(index.filter(|_| SEEN.get() == index || routine::extension("pg_strata").is_some()));
+    SEEN.get().is_some()
 }
 
 /// False between a restart with a new library and ALTER EXTENSION UPDATE. Reads and writes work in

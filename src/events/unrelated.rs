@@ -54,7 +54,9 @@ pub fn is_start(ddl: &Ddl) -> bool {
 pub fn is_end(ddl: &Ddl) -> bool {
     let (named, objects) = (ddl.named_relations(), event_objects::changed());
     let is_unrelated = |object: &Object| match (object.relation, &*object.kind) {
-        (Some(relation), _) => is_relation(relation),
+        // A comment changes nothing that we follow, but our parts are guarded against it.
+        (Some(relation), _) if ddl.comments() => !catalog::is_internal(relation),
+        (Some(relation), _) => named.contains(&relation) || is_relation(relation),
         (None, "trigger" | "policy") => !named.is_empty(),
         // The upper case is that of GRANT and REVOKE.
         (None, kind) => {

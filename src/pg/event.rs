@@ -257,6 +257,10 @@ impl Ddl {
         [NodeTag::T_RenameStmt, NodeTag::T_AlterObjectSchemaStmt].contains(&self.tag())
     }
 
+    pub fn comments(&self) -> bool {
+        self.tag() == NodeTag::T_CommentStmt
+    }
+
     pub fn grants(&self) -> bool {
         self.tag() == NodeTag::T_GrantStmt
     }

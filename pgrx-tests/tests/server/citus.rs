@@ -5,7 +5,7 @@ use crate::fixtures::*;
 use crate::random::setting;
 use fastrand::Rng;
 use std::sync::Arc;
-use strata_server_tests::{Server, Session, output, place_for_server, skip, unrouted, with_common};
+use strata_server_tests::{Server, Session, output, place_for_server, skip, with_common};
 
 const BY_TENANT: &str = "SELECT time_bucket('1 hour', ts) AS bucket, tenant, k, count(*) AS n, avg(v) AS mean, uniq(v) AS kinds FROM events GROUP BY 1, 2, 3";
 const NAMED: &str = "SELECT time_bucket('6 hours', ts) AS bucket, name, stddev(v), quantile(v, 0.5), sum(v) / count(*) AS share
@@ -361,7 +361,8 @@ fn an_ordinary_owner_needs_no_more_rights_and_the_rest_is_refused() {
     ] {
         db.expect_error(&statement, "0A000", words);
     }
-    db.run("DROP MATERIALIZED VIEW by_tenant CASCADE");
+    db.expect_error("DROP MATERIALIZED VIEW by_tenant CASCADE", "55000", "history");
+    db.run("SET strata.discard_history = on; DROP MATERIALIZED VIEW by_tenant CASCADE");
 
     db.run(&create("SELECT time_bucket('1 day', ts), count(*) FROM local GROUP BY 1"));
     db.run("CREATE TABLE fed (LIKE local); ALTER TABLE fed ADD v integer");
@@ -423,11 +424,11 @@ fn partitions_of_a_distributed_source_come_and_go() {
 
     let attach = "ALTER TABLE events ATTACH PARTITION backup FOR VALUES FROM ('2024-01-01') TO ('2024-01-05')";
     cluster.db.run("CREATE TABLE backup AS SELECT * FROM archive WHERE ts < '2024-01-02'");
-    cluster.db.expect_error(attach, "55000", "the horizon of rollup");
+    cluster.db.expect_error(attach, "55000", "whose rows have expired");
     cluster
         .db
         .run("SELECT create_distributed_table('backup', 'tenant', colocate_with => 'events')");
-    cluster.db.expect_error(attach, "55000", "the horizon of rollup");
+    cluster.db.expect_error(attach, "55000", "whose rows have expired");
     cluster.db.run("INSERT INTO archive TABLE backup; SET strata.attach_as_new = on");
     cluster.db.run(attach);
     cluster.db.run("RESET strata.attach_as_new; CREATE TABLE later AS SELECT ts + '20 days' AS ts, tenant, k, v FROM backup");
@@ -499,11 +500,11 @@ fn write_at_random(mut db: Session, first_tenant: u32, mut rng: Rng) {
             for (name, query) in
                 db.oracles().to_vec().into_iter().filter(|(name, _)| name.contains("tenant"))
             {
-                assert_eq!(
-                    db.try_rows(&own(&format!("TABLE {name}")))?,
-                    db.try_rows(&unrouted(&own(&query)))?,
-                    "{name} after {change}"
-                );
+                // Citus sends a worker the whole query string of a SET LOCAL, so each statement goes alone.
+                let shown = db.try_rows(&own(&format!("TABLE {name}")))?;
+                db.try_rows("SET LOCAL strata.route = off")?;
+                assert_eq!(shown, db.try_rows(&own(&query))?, "{name} after {change}");
+                db.try_rows("SET LOCAL strata.route TO DEFAULT")?;
             }
             db.try_rows(if rng.u8(..6) == 0 { "ROLLBACK" } else { "COMMIT" })
         };
