@@ -42,6 +42,10 @@ pub fn is_relation(relation: Oid) -> bool {
 
 /// Before an ALTER TABLE or a DROP TABLE.
 pub fn is_start(ddl: &Ddl) -> bool {
+    // That takes no rows and no rollup along, so the end of the command is early enough.
+    if ddl.only_adds_or_drops_columns() {
+        return true;
+    }
     let leaving = [ddl.dropped_tables(), Vec::from_iter(ddl.detached())].concat();
     let named = [&leaving[..], &ddl.named_relations()].concat();
     // A partitioned table may take a source along.

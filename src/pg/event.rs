@@ -59,6 +59,16 @@ impl Ddl {
         self.step(pg_sys::AlterTableType::AT_AddColumn).is_some()
     }
 
+    /// Whether it is an ALTER TABLE that only adds or drops columns, without CASCADE.
+    pub fn only_adds_or_drops_columns(&self) -> bool {
+        let kinds = [pg_sys::AlterTableType::AT_AddColumn, pg_sys::AlterTableType::AT_DropColumn];
+        let is_plain = |step: &&pg_sys::AlterTableCmd| {
+            kinds.contains(&step.subtype) && step.behavior != pg_sys::DropBehavior::DROP_CASCADE
+        };
+        let steps = self.steps();
+        !steps.is_empty() && steps.iter().all(is_plain)
+    }
+
     pub fn drops_column(&self) -> bool {
         self.step(pg_sys::AlterTableType::AT_DropColumn).is_some()
     }

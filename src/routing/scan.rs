@@ -201,10 +201,18 @@ impl RoutedScan {
             };
             let bucket_of =
                 |row: &Row| definition.bucket_type.tick_or_null(row.word(definition.bucket_output));
-            let mut buckets = HashSet::new();
-            partial.rows.for_each(|row| _ = buckets.insert(bucket_of(row)));
+            let (mut buckets, mut last) = (HashSet::new(), None);
+            partial.rows.for_each(|row| {
+                // A bucket's rows mostly come together, which saves hashing each.
+                let bucket = bucket_of(row);
+                if last.replace(bucket) != Some(bucket) {
+                    buckets.insert(bucket);
+                }
+            });
             let uneven = uneven_buckets(buckets, |bucket| self.are_flat(&tests, times(bucket)));
-            rows.extend(&partial.rows, |row| !uneven.contains(&bucket_of(row)));
+            rows.extend(&partial.rows, |row| {
+                uneven.is_empty() || !uneven.contains(&bucket_of(row))
+            });
             partial.rows.close();
             let taken = whole.without(&uneven.into_iter().map(times).collect());
             supplied.push((Some(level), rows.count() - count));
