@@ -7,6 +7,7 @@ const PG_DEPEND: Oid = Oid::from_u32(2608);
 const PG_DEPEND_BY_REFERENCE: Oid = Oid::from_u32(2674);
 const PG_INHERITS: Oid = Oid::from_u32(2611);
 const PG_INHERITS_BY_CHILD: Oid = Oid::from_u32(2680);
+const PG_INHERITS_BY_PARENT: Oid = Oid::from_u32(2187);
 const PG_REWRITE: Oid = Oid::from_u32(2618);
 const PG_REWRITE_BY_OID: Oid = Oid::from_u32(2692);
 
@@ -54,4 +55,8 @@ pub fn is_row_type_used(table: Oid) -> bool {
 /// The tables that `table` inherits from or is a partition of, also while it is being detached.
 pub fn parents(table: Oid) -> Vec<Oid> {
     scan(PG_INHERITS, PG_INHERITS_BY_CHILD, Key::FirstOid(table), None, |row| row.get(1))
+}
+
+pub(super) fn count_partitions(table: Oid) -> usize {
+    scan(PG_INHERITS, PG_INHERITS_BY_PARENT, Key::Second(table), None, |_| ()).len()
 }

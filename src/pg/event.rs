@@ -229,9 +229,7 @@ impl Ddl {
     }
 
     fn drop_of(&self, kind: pg_sys::ObjectType::Type) -> Option<&pg_sys::DropStmt> {
-        let drop = (self.tag() == NodeTag::T_DropStmt)
-            .then(|| unsafe { &*self.0.cast::<pg_sys::DropStmt>() });
-        drop.filter(|drop| drop.removeType == kind)
+        self.node::<pg_sys::DropStmt>().filter(|drop| drop.removeType == kind)
     }
 
     /// Those that a DROP TABLE names.

@@ -1,8 +1,9 @@
 //! What the catalogs say about tables and views.
 
 use super::datum::{FromValue, Value};
+use super::depend::count_partitions;
 use super::expr::Expr;
-use super::table::{count_partitions, with_cached_row};
+use super::table::with_cached_row;
 use super::{list, sys, text};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, LOCKMODE, Oid};

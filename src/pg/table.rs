@@ -55,12 +55,6 @@ fn visit_all(
     }
 }
 
-pub(super) fn count_partitions(table: Oid) -> usize {
-    const PG_INHERITS: Oid = Oid::from_u32(2611);
-    const BY_PARENT: Oid = Oid::from_u32(2187);
-    scan(PG_INHERITS, BY_PARENT, Key::Second(table), None, |_| ()).len()
-}
-
 /// A column by its position, and the value to look for.
 pub enum Key {
     First(i32),

@@ -141,7 +141,7 @@ impl Failure {
 
     /// A division by zero, an overflow or the like.
     pub fn is_about_data(&self) -> bool {
-        class(self.code()) == class(PgSqlErrorCode::ERRCODE_DATA_EXCEPTION)
+        self.is_in_class(&[PgSqlErrorCode::ERRCODE_DATA_EXCEPTION])
     }
 
     /// Whether an expression may have failed on its input. Functions raise all kinds of codes for
@@ -165,7 +165,7 @@ impl Failure {
             // As from the parsers of tsquery and jsonpath.
             ERRCODE_SYNTAX_ERROR | ERRCODE_NAME_TOO_LONG => true,
             ERRCODE_DATA_CORRUPTED | ERRCODE_INDEX_CORRUPTED => false,
-            code => !others.map(class).contains(&class(code)),
+            _ => !self.is_in_class(&others),
         }
     }
 

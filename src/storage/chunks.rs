@@ -10,7 +10,6 @@ use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
 use crate::pg::lock::{self, Mode};
 use crate::pg::relation::{self, Bounds};
-use crate::pg::sql::sql;
 use crate::rollup::Rollup;
 use crate::time::Length;
 use std::collections::BTreeSet;
@@ -39,12 +38,11 @@ pub fn of(rollup: &Rollup) -> RangeSet {
 
 /// The chunks that end at or before `end`, oldest first.
 pub fn before(rollup: &Rollup, end: Tick) -> Vec<(Oid, Span)> {
-    const CHUNKS: &str = "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1";
     let with_span = |chunk: Oid| {
         let (start, end) = relation::own_bounds(chunk)?;
         Some((chunk, spans(rollup, &[(start.map(Value::word), end.map(Value::word))]).pop()?))
     };
-    let all = sql(CHUNKS).bind(rollup.id.oid(Part::Storage)).column().into_iter();
+    let all = super::chunks_of(rollup.id.oid(Part::Storage)).into_iter();
     let mut chunks: Vec<_> =
         all.filter_map(with_span).filter(|(_, span)| span.end <= end).collect();
     chunks.sort_by_key(|(_, span)| span.start);

@@ -38,7 +38,6 @@ pub fn guard_part(rollup: &Rollup, part: Oid) {
 }
 
 pub fn guard_parts(rollup: &Rollup) {
-    const CHUNKS: &str = "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1";
     let Some(storage) = rollup.id.find(Part::Storage).filter(|_| catalog::is_up_to_date()) else {
         return;
     };
@@ -50,7 +49,7 @@ pub fn guard_parts(rollup: &Rollup) {
         }
         let parts = [Part::Definition, Part::Query].into_iter().chain(Part::WITH_ROWS);
         let parts = parts.filter_map(|part| rollup.id.find(part));
-        parts.chain(sql(CHUNKS).bind(storage).column()).for_each(|part| guard_part(rollup, part));
+        parts.chain(super::chunks_of(storage)).for_each(|part| guard_part(rollup, part));
     }
 }
 

@@ -15,7 +15,8 @@ use crate::catalog::{RollupId, rollups};
 use crate::pg::expr::Expr;
 use crate::pg::lock::Lock;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::text;
+use crate::pg::sql::sql;
+use crate::pg::{Oid, text};
 use crate::rollup::Rollup;
 use std::collections::BTreeSet;
 use strata_core::sql::{Ident, Predicate, list};
@@ -66,4 +67,8 @@ pub fn is_any_of(column: &Ident, values: &BTreeSet<Option<String>>, type_name: &
     Predicate::any(
         [format!("{column} = ANY (ARRAY[{literals}]::{type_name}[])")].into_iter().chain(is_null),
     )
+}
+
+fn chunks_of(storage: Oid) -> Vec<Oid> {
+    sql("SELECT inhrelid FROM pg_inherits WHERE inhparent = $1").bind(storage).column()
 }

@@ -119,12 +119,8 @@ pub fn build_late(rollup: &Rollup) {
 }
 
 pub fn hand_over_parts(rollup: &Rollup, owner: Oid) {
-    const CHUNKS: &str = "SELECT inhrelid FROM pg_inherits WHERE inhparent = $1";
-    let chunks = sql(CHUNKS)
-        .bind(rollup.id.oid(Part::Storage))
-        .column()
-        .into_iter()
-        .map(relation::qualified_name);
+    let chunks =
+        super::chunks_of(rollup.id.oid(Part::Storage)).into_iter().map(relation::qualified_name);
     let parts = Part::OF_ROLLUP.into_iter().filter(|&part| rollup.id.find(part).is_some());
     for part in parts.map(|part| rollup.id.qualified(part)).chain(chunks) {
         hand_over(&part, owner);

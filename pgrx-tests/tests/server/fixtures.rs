@@ -149,19 +149,25 @@ pub fn force(db: &mut Session, rollup: &str) {
 
 /// A session on a new database, into which a dump of `db` was restored in parallel.
 pub fn restored_copy(db: &Session) -> Session {
+    restored(db, &[], &[&["--jobs=2"]])
+}
+
+/// Dumps `db` with `options`, and restores that into a new database, once for each of `passes`.
+pub fn restored(db: &Session, options: &[&str], passes: &[&[&str]]) -> Session {
     let (file, name) =
         (db.server.folder().join(&db.database), empty_database_on(&db.server, "").database);
     output(
-        db.server.client("pg_dump", &db.database).args(["--format=custom", "--file"]).arg(&file),
-    )
-    .unwrap();
-    output(
         db.server
-            .client("pg_restore", &name)
-            .args(["--exit-on-error", "--jobs=2", "--dbname", &name])
+            .client("pg_dump", &db.database)
+            .args(options)
+            .args(["--format=custom", "--file"])
             .arg(&file),
     )
     .unwrap();
+    for &pass in passes {
+        let mut restore = db.server.client("pg_restore", &name);
+        output(restore.args(["--exit-on-error", "--dbname", &name]).args(pass).arg(&file)).unwrap();
+    }
     db.copy_in(&name)
 }
 

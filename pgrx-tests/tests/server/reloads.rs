@@ -1,8 +1,7 @@
 //! Expired rows that come back, by a partition or by a restore, are never counted twice.
 
-use strata_server_tests::{
-    Session, database, database_on, empty_database_on, output, start_server,
-};
+use crate::fixtures::restored;
+use strata_server_tests::{Session, database, database_on, start_server};
 
 const JANUARY: &str = "FOR VALUES FROM ('2024-01-01') TO ('2024-02-01')";
 const FEBRUARY: &str = "FOR VALUES FROM ('2024-02-01') TO ('2024-03-01')";
@@ -25,25 +24,6 @@ fn two_months(mut db: Session) -> Session {
 
 fn attach_archive() -> String {
     format!("ALTER TABLE hits ATTACH PARTITION archive {JANUARY}")
-}
-
-/// Dumps `db` with `options`, and restores that into a new database, once for each of `passes`.
-fn restored(db: &Session, options: &[&str], passes: &[&[&str]]) -> Session {
-    let (file, copy) = (db.server.folder().join(&db.database), empty_database_on(&db.server, ""));
-    output(
-        db.server
-            .client("pg_dump", &db.database)
-            .args(options)
-            .args(["--format=custom", "--file"])
-            .arg(&file),
-    )
-    .unwrap();
-    for &pass in passes {
-        let mut restore = db.server.client("pg_restore", &copy.database);
-        output(restore.args(["--exit-on-error", "--dbname", &copy.database]).args(pass).arg(&file))
-            .unwrap();
-    }
-    copy
 }
 
 #[test]
