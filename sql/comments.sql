@@ -96,6 +96,7 @@ BEGIN
             ('^follow_expiry$', 'takes the deletes that a subscriber is about to apply for expiry'),
             ('^(recipe$|orphans$|adopt_)', 'registers rollups again after a restore with no data'),
             ('shard|^run_errand$', 'reads, refreshes, expires or merges the shards of what Citus distributes'),
+            ('^no_time$', 'the hidden key of a rollup that has no time bucket'),
             ('^nudge', 'gives strata.verify the error of a quantile'),
             ('^next_on_schedule$', 'the next run of a schedule'),
             ('^(bucket_width|watermark|(integer_)?lag|pending_buckets|is_mergeable|is_readable_by_owner|total_bytes|row_reduction|horizon|cut|ignored_rows|count_rows|query_log|memory_usage)$',

@@ -182,7 +182,14 @@ CREATE FUNCTION strata_internal.refuse_reader() RETURNS boolean
     LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_refuse_reader';
 CREATE FUNCTION strata_internal.note_inputs(definition regclass, relation oid, VARIADIC columns "any") RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_inputs';
-GRANT EXECUTE ON FUNCTION strata_internal.refuse_reader, strata_internal.note_inputs TO PUBLIC;
+CREATE FUNCTION strata_internal.note_signed(definition regclass, relation oid, "position" integer, VARIADIC sign_and_columns "any")
+    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_signed';
+CREATE FUNCTION strata_internal.no_time() RETURNS bigint IMMUTABLE PARALLEL SAFE RETURN 0::bigint;
+GRANT EXECUTE ON FUNCTION strata_internal.refuse_reader, strata_internal.note_inputs, strata_internal.note_signed,
+    strata_internal.no_time TO PUBLIC;
+CREATE OR REPLACE FUNCTION strata.add_level(
+    name text, parent regclass, width "any" DEFAULT NULL, keys name[] DEFAULT NULL, timezone text DEFAULT NULL
+) RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_level';
 
 -- history.sql
 
@@ -380,6 +387,7 @@ BEGIN
             ('^strata\.expiring$', 'tells a subscriber that the deletes around it are expiry'),
             ('^strata_internal\.on_', 'follows DDL, and what depends on what'),
             ('^strata_internal\.follow_expiry', 'takes the deletes that a subscriber is about to apply for expiry'),
+            ('^strata_internal\.no_time', 'the hidden key of a rollup that has no time bucket'),
             ('^strata_internal\.note_', 'what pg_strata''s triggers run for each change'),
             ('^strata_internal\.refuse_reader', 'what the views of rollups and aggregating tables are read with'),
             ('^strata_internal\.is_readable_by_owner', 'computes for a status view'),

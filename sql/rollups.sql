@@ -5,7 +5,7 @@ CREATE FUNCTION strata.create_rollup(name text, query text, options jsonb DEFAUL
 CREATE FUNCTION strata.alter_rollup(rollup regclass, options jsonb) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_alter_rollup';
 
-CREATE FUNCTION strata.add_level(name text, parent regclass, width "any", keys name[] DEFAULT NULL, timezone text DEFAULT NULL)
+CREATE FUNCTION strata.add_level(name text, parent regclass, width "any" DEFAULT NULL, keys name[] DEFAULT NULL, timezone text DEFAULT NULL)
     RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_level';
 CREATE FUNCTION strata.add_state_view(name text, rollup regclass) RETURNS regclass
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_state_view';
@@ -69,6 +69,12 @@ GRANT EXECUTE ON FUNCTION strata_internal.refuse_reader TO PUBLIC;
 
 CREATE FUNCTION strata_internal.note_row(definition regclass, relation oid, "time" anyelement) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_row';
+CREATE FUNCTION strata_internal.note_signed(definition regclass, relation oid, "position" integer, VARIADIC sign_and_columns "any")
+    RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_signed';
+-- The hidden key of a rollup that has no time bucket.
+CREATE FUNCTION strata_internal.no_time() RETURNS bigint IMMUTABLE PARALLEL SAFE RETURN 0::bigint;
+GRANT EXECUTE ON FUNCTION strata_internal.note_signed, strata_internal.no_time TO PUBLIC;
+-- The triggers in a dump of 0.1.0 name this.
 CREATE FUNCTION strata_internal.note_insert(definition regclass, relation oid, VARIADIC columns "any") RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_note_insert';
 CREATE FUNCTION strata_internal.note_inputs(definition regclass, relation oid, VARIADIC columns "any") RETURNS boolean

@@ -3,7 +3,7 @@
 
 use crate::citus::aggregating::local;
 use crate::code::clock;
-use crate::error::Error;
+
 use crate::history::{cut, source};
 use crate::ingest::aggregating::Aggregating;
 use crate::pg::{Oid, datum, lock, memory, snapshot, transaction};
@@ -37,13 +37,18 @@ impl Expirable {
         if let Some(rollup) = citus::expiry::timekeeper(relation) {
             return Self::Distributed(relation, rollup);
         }
-        Rollup::of_view(relation).map(Self::Rollup).unwrap_or_else(|| {
-            let reader = source::readers(relation)
-                .into_iter()
-                .find(|base| base.definition.source() == relation);
-            let reader = reader.unwrap_or_else(|| Error::NotASource(relation).raise());
-            Self::Source { table: relation, reader, removal: source::Removal::Any }
-        })
+        if let Some(rollup) = Rollup::of_view(relation) {
+            rollup.require_time(
+                "expiring old groups",
+                "Delete their rows from the source, or use strata.forget.",
+            );
+            return Self::Rollup(rollup);
+        }
+        Self::Source {
+            table: relation,
+            reader: source::timekeeper(relation),
+            removal: source::Removal::Any,
+        }
     }
 
     pub fn relation(&self) -> Oid {

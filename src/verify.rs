@@ -103,6 +103,13 @@ fn provable(rollup: &Rollup, snapshot: &Snapshot) -> RangeSet {
     let Some(first) = end.map(|end| grid.cut_above(end)) else {
         return RangeSet::everything();
     };
+    if !rollup.definition.has_time() {
+        error::notice(format!(
+            "\"{}\" cannot be verified, because it counts rows that have expired",
+            relation::name(entry.view)
+        ));
+        return RangeSet::default();
+    }
     error::notice(format!(
         "\"{}\" is verified from {} on, because earlier rows have expired",
         relation::name(entry.view),
@@ -139,7 +146,10 @@ fn compare(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Vec<Option<String>>> {
     let bounds: Vec<(&str, Rows)> = std::iter::once(("exact", exact))
         .chain(nudges.map(|function| (function, nudged(rollup, function, snapshot))))
         .collect();
-    let mut sides = vec![format!("({})", scan::view_query(rollup, &names))];
+    // The stored query has a constant key, and so gives no row where a total shows one that counts nothing.
+    let count = Ident::output(definition.row_count_output);
+    let mut sides =
+        vec![format!("({} AND {count} IS DISTINCT FROM 0)", scan::view_query(rollup, &names))];
     sides.extend(bounds.iter().map(|(name, _)| name.to_string()));
 
     let text = comparison(rollup, &columns, &sides, &names, &provable);
@@ -154,7 +164,7 @@ fn compare(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Vec<Option<String>>> {
             (0..sides.len()).map(|side| row.optional(FIRST_SIDE + side)).collect();
         let problem = problem(&columns, row.get(4), &fields[0], &fields[1..])?;
         Some(vec![
-            row.optional(0),
+            row.optional(0).filter(|_| definition.has_time()),
             row.optional(1),
             Some(problem),
             row.optional(2),

@@ -1,9 +1,9 @@
 //! Finds the time bucket among a query's group keys.
 
-use crate::error::Error;
+use crate::error::{self, Error};
 use crate::pg::datum::Value;
 use crate::pg::expr::{Expr, NodeKind};
-use crate::pg::query::Target;
+use crate::pg::query::{Query, Target};
 use crate::pg::zone::{self, TimeZone};
 use crate::pg::{Oid, routine, text};
 use crate::time::buckets::{self, Temporal};
@@ -12,16 +12,16 @@ use crate::time::{Grid, Length, TimeType};
 use pgrx::pg_sys;
 use strata_core::sql::Ident;
 
-const HOW_TO_BUCKET: &str =
-    "Group by time_bucket(width, time_column), by date_bin or by date_trunc.";
+/// The constant key that a query with no time bucket gets, which puts all its rows in one bucket.
+pub const NO_TIME: &str = "strata_internal.no_time()";
 
 pub struct Bucket {
     pub output: usize,
     pub grid: Grid,
     pub width: Length,
     pub result_type: TimeType,
-    pub table: usize,
-    pub column: i16,
+    /// The table and the number of the time column. `None` for a rollup with no time.
+    pub column: Option<(usize, i16)>,
     pub time_type: TimeType,
     /// The bucket call, with its arguments in positional order. `time` is the argument that has the time column.
     call: Expr,
@@ -29,6 +29,16 @@ pub struct Bucket {
 }
 
 impl Bucket {
+    /// The range table index of the source: the table of the time column, or else the first that no outer join can leave out.
+    pub fn source_in(&self, query: Query) -> usize {
+        let first =
+            || query.from().into_iter().min_by_key(|item| item.is_nullable).map(|item| item.index);
+        self.column
+            .map(|(table, _)| table)
+            .or_else(first)
+            .unwrap_or_else(|| refuse("a rollup must read a table", "Name it in FROM."))
+    }
+
     /// Returns the call with its time argument replaced by column 1 of range table entry 1.
     pub fn of_column(&self) -> Expr {
         self.call.rewrite(|node| node.same_as(self.time).then(|| node.as_column(1, 1)))
@@ -89,13 +99,37 @@ fn bucket_function(function: Oid) -> Option<Function> {
     }
 }
 
+fn is_no_time(key: Expr) -> bool {
+    let NodeKind::FuncExpr { function, .. } = key.node_kind() else { return false };
+    routine::is_ours(function) && routine::name(function) == "no_time"
+}
+
 fn refuse(construct: impl Into<String>, instead: &str) -> ! {
     Error::unsupported(construct, instead).raise()
 }
 
+/// The bucket of a query that has been through `forms::completed`.
+pub fn find(targets: &[Target]) -> Bucket {
+    search(targets).unwrap_or_else(|| error::internals_altered())
+}
+
 /// Returns the key that buckets a date or a timestamp. An integer bucket is used only if there is
 /// no such key, so that a histogram bin can be a key beside the time.
-pub fn find(targets: &[Target]) -> Bucket {
+pub fn search(targets: &[Target]) -> Option<Bucket> {
+    if let Some(output) = targets.iter().position(|key| key.is_key && is_no_time(key.expr)) {
+        let (call, result_type) = (targets[output].expr, TimeType::BigInt);
+        let (grid, width) = (buckets::integer(1, 0), Length::Integer(1));
+        return Some(Bucket {
+            output,
+            grid,
+            width,
+            result_type,
+            column: None,
+            time_type: result_type,
+            call,
+            time: call,
+        });
+    }
     let candidates = |integers: bool| -> Vec<(usize, Function, TimeType)> {
         let keys = targets.iter().enumerate().filter(|(_, target)| target.is_key);
         keys.filter_map(|(output, target)| {
@@ -112,9 +146,9 @@ pub fn find(targets: &[Target]) -> Bucket {
     }
     match found[..] {
         [(output, function, result_type)] => {
-            read(output, targets[output].expr, function, result_type)
+            Some(read(output, targets[output].expr, function, result_type))
         }
-        [] => refuse("a rollup must have a time bucket in its GROUP BY", HOW_TO_BUCKET),
+        [] => None,
         _ => refuse(
             "a rollup cannot group by more than one time bucket",
             "Group by the finest bucket, and define a second rollup on this one for the coarser.",
@@ -186,7 +220,8 @@ fn read(output: usize, call: Expr, function: Function, result_type: TimeType) ->
         }
         (bucket.grid(), Length::Interval(bucket.width))
     };
-    Bucket { output, grid, width, result_type, table, column, time_type, call, time: arguments[1] }
+    let column = Some((table, column));
+    Bucket { output, grid, width, result_type, column, time_type, call, time: arguments[1] }
 }
 
 fn truncation(unit: &str, result_type: TimeType, zone: Option<TimeZone>) -> (Grid, Length) {

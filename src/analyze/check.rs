@@ -70,6 +70,13 @@ pub fn clauses(query: Query) {
     if let Some(clause) = query.unusual_clause() {
         refuse_clause(clause);
     }
+    if !query.is_aggregating() {
+        Error::unsupported(
+            "the query of a rollup must aggregate",
+            "Add GROUP BY or an aggregate, or use a plain view.",
+        )
+        .raise();
+    }
     if !marker::split(query).0.is_empty() {
         refuse("strata_internal.needs", "Remove it.");
     }

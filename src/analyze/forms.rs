@@ -1,7 +1,7 @@
 //! Rewrites the user's query into the forms that are stored as a rollup's internal views.
 
 use super::recipes::{self, Obstacle};
-use super::{is_row_count, marker};
+use super::{bucket, is_row_count, marker};
 use crate::catalog;
 use crate::pg::edit::Output;
 use crate::pg::expr::{Expr, NodeKind};
@@ -31,7 +31,7 @@ fn dependent_columns(query: Query) -> Vec<Expr> {
     used.flat_map(|expr| loose_columns(expr, &keys)).collect()
 }
 
-/// Returns the query without ORDER BY, with every key and `count(*)` among its outputs, and with
+/// Returns the query without ORDER BY, with a bucket, every key and `count(*)` among its outputs, and with
 /// dependent columns made into keys. Also returns the outputs of those new keys.
 pub fn completed(query: Query) -> (Query, Vec<usize>) {
     let (mut outputs, mut promoted) = (outputs(query), Vec::new());
@@ -46,6 +46,9 @@ pub fn completed(query: Query) -> (Query, Vec<usize>) {
         outputs[output].is_key = true;
         promoted.push(output);
     }
+    if bucket::search(&query.targets()).is_none() {
+        outputs.push(Output { expr: Expr::template(bucket::NO_TIME, &[]), is_key: true });
+    }
     if !outputs.iter().any(|output| is_row_count(output.expr)) {
         outputs.push(Output { expr: Expr::template("count(*)", &[]), is_key: false });
     }
@@ -53,6 +56,17 @@ pub fn completed(query: Query) -> (Query, Vec<usize>) {
         query.regrouped(&outputs, query.where_clause().as_slice(), query.having().as_slice()),
         promoted,
     )
+}
+
+/// Moves HAVING conditions on keys alone into WHERE, as PostgreSQL does, so that those rows are never aggregated.
+fn where_and_having(query: Query) -> (Vec<Expr>, Vec<Expr>) {
+    let is_on_keys = |condition: &Expr| {
+        condition.columns().next().is_some()
+            && !condition.nodes().into_iter().any(Expr::is_aggregate)
+    };
+    let (on_keys, having) =
+        query.having().into_iter().flat_map(Expr::conjuncts).partition(is_on_keys);
+    ([marker::split(query).1, on_keys].concat(), having)
 }
 
 /// Rewrites a `completed` query to compute its outputs from states. It appends the result of HAVING as a
@@ -71,11 +85,7 @@ pub fn with_states(query: Query) -> Result<Query, Obstacle> {
             recipe.map_err(|found| obstacle.get_or_insert(found)).ok()
         })
     };
-    // Move HAVING conditions on keys alone into WHERE, as PostgreSQL does, so that those rows are never aggregated.
-    let (having, on_keys): (Vec<Expr>, Vec<Expr>) =
-        (query.having().into_iter().flat_map(Expr::conjuncts))
-            .partition(|condition| condition.nodes().into_iter().any(Expr::is_aggregate));
-    let filter = [marker::split(query).1, on_keys].concat();
+    let (filter, having) = where_and_having(query);
     let shown = Expr::all(&having).map(&mut decompose);
     let mut made: Vec<Output> = outputs(query)
         .into_iter()
@@ -157,13 +167,8 @@ impl Coarsening<'_> {
                 Some((output, Output { expr: coarsen(parent.expr)?, is_key: is_key(output) }))
             })
             .unzip();
-        let (having, on_keys): (Vec<Expr>, Vec<Expr>) =
-            (parent.having().into_iter().flat_map(Expr::conjuncts))
-                .partition(|condition| condition.nodes().into_iter().any(Expr::is_aggregate));
+        let (filter, having) = where_and_having(parent);
         let having: Option<Vec<Expr>> = having.into_iter().map(coarsen).collect();
-        Some((
-            parent.regrouped(&made, &[marker::split(parent).1, on_keys].concat(), &having?),
-            kept,
-        ))
+        Some((parent.regrouped(&made, &filter, &having?), kept))
     }
 }

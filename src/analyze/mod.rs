@@ -2,11 +2,13 @@
 
 pub mod bucket;
 pub mod check;
+pub mod failing;
 pub mod forms;
 mod link;
 pub mod marker;
 pub mod merging;
 mod recipes;
+pub mod removal;
 mod stability;
 
 pub use recipes::{Obstacle, from_states};
@@ -26,6 +28,8 @@ use std::rc::Rc;
 
 /// A trigger passes each used column as an argument, and a function takes at most 100.
 pub const MOST_COPIED_COLUMNS: usize = 96;
+/// The used columns of all tables have to fit in one table, which has at most 1,600.
+const MOST_JOINED_COLUMNS: usize = 1_500;
 
 pub struct Definition {
     pub grid: Grid,
@@ -42,12 +46,14 @@ pub struct Definition {
     /// Everything in FROM, in order.
     pub tables: Vec<Table>,
     source: usize,
-    pub time_column: i16,
+    /// `None` for a rollup with no time bucket. Its rows all count as having the `bigint` time 0.
+    pub time_column: Option<i16>,
     pub time_type: TimeType,
     /// `None` unless every aggregate has a state.
     pub merging: Option<Merging>,
     /// Whether the watermark can stand inside a bucket, and late rows be merged in.
     pub takes_deltas: bool,
+    is_stacked: bool,
     /// For a level, the rollups that it is made from, from its base to its parent.
     pub ancestors: Vec<RollupId>,
     /// Whether any state stores the name of a type or a collation that can be renamed.
@@ -60,6 +66,8 @@ pub struct Key {
     pub is_hashable: bool,
     /// The source column, if the key is a plain column of the source.
     pub source_column: Option<i16>,
+    /// Its position in a joined row, if it is a plain column of any table.
+    pub joined_column: Option<usize>,
 }
 
 pub struct Table {
@@ -69,7 +77,26 @@ pub struct Table {
     pub is_source: bool,
     /// The columns that the query uses, in order of first use, which survives a restore. The time column is first.
     pub used_columns: Vec<(i16, Layout)>,
+    /// Where they start in a *joined row*, which has the used columns of each table in turn.
+    pub offset: usize,
+    pub is_nullable: bool,
     pub link: Link,
+}
+
+impl Table {
+    /// The positions of its columns in a joined row.
+    pub fn joined_columns(&self) -> std::ops::Range<usize> {
+        self.offset..self.offset + self.used_columns.len()
+    }
+
+    pub fn column_numbers(&self) -> Vec<i16> {
+        self.used_columns.iter().map(|&(number, _)| number).collect()
+    }
+}
+
+fn joined_column(tables: &[Table], (index, column): (usize, i16)) -> Option<usize> {
+    let table = tables.iter().find(|table| table.index == index)?;
+    Some(table.offset + table.used_columns.iter().position(|&(number, _)| number == column)?)
 }
 
 thread_local! {
@@ -118,23 +145,29 @@ impl Definition {
         let bucket = bucket::find(&targets);
         let exprs = std::iter::once(bucket.time).chain(query.expressions());
         let nodes: Vec<Expr> = exprs.flat_map(Expr::nodes).collect();
+        let (source_index, mut width) = (bucket.source_in(query), 0);
         let table = |item: &FromItem| {
-            let is_source = item.index == bucket.table;
+            let (is_source, used_columns) =
+                (item.index == source_index, used_columns(&nodes, item.index));
+            width += used_columns.len();
             Table {
                 oid: item.relation.expect("everything in FROM is a relation"),
                 index: item.index,
                 is_source,
-                used_columns: used_columns(&nodes, item.index),
+                offset: width - used_columns.len(),
+                used_columns,
+                is_nullable: item.is_nullable,
                 link: if is_source {
                     Link::default()
                 } else {
-                    Link::of(item, bucket.table, &targets, &conditions)
+                    Link::of(item, source_index, &targets, &conditions)
                 },
             }
         };
         let tables: Vec<Table> = from.iter().map(table).collect();
         let source =
-            tables.iter().position(|table| table.is_source).expect("the time column has a table");
+            tables.iter().position(|table| table.is_source).expect("the source is in FROM");
+        let is_stacked = relation::kind(tables[source].oid) == Some(relation::Kind::View);
         let keys = targets
             .iter()
             .enumerate()
@@ -155,17 +188,18 @@ impl Definition {
                     source_column: key
                         .expr
                         .column()
-                        .filter(|&(table, _)| table == bucket.table)
+                        .filter(|&(table, _)| table == source_index)
                         .map(|(_, column)| column),
+                    joined_column: key.expr.column().and_then(|it| joined_column(&tables, it)),
                 })
                 .collect(),
             names: targets.iter().map(|target| target.name.clone().unwrap_or_default()).collect(),
             row_count_output: (targets.iter().position(|target| is_row_count(target.expr)))
                 .unwrap_or_else(|| error::internals_altered()),
-            time_column: bucket.column,
+            time_column: bucket.column.map(|(_, column)| column),
             time_type: bucket.time_type,
-            takes_deltas: merging.is_some()
-                && relation::kind(tables[source].oid) != Some(relation::Kind::View),
+            takes_deltas: merging.is_some() && !is_stacked,
+            is_stacked,
             merging,
             ancestors: marked
                 .iter()
@@ -199,10 +233,33 @@ impl Definition {
         self.names.iter().position(|name| *name == other.names[output])
     }
 
-    /// Whether writers save late rows for this rollup, instead of invalidating their buckets.
+    pub fn has_time(&self) -> bool {
+        self.time_column.is_some()
+    }
+
+    /// Whether the query has no GROUP BY, and so gives one row even for no input.
+    pub fn is_total(&self) -> bool {
+        !self.has_time() && self.keys.is_empty()
+    }
+
+    /// Returns the position in a joined row of a column, given as its range table index and its number.
+    pub fn joined_column(&self, column: (usize, i16)) -> usize {
+        joined_column(&self.tables, column).unwrap_or_else(|| error::internals_altered())
+    }
+
+    pub fn joined_layouts(&self) -> Vec<Layout> {
+        self.tables
+            .iter()
+            .flat_map(|table| &table.used_columns)
+            .map(|&(_, layout)| layout)
+            .collect()
+    }
+
+    /// Whether writers can save late rows for this rollup, instead of invalidating their buckets.
     pub fn buffers_late_rows(&self) -> bool {
-        self.takes_deltas
+        !self.is_stacked
             && self.ancestors.is_empty()
             && self.source_table().used_columns.len() <= MOST_COPIED_COLUMNS
+            && self.tables.iter().all(|table| table.joined_columns().end <= MOST_JOINED_COLUMNS)
     }
 }

@@ -33,6 +33,7 @@ fn forget(call: &Call) -> i64 {
 fn compress(call: &Call) -> i32 {
     transaction::require_writable(c"strata.compress");
     let rollup = resolve::rollup_argument(call);
+    columnstore::require_time(&rollup);
     let older_than = call.required_value(1, "older_than");
     columnstore::compress(rollup.id, rollup.definition.bucket_type.point(older_than), usize::MAX)
         as i32

@@ -1,6 +1,6 @@
 //! The functions that the triggers of aggregating tables, streams and feeds call.
 
-use crate::capture::txn_changes;
+use crate::capture::expiring;
 use crate::catalog::feeds::Feed;
 use crate::catalog::{Part, RollupId};
 use crate::citus::aggregating::Outbox;
@@ -116,7 +116,7 @@ fn miss_feed(call: &Call) -> Option<bool> {
     {
         Intake::expect_moved_row(intake);
     }
-    let is_known = intake.has_warned.replace(true) || txn_changes::is_expiring();
+    let is_known = intake.has_warned.replace(true) || expiring::is_expiring();
     if !(is_known || background::is_background() && HAS_WORKER_WARNED.replace(true)) {
         intake.feed.warn_of_miss();
     }

@@ -20,6 +20,7 @@ sql_function!(strata_add_retention_policy, |call| add(call, Kind::Retention));
 sql_function!(strata_remove_retention_policy, |call| remove(call, Kind::Retention));
 sql_function!(strata_add_columnstore_policy, |call| {
     let rollup = resolve::rollup_argument(call);
+    columnstore::require_time(&rollup);
     add(call, Kind::Columnstore);
     columnstore::enable(&rollup);
     recipe::save(rollup.id);
@@ -59,6 +60,9 @@ fn warn_if_no_worker() {
 
 fn add_refresh(call: &Call) -> Option<i32> {
     let rollup = rollup_to_change(call);
+    if call.value(1).or(call.value(2)).is_some() {
+        rollup.require_time("a policy's offset", "Pass NULL for start_offset and end_offset.");
+    }
     let [start, end] = [1, 2].map(|index| {
         call.value(index).map(|offset| Length::of(offset, rollup.definition.bucket_type))
     });

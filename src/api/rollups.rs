@@ -86,18 +86,23 @@ fn add_level(call: &Call) -> Opaque {
     let (schema, (parent, parent_view)) =
         (lasting_schema(&target), resolve::mergeable_argument(call));
     require_free(schema, &target.name);
-    let width = call.required_value(2, "the width");
-    let width = Length::of(width, parent.definition.bucket_type);
+    let zone: Option<String> = call.optional(4);
+    if call.value(2).is_some() || zone.is_some() {
+        parent.require_time(
+            "a level's width or time zone",
+            "Leave it out, and name the keys to keep, as in keys => '{region}'.",
+        );
+    }
+    let width = (parent.definition.has_time())
+        .then(|| Length::of(call.required_value(2, "the width"), parent.definition.bucket_type));
     let keys = level::keys(&parent, parent_view, call.optional(3));
 
     storage::lock(parent.base_id()).acquire(Mode::AccessExclusive);
-    let zone: Option<String> = call.optional(4);
     let resized = || {
-        bucket::find(&parent.query(Part::Query).targets()).resized(
-            width,
-            zone.as_deref(),
-            &catalog::extension_schema(),
-        )
+        let finer = bucket::find(&parent.query(Part::Query).targets());
+        width.map_or(finer.time, |width| {
+            finer.resized(width, zone.as_deref(), &catalog::extension_schema())
+        })
     };
     let defined = level::define(&parent, parent_view, role::run_as(parent.owner, resized), &keys);
     let name = (schema, &*target.name);
@@ -167,6 +172,9 @@ fn verify(call: &Call) -> Opaque {
 
 fn refresh_window(call: &Call) {
     let window = |rollup: &Rollup| {
+        if call.value(1).or(call.value(2)).is_some() {
+            rollup.require_time("a refresh window", "Pass NULL for both of its ends.");
+        }
         let [start, end] = [1, 2].map(|index| {
             call.value(index).map(|argument| rollup.definition.bucket_type.point(argument))
         });

@@ -11,9 +11,9 @@ use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, text, transaction};
 use crate::rollup::{Rollup, security};
 use crate::{columnstore, history};
-use strata_time::{RangeSet, Tick};
+use strata_time::{NO_TIME, RangeSet, Tick};
 
-sql_function!(strata_bucket_width, |call| Some(readable(call)?.definition.width.spelling()));
+sql_function!(strata_bucket_width, |call| Some(timed(call)?.definition.width.spelling()));
 sql_function!(strata_is_mergeable, |call| Some(readable(call)?.definition.merging.is_some()));
 sql_function!(strata_watermark, |call| point(call, |entry| entry.watermark, |_| None));
 sql_function!(strata_lag, |call| figure(call, |rollup, snapshot| lag(rollup, false, snapshot)
@@ -39,6 +39,10 @@ fn readable(call: &Call) -> Option<Rollup> {
     (relation::may_select(view) || role::has_rights_of(rollup.owner)).then_some(rollup)
 }
 
+fn timed(call: &Call) -> Option<Rollup> {
+    readable(call).filter(|rollup| rollup.definition.has_time())
+}
+
 /// Computes one column. An error about rights or data gives NULL, so that one broken rollup does not fail the view.
 fn figure<T>(call: &Call, compute: impl FnOnce(&Rollup, &Snapshot) -> Option<T>) -> Option<T> {
     let rollup = readable(call).filter(|rollup| rollup.id.find(Part::Storage).is_some())?;
@@ -57,7 +61,7 @@ fn point(
     of_local: fn(Entry) -> Option<Tick>,
     of_distributed: fn(Distributed) -> Option<Tick>,
 ) -> Option<String> {
-    let rollup = readable(call)?;
+    let rollup = timed(call)?;
     let local = snapshot::with_active(|snapshot| Entry::of(rollup.id, Some(snapshot)));
     let tick = local.map_or_else(|| of_distributed(Distributed::of(rollup.id)?), of_local)?;
     Some(rollup.definition.bucket_type.display(tick))
@@ -72,7 +76,9 @@ fn horizon(entry: Entry) -> Option<Tick> {
 fn lag(rollup: &Rollup, is_integer: bool, snapshot: &Snapshot) -> Option<i64> {
     let (finite, rows) = (rollup.definition.grid.finite(), rollup.bottom().source_rows());
     let watermark = Entry::of(rollup.id, Some(snapshot))
-        .filter(|_| rollup.definition.grid.is_integer() == is_integer)?
+        .filter(|_| {
+            rollup.definition.has_time() && rollup.definition.grid.is_integer() == is_integer
+        })?
         .watermark;
     let lag = || {
         let from = watermark.or_else(|| rows.first(&finite.clone().into(), snapshot))?;
@@ -89,6 +95,9 @@ fn lag(rollup: &Rollup, is_integer: bool, snapshot: &Snapshot) -> Option<i64> {
 fn pending_buckets(rollup: &Rollup, snapshot: &Snapshot) -> Option<i64> {
     let (grid, pending) = (&rollup.definition.grid, Pending::in_full(rollup, snapshot));
     let mut invalid = pending.stale.changed.clone();
+    if !rollup.definition.has_time() {
+        return Some(invalid.contains(NO_TIME.start).into());
+    }
     if !invalid.is_empty() && rollup.below().is_some() {
         invalid = invalid.without(pending.tail(snapshot));
     }

@@ -29,7 +29,8 @@ struct Member {
 
 fn members(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Member> {
     let definition = &rollup.definition;
-    let time_column = relation::column_name(definition.source(), definition.time_column);
+    let time_column =
+        definition.time_column.map(|it| relation::column_name(definition.source(), it));
     let real_tables = rollup.tables();
     let roots =
         definition.tables.iter().enumerate().filter(|(_, root)| real_tables.contains(&root.oid));
@@ -45,7 +46,7 @@ fn members(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Member> {
         };
         let query = sql("SELECT * FROM strata_internal.family($1, $2)").at(snapshot);
         require_same_expressions(root, snapshot);
-        query.bind(root.oid).bind(root.is_source.then_some(time_column.as_str())).rows(read)
+        query.bind(root.oid).bind(time_column.as_deref().filter(|_| root.is_source)).rows(read)
     };
     roots.flat_map(family).collect()
 }

@@ -1,6 +1,7 @@
 //! Change capture: records every change to the tables that a rollup reads.
 
 mod buffered_rows;
+pub mod expiring;
 pub mod fence;
 pub mod members;
 mod rows;
@@ -14,8 +15,9 @@ use crate::catalog::{Part, RollupId};
 use crate::error;
 use crate::own_ddl::ddl;
 use crate::pg::lock::{self, Mode};
-use crate::pg::{Oid, generated, relation};
+use crate::pg::{Oid, generated, relation, snapshot};
 use crate::rollup::Rollup;
+use crate::storage::late;
 use strata_time::EVERYTHING;
 
 /// Waits for current writers, then creates the triggers. New writers are blocked until this transaction commits.
@@ -30,6 +32,15 @@ pub fn start(rollup: &Rollup) {
 pub fn repair(rollup: &Rollup) {
     start(rollup);
     txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
+}
+
+/// Makes the table of late rows and the triggers anew, for a new definition or from version 0.1.0. It blocks writers until commit.
+pub fn rebuild(old: &Rollup, new: &Rollup) {
+    lock::trees_without_queueing(&new.tables(), Mode::ShareRowExclusive);
+    snapshot::with_latest(|snapshot| late::invalidate(old, snapshot));
+    ddl(&format!("DROP TABLE IF EXISTS {}", new.id.qualified(Part::Late)));
+    late::create(new);
+    triggers::create_for_rows(new);
 }
 
 /// Recreates the triggers and invalidates a rollup on a virtual column, whose expression can change with no rewrite.

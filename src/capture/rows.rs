@@ -3,6 +3,7 @@
 //! The work is done in each trigger's WHEN clause, which then returns false. The clause runs as the
 //! row is written, and a false result queues no AFTER event.
 
+use super::buffered_rows::Change;
 use super::{members, txn_changes};
 use crate::catalog::lookup_changes::Version;
 use crate::catalog::{Part, RollupId};
@@ -13,11 +14,14 @@ use crate::pg::expr::NodeKind;
 use crate::pg::types::Layout;
 use crate::pg::{Oid, generated, memory, relation, transaction};
 use crate::rollup::Rollup;
+use crate::storage::late::JOINED;
 use pgrx::pg_sys::{OIDOID, REGCLASSOID};
-use strata_time::{EVERYTHING, FIRST, LAST};
+use strata_time::{EVERYTHING, FIRST, LAST, NO_TIME};
 
 sql_function!(strata_note_row, note_row);
-sql_function!(strata_note_insert, note_insert);
+sql_function!(strata_note_signed, note_signed);
+// The triggers of version 0.1.0 call this, until their rollup is converted. Its first column is the time.
+sql_function!(strata_note_insert, note_row);
 sql_function!(strata_note_inputs, note_inputs);
 sql_function!(strata_note_lookup, note_lookup);
 sql_function!(strata_differ, differ);
@@ -50,32 +54,49 @@ fn note_row(call: &Call) -> Option<bool> {
     Some(false)
 }
 
-/// Records an inserted row. The arguments are the definition, the row's table, and the columns that the query uses.
+/// Records a row that was added or removed. The arguments are the definition, the row's table, that
+/// table's position in FROM, the sign, and the columns that the query uses.
 #[inline]
-fn note_insert(call: &Call) -> Option<bool> {
-    const FIRST_COLUMN: usize = 2;
-    let (definition, table) = (call.typed(0, REGCLASSOID)?, call.typed(1, OIDOID)?);
-    let (rollup, can_copy) = call.cached(|| {
-        let rollup = genuine(call, definition.get(), table.get());
-        let wanted = rollup
-            .definition
-            .source_table()
-            .used_columns
-            .iter()
-            .map(|(_, layout)| layout.type_oid());
-        let given = (FIRST_COLUMN..call.argument_count()).map(|index| call.argument_type(index));
-        let can_copy = rollup.definition.buffers_late_rows() && wanted.eq(given);
-        (rollup, can_copy)
+fn note_signed(call: &Call) -> Option<bool> {
+    const FIRST_COLUMN: usize = 4;
+    let (definition, leaf) = (call.typed(0, REGCLASSOID)?, call.typed(1, OIDOID)?);
+    let leaf = Oid::from(leaf.word() as u32);
+    // A row that moves between partitions has been recorded by their own triggers.
+    if leaf == Oid::INVALID {
+        return Some(false);
+    }
+    let (rollup, known) = call.cached(|| {
+        let rollup = genuine(call, definition.get(), leaf);
+        let known = || {
+            let position = usize::try_from(call.optional::<i32>(2)?).ok()?;
+            let (table, sign) = (rollup.definition.tables.get(position)?, call.optional::<i32>(3)?);
+            let wanted = table.used_columns.iter().map(|(_, layout)| layout.type_oid());
+            let given =
+                (FIRST_COLUMN..call.argument_count()).map(|index| call.argument_type(index));
+            let is_fit =
+                wanted.eq(given) && sign.abs() == 1 && relation::is_or_was_in_tree(leaf, table.oid);
+            is_fit.then_some((position, sign))
+        };
+        let known = known();
+        (rollup, known)
     });
-    let definition = &rollup.definition;
-    let tick = definition.time_type.tick_or_null(call.word(FIRST_COLUMN));
-    if *can_copy && (FIRST + 1..LAST).contains(&tick) {
-        let columns = definition.source_table().used_columns.iter().zip(FIRST_COLUMN..);
+    let Some((position, sign)) = *known else {
+        txn_changes::changed(rollup.id, EVERYTHING);
+        return Some(false);
+    };
+    let (definition, table) = (&rollup.definition, &rollup.definition.tables[position]);
+    let tick = match definition.time_column {
+        _ if !table.is_source => JOINED,
+        Some(_) => definition.time_type.tick_or_null(call.word(FIRST_COLUMN)),
+        None => NO_TIME.start,
+    };
+    if table.is_source && !(FIRST + 1..LAST).contains(&tick) {
+        txn_changes::changed_row(rollup, tick);
+    } else {
+        let columns = table.used_columns.iter().zip(FIRST_COLUMN..);
         let row =
             columns.map(|(&(_, layout), index)| (call.typed(index, layout.type_oid()), layout));
-        txn_changes::inserted_row(rollup, tick, (call.word(1)? as u32).into(), row);
-    } else {
-        txn_changes::changed_row(rollup, tick);
+        txn_changes::signed_row(rollup, Change { tick, position, leaf, sign }, row);
     }
     Some(false)
 }
@@ -85,8 +106,8 @@ fn note_inputs(call: &Call) -> Option<bool> {
     let rollup = rollup(call)?;
     let (source, definition) = (rollup.definition.source(), &rollup.definition);
     let compute = || {
-        let inputs = generated::inputs(source, definition.time_column);
-        let bound = generated::expression(source, definition.time_column)?.rewrite(|node| {
+        let inputs = generated::inputs(source, definition.time_column?);
+        let bound = generated::expression(source, definition.time_column?)?.rewrite(|node| {
             let NodeKind::Var { column, .. } = node.node_kind() else { return None };
             let at = 2 + inputs.iter().position(|&input| input == column)?;
             (call.argument_type(at) == node.type_oid()).then(|| node.as_constant(call.value(at)))

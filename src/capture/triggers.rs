@@ -1,5 +1,7 @@
 //! Creates and drops the capture triggers.
 
+use crate::analyze::failing::can_fail;
+use crate::analyze::{MOST_COPIED_COLUMNS, Table};
 use crate::catalog::{Part, RollupId};
 use crate::own_ddl::ddl;
 use crate::pg::lock::{self, Mode};
@@ -32,6 +34,24 @@ pub fn create(table: Oid, name: &str, event: &str, action: &str) {
     enable_always(table, name);
 }
 
+/// Whether the rows of a table in FROM are saved with their signs.
+///
+/// Changes to a joined table are joined with each other's, and so give rows that never existed together. No ON clause may fail
+/// on those. An outer join's result does not add up over its nullable side. A virtual column could fail in the writer.
+fn has_signed_rows(rollup: &Rollup, table: &Table) -> bool {
+    let is_stored = |table: &Table| {
+        table.used_columns.iter().all(|&(number, _)| !generated::is_virtual(table.oid, number))
+    };
+    let joins_safely = || {
+        let conditions = rollup.query(Part::Definition).conditions();
+        conditions.iter().all(|condition| !condition.is_join || !can_fail(condition.expr))
+    };
+    let is_fit = !table.is_nullable && table.used_columns.len() <= MOST_COPIED_COLUMNS;
+    rollup.definition.buffers_late_rows()
+        && rollup.definition.tables.iter().all(is_stored)
+        && (table.is_source || is_fit && joins_safely())
+}
+
 /// The WHEN clause for each of `EVENTS`.
 fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
     let (table, definition) = (
@@ -41,7 +61,7 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
     let field = |row: &str, number: i16| {
         format!("{row}.{}", text::quote(&relation::column_name(table.oid, number)))
     };
-    let used: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
+    let (used, is_signed) = (table.column_numbers(), has_signed_rows(rollup, table));
     // Compare OLD and NEW, because UPDATE OF would miss what a BEFORE trigger changes. For a
     // virtual column compare its inputs, because computing it could raise an error in the writer.
     let is_virtual = |&number: &i16| generated::is_virtual(table.oid, number);
@@ -52,17 +72,25 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
         });
         differences.chain(["false".into()]).collect::<Vec<_>>().join(" OR ")
     };
-    let note = |row: &str, rematches: &str| match table.is_source {
-        true if is_virtual(&used[0]) => {
-            let inputs = generated::inputs(table.oid, used[0]).into_iter();
+    let note = |row: &str, rematches: &str| match rollup.definition.time_column {
+        _ if is_signed => {
+            let sign = if row == "OLD" { -1 } else { 1 };
+            let fields: String =
+                used.iter().map(|&number| format!(", {}", field(row, number))).collect();
+            format!(
+                "strata_internal.note_signed({definition}, {row}.tableoid, {position}, {sign}{fields})"
+            )
+        }
+        Some(time) if table.is_source && is_virtual(&time) => {
+            let inputs = generated::inputs(table.oid, time).into_iter();
             let inputs: String = inputs.map(|number| format!("{}, ", field(row, number))).collect();
             format!("strata_internal.note_inputs({definition}, {row}.tableoid, {inputs}true)")
         }
-        true => format!(
-            "strata_internal.note_row({definition}, {row}.tableoid, {})",
-            field(row, rollup.definition.time_column)
-        ),
-        false => {
+        time if table.is_source => {
+            let time = time.map_or("0::bigint".into(), |time| field(row, time));
+            format!("strata_internal.note_row({definition}, {row}.tableoid, {time})")
+        }
+        _ => {
             let [joined, group_key] = table
                 .link
                 .columns()
@@ -72,17 +100,6 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
             )
         }
     };
-    let buffered_rows = rollup.definition.buffers_late_rows() && !used.iter().any(is_virtual);
-    let insert = match table.is_source && buffered_rows {
-        true => {
-            let fields: Vec<String> = used.iter().map(|&number| field("NEW", number)).collect();
-            format!(
-                "strata_internal.note_insert({definition}, NEW.tableoid, {})",
-                fields.join(", ")
-            )
-        }
-        false => note("NEW", "true"),
-    };
     let (differs, rematches) =
         (any_differs(&mut used.iter()), any_differs(&mut table.link.matched_columns.iter()));
     let update = format!(
@@ -90,7 +107,7 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
         note("OLD", &rematches),
         note("NEW", &rematches)
     );
-    [insert, update, note("OLD", "true")]
+    [note("NEW", "true"), update, note("OLD", "true")]
 }
 
 pub fn create_for_rows(rollup: &Rollup) {

@@ -1,17 +1,18 @@
 //! Collects the current transaction's changes in memory, and logs them just before it commits.
 
-use super::buffered_rows::BufferedRows;
+use super::buffered_rows::{BufferedRows, Change};
+use super::expiring::{self, Cause, Expiring};
 use super::fence;
 use crate::catalog::log::{self, DdlKind};
 use crate::catalog::lookup_changes::{self, Version};
 use crate::catalog::{Part, RollupId, expiry};
-use crate::error::Error;
 use crate::pg::datum::Value;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::{self, Event};
 use crate::pg::types::Layout;
-use crate::pg::{Oid, wakeup};
+use crate::pg::wakeup;
 use crate::rollup::Rollup;
+use crate::storage::late::JOINED;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use strata_time::{EVERYTHING, FIRST, NULL, RangeSet, Span, Tick};
@@ -19,7 +20,7 @@ use strata_time::{EVERYTHING, FIRST, NULL, RangeSet, Span, Tick};
 /// Past this many separate ranges, the closest are joined, so that memory stays bounded.
 const MOST_RANGES: usize = 8_192;
 /// Past this many versions of lookup rows, everything is invalidated instead.
-pub const MOST_VERSIONS: usize = 2_000;
+pub const MOST_VERSIONS: usize = 50_000;
 /// How many pending rows an invalid range counts as, when deciding whether to wake the worker.
 const ROWS_PER_RANGE: u64 = 200;
 
@@ -27,7 +28,7 @@ const ROWS_PER_RANGE: u64 = 200;
 struct TxnChanges {
     /// For each changed bucket, from its earliest changed row to its end, since the fence can be inside a bucket.
     changed: RangeSet,
-    /// Inserted rows that may become late rows. Their times are not added to `changed`.
+    /// Rows that may become late rows. Their times are not added to `changed`.
     buffered_rows: BufferedRows,
     lookup_changed: BTreeSet<Version>,
     /// Changes that `log_early` has written. They are kept because older cursors cannot see those log rows.
@@ -66,6 +67,16 @@ impl TxnChanges {
             self.change(tick..rollup.definition.grid.cut_above(tick + 1));
         }
     }
+
+    /// Invalidates what a row that is not buffered can change.
+    #[inline]
+    fn give_up(&mut self, rollup: &Rollup, change: Change) {
+        if change.tick == JOINED {
+            self.change(EVERYTHING)
+        } else {
+            self.change_row(rollup, change.tick)
+        }
+    }
 }
 
 struct Stamped {
@@ -95,7 +106,7 @@ fn since(stamped: &[Stamped], command: u32) -> RangeSet {
 
 thread_local! {
     static CHANGES: RefCell<Vec<(RollupId, TxnChanges)>> = const { RefCell::new(Vec::new()) };
-    static EXPIRING: RefCell<Option<Expiring>> = const { RefCell::new(None) };
+
     static IS_COMMITTING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -120,78 +131,46 @@ fn update(id: RollupId, change: impl FnOnce(&mut TxnChanges)) {
     }
 }
 
+/// Whether a change to a source is the expiry of its row, which is not logged.
+#[inline]
+fn is_expiry(rollup: &Rollup, tick: Tick, sign: Option<i32>) -> bool {
+    let Cause::Other(misled) = expiring::cause(rollup, tick, sign) else { return true };
+    misled.into_iter().for_each(|id| changed(id, EVERYTHING));
+    false
+}
+
+/// Invalidates the bucket of a source row.
 #[inline]
 pub fn changed_row(rollup: &Rollup, tick: Tick) {
-    if EXPIRING.with_borrow(|expiring| {
-        expiring.as_ref().is_some_and(|expiring| expiring.covers(rollup, tick))
-    }) {
+    if !is_expiry(rollup, tick, None) {
+        update(rollup.id, |txn_changes| {
+            txn_changes.count_row(tick);
+            txn_changes.change_row(rollup, tick);
+        });
+    }
+}
+
+/// Buffers a row that was added or removed, or else invalidates what it can change. `row` has its table's used columns.
+#[inline]
+pub fn signed_row(
+    rollup: &Rollup,
+    change: Change,
+    row: impl Iterator<Item = (Option<Value>, Layout)>,
+) {
+    if change.tick != JOINED && is_expiry(rollup, change.tick, Some(change.sign)) {
         return;
     }
     update(rollup.id, |txn_changes| {
-        txn_changes.count_row(tick);
-        txn_changes.change_row(rollup, tick);
-    });
-}
-
-/// Buffers an inserted row, or else invalidates its bucket. `row` has the query's columns, and `tick` is finite.
-#[inline]
-pub fn inserted_row(
-    rollup: &Rollup,
-    tick: Tick,
-    table: Oid,
-    row: impl Iterator<Item = (Option<Value>, Layout)>,
-) {
-    update(rollup.id, |txn_changes| {
-        txn_changes.count_row(tick);
-        if !txn_changes.buffered_rows.wants(tick) {
-            return txn_changes.change_row(rollup, tick);
+        if change.tick != JOINED {
+            txn_changes.count_row(change.tick);
         }
-        for tick in txn_changes.buffered_rows.add(rollup, tick, table, row) {
-            txn_changes.change_row(rollup, tick);
+        if !txn_changes.buffered_rows.wants(change.tick) {
+            return txn_changes.give_up(rollup, change);
+        }
+        for unfit in txn_changes.buffered_rows.add(rollup, change, row) {
+            txn_changes.give_up(rollup, unfit);
         }
     });
-}
-
-/// An expiry's DELETE of all rows at `times`. Capture ignores it for `bases`, which keep those rows as history.
-pub struct Expiring {
-    pub bases: Vec<RollupId>,
-    pub times: RangeSet,
-    /// Rollups whose source the DELETE could cascade to. Deleting a row that one of them still needs is an error.
-    pub endangered: Vec<RollupId>,
-}
-
-impl Expiring {
-    pub fn run<R>(self, delete: impl FnOnce() -> R) -> R {
-        struct Restore(Option<Expiring>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                EXPIRING.set(self.0.take());
-            }
-        }
-        let _restore = Restore(EXPIRING.replace(Some(self)));
-        delete()
-    }
-
-    /// As `run`, for replicated deletes that arrive one by one. Lasts until `end` or the end of the transaction.
-    pub fn begin(self) {
-        EXPIRING.set(Some(self));
-    }
-
-    pub fn end() {
-        EXPIRING.set(None);
-    }
-
-    fn covers(&self, rollup: &Rollup, tick: Tick) -> bool {
-        let is_covered = self.bases.contains(&rollup.id) && self.times.contains(tick);
-        if !is_covered && self.endangered.contains(&rollup.id) {
-            Error::ExpiryCascades(rollup.definition.source()).raise();
-        }
-        is_covered
-    }
-}
-
-pub fn is_expiring() -> bool {
-    EXPIRING.with_borrow(Option::is_some)
 }
 
 pub fn changed(id: RollupId, span: Span) {
@@ -299,7 +278,7 @@ pub fn written_below_fence() -> Vec<(Rollup, RangeSet)> {
         let noted = |txn_changes: &mut TxnChanges| {
             txn_changes
                 .changed
-                .union(&txn_changes.buffered_rows.times())
+                .union(&txn_changes.buffered_rows.source_times())
                 .union(&since(&txn_changes.logged, 0))
         };
         Some((Rollup::find(id)?, look(id, noted)?.within(hull)))

@@ -118,7 +118,10 @@ pub(super) fn on_shard(source: Oid, number: i64, states: &[Oid], cut: Tick) {
     let time = role::run_as(first.owner, || bucket::find(&first.query_on(number).targets()));
     let is_old = TimeType::condition(
         time.time_type,
-        &text::quote(&relation::column_name(shard, time.column)),
+        &text::quote(&relation::column_name(
+            shard,
+            time.column.expect("a distributed rollup has a time").1,
+        )),
         &(FIRST + 1..cut).into(),
     );
     let names = views::live_column_names(shard);
@@ -144,7 +147,7 @@ pub(super) fn on_shard(source: Oid, number: i64, states: &[Oid], cut: Tick) {
             as_owner_of(blueprint.states, || {
                 let query = blueprint.query_on(number);
                 let (index, nodes) = (
-                    bucket::find(&query.targets()).table,
+                    bucket::find(&query.targets()).source_in(query),
                     query.expressions().into_iter().flat_map(Expr::nodes).collect::<Vec<_>>(),
                 );
                 let used = used_columns(&nodes, index).into_iter().map(|(column, _)| column);

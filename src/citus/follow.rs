@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::pg::event::Ddl;
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::{has_rows, sql};
-use crate::pg::{Oid, relation, role, setting, sharding, text};
+use crate::pg::{Oid, relation, role, setting, sharding};
 use crate::rollup::Rollup;
 use crate::storage::views;
 use crate::{own_ddl, settings};
@@ -123,7 +123,7 @@ fn admit(parent: Oid, partition: Oid) {
     for reader in Distributed::reading(parent) {
         let Some(horizon) = reader.horizon else { continue };
         let definition = Rollup::get(reader.id).definition;
-        let time = text::quote(&relation::column_name(definition.source(), definition.time_column));
+        let time = Rollup::get(reader.id).source_rows().quoted_column();
         let below = RangeSet::from(definition.grid.finite().start..horizon);
         let early = format!(
             "{} WHERE {}",

@@ -121,7 +121,7 @@ impl Blueprint {
 
     pub fn source(self) -> Oid {
         let query = Query::of_view(self.states).unwrap_or_else(|| Error::RollupDropped.raise());
-        let index = bucket::find(&query.targets()).table;
+        let index = bucket::find(&query.targets()).source_in(query);
         query
             .from()
             .into_iter()

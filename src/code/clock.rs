@@ -15,6 +15,9 @@ use strata_time::Tick;
 /// Returns `None` for integer time with no `integer_now` function, or if that returns NULL.
 pub fn now(rollup: &Rollup) -> Option<Tick> {
     let time_type = rollup.definition.bucket_type;
+    if !rollup.definition.has_time() {
+        return Some(strata_time::NO_TIME.end);
+    }
     if !time_type.is_integer() {
         return Some(time_type.at_instant(transaction::started_at()));
     }

@@ -22,7 +22,15 @@ use crate::rollup::Rollup;
 use crate::storage::{self, Pushdown};
 use strata_time::RangeSet;
 
+pub fn require_time(rollup: &Rollup) {
+    rollup.require_time(
+        "the columnstore",
+        "It compresses old buckets. Leave this rollup's groups as rows.",
+    );
+}
+
 pub fn enable(rollup: &Rollup) {
+    require_time(rollup);
     storage::lock(rollup.base_id()).acquire(Mode::AccessExclusive);
     rollups::set_columnstore(rollup.id, true);
 }

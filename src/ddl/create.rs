@@ -1,8 +1,8 @@
 //! Creating a rollup.
 
 use super::options::Options;
-use super::{remove, tables};
-use crate::analyze::{Definition, Obstacle, bucket, check, forms, is_row_count};
+use super::{indexes, remove, tables};
+use crate::analyze::{Definition, Obstacle, check, forms, is_row_count};
 use crate::catalog::{self, Part, SCHEMA, jobs, recipe, rollups};
 use crate::code::claims;
 use crate::error::{self, Error};
@@ -14,7 +14,7 @@ use crate::pg::query::Query;
 use crate::pg::sql::sql;
 use crate::pg::transaction::{self, Control};
 use crate::pg::utility::NewView;
-use crate::pg::{Oid, background, generated, relation, role, snapshot};
+use crate::pg::{Oid, background, relation, role, snapshot};
 use crate::refresh::Window;
 use crate::refresh::command::{refresh, run_levels};
 use crate::rollup::{self, Rollup, security};
@@ -80,7 +80,7 @@ pub fn build(schema: Oid, request: &Request, defined: Defined) -> Oid {
     capture::start(&rollup);
     guards::follow(&rollup);
     recipe::save(rollup.id);
-    warn_if_unindexed(&rollup);
+    indexes::warn_if_missing(&rollup);
     obstacle.into_iter().for_each(|obstacle| say_why_not_mergeable(name, obstacle));
     if with_data && request.may_commit {
         build_in_batches(&rollup, view);
@@ -101,7 +101,7 @@ pub fn build(schema: Oid, request: &Request, defined: Defined) -> Oid {
 
 pub(super) fn say_why_not_mergeable(name: &str, Obstacle { what, instead }: Obstacle) {
     let message = format!(
-        "rollup \"{name}\" is not mergeable because of {what}, so it computes whole buckets and can have no levels"
+        "rollup \"{name}\" is not mergeable because of {what}, so it computes a changed group again and can have no levels"
     );
     error::advice(message, instead);
 }
@@ -146,7 +146,6 @@ fn store_query(query: Query, given_names: &[String]) -> Defined {
         )
         .raise();
     }
-    bucket::find(&query.targets());
 
     let (query, dependent) = forms::completed(query);
     check::require_immutable(query);
@@ -215,42 +214,4 @@ fn build_in_batches(rollup: &Rollup, view: Oid) {
             failure.raise();
         }
     });
-}
-
-fn warn_if_unindexed(rollup: &Rollup) {
-    let source = rollup.source_rows();
-    const LEAVES: &str = "SELECT relation, attnum::integer FROM strata_internal.family($1, NULL)
-        JOIN pg_attribute ON (attrelid, attname) = (relation, $2::name) WHERE is_leaf OR relation = $1";
-    let name = relation::column_name(source.table, source.column);
-    let tables = sql(LEAVES)
-        .bind(source.table)
-        .bind(name.as_str())
-        .rows(|row| (row.get::<Oid>(0), row.get::<i32>(1) as i16));
-    let (root, leaves): (Vec<_>, Vec<_>) =
-        tables.into_iter().partition(|&(table, _)| table == source.table);
-    let all_indexed = |tables: &[(Oid, i16)]| {
-        !tables.is_empty()
-            && tables.iter().all(|&(table, column)| relation::has_index_on(table, column))
-    };
-    if generated::is_virtual(source.table, source.column) {
-        error::warning(
-            format!(
-                "the time column \"{name}\" is virtual, so reads and refreshes of the rollup will scan its table"
-            ),
-            "Make it a STORED generated column, and index it.".into(),
-        );
-    } else if !all_indexed(&root) && !all_indexed(&leaves) {
-        let command = format!(
-            "CREATE INDEX ON {} ({})",
-            relation::qualified_name(source.table),
-            source.quoted_column()
-        );
-        error::warning(
-            format!(
-                "\"{}\" has no index on its time column \"{name}\", so reads and refreshes of the rollup will scan it",
-                relation::name(source.table)
-            ),
-            format!("Run: {command};"),
-        );
-    }
 }

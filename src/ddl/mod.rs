@@ -3,6 +3,7 @@
 pub mod columns;
 pub mod create;
 pub mod first_last;
+mod indexes;
 pub mod level;
 pub mod options;
 mod redefine;

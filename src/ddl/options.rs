@@ -139,6 +139,9 @@ impl Options {
             None => {}
         }
         if let Some(interval) = &self.chunk_interval {
+            if interval.is_some() {
+                rollup.require_time("chunk_interval", "Remove the option.");
+            }
             let length = interval
                 .as_deref()
                 .map(|spelling| Length::parse(spelling, rollup.definition.bucket_type));

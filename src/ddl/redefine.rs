@@ -9,7 +9,7 @@ use super::state_view::{self, StateColumn};
 use super::{first_last, level, renaming, tables};
 use crate::analyze::forms::{self, Coarsening};
 use crate::analyze::{Definition, check};
-use crate::capture::{triggers, txn_changes};
+use crate::capture::{self, txn_changes};
 use crate::catalog::log::{self, DdlKind};
 use crate::catalog::lookup_changes::LookupChanges;
 use crate::catalog::{Part, SCHEMA, rollups};
@@ -23,7 +23,7 @@ use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::{Oid, relation, role, snapshot};
 use crate::rollup::Rollup;
-use crate::storage::{self, groups, guards, late, parts, views};
+use crate::storage::{self, groups, guards, parts, views};
 use crate::{columnstore, scan};
 use strata_core::sql::{Ident, list};
 use strata_time::{EVERYTHING, NULL, RangeSet};
@@ -392,16 +392,12 @@ fn start_over(base: &Rollup) {
 
 /// Recreates the triggers and late rows, whose old layout is obsolete. Done last, as it blocks writers until commit.
 fn recapture(old: &Rollup, new: &Rollup, is_all_invalid: bool) {
-    lock::trees_without_queueing(&new.tables(), Mode::ShareRowExclusive);
+    capture::rebuild(old, new);
     snapshot::with_latest(|snapshot| {
-        late::invalidate(old, snapshot);
         let lookup_changes = LookupChanges::read(new.id, snapshot);
         if is_all_invalid || !lookup_changes.versions.is_empty() {
             txn_changes::changed(new.id, EVERYTHING);
         }
         lookup_changes.consume(snapshot);
     });
-    ddl(&format!("DROP TABLE IF EXISTS {}", new.id.qualified(Part::Late)));
-    parts::build_late(new);
-    triggers::create_for_rows(new);
 }

@@ -70,7 +70,11 @@ fn plain_table(table: Oid, name: &str) {
 
 fn stacking(definition: &Definition, below: &Rollup, name: &str) {
     let below = &below.definition;
-    if usize::try_from(definition.time_column - 1) != Ok(below.bucket_output) {
+    let Some(time_column) = definition.time_column else {
+        let construct = format!("a rollup with no time bucket cannot be stacked on \"{name}\"");
+        Error::unsupported(construct, "Define it on the table, or add a level with fewer keys to one that has no time bucket.").raise()
+    };
+    if usize::try_from(time_column - 1) != Ok(below.bucket_output) {
         refuse(
             format!("a column of rollup \"{name}\" other than its bucket as its time"),
             "Bucket the bucket column of the rollup below.",

@@ -1,13 +1,13 @@
-//! Finds the groups that changes to lookup tables have made stale.
+//! Finds the groups that have gone stale by changes to those lookup tables that save no late rows.
 
 use crate::capture::txn_changes::MOST_VERSIONS;
 use crate::catalog::lookup_changes::Version;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{relation, text, types};
 use crate::rollup::Rollup;
-use crate::storage::{RANGES_PER_QUERY, is_any_of};
+use crate::storage::is_any_of;
 use std::collections::BTreeSet;
-use strata_core::{DirtyGroups, GroupSet, KeyTest};
+use strata_core::{Dirty, DirtyGroups, GroupSet, KeyTest, RANGES_PER_QUERY};
 use strata_time::{RangeSet, Span};
 
 /// If this many source rows join to the changed rows, all buckets are taken to be affected.
@@ -28,10 +28,10 @@ pub fn affected(
     stored: Span,
     search: Search,
     snapshot: &Snapshot,
-) -> (DirtyGroups, RangeSet) {
+) -> Dirty {
     let (definition, stored) = (&base.definition, RangeSet::from(stored));
     if versions.len() > MOST_VERSIONS {
-        return (DirtyGroups::default(), stored);
+        return stored.into();
     }
     let (mut tests, mut time, mut whole) = (Vec::new(), RangeSet::default(), RangeSet::default());
     let mut is_indexed = true;
@@ -43,7 +43,7 @@ pub fn affected(
         let join = table.link.join.as_ref().filter(|_| base.below().is_none());
         let has_index = join
             .is_some_and(|join| relation::has_index_on(definition.source(), join.source_column));
-        // Searching the current rows is enough: a row deleted since it was stored has invalidated its own bucket.
+        // Searching the current rows is enough: `ChangedRows` takes the bucket of a removed row as dirty.
         let times = join.filter(|_| has_index || search == Search::Always).map(|join| {
             let column =
                 text::quote(&relation::column_name(definition.source(), join.source_column));
@@ -80,6 +80,7 @@ pub fn affected(
     // Each query reads all the rows with these keys whatever its ranges, so coarsen the ranges to need few queries.
     let has_nulls = tests.iter().any(|test| test.values.contains(&None));
     time.coarsen(if has_nulls { MOST_RANGES } else { RANGES_PER_QUERY });
-    let set = GroupSet { is_indexed: is_indexed && !has_nulls && tests.len() == 1, tests };
-    (DirtyGroups { time: definition.grid.cover_all(&time), set: set.into() }, whole)
+    let is_indexed = is_indexed && !has_nulls && tests.len() == 1;
+    let set = GroupSet { is_indexed, arms: tests.into_iter().map(|test| vec![test]).collect() };
+    Dirty { whole, groups: DirtyGroups { time: definition.grid.cover_all(&time), set: set.into() } }
 }

@@ -1,8 +1,8 @@
 //! Collects the partial rows of one rollup, and merges them by group.
 
 use super::frozen::{self, Wanted};
-use super::source;
-use crate::analyze::merging::Column;
+use super::{Deltas, source};
+use crate::analyze::merging::{Column, Merging};
 use crate::catalog::{Part, RollupId};
 use crate::code::as_owner;
 use crate::pg::executor::Rows;
@@ -11,10 +11,11 @@ use crate::pg::query::Query;
 use crate::pg::role;
 use crate::pg::snapshot::Snapshot;
 use crate::rollup::Rollup;
-use crate::storage::{Pushdown, RANGES_PER_QUERY, chunks, group_table, groups, is_in_groups, late};
+use crate::storage::{Pushdown, chunks, group_table, groups, is_in_groups};
 use crate::{columnstore, error};
 use std::cell::OnceCell;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use strata_core::RANGES_PER_QUERY;
 use strata_core::sql::{Ident, merge_query};
 use strata_core::{Groups, Piece, Region, history_pieces};
 use strata_time::{Expiry, RangeSet};
@@ -26,6 +27,8 @@ pub struct PartialRows<'a> {
     unused_outputs: Vec<usize>,
     /// Whether rows from a finer level keep that level's bucket instead of getting the target's.
     keeps_buckets: bool,
+    /// What `Piece::Late` stands for.
+    deltas: Option<&'a Deltas>,
     /// Keys and states. If the target is not mergeable, each group has at most one row.
     pub rows: Rows,
     /// If the target is not mergeable, its frozen rows. Each overrides its group's row in `rows`.
@@ -42,6 +45,7 @@ impl<'a> PartialRows<'a> {
             filters: pushdown.filters,
             unused_outputs: [pushdown.unused_outputs, &target.omitted_outputs()].concat(),
             keeps_buckets: false,
+            deltas: None,
             rows: target.no_rows(),
             frozen: OnceCell::new(),
         }
@@ -50,6 +54,19 @@ impl<'a> PartialRows<'a> {
     /// Keeps each row's original bucket, for a routed query that does its own bucketing.
     pub fn with_own_buckets(self) -> Self {
         Self { keeps_buckets: true, ..self }
+    }
+
+    /// Lets the rows include `deltas`. A group whose rows are all subtracted is then left out of the merge.
+    pub fn with_deltas(mut self, deltas: Option<&'a Deltas>) -> Self {
+        self.deltas = deltas;
+        if self.subtracts() {
+            self.unused_outputs.retain(|&output| output != self.target.definition.row_count_output);
+        }
+        self
+    }
+
+    fn subtracts(&self) -> bool {
+        self.deltas.is_some_and(|deltas| deltas.has_removed)
     }
 
     pub fn of(target: &'a Rollup) -> Self {
@@ -64,7 +81,7 @@ impl<'a> PartialRows<'a> {
         let (Piece::Stored(_, Region { time, .. })
         | Piece::Late(Region { time, .. })
         | Piece::Source(Region { time, .. })
-        | Piece::ExpiredStates(_, time)) = piece;
+        | Piece::ExpiredStates(_, Region { time, .. })) = piece;
         if time.is_empty() {
             return;
         }
@@ -77,23 +94,21 @@ impl<'a> PartialRows<'a> {
         let ranges = time.groups(RANGES_PER_QUERY);
         match piece {
             Piece::Stored(_, region) => self.add_stored(from, region, snapshot),
-            Piece::ExpiredStates(..) => {
+            Piece::ExpiredStates(_, Region { groups, .. }) => {
                 for buckets in ranges.filter(|_| from.id.find(Part::ExpiredStates).is_some()) {
-                    self.add_query(
-                        from,
-                        &rows_in(from, &from.id.qualified(Part::ExpiredStates), &buckets),
-                        snapshot,
-                    );
+                    let table = from.id.qualified(Part::ExpiredStates);
+                    self.add_query(from, &rows_in(from, &table, &buckets, groups), snapshot);
                 }
             }
             Piece::Late(Region { groups, .. }) => {
-                let columns = Ident::outputs(from.definition.source_table().used_columns.len());
-                for times in ranges {
-                    let text = format!("SELECT {columns} FROM {}", late::rows_at(from, &times));
-                    self.add(None, snapshot, || {
-                        self.project(from, in_place_of_source(from, &text, groups).0)
-                    });
-                }
+                let rows = self.deltas.expect("the plan has late rows").rows_at(from, time);
+                self.add_rows(
+                    from,
+                    &rows,
+                    &Region { time: RangeSet::everything(), groups: groups.clone() },
+                    snapshot,
+                );
+                rows.close();
             }
             Piece::Source(Region { groups, .. }) => {
                 for times in ranges {
@@ -112,19 +127,22 @@ impl<'a> PartialRows<'a> {
             self.add(None, snapshot, || self.project(from, stored(from, &buckets, groups)));
         }
         if let Some(rows) = columnstore::rows_in(from, time, snapshot) {
-            let given = format!(
-                "{} AND {}",
-                rows_in(from, &"input", &RangeSet::everything()),
-                is_in_groups(groups, &from.definition, Ident::output)
+            self.add_rows(
+                from,
+                &rows,
+                &Region { time: RangeSet::everything(), groups: groups.clone() },
+                snapshot,
             );
-            self.add(Some(&rows), snapshot, || self.project(from, Query::of(&given, Some(&rows))));
             rows.close();
         }
     }
 
     /// Adds the target's history in `buckets`: the part of each group whose source rows have expired.
     pub fn add_history(&self, expiry: &Expiry, buckets: &RangeSet, snapshot: &Snapshot) {
-        self.add_all(&history_pieces(&self.target.spec(), expiry, buckets), snapshot);
+        self.add_all(
+            &history_pieces(&self.target.spec(), expiry, &buckets.clone().into()),
+            snapshot,
+        );
     }
 
     /// Adds history rows from `query`, which has the columns of `from`.
@@ -140,9 +158,7 @@ impl<'a> PartialRows<'a> {
 
     /// Aggregates and adds the rows of `query`, which returns the used source columns, as `Rollup::used_rows` does.
     pub fn add_source_rows(&self, base: &Rollup, query: &str, snapshot: &Snapshot) {
-        self.add(None, snapshot, || {
-            self.project(base, in_place_of_source(base, query, &Groups::All).0)
-        });
+        self.add(None, snapshot, || self.project(base, in_place_of_source(base, query).0));
     }
 
     /// Returns the keys and row count of each group in `query`, ignoring HAVING. For a base that is not mergeable.
@@ -150,16 +166,17 @@ impl<'a> PartialRows<'a> {
         let unused = Vec::from_iter(0..base.definition.output_count());
         let counts = PartialRows::new(base, Pushdown { filters: &[], unused_outputs: &unused });
         counts.add(None, snapshot, || {
-            let (outer, inner) = in_place_of_source(base, query, &Groups::All);
+            let (outer, inner) = in_place_of_source(base, query);
             inner.remove_having();
             counts.project(base, outer)
         });
         counts.rows
     }
 
-    /// Adds those of `rows` that lie in `buckets`. They have the columns of `from`.
-    pub fn add_rows(&self, from: &Rollup, rows: &Rows, buckets: &RangeSet, snapshot: &Snapshot) {
-        let query = || self.project(from, Query::of(&rows_in(from, &"input", buckets), Some(rows)));
+    /// Adds those of `rows` that lie in `region`. They have the columns of `from`.
+    pub fn add_rows(&self, from: &Rollup, rows: &Rows, region: &Region, snapshot: &Snapshot) {
+        let text = rows_in(from, &"input", &region.time, &region.groups);
+        let query = || self.project(from, Query::of(&text, Some(rows)));
         if !rows.is_empty() {
             self.add(Some(rows), snapshot, query);
         }
@@ -238,10 +255,16 @@ impl<'a> PartialRows<'a> {
     }
 
     /// As `merged`, but merges in each group's stored row. Rarely, it also returns a stored group that had no input.
+    /// A group that has gone is returned with a row count of zero.
     pub fn merged_with_stored(self, snapshot: &Snapshot) -> Rows {
         let (merged, chunks) = (self.target.no_rows(), groups::for_rows(self.target, &self.rows));
         let partial =
             chunks.map_or("input".into(), |chunks| format!("({})", chunks.input_and_stored()));
+        if self.subtracts() && !self.rows.is_empty() {
+            as_owner(self.target, group_table::BY_INDEX, || {
+                merged.append(self.gone_query(&partial), Some(&self.rows), snapshot)
+            });
+        }
         self.finish(&partial, group_table::BY_INDEX, &merged, snapshot);
         merged
     }
@@ -288,9 +311,7 @@ impl<'a> PartialRows<'a> {
         let Some(merging) = &definition.merging else {
             return Query::of("TABLE input", Some(&self.rows));
         };
-        let from = format!("{partial} AS partial ({})", Ident::outputs(definition.output_count()));
-        let text = merge_query(&merging.merge_columns(), &from, None);
-        let query = Query::of(&text, Some(&self.rows));
+        let query = self.grouped(merging, partial, ">");
         merging.fill_in_values(query);
         let is_key = |&output: &usize| matches!(merging.columns[output], Column::Key);
         self.unused_outputs
@@ -299,16 +320,43 @@ impl<'a> PartialRows<'a> {
             .for_each(|&output| query.blank_output(output));
         query
     }
+
+    /// Returns a query for the keys of the groups that have no row left.
+    fn gone_query(&self, partial: &str) -> Query {
+        let definition = &self.target.definition;
+        let merging = definition.merging.as_ref().expect("only states subtract");
+        let query = self.grouped(merging, partial, "=");
+        merging.fill_in_values(query);
+        let is_kept = |&output: &usize| {
+            output == definition.row_count_output || matches!(merging.columns[output], Column::Key)
+        };
+        (0..definition.output_count())
+            .filter(|output| !is_kept(output))
+            .for_each(|output| query.blank_output(output));
+        query
+    }
+
+    /// Merges the states in `partial`. If rows subtract, it keeps the groups whose row count compares so with zero.
+    fn grouped(&self, merging: &Merging, partial: &str, comparison: &str) -> Query {
+        let definition = &self.target.definition;
+        let from = format!("{partial} AS partial ({})", Ident::outputs(definition.output_count()));
+        let mut text = merge_query(&merging.merge_columns(), &from, None);
+        if self.subtracts() {
+            let count = Ident::output(definition.row_count_output).of("partial");
+            text += &format!(" HAVING strata_internal.merge_count({count}) {comparison} 0");
+        }
+        Query::of(&text, Some(&self.rows))
+    }
 }
 
 /// Returns `SELECT * FROM definition` and its subquery, with the source replaced by `query`, which returns the used
 /// source columns. `query` is our own, so permission checks on the partitions that it names are skipped.
-fn in_place_of_source(base: &Rollup, query: &str, groups: &Groups) -> (Query, Query) {
+fn in_place_of_source(base: &Rollup, query: &str) -> (Query, Query) {
     let table = base.definition.source_table();
-    let columns: Vec<i16> = table.used_columns.iter().map(|&(number, _)| number).collect();
+    let columns = table.column_numbers();
     let stand_in = role::run_as(role::SYSTEM, || Query::of(query, None).expanded());
     stand_in.and_inner().into_iter().for_each(Query::waive_rights);
-    let (outer, inner) = source::definition_over(base, &RangeSet::everything(), groups);
+    let (outer, inner) = source::definition_over(base, &RangeSet::everything(), &Groups::All);
     inner.replace_table(table.index, stand_in, &columns);
     (outer, inner)
 }
@@ -318,19 +366,21 @@ fn with_chunks(rollup: &Rollup, buckets: &RangeSet) -> RangeSet {
     if buckets.is_empty() { RangeSet::default() } else { buckets.intersection(&chunks::of(rollup)) }
 }
 
-fn rows_in(rollup: &Rollup, table: &impl std::fmt::Display, buckets: &RangeSet) -> String {
+fn rows_in(
+    rollup: &Rollup,
+    table: &impl std::fmt::Display,
+    buckets: &RangeSet,
+    groups: &Groups,
+) -> String {
     let definition = &rollup.definition;
     format!(
-        "SELECT * FROM {table} AS given ({}) WHERE {}",
+        "SELECT * FROM {table} AS given ({}) WHERE {} AND {}",
         Ident::outputs(definition.output_count()),
         definition.bucket_type.condition(&Ident::output(definition.bucket_output), buckets),
+        is_in_groups(groups, definition, Ident::output),
     )
 }
 
 fn stored(rollup: &Rollup, buckets: &RangeSet, groups: &Groups) -> Query {
-    let rows = rows_in(rollup, &format!("({})", groups::select_all(rollup)), buckets);
-    Query::of(
-        &format!("{rows} AND {}", is_in_groups(groups, &rollup.definition, Ident::output)),
-        None,
-    )
+    Query::of(&rows_in(rollup, &format!("({})", groups::select_all(rollup)), buckets, groups), None)
 }

@@ -1,7 +1,11 @@
 //! Finds a rollup's pending buckets in one snapshot: those that must be computed, as storage is stale or has no rows.
 
-use super::Prober;
+use super::changed_rows::Scope;
+use super::joined_rows::Aggregation;
 use super::lookups::{self, Search};
+use super::{ChangedRows, Deltas, PartialRows, Prober, source};
+use crate::analyze::Key;
+use crate::analyze::failing::can_fail;
 use crate::capture::txn_changes;
 use crate::catalog::fault::{self, Kind};
 use crate::catalog::log::{Invalidations, InvisibleDdl};
@@ -9,16 +13,18 @@ use crate::catalog::lookup_changes::LookupChanges;
 use crate::catalog::{Entry, RollupId, expiry};
 use crate::code;
 use crate::error::Error;
+use crate::pg::executor::Rows;
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::lock::{self, Mode};
 use crate::pg::memory::Context;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::zone::TimeZone;
 use crate::rollup::{self, Rollup, security};
-use crate::storage::late;
+use crate::storage::{Pushdown, late};
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use strata_core::{ReadPlan, RollupSpec, Stale, State, Tail, plan_read};
-use strata_time::{RangeSet, Span, Tick};
+use strata_time::{NO_TIME, RangeSet, Span, Tick};
 
 pub struct Pending {
     pub rollup: Rollup,
@@ -33,6 +39,9 @@ pub struct Pending {
     tail: OnceCell<Tail>,
     is_tail_cheap: bool,
     is_materialized_only: bool,
+    /// All the changed rows, if finding the pending buckets took reading them.
+    changed_rows: Option<ChangedRows>,
+    are_lookups_changed: bool,
     below: Option<Box<Pending>>,
 }
 
@@ -107,6 +116,11 @@ impl Pending {
         // Buckets whose values failed to compute are pending too. Readers compute them from their stored states.
         pending.stale.buckets =
             pending.stale.buckets.union(&fault::buckets(rollup.id, Kind::Value, snapshot));
+        // The live branch has to know whether a total has a row, and so supplies it.
+        if rollup.definition.is_total() {
+            let stored = RangeSet::from(NO_TIME).within(pending.stale.stored.clone());
+            pending.stale.buckets = pending.stale.buckets.union(&stored);
+        }
         pending
     }
 
@@ -128,6 +142,8 @@ impl Pending {
             tail: OnceCell::new(),
             is_tail_cheap: true,
             is_materialized_only: false,
+            changed_rows: None,
+            are_lookups_changed: false,
             below: None,
         }
     }
@@ -168,7 +184,7 @@ impl Pending {
             changes.dirty = RangeSet::everything();
             return state;
         }
-        let InvisibleDdl { changed, moved, .. } = InvisibleDdl::by(base.id, snapshot);
+        let InvisibleDdl { changed, moved, expired } = InvisibleDdl::by(base.id, snapshot);
         let moved =
             if rollup.is_level() { InvisibleDdl::by(rollup.id, snapshot).moved } else { moved };
         self.lost = self.lost.union(&moved.within(state.expiry.touched(&rollup.definition.grid)));
@@ -180,15 +196,29 @@ impl Pending {
         let logged = Invalidations::read(base.id, Some(snapshot)).ranges();
         changes.dirty =
             changes.dirty.union(&logged).union(&txn_changes::unlogged(base.id, snapshot));
-        changes.late_rows = late::read(base, stored.end, snapshot);
+        changes.late_rows = late::sample(base, stored.end, snapshot);
         if base.has_lookups() {
             let mut versions = LookupChanges::read(base.id, snapshot).versions;
             versions.extend(txn_changes::unlogged_versions(base.id));
-            let (groups, whole) =
-                lookups::affected(base, &versions, stored, Search::IfIndexed, snapshot);
-            (changes.dirty_groups, changes.dirty) = (groups, changes.dirty.union(&whole));
+            self.are_lookups_changed = !versions.is_empty();
+            changes.add(&lookups::affected(
+                base,
+                &versions,
+                stored.clone(),
+                Search::IfIndexed,
+                snapshot,
+            ));
         }
-        State { faults: fault::spans(base.id, Kind::Row, snapshot), ..state }
+        // A dropped partition is missing from the join, which is all that tells where a joined table's change matters.
+        let has_joined = changes.late_rows.joined.is_some();
+        if has_joined || self.are_lookups_changed {
+            changes.add(&expired.into());
+        }
+        state.faults = fault::spans(base.id, Kind::Row, snapshot);
+        self.changed_rows = has_joined.then(|| {
+            ChangedRows::complete(base, &mut state, stored, self.are_lookups_changed, snapshot)
+        });
+        state
     }
 
     /// Returns the buckets in the tail that have rows.
@@ -233,10 +263,92 @@ impl Pending {
         self.stale.buckets.union(&self.tail_in(wanted).buckets).intersection(wanted)
     }
 
-    /// Plans how to compute `buckets`, which are the pending ones among `wanted`.
-    pub fn plan(&self, wanted: &RangeSet, buckets: &RangeSet, snapshot: &Snapshot) -> ReadPlan {
-        let prober = Prober { base: &self.base, snapshot };
-        plan_read(&self.spec, &self.stale, wanted, buckets, self.tail_in(buckets), &prober)
+    /// Appends the rows of `buckets`, which are pending, and returns the plan that gave them.
+    pub fn compute(
+        &self,
+        buckets: &RangeSet,
+        pushdown: Pushdown<'_>,
+        rows: &Rows,
+        snapshot: &Snapshot,
+    ) -> ReadPlan {
+        let (rollup, prober) = (&self.rollup, Prober { base: &self.base, snapshot });
+        let deltas = self.deltas(&self.stale.late_within(buckets), pushdown, snapshot);
+        let stale = self.stale.with(self.spec.base(), &deltas.dirty, self.is_tail_cheap);
+        let plan = plan_read(&self.spec, &stale, buckets, self.tail_in(buckets), &prober);
+        source::compute(rollup, &plan.direct.clone().into(), pushdown, snapshot, rows);
+        if !plan.pieces.is_empty() {
+            let partial = PartialRows::new(rollup, pushdown).with_deltas(Some(&deltas));
+            partial.add_all(&plan.pieces, snapshot);
+            partial.merge_into(rows, snapshot);
+        }
+        deltas.close();
+        plan
+    }
+
+    /// Appends the row that a query with no GROUP BY has for no input, unless its row is only hidden by HAVING.
+    pub fn compute_empty(&self, rows: &Rows, snapshot: &Snapshot) {
+        let (base, query) = (&self.base, Aggregation::of(&self.rollup));
+        if query.having.is_some() {
+            let source = base.used_rows(base.definition.source(), &RangeSet::everything());
+            let groups = PartialRows::counts_of(base, &source, snapshot);
+            if (groups.count(), groups.close()).0 > 0 {
+                return;
+            }
+        }
+        query.append_empty(rows, snapshot);
+    }
+
+    /// Returns the deltas at `times`, for the groups and the states that the reader needs.
+    fn deltas(&self, times: &RangeSet, pushdown: Pushdown<'_>, snapshot: &Snapshot) -> Deltas {
+        let (base, own) = (&self.base, &self.rollup.definition);
+        let in_base = |output: usize| {
+            base.definition
+                .keys
+                .iter()
+                .find(|key| base.definition.output_like(own, output) == Some(key.output))
+        };
+        // A removed row may have a key that no row has now, so a filter that can fail must not see it.
+        let translated = |place: fn(&Key) -> Option<usize>| -> Vec<Expr> {
+            let moved = |column: i16| Some(place(in_base(column as usize - 1)?)? as i16 + 1);
+            let is_fit = |filter: &&Expr| {
+                !times.is_empty()
+                    && !can_fail(**filter)
+                    && filter.columns().all(|(_, it)| moved(it).is_some())
+            };
+            let translate = |filter: &Expr| {
+                filter.rewrite(|node| match node.node_kind() {
+                    NodeKind::Var { column, .. } => Some(node.as_column(1, moved(column)?)),
+                    _ => None,
+                })
+            };
+            pushdown.filters.iter().filter(is_fit).map(translate).collect()
+        };
+        let changed = match &self.changed_rows {
+            Some(all) => all.within(base, times),
+            None => {
+                let filters = if base.has_lookups() {
+                    Vec::new()
+                } else {
+                    translated(|key| key.joined_column)
+                };
+                let scope = Scope {
+                    times,
+                    filters: &filters,
+                    has_joined: false,
+                    are_lookups_changed: self.are_lookups_changed,
+                };
+                ChangedRows::read(base, scope, snapshot)
+            }
+        };
+        let is_unused = |&output: &usize| {
+            own.output_like(&base.definition, output)
+                .is_none_or(|own| pushdown.unused_outputs.contains(&own))
+        };
+        let unused: Vec<usize> = (0..base.definition.output_count()).filter(is_unused).collect();
+        let pushdown =
+            Pushdown { filters: &translated(|key| Some(key.output)), unused_outputs: &unused };
+        let alone = Deltas::alone(base, self.rollup.is_level(), self.stale.stored.end);
+        Deltas::of(base, &changed, pushdown, &alone, snapshot)
     }
 
     /// Returns the part of `times` that may have source rows which are not stored.
@@ -248,17 +360,20 @@ impl Pending {
         unstored.intersection(&self.tail_to_read().times.union(&self.stale.closed))
     }
 
-    /// Raises an error if DDL during the read may have made its result inconsistent. `planned` are
-    /// the times that the read took from the source.
-    pub fn confirm(&self, wanted: &RangeSet, planned: &RangeSet, snapshot: &Snapshot) {
+    /// Raises an error if DDL during the read may have made its result inconsistent. `plan` is what the read ran.
+    pub fn confirm(&self, wanted: &RangeSet, plan: &ReadPlan, snapshot: &Snapshot) {
         if !self.lost.intersection(wanted).is_empty() {
             Error::Conflict(
                 "the stored rows of the rollup have moved since this transaction began",
             )
             .raise();
         }
-        let raw = self.stale.raw_within(wanted, self.tail_in(wanted)).union(planned);
-        let slice = self.rollup.definition.grid.cover_all(&self.stale.dirty_groups.time);
+        let raw = self.stale.raw_within(wanted, self.tail_in(wanted)).union(&plan.from_source);
+        let slice = self
+            .rollup
+            .definition
+            .grid
+            .cover_all(&self.stale.dirty_groups.time.union(&plan.groups_from_source));
         let from_source =
             raw.union(&self.stale.tail_bounds.times).union(&slice).intersection(wanted);
         // Our own DDL has removed rows that this cursor's snapshot saw. PostgreSQL refuses that for a plain query.

@@ -10,8 +10,9 @@ use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::rollup::Rollup;
-use crate::storage::{Pushdown, RANGES_PER_QUERY, is_in_groups};
+use crate::storage::{Pushdown, is_in_groups};
 use std::panic::UnwindSafe;
+use strata_core::RANGES_PER_QUERY;
 use strata_core::sql::Ident;
 use strata_core::{Groups, Region};
 use strata_time::{RangeSet, Tick};
@@ -97,7 +98,7 @@ pub(super) fn definition_over(
 pub fn time_condition(rollup: &Rollup, query: Query, ranges: &RangeSet) -> Expr {
     let is_column = |node: &Expr| matches!(node.node_kind(), NodeKind::Var { .. });
     let bucket = query.targets()[rollup.definition.bucket_output].expr;
-    let time = bucket.nodes().into_iter().find(is_column).expect("the bucket has the time column");
+    let time = bucket.nodes().into_iter().find(is_column).unwrap_or(bucket);
     let time_type = rollup.definition.time_type;
     let template = format!(
         "SELECT FROM (SELECT NULL::{}) AS source (t) WHERE {}",

@@ -1,6 +1,6 @@
 //! Executes the `Write`s of a plan against a rollup's storage.
 
-use super::{PartialRows, Prober, source};
+use super::{Deltas, PartialRows, Prober, source};
 use crate::catalog::{RollupId, expiry, fault};
 use crate::pg::executor::Rows;
 use crate::pg::snapshot::Snapshot;
@@ -11,7 +11,9 @@ use strata_time::RangeSet;
 
 /// Applies writes to a base and its levels, and counts the rows.
 #[derive(Default)]
-pub struct Applier {
+pub struct Applier<'a> {
+    /// What `Piece::Late` stands for.
+    pub deltas: Option<&'a Deltas>,
     /// Whether values are left NULL, for the caller to compute from the states.
     pub omits_values: bool,
     /// Whether the batch is large enough to aggregate with parallel workers.
@@ -57,7 +59,7 @@ pub fn replace_expired_states(
     merged.close();
 }
 
-impl Applier {
+impl Applier<'_> {
     /// Applies `writes` in order. The caller must have decompressed the buckets that they change.
     pub fn apply(&mut self, base: &Rollup, writes: &[Write], snapshot: &Snapshot) {
         for write in writes {
@@ -83,7 +85,9 @@ impl Applier {
     }
 
     fn count_read(&mut self, base: &Rollup, rows: &Rows) {
-        rows.for_each(|row| self.rows_read += row.get::<i64>(base.definition.row_count_output));
+        rows.for_each(|row| {
+            self.rows_read += row.get::<i64>(base.definition.row_count_output).abs()
+        });
     }
 
     /// Computes finished rows from the source, for whole buckets.
@@ -126,16 +130,18 @@ impl Applier {
         snapshot: &Snapshot,
     ) {
         let base = &Rollup { omits_values: self.omits_values, ..base.clone() };
-        let (new, partial) =
-            (self.compute(base, &new.clone().into(), snapshot), PartialRows::of(base));
+        let (new, partial) = (
+            self.compute(base, &new.clone().into(), snapshot),
+            PartialRows::of(base).with_deltas(self.deltas),
+        );
         partial.add_all(deltas, snapshot);
         self.count_read(base, &partial.rows);
         for (level, buckets) in levels {
             let level = self.member(*level);
-            let coarser = PartialRows::of(&level);
+            let coarser = PartialRows::of(&level).with_deltas(self.deltas);
             [&new, &partial.rows]
                 .into_iter()
-                .for_each(|rows| coarser.add_rows(base, rows, buckets, snapshot));
+                .for_each(|rows| coarser.add_rows(base, rows, &buckets.clone().into(), snapshot));
             self.fold(coarser, snapshot);
         }
         self.fold(partial, snapshot);

@@ -86,7 +86,7 @@ pub fn admit(base: &Rollup, leaf: Oid) {
 fn undo(base: &Rollup, departure: &Departure, table: Oid) {
     snapshot::with_next(|snapshot| {
         storage::claim(base, snapshot);
-        let arriving = Leaving { times: &departure.times, partition: Some(table) };
+        let arriving = Leaving::of(table, &departure.times);
         snapshot.with_own_writes(|snapshot| {
             ignored::keep_count(base, Some(arriving), None, snapshot, || {
                 recount(

@@ -9,7 +9,7 @@ use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{relation, text};
 use crate::rollup::Rollup;
-use crate::storage::RANGES_PER_QUERY;
+use strata_core::RANGES_PER_QUERY;
 use strata_core::sql::{Ident, Predicate};
 use strata_time::{RangeSet, Span};
 
@@ -56,9 +56,13 @@ fn frozen_rows(base: &Rollup, except: Option<Leaving<'_>>, snapshot: &Snapshot) 
     let raw = base.bottom().source_rows().by_table_owner();
     let stays = match except {
         None => Predicate::always(),
-        Some(Leaving { times, partition }) => {
+        Some(leaving @ Leaving { times, partition, .. }) => {
             let is_own = partition.map_or(Predicate::always(), |table| members::is_in(&[table]));
-            raw.time_type.condition(&raw.quoted_column(), times).and(&is_own).is_not_true()
+            raw.time_type
+                .condition(&raw.quoted_column(), times)
+                .and(&is_own)
+                .and(&leaving.condition())
+                .is_not_true()
         }
     };
     let mut count = raw.total("count(*)", &frozen.whole, &stays, snapshot);
@@ -119,20 +123,20 @@ pub fn warn_writer(base: &Rollup, times: &RangeSet) {
         let frozen = snapshot::with_latest(|snapshot| Frozen::of(&rollup, hull.clone(), snapshot));
         let Some(Frozen { whole, by_group }) = frozen else { continue };
         let (name, source) = (rollup.view_name(), relation::name(base.definition.source()));
+        let place = |time| match base.definition.has_time() {
+            true => format!("\"{source}\" at {}", base.definition.time_type.display(time)),
+            false => format!("\"{source}\""),
+        };
         let message = match (whole.intersection(times).hull(), by_group.intersection(times).hull())
         {
-            (Some(hit), _) => {
-                let time = base.definition.time_type.display(hit.start);
-                format!(
-                    "rollup \"{name}\" ignores the change to \"{source}\" at {time}, because that bucket is frozen"
-                )
-            }
-            (_, Some(hit)) => {
-                let time = base.definition.time_type.display(hit.start);
-                format!(
-                    "rollup \"{name}\" ignores the change to \"{source}\" at {time} in any group that has lost a row, because those are frozen"
-                )
-            }
+            (Some(hit), _) => format!(
+                "rollup \"{name}\" ignores the change to {}, because that bucket is frozen",
+                place(hit.start)
+            ),
+            (_, Some(hit)) => format!(
+                "rollup \"{name}\" ignores the change to {} in any group that has lost a row, because those are frozen",
+                place(hit.start)
+            ),
             _ => continue,
         };
         let hint =

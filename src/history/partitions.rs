@@ -8,7 +8,7 @@ use super::preserve::{Leaving, preserve_history, recount, share_of, spent};
 use super::source::readers;
 use super::verdict::{self, Left};
 use super::{ignored, shares, stacked};
-use crate::capture::{members, txn_changes};
+use crate::capture::{expiring, members, txn_changes};
 use crate::catalog::departure::Departure;
 use crate::catalog::log::{self, DdlKind};
 use crate::catalog::{self, expiry};
@@ -53,7 +53,7 @@ impl Candidate {
         let extent =
             snapshot::with_latest(|snapshot| rows_in(base, table).extent(&finite.into(), snapshot));
         let may_expire = place.is_ordered() && base.entry().keeps_history;
-        let is_oldest = may_expire && place.is_oldest(base, extent.as_ref(), leaving) == Some(true);
+        let is_oldest = may_expire && place.is_oldest(base, leaving) == Some(true);
         // Count even an empty partition in a concurrent detach, since rows can reach it until the detach ends.
         let is_counted = match &extent {
             Some(_) => is_oldest || may_expire && !partition::is_lone_ddl(),
@@ -143,11 +143,11 @@ impl Candidate {
             let start = base.definition.grid.finite().start;
             let has_earlier = rows.has_any(&(start..span.start).into(), snapshot);
             let times = RangeSet::from(if has_earlier { span.start } else { start }..first_other);
-            preserve_history(base, Leaving { times: &times, partition: None }, departure, snapshot);
+            preserve_history(base, Leaving::all(&times), departure, snapshot);
         }
         if first_other < span.end {
             let times = RangeSet::from(first_other..span.end);
-            let leaving = Leaving { times: &times, partition: Some(self.table) };
+            let leaving = Leaving::of(self.table, &times);
             snapshot
                 .with_own_writes(|snapshot| preserve_history(base, leaving, departure, snapshot));
         }
@@ -171,7 +171,7 @@ pub fn before_leaving(tables: &[Oid], way: Way) {
     };
     let partitions: Vec<Oid> = tables.iter().copied().filter(stays_under).collect();
     // `strata.expire` has already counted the partitions that it drops.
-    if partitions.is_empty() || txn_changes::is_expiring() {
+    if partitions.is_empty() || expiring::is_expiring() {
         return;
     }
     let leaving: Vec<Oid> = sql(MAY_LEAVE).bind(partitions).bind(role::current()).column();
@@ -250,7 +250,7 @@ pub(super) fn digest(base: &Rollup, table: Oid) -> String {
         let name = text::quote(&relation::column_name(source.oid, number));
         // Hash other types as text: an enum hashes by its OID, which a restore changes.
         let is_hashable =
-            types::is_number(layout.type_oid()) || number == base.definition.time_column;
+            types::is_number(layout.type_oid()) || Some(number) == base.definition.time_column;
         if is_hashable { name.to_string() } else { format!("{name}::text COLLATE \"C\"") }
     };
     let fields: Vec<String> = source.used_columns.iter().map(field).collect();
@@ -283,7 +283,7 @@ pub(super) fn count_after_all(base: &Rollup, departure: &Departure, may_seal: bo
     with_caught_up(bases, end, |snapshot| set_counted(base, departure, true, snapshot));
     with_caught_up(bases, end, |snapshot| {
         if may_seal && !base.source_rows().has_any(times, snapshot) {
-            preserve_history(base, Leaving { times, partition: None }, None, snapshot);
+            preserve_history(base, Leaving::all(times), None, snapshot);
         }
     });
 }
@@ -326,7 +326,7 @@ pub fn after_detaching(table: Oid, parent: Oid) {
             departure.save();
             snapshot.with_own_writes(|snapshot| {
                 for member in base.and_levels(Some(snapshot)) {
-                    let leaving = Leaving { times: &departure.times, partition: Some(table) };
+                    let leaving = Leaving::of(table, &departure.times);
                     let (share, stored) =
                         (share_of(&member, leaving, snapshot), member.storable(snapshot));
                     shares::insert(&member, departure.id, &share, &stored, snapshot);

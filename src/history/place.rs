@@ -9,9 +9,10 @@ use crate::pg::partition::Bound;
 use crate::pg::query::Query;
 use crate::pg::sql::{has_rows, sql};
 use crate::pg::{Oid, relation, role, snapshot, transaction};
-use crate::rollup::Rollup;
+use crate::rollup::{Rollup, Timeline};
+use crate::time::TimeType;
 use strata_core::sql::Predicate;
-use strata_time::{RangeSet, Span};
+use strata_time::{RangeSet, Tick};
 
 /// What a table's partition key says about time.
 #[derive(Clone, Copy)]
@@ -21,25 +22,47 @@ struct Key {
     /// Whether partitions can be put in time order by their bounds. `goes_by_rows`: by the times of their rows.
     goes_by_bounds: bool,
     goes_by_rows: bool,
+    /// The column that has those times: the rollup's, or if it has none, the key's own.
+    time_column: Option<i16>,
 }
 
 impl Key {
     fn of(base: &Rollup, table: Oid) -> Self {
-        const KEY: &str = "SELECT partstrat::text, partnatts > 1, partexprs IS NOT NULL, EXISTS (
-                SELECT FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (objid, objsubid)
+        const KEY: &str = "SELECT partstrat::text, partnatts > 1, partexprs IS NOT NULL, (
+                SELECT attname::text FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (objid, objsubid)
                 WHERE (classid, objid, refobjid, deptype) = ('pg_class'::regclass, $1, $1, 'i')
-                  AND (attname = $2::name OR atttypid = ANY ('{date, timestamp, timestamptz}'::regtype[])))
+                  AND (attname = $2::name OR atttypid = ANY ('{date, timestamp, timestamptz}'::regtype[])) ORDER BY attnum LIMIT 1)
             FROM pg_partitioned_table WHERE partrelid = $1";
-        let time = relation::column_name(base.definition.source(), base.definition.time_column);
-        let (strategy, is_compound, is_computed, has_time) = (sql(KEY).bind(table).bind(time))
-            .first(|row| (row.get::<String>(0), row.get::<bool>(1), row.get::<bool>(2), row.get(3)))
-            .expect("a parent is partitioned");
-        let (is_range, has_time) = (strategy == "r", has_time && strategy != "h");
+        let source = base.source_rows();
+        let (strategy, is_compound, is_computed, time) =
+            (sql(KEY).bind(table).bind(source.column_name()))
+                .first(|row| {
+                    (
+                        row.get::<String>(0),
+                        row.get::<bool>(1),
+                        row.get::<bool>(2),
+                        row.optional::<String>(3),
+                    )
+                })
+                .expect("a parent is partitioned");
+        let (is_range, has_time) = (strategy == "r", time.is_some() && strategy != "h");
         Self {
             has_time,
             goes_by_bounds: is_range && !(is_computed && has_time),
             goes_by_rows: has_time && (!is_range || is_compound || is_computed),
+            time_column: source.column.or_else(|| relation::column_number(source.table, &time?)),
         }
+    }
+
+    /// The source's rows by `time_column`.
+    fn timeline(self, base: &Rollup) -> Timeline {
+        let mut rows = base.source_rows();
+        if let Some(column) = self.time_column.filter(|_| rows.column.is_none()) {
+            rows.time_type = TimeType::of(relation::column_type(rows.table, column))
+                .expect("the key has a time");
+            rows.column = Some(column);
+        }
+        rows
     }
 
     fn is_ordered(self) -> bool {
@@ -76,6 +99,8 @@ impl Slot {
 pub struct Place {
     /// The partition's own slot, then its ancestors' for as long as they are by time too, as with days within months.
     slots: Vec<(Slot, Key)>,
+    /// For each slot that goes by rows, the time of the partition's first row.
+    first_rows: Vec<Option<Tick>>,
     pub is_default: bool,
     /// Whether this partition has all the rows of its times. False under a key such as a list of tenants.
     pub is_alone: bool,
@@ -108,7 +133,17 @@ impl Place {
                 Query::of(&text, None).where_clause().map(SavedExpr::of)
             })
         });
-        Self { slots, is_default: bounds[0].is_default(), is_alone, constraint }
+        let first_row = |(_, key): &(Slot, Key)| {
+            let rows = key.goes_by_rows.then(|| key.timeline(base).in_partition(partition))?;
+            snapshot::with_latest(|snapshot| rows.first(&rows.time_type.range().into(), snapshot))
+        };
+        Self {
+            first_rows: slots.iter().map(first_row).collect(),
+            slots,
+            is_default: bounds[0].is_default(),
+            is_alone,
+            constraint,
+        }
     }
 
     pub fn slot(&self) -> &Slot {
@@ -124,11 +159,10 @@ impl Place {
         !self.is_default && self.slots[0].1.has_time
     }
 
-    /// Whether no earlier sibling has rows, ignoring those `leaving`. `extent` spans this
-    /// partition's own rows. `None` if its parent has been dropped.
-    pub fn is_oldest(&self, base: &Rollup, extent: Option<&Span>, leaving: &[Oid]) -> Option<bool> {
+    /// Whether no earlier sibling has rows, ignoring those `leaving`. `None` if its parent has been dropped.
+    pub fn is_oldest(&self, base: &Rollup, leaving: &[Oid]) -> Option<bool> {
         let mut is_oldest = self.is_ordered();
-        for (slot, key) in &self.slots {
+        for ((slot, key), first_row) in self.slots.iter().zip(&self.first_rows) {
             let (own, mut siblings) = (slot.parsed()?, slot.siblings());
             siblings.retain(|(table, bound)| !leaving.contains(table) && !bound.overlaps(own));
             let stays = members::is_in(leaving).is_not_true();
@@ -141,15 +175,15 @@ impl Place {
                 let mut earlier = siblings.iter().filter(|(_, bound)| bound.precedes(own));
                 !earlier.any(|&(table, _)| has_rows(table, &Predicate::always()))
             };
-            let by_rows = |extent: &Span| {
-                let (rows, start) = (base.source_rows(), base.definition.grid.finite().start);
-                let earlier = RangeSet::from(start..extent.start);
+            let by_rows = |first_row: Tick| {
+                let rows = key.timeline(base);
+                let earlier = RangeSet::from(rows.time_type.range().start..first_row);
                 let earlier = rows.time_type.condition(&rows.quoted_column(), &earlier);
                 !siblings.iter().any(|&(table, _)| has_rows(table, &earlier))
             };
             is_oldest = is_oldest
                 && (key.goes_by_bounds && by_bounds()
-                    || key.goes_by_rows && extent.is_none_or(by_rows));
+                    || key.goes_by_rows && first_row.is_none_or(by_rows));
         }
         Some(is_oldest)
     }

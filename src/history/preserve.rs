@@ -14,6 +14,7 @@ use crate::pg::snapshot::Snapshot;
 use crate::pg::{Oid, relation};
 use crate::rollup::Rollup;
 use crate::storage::expired_states;
+use strata_core::sql::Predicate;
 use strata_core::{Piece, row_pieces};
 use strata_time::{Expiry, FIRST, RangeSet};
 
@@ -23,6 +24,28 @@ pub struct Leaving<'a> {
     pub times: &'a RangeSet,
     /// The partition that has the rows. `None` means all the rows at `times`.
     pub partition: Option<Oid>,
+    /// Which of that partition's rows, if not all of those at `times`.
+    pub condition: Option<&'a Predicate>,
+}
+
+impl<'a> Leaving<'a> {
+    pub fn all(times: &'a RangeSet) -> Self {
+        Self { times, partition: None, condition: None }
+    }
+
+    pub fn of(partition: Oid, times: &'a RangeSet) -> Self {
+        Self { times, partition: Some(partition), condition: None }
+    }
+
+    pub(super) fn condition(self) -> Predicate {
+        self.condition.cloned().unwrap_or_else(Predicate::always)
+    }
+
+    /// A query for their used columns.
+    fn rows(self, base: &Rollup) -> String {
+        let table = self.partition.unwrap_or(base.definition.source());
+        format!("{} AND {}", base.used_rows(table, self.times), self.condition())
+    }
 }
 
 /// Adds rows to the history before this transaction removes them. The base, and those that `stacked::at_risk`
@@ -93,8 +116,11 @@ pub(super) fn add_to_history(
         snapshot.with_own_writes(|it| shares::itemize(member, &before, departure, &itemized, it));
         shares::insert(member, cause, &share, &itemized, snapshot);
         writes::replace_expired_states(member, &open, snapshot, |expired| {
-            expired.add_piece(&Piece::ExpiredStates(member.id.number(), open.clone()), snapshot);
-            expired.add_rows(member, &share, &open, snapshot);
+            expired.add_piece(
+                &Piece::ExpiredStates(member.id.number(), open.clone().into()),
+                snapshot,
+            );
+            expired.add_rows(member, &share, &open.clone().into(), snapshot);
         });
         share.close();
         expired_states::discard(member, &sealed.without(&before.sealed(grid)), snapshot);
@@ -114,16 +140,14 @@ pub(super) fn share_of(member: &Rollup, leaving: Leaving<'_>, snapshot: &Snapsho
     }
     let rows = PartialRows::of(member);
     match leaving.partition {
-        Some(partition) => {
-            rows.add_source_rows(&base, &base.used_rows(partition, leaving.times), snapshot)
-        }
+        Some(_) => rows.add_source_rows(&base, &leaving.rows(&base), snapshot),
         None => {
             let watermark = base.entry_at(snapshot).stored(&base.definition.grid).end;
             let prober = Prober { base: &base, snapshot };
             rows.add_all(
                 &row_pieces(
                     &member.spec(),
-                    leaving.times,
+                    &leaving.times.clone().into(),
                     watermark,
                     &RangeSet::default(),
                     &prober,
@@ -141,7 +165,7 @@ fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Ro
         (base.definition.source(), base.definition.grid.cover_all(leaving.times));
     let table = leaving.partition.unwrap_or(source);
     let whole = PartialRows::of(base);
-    whole.add_piece(&Piece::ExpiredStates(base.id.number(), buckets.clone()), snapshot);
+    whole.add_piece(&Piece::ExpiredStates(base.id.number(), buckets.clone().into()), snapshot);
     if relation::is_in_tree(table, source) {
         whole.add_piece(&Piece::Source(buckets.into()), snapshot);
     } else {
@@ -153,10 +177,7 @@ fn frozen_groups(base: &Rollup, leaving: Leaving<'_>, snapshot: &Snapshot) -> Ro
         );
     }
     let (rows, share) = (whole.merged_history(snapshot), base.no_rows());
-    let (last, named) = (
-        rows.count(),
-        PartialRows::counts_of(base, &base.used_rows(table, leaving.times), snapshot),
-    );
+    let (last, named) = (rows.count(), PartialRows::counts_of(base, &leaving.rows(base), snapshot));
     rows.extend(&named, |_| true);
     frozen::first_of_each(base, &rows, Wanted::NamedAfter(last), &share, snapshot);
     [rows, named].into_iter().for_each(Rows::close);
@@ -222,17 +243,20 @@ fn require_stored(base: &Rollup, level: &Rollup, times: &RangeSet, snapshot: &Sn
 fn warn_if_present_freezes(base: &Rollup, before: &Expiry, after: &Expiry) {
     let grid = &base.definition.grid;
     let end = after.touched(grid).end;
-    if base.definition.merging.is_none()
-        && end > before.touched(grid).end
-        && clock::now(base).is_some_and(|now| (FIRST..end).contains(&now))
-    {
+    if base.definition.merging.is_some() || end <= before.touched(grid).end {
+        return;
+    }
+    let message = format!(
+        "rollup \"{}\" is not mergeable, so the groups that have lost a row now ignore every change",
+        base.view_name()
+    );
+    if !base.definition.has_time() {
         error::warning(
-            format!(
-                "rollup \"{}\" is not mergeable, so the groups that have lost a row now ignore every change before {}",
-                base.view_name(),
-                base.definition.bucket_type.display(end)
-            ),
-            "Keep raw rows for longer than one of its buckets.".into(),
+            message,
+            "Use aggregates that have states, such as uniq and quantile.".into(),
         );
+    } else if clock::now(base).is_some_and(|now| (FIRST..end).contains(&now)) {
+        let message = format!("{message} before {}", base.definition.bucket_type.display(end));
+        error::warning(message, "Keep raw rows for longer than one of its buckets.".into());
     }
 }

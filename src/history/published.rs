@@ -5,7 +5,7 @@
 //! after it. If that table is published too, the subscriber expires the same times.
 
 use super::source::{Source, readers};
-use crate::capture::txn_changes;
+use crate::capture::expiring;
 use crate::catalog::expiry;
 use crate::error::Error;
 use crate::pg::call::{Call, sql_function};
@@ -76,7 +76,7 @@ pub fn mark(rows: &Timeline, times: &RangeSet) {
     let marked = publications(rows.table).into_iter().filter(|it| it.has_marks);
     let names: Vec<Option<String>> = marked.map(|it| Some(it.name)).collect();
     if !names.is_empty() {
-        let column = relation::column_name(rows.table, rows.column);
+        let column = rows.column_name();
         let mark = sql(MARK).bind(relation::qualified_name(rows.table)).bind(column);
         mark.bind(expiry::ticks(times)).bind(names).run();
     }
@@ -95,7 +95,7 @@ fn follow_expiry(call: &Call) {
         GROUP BY 1 HAVING bool_or(srsubid = $2) AND bool_and(srsubid <> $2 OR srsubstate IN ('r', 's'))";
     let is_start: bool = call.required(1, "the kind of mark");
     // In cascading replication, a publisher's own marks arrive nested in those that it forwards. Ignore one pair.
-    if is_start == txn_changes::is_expiring() {
+    if is_start == expiring::is_expiring() {
         return;
     }
     let found = sql(SUBSCRIBERS).bind(call.required::<String>(2, "the relation"));

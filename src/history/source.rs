@@ -2,8 +2,8 @@
 
 use super::preserve::{Leaving, preserve_history};
 use super::{partitions, published, stacked, verdict};
+use crate::capture::expiring::Expiring;
 use crate::capture::members::{self, TimePartition};
-use crate::capture::txn_changes;
 use crate::catalog::departure::{self, Departure};
 use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::log::{self, DdlKind};
@@ -19,17 +19,35 @@ use crate::rollup::{Rollup, Timeline};
 use crate::{settings, storage};
 use pgrx::PgSqlErrorCode::{ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE};
 use strata_core::sql::list;
-use strata_time::{FIRST, RangeSet, Tick};
+use strata_time::{FIRST, NO_TIME, RangeSet, Tick};
 
 /// Returns the bases whose source is `table`, one of its ancestors, or one of its partitions.
 pub fn readers(table: Oid) -> Vec<Rollup> {
     rollups::on_tree_of(table).into_iter().filter_map(Rollup::find).collect()
 }
 
-/// Refuses expiry unless all the table's rollups bucket the same time column, and none reads an ancestor of it.
+/// Returns a base that reads `table` itself and has a time column, by which its rows can expire.
+pub fn timekeeper(table: Oid) -> Rollup {
+    let mut own = readers(table);
+    own.retain(|base| base.definition.source() == table);
+    let base = own.into_iter().min_by_key(|base| !base.definition.has_time());
+    let base = base.unwrap_or_else(|| Error::NotASource(table).raise());
+    base.require_time(
+        "expiring rows by their time",
+        "Create a rollup with a time bucket on the table too, or drop old partitions.",
+    );
+    base
+}
+
+/// Returns the times of a base for those of its table.
+fn times_in(base: &Rollup, times: &RangeSet) -> RangeSet {
+    if base.definition.has_time() || times.is_empty() { times.clone() } else { NO_TIME.into() }
+}
+
+/// Refuses expiry unless the table's rollups that have a time bucket the same time column, and none reads an ancestor of it.
 fn require_same_time(table: Oid, bases: &[Rollup]) {
     let name = relation::name(table);
-    let mut all = bases.iter().map(Rollup::source_rows);
+    let all = bases.iter().map(Rollup::source_rows);
     if let Some(above) = all.clone().find(|rows| !relation::is_in_tree(rows.table, table)) {
         Error::unsupported(
             format!("rows cannot expire from \"{name}\" alone, because a rollup reads a table that it is a partition of"),
@@ -37,6 +55,7 @@ fn require_same_time(table: Oid, bases: &[Rollup]) {
         )
         .raise();
     }
+    let mut all = all.filter(|rows| rows.column.is_some());
     let column = all.next().map(|rows| rows.quoted_column());
     if all.any(|rows| Some(rows.quoted_column()) != column) {
         Error::unsupported(
@@ -63,6 +82,20 @@ pub fn inherit_horizon(new: &Rollup) {
     let grid = &new.definition.grid;
     let (table, column) = (new.definition.source(), new.source_rows().quoted_column());
     let older = readers(table).into_iter().filter(|it| it.source_rows().quoted_column() == column);
+    if !new.definition.has_time() {
+        if readers(table)
+            .iter()
+            .any(|base| base.entry().horizon.max(rollups::source_horizon(base.id)).is_some())
+        {
+            let (name, table) = (new.view_name(), relation::name(table));
+            let hint = "For figures that include them, regroup an older rollup when you read it.";
+            error::warning(
+                format!("rollup \"{name}\" lacks the rows of \"{table}\" that have expired"),
+                hint.into(),
+            );
+        }
+        return;
+    }
     let horizons = older.map(|base| base.entry().horizon.max(rollups::source_horizon(base.id)));
     let Some(horizon) = horizons.max().flatten() else { return };
     rollups::set_source_horizon(new.id, horizon);
@@ -99,8 +132,7 @@ impl Removal {
     pub fn on_schedule(table: Oid) -> Self {
         let bases = readers(table);
         require_same_time(table, &bases);
-        let own = bases.iter().find(|base| base.definition.source() == table);
-        if own.is_none_or(|base| members::time_partitions(base).is_empty()) {
+        if members::time_partitions(&timekeeper(table)).is_empty() {
             published::require_no_obstacle(table);
         }
         if published::obstacle(table).is_some() { Self::Drops } else { Self::Any }
@@ -110,7 +142,7 @@ impl Removal {
 pub(super) struct Source {
     /// The table's rows, read as its owner.
     rows: Timeline,
-    /// The bases that read the table or its partitions. The first reads the table itself.
+    /// The bases that read the table or its partitions. The first is its `timekeeper`.
     bases: Vec<Rollup>,
     /// The rollups on tables that a DELETE here cascades to.
     endangered: Vec<RollupId>,
@@ -127,11 +159,9 @@ impl Source {
         // This lock blocks new rollups on the table. Then lock any that were created in the meantime.
         lock::tree(table, Mode::RowExclusive);
         lock_all();
-        let mut bases = readers(table);
-        bases.sort_by_key(|base| base.definition.source() != table);
-        let own = bases.first().filter(|base| base.definition.source() == table);
-        let rows =
-            own.unwrap_or_else(|| Error::NotASource(table).raise()).source_rows().by_table_owner();
+        let (mut bases, own) = (readers(table), timekeeper(table));
+        bases.sort_by_key(|base| base.id != own.id);
+        let rows = own.source_rows().by_table_owner();
         require_same_time(table, &bases);
         bases.iter().for_each(verdict::conclude);
         Self { rows, bases, endangered: rollups::on_cascades_from(table) }
@@ -160,20 +190,43 @@ impl Source {
     }
 
     fn uncounted(&self, snapshot: &Snapshot) -> RangeSet {
-        let of_base = |base: &Rollup| fault::buckets(base.id, Kind::Row, snapshot);
+        let of_base = |base: &Rollup| match fault::buckets(base.id, Kind::Row, snapshot) {
+            buckets if base.definition.has_time() || buckets.is_empty() => buckets,
+            _ => RangeSet::everything(),
+        };
         self.bases.iter().fold(RangeSet::default(), |all, base| all.union(&of_base(base)))
     }
 
     fn preserve_history(&self, times: &RangeSet, snapshot: &Snapshot) {
+        let is_leaving = self.rows.time_type.condition(&self.rows.quoted_column(), times);
         for base in &self.bases {
-            preserve_history(base, Leaving { times, partition: None }, None, snapshot);
-            departure::raise_floor(base.id, times.hull().map_or(FIRST, |hull| hull.end));
+            let own = times_in(base, times);
+            let leaving = match base.definition.has_time() {
+                true => Leaving::all(times),
+                false => Leaving {
+                    condition: Some(&is_leaving),
+                    ..Leaving::of(base.definition.source(), &own)
+                },
+            };
+            preserve_history(base, leaving, None, snapshot);
+            departure::raise_floor(base.id, own.hull().map_or(FIRST, |hull| hull.end));
         }
     }
 
-    fn expiring(&self, times: &RangeSet) -> txn_changes::Expiring {
-        let bases = self.bases.iter().map(|base| base.id).collect();
-        txn_changes::Expiring { bases, times: times.clone(), endangered: self.endangered.clone() }
+    fn expiring(&self, times: &RangeSet) -> Expiring {
+        let ids = |has_time: bool| {
+            self.bases
+                .iter()
+                .filter(|it| it.definition.has_time() == has_time)
+                .map(|it| it.id)
+                .collect()
+        };
+        Expiring {
+            bases: ids(true),
+            timeless: ids(false),
+            times: times.clone(),
+            endangered: self.endangered.clone(),
+        }
     }
 
     fn delete(&self, times: &RangeSet, snapshot: &Snapshot) {
@@ -217,7 +270,11 @@ impl Source {
             self.preserve_history(times, snapshot);
             for base in &self.bases {
                 partitions.iter().for_each(|partition| self.release(base, partition, times));
-                log::log_ddl(base.id, DdlKind::Expired, &dropped.intersection(times));
+                log::log_ddl(
+                    base.id,
+                    DdlKind::Expired,
+                    &times_in(base, &dropped.intersection(times)),
+                );
             }
             self.drop(&tables);
             published::marked(&self.rows, times, || self.delete(times, snapshot));
@@ -232,13 +289,14 @@ impl Source {
         if let Some(bound) = Bound::of(partition.table).filter(|_| is_under) {
             let begun =
                 Departure::begin(base.id, bound.parent(), &bound.spelling(), base.entry().horizon);
-            Departure { times: times.within(partition.span.clone()), ..begun }.save();
+            Departure { times: times_in(base, &times.within(partition.span.clone())), ..begun }
+                .save();
         }
     }
 
     /// On a subscriber, adds the rows at `times` to the history before the publisher's deletes arrive.
     pub fn await_deletes(&self, time_column: &str, times: &RangeSet) {
-        if relation::column_name(self.rows.table, self.rows.column) != time_column {
+        if self.rows.column_name().as_deref() != Some(time_column) {
             Error::unsupported(
                 format!("the publisher expires rows of \"{}\" by \"{time_column}\", which the rollups here do not bucket", relation::name(self.rows.table)),
                 "Drop those rollups, or take strata.expiring out of the publication and run REFRESH PUBLICATION here.",
@@ -257,7 +315,7 @@ impl Source {
     /// On a subscriber, deletes the rows still left at `times`, such as those of the publisher's dropped partitions. If
     /// other subscriptions share the table, the rows may be another publisher's, so it raises an error instead.
     pub fn finish_deletes(&self, times: &RangeSet, is_shared: bool) {
-        txn_changes::Expiring::end();
+        Expiring::end();
         snapshot::with_latest(|snapshot| {
             let left = times.hull().filter(|_| self.rows.has_any(times, snapshot));
             if let Some(hull) = left.filter(|_| is_shared) {

@@ -63,7 +63,7 @@ pub fn preserve_history_above(
                 || member.entry().cut.is_some()
         };
         if above.and_levels(Some(snapshot)).iter().any(has_rows) {
-            add_to_history(&above, Leaving { times: &times, partition: None }, None, snapshot);
+            add_to_history(&above, Leaving::all(&times), None, snapshot);
         }
     }
 }

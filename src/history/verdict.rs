@@ -89,9 +89,8 @@ impl Left {
         if self.way != Way::DetachConcurrently && self.place.has_rows(base) {
             return Verdict::Replacement;
         }
-        let is_oldest =
-            |extent| self.place.is_oldest(base, Some(extent), &[]).unwrap_or(is_counted);
-        if self.extent.as_ref().is_some_and(is_oldest) { Verdict::Expiry } else { Verdict::Delete }
+        let is_oldest = || self.place.is_oldest(base, &[]).unwrap_or(is_counted);
+        if self.extent.is_some() && is_oldest() { Verdict::Expiry } else { Verdict::Delete }
     }
 
     /// Adds the partition's share to the history, or removes it.

@@ -24,6 +24,23 @@ impl Expr {
         })
     }
 
+    /// This value with the type, modifier and collation of `wanted`. They may differ only by a domain, which is not checked.
+    pub fn declared_like(self, wanted: Self) -> Self {
+        if types::base_type(self.type_oid()) != types::base_type(wanted.type_oid()) {
+            super::error::internals_altered();
+        }
+        let (kind, form) = (wanted.type_oid(), pg_sys::CoercionForm::COERCE_IMPLICIT_CAST);
+        Self::of(unsafe {
+            pg_sys::makeRelabelType(
+                self.as_ptr(),
+                kind,
+                wanted.modifier(),
+                wanted.collation(),
+                form,
+            )
+        })
+    }
+
     /// The expression that `text` spells, with `arguments` for `$1`, `$2` and so on. Its collations
     /// are not worked out, so it is for `Query::regrouped`, which does that.
     pub fn template(text: &str, arguments: &[Self]) -> Self {
@@ -61,7 +78,7 @@ impl Query {
     /// A new query on the same FROM. It is printed and parsed again, so PostgreSQL checks it as it
     /// will after a restore. The caller has fixed `search_path`.
     pub fn regrouped(self, outputs: &[Output], filter: &[Expr], having: &[Expr]) -> Self {
-        let copy = Self(unsafe { pg_sys::copyObjectImpl(self.0.cast()) }.cast());
+        let copy = self.copy();
         // SAFETY: nothing else has the copy.
         let query = unsafe { &mut *copy.0 };
         let numbered = || outputs.iter().zip(1..);
@@ -193,9 +210,14 @@ impl Query {
         }
     }
 
-    /// Reads `stand_in` in place of a table. Its outputs are the table's `columns`, which must
-    /// be all that the query uses. A domain's base type will do for it.
-    pub fn replace_table(self, index: usize, stand_in: Self, columns: &[i16]) {
+    pub fn set_limit(self, rows: i64) {
+        let limit = Expr::template(&format!("'{rows}'::bigint"), &[]);
+        self.set_tree(pg_sys::Query { limitCount: limit.as_ptr(), ..self.tree() });
+    }
+
+    /// Reads `stand_in` in place of a table. Its first outputs are the table's `columns`, which must be all that the
+    /// query uses. A domain's base type will do for it. Returns its other outputs, as more columns of that table.
+    pub fn replace_table(self, index: usize, stand_in: Self, columns: &[i16]) -> Vec<Expr> {
         let (entry, outputs) = (self.range_entry(index), stand_in.targets());
         let is_its =
             |node: &Expr| matches!(node.node_kind(), NodeKind::Var { table, .. } if table == index);
@@ -205,34 +227,31 @@ impl Query {
             let wanted = *used.iter().find(|node| node.column() == Some((index, column)))?;
             let given =
                 columns.iter().position(|&known| known == column).and_then(|at| outputs.get(at));
-            let fits = |given: &Expr| {
-                types::base_type(given.type_oid()) == types::base_type(wanted.type_oid())
-            };
-            let given = given.map(|given| given.expr).filter(fits);
-            let given = given.unwrap_or_else(|| super::error::internals_altered());
-            let (kind, form) = (wanted.as_ptr(), pg_sys::CoercionForm::COERCE_IMPLICIT_CAST);
-            Some(Expr::of(unsafe {
-                pg_sys::makeRelabelType(
-                    given.as_ptr(),
-                    wanted.type_oid(),
-                    pg_sys::exprTypmod(kind),
-                    wanted.collation(),
-                    form,
-                )
-            }))
+            Some(
+                given
+                    .unwrap_or_else(|| super::error::internals_altered())
+                    .expr
+                    .declared_like(wanted),
+            )
         };
         let width = unsafe { list::cells((*entry.eref).colnames) }.len() as i16;
         let unused =
             Expr::of(unsafe { pg_sys::makeNullConst(pg_sys::INT4OID, -1, pg_sys::Oid::INVALID) });
-        stand_in.set_outputs((1..=width).map(|column| output(column).unwrap_or(unused)));
+        let others = || outputs.iter().skip(columns.len()).map(|other| other.expr);
+        let own = (1..=width).map(|column| output(column).unwrap_or(unused));
+        stand_in.set_outputs(own.chain(others()));
+        let names = unsafe { list::pointers::<pg_sys::String>((*entry.eref).colnames) };
+        let more = others().map(|_| unsafe { pg_sys::makeString(text::c_string("other")) });
+        let names = list::of(names.into_iter().chain(more));
         let subquery = pg_sys::RangeTblEntry {
             type_: NodeTag::T_RangeTblEntry,
             rtekind: pg_sys::RTEKind::RTE_SUBQUERY,
             subquery: stand_in.0,
-            eref: entry.eref,
+            eref: unsafe { pg_sys::makeAlias((*entry.eref).aliasname, names) },
             inFromCl: true,
             ..Default::default()
         };
         unsafe { *self.range_pointer(index) = subquery };
+        others().zip(width + 1..).map(|(other, column)| other.as_column(index, column)).collect()
     }
 }

@@ -15,6 +15,8 @@ pub struct Rows {
     store: *mut pg_sys::Tuplestorestate,
     descriptor: pg_sys::TupleDesc,
     context: Context,
+    /// The name under which a query reads these rows.
+    name: String,
 }
 
 /// # Safety
@@ -59,7 +61,16 @@ impl Rows {
             descriptor,
             store: unsafe { pg_sys::tuplestore_begin_heap(false, false, pg_sys::work_mem) },
             context: Context::current(),
+            name: "input".into(),
         }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn renamed(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
     }
 
     pub fn count(&self) -> i64 {
@@ -73,10 +84,15 @@ impl Rows {
     /// Plans and runs a query whose views are expanded, with the `input` that it was parsed with.
     /// It runs to its end, so it may run in parallel, and with any `search_path` that is lent.
     pub fn append(&self, query: Query, input: Option<&Self>, snapshot: &Snapshot) {
-        super::search_path::with_lent(|| self.run(query, input, snapshot));
+        self.append_from(query, input.as_slice(), snapshot);
     }
 
-    fn run(&self, query: Query, input: Option<&Self>, snapshot: &Snapshot) {
+    /// As `append`, with several inputs that have different names.
+    pub fn append_from(&self, query: Query, inputs: &[&Self], snapshot: &Snapshot) {
+        super::search_path::with_lent(|| self.run(query, inputs, snapshot));
+    }
+
+    fn run(&self, query: Query, inputs: &[&Self], snapshot: &Snapshot) {
         let source = c"<pg_strata rollup>".as_ptr();
         unsafe {
             let plan = pg_sys::pg_plan_query(
@@ -101,7 +117,7 @@ impl Rows {
                 null_mut(),
                 receiver,
                 null_mut(),
-                Self::environment(input),
+                Self::environment(inputs),
                 0,
             );
             pg_sys::ExecutorStart(running, 0);
@@ -197,12 +213,12 @@ impl Rows {
         memory::boxed(pg_sys::EphemeralNamedRelationData { md, reldata: self.store.cast() })
     }
 
-    pub(super) fn environment(input: Option<&Self>) -> *mut pg_sys::QueryEnvironment {
-        input.map_or(null_mut(), |rows| unsafe {
-            let environment = pg_sys::create_queryEnv();
-            pg_sys::register_ENR(environment, rows.named("input"));
-            environment
-        })
+    pub(super) fn environment(inputs: &[&Self]) -> *mut pg_sys::QueryEnvironment {
+        let environment = unsafe { pg_sys::create_queryEnv() };
+        for rows in inputs {
+            unsafe { pg_sys::register_ENR(environment, rows.named(&rows.name)) };
+        }
+        environment
     }
 
     pub fn close(self) {

@@ -228,10 +228,13 @@ impl Expr {
 
     /// Whether two columns that are made of these are declared alike.
     pub fn has_type_of(self, other: Self) -> bool {
-        let declared = |expr: Self| {
-            (expr.type_oid(), unsafe { pg_sys::exprTypmod(expr.as_ptr()) }, expr.collation())
-        };
+        let declared = |expr: Self| (expr.type_oid(), expr.modifier(), expr.collation());
         declared(self) == declared(other)
+    }
+
+    /// The type modifier, such as the precision and scale of a `numeric`. It is -1 if there is none.
+    pub fn modifier(self) -> i32 {
+        unsafe { pg_sys::exprTypmod(self.as_ptr()) }
     }
 
     pub fn type_oid(self) -> Oid {

@@ -52,6 +52,7 @@ pub mod reports;
 pub mod retyping;
 pub mod role;
 pub mod routine;
+pub mod row_counts;
 pub mod scans;
 pub mod scoped;
 pub mod search_path;

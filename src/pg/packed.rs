@@ -78,6 +78,10 @@ impl PackedRows {
         self.count
     }
 
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.fields[..]) + size_of_val(&self.heap[..])
+    }
+
     /// The values last until the next `push`.
     pub fn get(&self, Place(start, end): Place) -> impl Iterator<Item = Option<Value>> {
         self.fields[start..end].iter().map(|&field| match field {

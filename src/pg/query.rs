@@ -115,7 +115,7 @@ impl Query {
                 source,
                 parameters.as_ptr(),
                 parameters.len() as i32,
-                Rows::environment(input),
+                Rows::environment(input.as_slice()),
             );
             ((*query).commandType == pg_sys::CmdType::CMD_SELECT).then_some(Self(query))
         }
@@ -128,6 +128,10 @@ impl Query {
             let actions = pg_sys::stringToNode(pg_sys::text_to_cstring(tree.datum.cast_mut_ptr()));
             Self(list::pointers(actions.cast())[0])
         })
+    }
+
+    pub fn copy(self) -> Self {
+        Self(unsafe { pg_sys::copyObjectImpl(self.0.cast()) }.cast())
     }
 
     /// A copy of the top node. Changes go through the pointer, so no reference to the tree is ever held.

@@ -137,6 +137,13 @@ pub fn is_populated(relation: Oid) -> bool {
     class_column(relation, pg_sys::Anum_pg_class_relispopulated, pg_sys::BOOLOID) == Some(true)
 }
 
+/// The rows that the last VACUUM or ANALYZE found. It is negative before the first.
+pub fn row_estimate(table: Oid) -> f64 {
+    let bits = |rows: Value| f32::from_bits(rows.word() as u32).into();
+    let (cache, column) = (pg_sys::SysCacheIdentifier::RELOID, pg_sys::Anum_pg_class_reltuples);
+    with_cached_row(cache, table, None, column, pg_sys::FLOAT4OID, bits).unwrap_or(0.0)
+}
+
 /// With those that were dropped.
 pub fn column_count(relation: Oid) -> usize {
     class_column::<i64>(relation, pg_sys::Anum_pg_class_relnatts, pg_sys::INT2OID).unwrap_or(0)

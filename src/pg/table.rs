@@ -20,17 +20,21 @@ pub fn scan<T>(
     mut read: impl FnMut(&Row) -> T,
 ) -> Vec<T> {
     let mut found = Vec::new();
-    visit_all(table, index, key, snapshot, &mut |row| found.push(read(row)));
+    scan_while(table, index, key, snapshot, &mut |row| {
+        found.push(read(row));
+        true
+    });
     found
 }
 
+/// As `scan`, in the index's order, for as long as `visit` returns true.
 #[inline(never)]
-fn visit_all(
+pub fn scan_while(
     table: Oid,
     index: Oid,
     key: Key,
     snapshot: Option<&Snapshot>,
-    visit: &mut dyn FnMut(&Row),
+    visit: &mut dyn FnMut(&Row) -> bool,
 ) {
     // SAFETY: the key's comparison matches its type, and each tuple is read before the next is
     // fetched. After an error, the resource owner closes the scan and the table.
@@ -47,9 +51,9 @@ fn visit_all(
             count,
             keys.as_mut_ptr(),
         );
-        while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut() {
-            visit(&Row { tuple, descriptor: (*relation).rd_att });
-        }
+        while let Some(tuple) = pg_sys::systable_getnext(scan).as_mut()
+            && visit(&Row { tuple, descriptor: (*relation).rd_att })
+        {}
         pg_sys::systable_endscan(scan);
         pg_sys::table_close(relation, pg_sys::AccessShareLock as LOCKMODE);
     }
@@ -58,7 +62,8 @@ fn visit_all(
 /// A column by its position, and the value to look for.
 pub enum Key {
     First(i32),
-    FirstBelow(i64),
+    /// From the first value, and below the second.
+    FirstIn(i64, i64),
     FirstOid(Oid),
     Second(Oid),
     ThirdFrom(i64),
@@ -83,7 +88,10 @@ impl Key {
         };
         match self {
             Self::First(id) => vec![condition(1, equal, F_INT4EQ, id.into())],
-            Self::FirstBelow(bound) => vec![condition(1, less, F_INT8LT, bound.into())],
+            Self::FirstIn(start, end) => vec![
+                condition(1, pg_sys::BTGreaterEqualStrategyNumber, F_INT8GE, start.into()),
+                condition(1, less, F_INT8LT, end.into()),
+            ],
             Self::ThirdFrom(bound) => {
                 vec![condition(3, pg_sys::BTGreaterEqualStrategyNumber, F_INT8GE, bound.into())]
             }

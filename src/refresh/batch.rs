@@ -9,15 +9,15 @@ use crate::catalog::{Entry, expiry, rollups};
 use crate::columnstore;
 use crate::exec::lookups::{self, Search};
 use crate::exec::writes::Applier;
-use crate::exec::{Pending, Prober};
+use crate::exec::{ChangedRows, Deltas, Pending, Prober};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{relation, transaction};
 use crate::rollup::{Rollup, security};
-use crate::storage::late;
+use crate::storage::{Pushdown, late};
 use std::cell::Cell;
 use strata_core::{Changes, Probes, RefreshProbes, Request, State, plan_refresh};
 use strata_limits::budget::MemoryBackoff;
-use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
+use strata_time::{FIRST, RangeSet, Span, Tick};
 
 /// The request for the next batch, and the state that carries over from earlier batches and retries.
 pub struct Batch {
@@ -29,6 +29,8 @@ pub struct Batch {
     pub faults: Vec<Fault>,
     /// Set after a value has failed to compute. States are then stored first, and values are filled in separately.
     pub defers_values: bool,
+    /// Set after a failure that no row of the source explains. The buckets of late rows are then computed from the source.
+    pub skips_late_rows: bool,
     /// The times that the last attempt tried to store.
     pub attempted: RangeSet,
 }
@@ -61,6 +63,7 @@ impl Batch {
             backoff: MemoryBackoff::default(),
             faults: Vec::new(),
             defers_values: false,
+            skips_late_rows: false,
             attempted: RangeSet::default(),
         }
     }
@@ -79,26 +82,43 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
     batch.request.is_materialized_only = entry.materialized_only;
     let (log, lookup_changes) =
         (Invalidations::read(base.id, Some(snapshot)), LookupChanges::read(base.id, snapshot));
-    let (request, stored) = (&batch.request, entry.stored(&base.definition.grid));
-    let (dirty_groups, whole) =
-        lookups::affected(base, &lookup_changes.versions, stored.clone(), Search::Always, snapshot);
-    let state = State {
+    let (grid, stored) = (&base.definition.grid, entry.stored(&base.definition.grid));
+    let late_rows = late::read(base, snapshot);
+    let mut state = State {
         marks: entry.marks(),
         expiry: expiry::of(entry, snapshot),
-        changes: Changes {
-            dirty: log.ranges().union(&whole),
-            dirty_groups,
-            late_rows: late::read(base, LAST, snapshot),
-        },
+        changes: Changes { dirty: log.ranges(), late_rows, ..Changes::default() },
         faults: fault::spans(base.id, Kind::Row, snapshot),
     };
     if !state.changes.dirty.is_empty()
         || !state.faults.is_empty()
-        || request.target > Some(stored.end)
+        || !state.changes.late_rows.times.is_empty()
+        || state.changes.late_rows.joined.is_some()
+        || !lookup_changes.versions.is_empty()
+        || batch.request.target > Some(stored.end)
     {
         fence::await_invalidations(base.id);
     }
     let members = base.and_levels(Some(snapshot));
+    let (changes, versions) = (&mut state.changes, &lookup_changes.versions);
+    changes.add(&lookups::affected(base, versions, stored.clone(), Search::Always, snapshot));
+    changes.add(&batch.request.uncountable.clone().into());
+    if batch.skips_late_rows {
+        state.changes.add(&state.late_times(&base.spec(), stored.clone()).into());
+    }
+    batch.attempted = state.late_times(&base.spec(), stored.clone());
+    let changed =
+        ChangedRows::complete(base, &mut state, stored.clone(), !versions.is_empty(), snapshot);
+    batch.attempted = changed.buckets(base);
+    let alone = Deltas::alone(base, members.len() > 1, stored.end);
+    let deltas = Deltas::of(base, &changed, Pushdown::default(), &alone, snapshot);
+    // Groups outside the window are not computed now, and the log has only times.
+    let (mut dirty, request) = (deltas.dirty.clone(), &batch.request);
+    let outside = dirty.groups.time.without(&grid.cover(request.window.clone()).into());
+    (dirty.whole, dirty.groups.time) =
+        (dirty.whole.union(&outside), dirty.groups.time.without(&outside));
+    state.changes.add(&dirty);
+
     let probes = BatchProber { prober: Prober { base, snapshot }, batch, length: Cell::new(None) };
     let plan =
         plan_refresh(&Vec::from_iter(members.iter().map(Rollup::spec)), &state, request, &probes);
@@ -106,11 +126,13 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
 
     let asked =
         if request.retries_faults { request.window.clone().into() } else { RangeSet::default() };
-    let has_logs =
-        !lookup_changes.versions.is_empty() || late_rows.count_in(&plan.late_left.complement()) > 0;
+    let has_logs = !versions.is_empty()
+        || late_rows.joined.is_some()
+        || late_rows.count_in(&plan.late_left.complement()) > 0;
     let has_faults = !plan.cleared_faults.is_empty()
         || members.iter().any(|member| !unvalued(member, &asked, snapshot).is_empty());
     if plan.changed.is_empty() && !has_logs && !has_faults && log.are(&plan.still_dirty) {
+        deltas.close();
         return Outcome::default();
     }
     if transaction::is_repeatable() {
@@ -135,7 +157,12 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
 
     columnstore::thaw_all(&members, &plan.changed, snapshot);
     let is_large = length.or(batch.last_length).is_some() && !batch.backoff.is_on();
-    let mut applier = Applier { omits_values: batch.defers_values, is_large, ..Applier::default() };
+    let mut applier = Applier {
+        deltas: Some(&deltas),
+        omits_values: batch.defers_values,
+        is_large,
+        ..Applier::default()
+    };
     applier.apply(base, &plan.writes, snapshot);
     for member in &members {
         let mut buckets = unvalued(member, &plan.changed.union(&asked), snapshot);
@@ -158,6 +185,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
         );
     }
     let Applier { rows_read, rows_written, .. } = applier;
+    deltas.close();
     Outcome {
         did_work: !plan.changed.is_empty() || has_faults,
         rows_read,

@@ -1,8 +1,8 @@
 //! Chooses how much of a refresh's work goes into one batch.
 
 use super::batch::Batch;
+use crate::pg::relation;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::sql::sql;
 use crate::rollup::Rollup;
 use crate::settings;
 use strata_core::MOST_UNINDEXED_RANGES;
@@ -33,18 +33,15 @@ pub fn choose(
         (rollup.source_rows(), next.backoff.batch_rows(settings::BATCH_ROWS.get().into()));
     let last_length = next.last_length.filter(|_| !next.backoff.is_on());
     if !source.is_searchable() {
-        const ESTIMATE: &str = "SELECT reltuples::bigint FROM pg_class WHERE oid = $1";
-        rows =
-            rows.max(next.backoff.batch_rows(
-                sql(ESTIMATE).bind(source.table).value().unwrap_or(0) / UNINDEXED_BATCHES,
-            ));
+        let all = relation::row_estimate(source.table) as i64;
+        rows = rows.max(next.backoff.batch_rows(all / UNINDEXED_BATCHES));
         batch = work.clone();
         batch.coarsen(MOST_UNINDEXED_RANGES);
     }
     // Counting rows costs a fifth of aggregating them, so reuse the last length if the planner's estimate agrees.
     if let Some((length, hull)) = last_length.zip(batch.hull()) {
         let guess = batch.within(FIRST..grid.cut_above(hull.start + length));
-        if (0.7..1.4).contains(&(source.estimate(&guess) / rows as f64)) {
+        if (0.7..1.4).contains(&(source.estimate(&guess, &[]) / rows as f64)) {
             return (guess, last_length);
         }
     }

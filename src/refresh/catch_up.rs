@@ -7,7 +7,7 @@ use crate::pg::memory;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::rollup::Rollup;
 use crate::{catalog, storage};
-use strata_time::{EVERYTHING, FIRST, Tick};
+use strata_time::{EVERYTHING, FIRST, NO_TIME, Tick};
 
 /// Refreshes `bases` up to `end`, or up to their watermarks, and calls `work` with a snapshot in
 /// which only buckets with faults are still pending there. The caller holds their refresh locks.
@@ -45,5 +45,9 @@ pub fn with_caught_up<R>(
 }
 
 fn target(base: &Rollup, end: Tick) -> Tick {
-    if base.definition.takes_deltas { end } else { base.definition.grid.cut_above(end) }
+    match &base.definition {
+        definition if !definition.has_time() => NO_TIME.end,
+        definition if definition.takes_deltas => end,
+        definition => definition.grid.cut_above(end),
+    }
 }

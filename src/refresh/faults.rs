@@ -82,7 +82,8 @@ pub fn of_states(level: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> Vec<F
     let (base, level) = (level.base(), &level.without_values());
     let merge = |buckets: &RangeSet| {
         let partial = PartialRows::of(level);
-        partial.add_piece(&Piece::ExpiredStates(level.id.number(), buckets.clone()), snapshot);
+        partial
+            .add_piece(&Piece::ExpiredStates(level.id.number(), buckets.clone().into()), snapshot);
         partial.add_piece(&Piece::Source(buckets.clone().into()), snapshot);
         partial.merged(snapshot).close();
     };

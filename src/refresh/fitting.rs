@@ -37,7 +37,7 @@ pub fn run(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> Outcome {
     }
 }
 
-/// After a batch has failed, finds the buckets to leave out, or else sets `defers_values`. Returns whether to retry.
+/// After a batch has failed, finds the buckets to leave out, or else tries another way. Returns whether to retry.
 fn isolate_fault(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> bool {
     let known = next.request.uncountable.clone();
     let search = |times: &RangeSet| faults::of_rows(rollup, &times.without(&known), snapshot);
@@ -58,9 +58,9 @@ fn isolate_fault(rollup: &Rollup, next: &mut Batch, snapshot: &Snapshot) -> bool
             found = faults::of_states(&level, &buckets.without(&known), snapshot);
         }
     }
-    let has_found = !found.is_empty();
+    let is_retried = !found.is_empty() || !std::mem::replace(&mut next.skips_late_rows, true);
     next.request.uncountable =
         known.iter().chain(found.iter().map(|it| it.buckets.clone())).collect();
     next.faults.extend(found);
-    has_found
+    is_retried
 }

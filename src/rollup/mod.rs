@@ -128,6 +128,18 @@ impl Rollup {
         }
     }
 
+    /// Refuses `what` on a rollup that has no time bucket.
+    pub fn require_time(&self, what: &str, instead: &str) {
+        if !self.definition.has_time() {
+            let name = self.view_name();
+            Error::unsupported(
+                format!("{what} needs a time bucket, and rollup \"{name}\" has none"),
+                instead,
+            )
+            .raise();
+        }
+    }
+
     /// The view that has the query as it was written.
     pub fn query_part(&self) -> Part {
         if self.definition.merging.is_some() { Part::Query } else { Part::Definition }
@@ -199,7 +211,7 @@ impl Rollup {
         let definition = &self.definition;
         RollupSpec {
             id: self.id.number(),
-            time: Some(definition.grid),
+            time: definition.has_time().then_some(definition.grid),
             keys: definition.keys.iter().map(|key| definition.names[key.output].clone()).collect(),
             is_mergeable: definition.merging.is_some(),
             takes_deltas: definition.takes_deltas,

@@ -3,6 +3,7 @@
 use super::Rollup;
 use crate::catalog::{Part, RollupId};
 use crate::pg::datum::Row;
+use crate::pg::expr::Expr;
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::{KeptQuery, sql};
@@ -16,16 +17,23 @@ use strata_time::{FIRST, LAST, NULL, RangeSet, Span, Tick};
 
 pub struct Timeline {
     pub table: Oid,
-    pub column: i16,
+    /// `None` if all rows count as having the time 0.
+    pub column: Option<i16>,
     pub time_type: TimeType,
     pub reader: Oid,
     rollup: RollupId,
 }
 
+fn quoted(table: Oid, column: Option<i16>) -> Ident {
+    column.map_or(Ident::from_sql("0::bigint"), |column| {
+        text::quote(&relation::column_name(table, column))
+    })
+}
+
 impl Rollup {
     pub fn stored_rows(&self) -> Timeline {
         let (column, time_type) =
-            (self.stored_number(self.definition.bucket_output), self.definition.bucket_type);
+            (Some(self.stored_number(self.definition.bucket_output)), self.definition.bucket_type);
         Timeline {
             table: self.id.oid(Part::Storage),
             column,
@@ -44,7 +52,9 @@ impl Rollup {
             "SELECT {} FROM {} WHERE {}",
             text::quote_all(&columns),
             relation::qualified_name(table),
-            self.definition.time_type.condition(&text::quote(&columns[0]), times)
+            self.definition
+                .time_type
+                .condition(&quoted(source.oid, self.definition.time_column), times)
         )
     }
 
@@ -76,19 +86,33 @@ impl Timeline {
 
     /// Returns the timeline of one of the table's partitions, or of a detached one.
     pub fn in_partition(self, table: Oid) -> Self {
-        let name = relation::column_name(self.table, self.column);
-        let column = relation::column_number(table, &name).unwrap_or(self.column);
+        let column = self
+            .column_name()
+            .and_then(|name| relation::column_number(table, &name))
+            .or(self.column);
         Self { table, column, ..self }.by_table_owner()
     }
 
     /// Whether a short range can be read without reading the whole table.
     pub fn is_searchable(&self) -> bool {
         relation::kind(self.table) == Some(relation::Kind::Partitioned)
-            || relation::has_index_on(self.table, self.column)
+            || self.column.is_none_or(|column| relation::has_index_on(self.table, column))
     }
 
     pub fn quoted_column(&self) -> Ident {
-        text::quote(&relation::column_name(self.table, self.column))
+        quoted(self.table, self.column)
+    }
+
+    pub fn column_name(&self) -> Option<String> {
+        Some(relation::column_name(self.table, self.column?))
+    }
+
+    /// Returns a query for the `min` or `max` of the time over `rows`. With no time column, any one row has it.
+    fn extreme(&self, aggregate: &str, rows: &str) -> String {
+        match (self.column, self.quoted_column()) {
+            (Some(_), column) => format!("SELECT {aggregate}({column}) FROM {rows}"),
+            (None, constant) => format!("SELECT {constant} FROM {rows} LIMIT 1"),
+        }
     }
 
     /// Returns `table WHERE ...` for the rows in `ranges`, to follow FROM.
@@ -124,15 +148,14 @@ impl Timeline {
         condition: &Predicate,
         snapshot: &Snapshot,
     ) -> Option<Tick> {
-        let (column, rows) = (self.quoted_column(), self.rows_in(ranges));
-        self.select(&format!("SELECT min({column}) FROM {rows} AND {condition}"), snapshot)
+        self.select(
+            &self.extreme("min", &format!("{} AND {condition}", self.rows_in(ranges))),
+            snapshot,
+        )
     }
 
     pub fn last(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Tick> {
-        self.select(
-            &format!("SELECT max({}) FROM {}", self.quoted_column(), self.rows_in(ranges)),
-            snapshot,
-        )
+        self.select(&self.extreme("max", &self.rows_in(ranges)), snapshot)
     }
 
     /// The time of the row that has `skipped` rows before it.
@@ -176,10 +199,12 @@ impl Timeline {
             && !self.times_where(ranges, &Predicate::always(), 1, snapshot).is_empty()
     }
 
-    /// How many rows the planner expects in `ranges`.
-    pub fn estimate(&self, ranges: &RangeSet) -> f64 {
+    /// How many rows the planner expects in `ranges` that pass `conditions`, which are on range table entry 1.
+    pub fn estimate(&self, ranges: &RangeSet, conditions: &[Expr]) -> f64 {
         role::run_as(self.reader, || {
-            Query::of(&format!("SELECT FROM {}", self.rows_in(ranges)), None).estimate()
+            let query = Query::of(&format!("SELECT FROM {}", self.rows_in(ranges)), None);
+            conditions.iter().for_each(|condition| query.add_condition(condition.copy()));
+            query.estimate()
         })
     }
 
@@ -203,9 +228,8 @@ impl Timeline {
     pub fn tail(&self, stored: Span, snapshot: &Snapshot) -> RangeSet {
         let (early, watermark) = (FIRST..stored.start, stored.end);
         let query = format!(
-            "SELECT (SELECT min({}) FROM {}), EXISTS (SELECT FROM {}), EXISTS (SELECT FROM {})",
-            self.quoted_column(),
-            self.rows_in(&(watermark..LAST + 1).into()),
+            "SELECT ({}), EXISTS (SELECT FROM {}), EXISTS (SELECT FROM {})",
+            self.extreme("min", &self.rows_in(&(watermark..LAST + 1).into())),
             self.rows_in(&early.clone().into()),
             self.rows_in(&(NULL..NULL + 1).into()),
         );

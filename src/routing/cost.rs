@@ -47,12 +47,13 @@ pub fn share(query: Query, fit: &Fit, parameters: Parameters) -> Result<f64, Rea
     }
 
     let conditions: Vec<Expr> = fit.conditions.iter().copied().map(estimated).collect();
-    let asked = BucketColumn { number: definition.time_column, time_type: definition.time_type }
-        .passing(&conditions);
+    let column = definition
+        .time_column
+        .map(|number| BucketColumn { number, time_type: definition.time_type });
+    let asked = column.map_or(RangeSet::everything(), |column| column.passing(&conditions));
     let first = chunks::of(rollup).hull().ok_or("it has stored nothing yet")?.start;
     let wanted = asked.within(entry.horizon.unwrap_or(first).max(first)..watermark);
-    let length =
-        |times: &RangeSet| times.iter().map(|span| span.end - span.start).sum::<Tick>() as f64;
+    let length = |times: &RangeSet| times.length() as f64;
     let (spec, mut rows, mut is_used) = (rollup.spec(), 0.0, false);
     let take = |level: &RollupSpec<TimeZone>, whole: RangeSet| {
         is_used |= level.id == spec.id;

@@ -1,8 +1,9 @@
 //! Matches a query to one rollup, by rewriting its expressions in terms of the rollup's outputs.
 
-use super::failing::{self, can_fail, evaluated};
+use super::failing::{self, evaluated};
 use super::steps::{self, StepKind};
 use super::{Reason, rights};
+use crate::analyze::failing::can_fail;
 use crate::analyze::{bucket, marker};
 use crate::catalog::{Part, SCHEMA};
 use crate::pg::expr::{Expr, NodeKind};
@@ -316,7 +317,9 @@ impl Terms {
                     && uses == conditions.iter().filter(|condition| condition.same_as(step)).count()
         };
         !self.rollup.is_level()
-            && self.rollup.definition.grouping().all(is_grouped)
+            && self.rollup.definition.keys.iter().all(|key| is_grouped(key.output))
+            && (is_grouped(self.rollup.definition.bucket_output)
+                || !self.rollup.definition.has_time())
             && self.steps.borrow().iter().all(cuts_once)
     }
 }

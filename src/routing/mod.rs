@@ -12,13 +12,13 @@ mod rights;
 pub mod scan;
 mod steps;
 
+use crate::analyze::failing::DEEPEST;
 use crate::catalog::{self, Part, RollupId, rollups};
 use crate::pg::expr::Expr;
 use crate::pg::planner::Parameters;
 use crate::pg::query::Query;
 use crate::pg::{Oid, generated, lock, relation, transaction, trial};
 use crate::rollup::Rollup;
-use crate::scan::filters::DEEPEST;
 use crate::settings;
 use fit::Fit;
 
@@ -137,10 +137,13 @@ fn require_plain(rollup: &Rollup) -> Result<(), Reason> {
     Err(match () {
         _ if rollup.has_lookups() => "it joins other tables",
         // Finding the pending rows would compute the virtual column for every row, which may fail.
-        _ if generated::is_virtual(definition.source(), definition.time_column) => {
+        _ if definition
+            .time_column
+            .is_some_and(|time| generated::is_virtual(definition.source(), time)) =>
+        {
             "its time column is virtual"
         }
-        _ if columns[0].1.type_oid() != definition.bucket_type.oid() => {
+        _ if definition.has_time() && columns[0].1.type_oid() != definition.bucket_type.oid() => {
             "its bucket is not of the time column's type"
         }
         _ => return Ok(()),

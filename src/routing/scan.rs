@@ -9,9 +9,10 @@
 //! and computing only what it uses. So a row on which the rollup fails cannot fail the query.
 
 use super::{failing, rights, steps};
+use crate::analyze::failing::can_fail;
 use crate::analyze::{bucket, marker};
 use crate::catalog::log::InvisibleDdl;
-use crate::catalog::{Part, RollupId};
+use crate::catalog::{Entry, Part, RollupId};
 use crate::exec::{PartialRows, Pending, Prober, source};
 use crate::pg::columnar::{Batch, Test};
 use crate::pg::datum::{Row, Value};
@@ -25,13 +26,14 @@ use crate::pg::zone::TimeZone;
 use crate::pg::{Oid, memory, relation, role, transaction, trial};
 use crate::rollup::Rollup;
 use crate::scan::filters::{self, BucketColumn};
-use crate::storage::{Pushdown, RANGES_PER_QUERY};
+use crate::storage::Pushdown;
 use serde::{Deserialize, Serialize};
 use std::cell::LazyCell;
 use std::collections::HashSet;
+use strata_core::RANGES_PER_QUERY;
 use strata_core::{RollupSpec, plan_routed};
 use strata_time::steps::is_flat;
-use strata_time::{RangeSet, Tick};
+use strata_time::{NO_TIME, RangeSet, Tick};
 
 #[derive(Serialize, Deserialize)]
 struct Planned {
@@ -169,7 +171,7 @@ impl RoutedScan {
         // Push down only filters that cannot fail: one that can may be guarded by a condition that is not pushed down.
         let is_on_keys = |filter: &Expr| {
             filter.columns().all(|(_, number)| number as usize != definition.bucket_output + 1)
-                && !failing::can_fail(*filter)
+                && !can_fail(*filter)
         };
         let on_keys: Vec<Expr> = filters.iter().copied().filter(is_on_keys).collect();
         let pushdown = Pushdown { filters: &on_keys, unused_outputs: &self.planned.unused_outputs };
@@ -219,14 +221,55 @@ impl RoutedScan {
             taken
         };
         let prober = Prober { base: &base, snapshot };
-        let rest =
+        let mut rest =
             plan_routed(&self.rollup.spec(), &pending.stale, &wanted, &excluded, &prober, take);
+        if rest.contains(NO_TIME.start)
+            && excluded.is_empty()
+            && self.add_with_deltas(&pending, pushdown, rows, snapshot)
+        {
+            supplied.push((Some(self.rollup.clone()), rows.count()));
+            rest = RangeSet::default();
+        }
 
         let (count, tail) = (rows.count(), pending.unstored_within(&wanted));
         self.add_source(&rest.union(&tail), asked, rows, snapshot);
         supplied.push((None, rows.count() - count));
         let after = invisible_ddl();
         (after.changed == before.changed && after.expired == before.expired).then_some(supplied)
+    }
+
+    /// Adds all the groups of a rollup that has no time, as its view gives them. Otherwise any change would leave the whole query
+    /// to the source. Returns false if the rollup has history, or fails on a row that the query may never use.
+    fn add_with_deltas(
+        &self,
+        of_base: &Pending,
+        pushdown: Pushdown<'_>,
+        rows: &Rows,
+        snapshot: &Snapshot,
+    ) -> bool {
+        let (rollup, buckets) = (&self.rollup, RangeSet::from(NO_TIME));
+        let has_history =
+            || Entry::of(rollup.id, Some(snapshot)).is_none_or(|entry| entry.horizon.is_some());
+        if rollup.definition.has_time()
+            || transaction::is_parallel()
+            || of_base.stale.late_within(&buckets).is_empty()
+            || has_history()
+        {
+            return false;
+        }
+        let groups = rollup.no_rows();
+        let compute = || {
+            let pending = Pending::in_full(rollup, snapshot);
+            pending.confirm(
+                &buckets,
+                &pending.compute(&buckets, pushdown, &groups, snapshot),
+                snapshot,
+            );
+        };
+        let is_done = trial::attempt(compute).is_ok();
+        rows.extend(&groups, |_| is_done);
+        groups.close();
+        is_done
     }
 
     fn are_flat(

@@ -1,5 +1,6 @@
 //! Pushes a reader's conditions down to the live query, and works out which buckets they select.
 
+use crate::analyze::failing::DEEPEST;
 use crate::pg::datum::Value;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::routine::{self, Comparison};
@@ -175,7 +176,3 @@ impl BucketColumn {
         Some((shifted - 2 * DAY, shifted + 2 * DAY))
     }
 }
-
-/// The deepest nesting of expressions or joins that is pushed down or routed. Matching a query to a
-/// rollup is recursive, and takes more than linear time.
-pub const DEEPEST: usize = 100;

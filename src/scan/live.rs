@@ -4,7 +4,7 @@ use super::filters::{self, BucketColumn};
 use crate::catalog::log::Invalidations;
 use crate::catalog::{Entry, Part};
 use crate::columnstore::{Stream, segments};
-use crate::exec::{PartialRows, Pending, source};
+use crate::exec::Pending;
 use crate::pg::columnar::Batch;
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
@@ -16,6 +16,7 @@ use crate::pg::{Oid, relation, text};
 use crate::rollup::{Rollup, security};
 use crate::storage::{Pushdown, chunks};
 use serde::{Deserialize, Serialize};
+use strata_core::ReadPlan;
 use strata_time::{RangeSet, Span};
 
 /// After this many runs, as on the inner side of a nested loop, the changing filters are dropped and one run is reused.
@@ -165,13 +166,16 @@ impl Scanner for LiveScan {
         let mut lines = vec![("Filters Passed to Source", self.templates.len().to_string())];
         if let Some(ranges) = &self.ranges_read {
             let definition = &self.rollup.definition;
-            let column = relation::column_name(definition.source(), definition.time_column);
-            let shown = match ranges.len() {
-                0 => "none".to_owned(),
-                1..=MOST_SHOWN => {
-                    definition.time_type.condition(&text::quote(&column), ranges).to_string()
+            let column = definition
+                .time_column
+                .map(|it| text::quote(&relation::column_name(definition.source(), it)));
+            let shown = match (ranges.len(), column) {
+                (0, _) => "none".to_owned(),
+                (_, None) => "all".to_owned(),
+                (1..=MOST_SHOWN, Some(column)) => {
+                    definition.time_type.condition(&column, ranges).to_string()
                 }
-                count => format!("{count} ranges"),
+                (count, _) => format!("{count} ranges"),
             };
             lines.push(("Read Live", shown));
         }
@@ -231,28 +235,33 @@ impl LiveScan {
 
     fn run(&mut self, filters: &[Expr], query: QueryMemory, snapshot: &Snapshot) {
         let pending = Pending::of_query(&self.rollup, query.0);
-        let ((wanted, ranges), mut from_source) =
-            (self.buckets(filters, &pending), RangeSet::default());
-        if !ranges.is_empty() {
+        // A total has one row at most. If a filter hid it, it would be taken for missing.
+        let is_total = self.rollup.definition.is_total();
+        let passed = if is_total { &[] } else { filters };
+        let ((wanted, ranges), mut plan) = (self.buckets(passed, &pending), ReadPlan::default());
+        if !ranges.is_empty() || is_total {
             self.discard_rows();
             let rows = query.rows_like(self.rollup.id.oid(Part::Definition));
-            let pushdown = Pushdown { filters, unused_outputs: &self.planned.unused_outputs };
-            let plan = pending.plan(&wanted, &ranges, snapshot);
+            let pushdown =
+                Pushdown { filters: passed, unused_outputs: &self.planned.unused_outputs };
             security::redact_errors(&self.rollup, || {
-                source::compute(&self.rollup, &plan.direct.into(), pushdown, snapshot, &rows);
-                if !plan.pieces.is_empty() {
-                    let partial = PartialRows::new(&self.rollup, pushdown);
-                    partial.add_all(&plan.pieces, snapshot);
-                    partial.merge_into(&rows, snapshot);
+                plan = pending.compute(&ranges, pushdown, &rows, snapshot);
+                if is_total && rows.is_empty() {
+                    pending.compute_empty(&rows, snapshot);
                 }
             });
-            from_source = plan.from_source;
             self.filters = filters.iter().map(|&filter| query.keep(filter)).collect();
             (self.rows, self.has_rows) = (Some(rows), true);
             self.runs += 1;
         }
-        pending.confirm(&wanted, &from_source, snapshot);
-        self.ranges_read = Some(self.ranges_read.take().unwrap_or_default().union(&from_source));
+        pending.confirm(&wanted, &plan, snapshot);
+        self.ranges_read = Some(
+            self.ranges_read
+                .take()
+                .unwrap_or_default()
+                .union(&plan.from_source)
+                .union(&plan.groups_from_source),
+        );
     }
 
     /// Returns the spans of chunks that a refresh attached after the query was planned, but before its

@@ -31,6 +31,8 @@ pub struct GroupTable {
     /// The other keys, and those of them that can be hashed.
     pub keys: Vec<usize>,
     pub hashed: Vec<usize>,
+    /// The output that counts a group's rows, if a count of zero says that the group has gone.
+    pub row_count: Option<usize>,
     /// Selects the rows of `input` to write. `scope` selects the stored rows that they can match.
     pub input_filter: Predicate,
     pub scope: Predicate,
@@ -77,12 +79,17 @@ impl GroupTable {
         format!("{} AND record_eq({own}, {other})", self.is_found_by(self.indexed(&fresh)))
     }
 
-    /// Returns a query for the rows of `input` and the stored rows of their groups. A hash
-    /// collision can add another group's row. Plan it with `BY_INDEX`.
+    /// Returns a query for the rows of `input`, and `stored_for_input`.
     pub fn input_and_stored(&self) -> String {
+        format!("TABLE input UNION ALL {}", self.stored_for_input())
+    }
+
+    /// Returns a query for the stored rows of the groups in `input`. A hash collision can add
+    /// another group's row. Plan it with `BY_INDEX`.
+    pub fn stored_for_input(&self) -> String {
         let wanted = self.indexed(&fresh);
         format!(
-            "TABLE input UNION ALL SELECT {} FROM (SELECT DISTINCT {} FROM {}) AS wanted ({}) JOIN {} AS stored ON {} AND {}",
+            "SELECT {} FROM (SELECT DISTINCT {} FROM {}) AS wanted ({}) JOIN {} AS stored ON {} AND {}",
             named(0..self.columns.len(), &|output| self.stored(output)),
             wanted.join(", "),
             self.input(),
@@ -125,13 +132,16 @@ impl GroupTable {
         self.write(&statement, &[], rows, snapshot)
     }
 
-    /// Stores the groups that are new or have changed.
+    /// Stores the groups that are new or have changed, and deletes those that have gone.
     pub fn upsert(&self, rows: &Rows, snapshot: &Snapshot) -> i64 {
         let changeable = || (0..self.columns.len()).filter(|&output| Some(output) != self.bucket);
+        let has_gone =
+            self.row_count.map_or("false".into(), |output| format!("{} = 0", fresh(output)));
         let statement = format!(
             "MERGE INTO {} AS stored USING {} ON {} AND {}
+             WHEN MATCHED AND {has_gone} THEN DELETE
              WHEN MATCHED AND NOT record_image_eq({}, {new}) THEN UPDATE SET ({}) = {new}
-             WHEN NOT MATCHED THEN INSERT ({}) VALUES ({})",
+             WHEN NOT MATCHED AND NOT {has_gone} THEN INSERT ({}) VALUES ({})",
             self.table,
             self.input(),
             self.is_same_group(),

@@ -26,6 +26,7 @@ pub fn group_table(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> Gr
         table: rollup.id.qualified(Part::Storage),
         owner: rollup.owner,
         bucket: Some(bucket),
+        row_count: Some(definition.row_count_output),
         keys: definition.keys.iter().map(|key| key.output).collect(),
         hashed: definition
             .keys

@@ -22,9 +22,6 @@ use std::collections::BTreeSet;
 use strata_core::sql::{Ident, Predicate, list};
 use strata_core::{Groups, KeyTest};
 
-/// A scan tests each row against an OR of ranges one by one, so long lists are split over several queries.
-pub const RANGES_PER_QUERY: usize = 32;
-
 /// The rows and columns that a reader does not need.
 #[derive(Clone, Copy, Default)]
 pub struct Pushdown<'a> {
@@ -56,8 +53,21 @@ pub fn is_in_groups(
         let output = definition.names.iter().position(|name| *name == test.key);
         is_any_of(&name_of(output.expect("the rollup has the key")), &test.values, &test.type_name)
     };
-    let is_in_set = Predicate::any(set.tests.iter().map(test));
+    let is_in_set = Predicate::any(
+        set.arms
+            .iter()
+            .map(|arm| arm.iter().map(test).fold(Predicate::always(), |all, one| all.and(&one))),
+    );
     if let Groups::Except(_) = groups { is_in_set.is_not_true() } else { is_in_set }
+}
+
+/// Whether `is_any_of` works for a type: its values read back from their portable text, and `=` is its equality.
+pub fn has_plain_text(type_oid: Oid) -> bool {
+    use pgrx::pg_sys::*;
+    let numbers = [INT2OID, INT4OID, INT8OID, NUMERICOID, FLOAT4OID, FLOAT8OID];
+    let times = [DATEOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID];
+    let others = [BOOLOID, TEXTOID, VARCHAROID, BPCHAROID, UUIDOID, INETOID, BYTEAOID];
+    numbers.into_iter().chain(times).chain(others).any(|plain| plain == type_oid)
 }
 
 /// Returns a condition that `column` is one of `values`, which are text. `None` matches NULL.

@@ -5,9 +5,8 @@ use crate::catalog::{Part, SCHEMA};
 use crate::own_ddl::{ddl, ddl_by, hand_over};
 use crate::pg::datum::Row;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, role, table, text, types};
+use crate::pg::{Oid, relation, role, table, text};
 use crate::rollup::Rollup;
-use strata_core::sql::Ident;
 
 /// Returns a column definition for each of a relation's `columns`. `declare` builds it from the position and type.
 pub fn declarations(
@@ -91,31 +90,7 @@ fn build_for_capture(rollup: &Rollup) {
         "CREATE MATERIALIZED VIEW {} AS SELECT true AS ready WITH NO DATA",
         id.qualified(Part::Ready)
     ));
-    build_late(rollup);
-}
-
-pub fn build_late(rollup: &Rollup) {
-    let id = rollup.id;
-    if rollup.definition.buffers_late_rows() {
-        let (source, late) = (rollup.definition.source_table(), id.qualified(Part::Late));
-        let numbers: Vec<i16> = source.used_columns.iter().map(|&(number, _)| number).collect();
-        let columns = declarations(source.oid, &numbers, |place, type_oid, kind| {
-            let base = types::base_type(type_oid);
-            format!(
-                "{} {}",
-                Ident::output(place),
-                if base == type_oid { kind } else { types::spelling(base) }
-            )
-        })
-        .join(", ");
-        // `vacuum_truncate` is off because truncating the table would block writers.
-        ddl(&format!(
-            "CREATE TABLE {late} (tick bigint NOT NULL, {columns}) USING heap
-                 WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off);
-             ALTER TABLE {late} REPLICA IDENTITY FULL; CREATE INDEX {} ON {late} (tick)",
-            late::index_name(id)
-        ));
-    }
+    late::create(rollup);
 }
 
 pub fn hand_over_parts(rollup: &Rollup, owner: Oid) {

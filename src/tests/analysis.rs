@@ -30,7 +30,7 @@ mod tests {
             "SELECT k, v % 2 AS parity, count(*), date_trunc('day', ts, 'Europe/Berlin') FROM events GROUP BY 4, 2, 1",
         );
         assert_eq!(
-            (definition.source(), definition.time_column),
+            (definition.source(), definition.time_column.unwrap()),
             (db.oid("regclass", "events"), 2)
         );
         assert_eq!(definition.width.spelling(), "1 day");
@@ -64,7 +64,7 @@ mod tests {
                 (db.oid("regclass", "events"), true, vec![2, 3, 4])
             ]
         );
-        assert_eq!(definition.source_table().used_columns[0].0, definition.time_column);
+        assert_eq!(Some(definition.source_table().used_columns[0].0), definition.time_column);
     }
 
     #[pg_test]
@@ -82,7 +82,7 @@ mod tests {
             );
             assert_eq!(
                 [definition.merging.is_some(), definition.buffers_late_rows()],
-                [is_mergeable; 2],
+                [is_mergeable, true],
                 "{aggregates}"
             );
         }

@@ -11,7 +11,7 @@ use crate::pg::call::sql_function;
 use crate::pg::lock::Mode;
 use crate::pg::{routine, wakeup};
 use crate::rollup::Rollup;
-use crate::storage::{self, guards};
+use crate::storage::{self, guards, late};
 use strata_time::EVERYTHING;
 
 // The last step of the upgrade script.
@@ -41,6 +41,10 @@ fn convert(id: RollupId) {
     let base = Rollup::get(id);
     if may_be_stale(&base) {
         txn_changes::changed_by_ddl(id, EVERYTHING);
+    }
+    if base.definition.buffers_late_rows() && !late::is_signed(id) {
+        txn_changes::log_early(id);
+        capture::rebuild(&base, &base);
     }
     capture::follow_expressions(&base);
     base.and_levels(None).iter().for_each(guards::guard_parts);

@@ -1,6 +1,6 @@
 //! The logged changes to a base's source since its rows were stored.
 
-use crate::{DirtyGroups, Marks, Probes, RollupSpec};
+use crate::{Dirty, DirtyGroups, Marks, Probes, RollupSpec};
 use strata_time::{Expiry, Grid, RangeSet, Span, Tick, Zone};
 
 /// A rollup, and the logs of its base, as one snapshot sees them.
@@ -17,21 +17,33 @@ pub struct State {
 pub struct Changes {
     /// Times at which any group may be out of date.
     pub dirty: RangeSet,
-    /// The groups that changes to lookup tables have put out of date.
+    /// The groups that are out of date, at times when the others are not.
     pub dirty_groups: DirtyGroups,
     pub late_rows: LateRows,
 }
 
-/// The sorted times of the late rows: those inserted below the fence, and saved for a refresh to merge.
+impl Changes {
+    pub fn add(&mut self, dirty: &Dirty) {
+        self.dirty = self.dirty.union(&dirty.whole);
+        self.dirty_groups = self.dirty_groups.union(&dirty.groups);
+    }
+}
+
+/// Where the late rows are: those that were added or removed below the fence, and saved with their sign.
 ///
 /// A late row counts only if it is below the watermark and its group is not dirty. Otherwise the
-/// source supplies the row.
+/// source supplies the group.
 #[derive(Default)]
-pub struct LateRows(pub Vec<i64>);
+pub struct LateRows {
+    /// The sorted times of the source's late rows. A reader may have only one for each bucket.
+    pub times: Vec<i64>,
+    /// If joined tables have late rows too, which have no time, the buckets that they change.
+    pub joined: Option<RangeSet>,
+}
 
 impl LateRows {
     pub fn ticks(&self) -> impl Iterator<Item = Tick> {
-        self.0.iter().map(|&tick| tick.into())
+        self.times.iter().map(|&tick| tick.into())
     }
 
     pub fn count_in(&self, times: &RangeSet) -> usize {
@@ -45,7 +57,7 @@ impl LateRows {
                 buckets.insert(grid.cover(tick..tick + 1));
             }
         }
-        buckets
+        self.joined.iter().fold(buckets, |all, joined| all.union(joined))
     }
 }
 
@@ -60,6 +72,19 @@ pub(crate) struct ChangedBuckets {
 }
 
 impl State {
+    /// Returns the times in `stored` at which late rows may count.
+    pub fn late_times<Z: Zone>(&self, base: &RollupSpec<Z>, stored: Span) -> RangeSet {
+        let (grid, late_rows) = (base.grid(), &self.changes.late_rows);
+        let times = match late_rows.joined {
+            Some(_) => stored.into(),
+            None => late_rows.buckets(&grid).within(stored),
+        };
+        let dirty = self.changes.dirty.iter().chain(self.faults.iter().cloned()).collect();
+        let frozen =
+            if base.takes_deltas { RangeSet::default() } else { self.expiry.sealed(&grid) };
+        times.without(&grid.cover_all(&dirty)).without(&frozen)
+    }
+
     /// Rounds the changes to buckets. `retried` are the faults that count as dirty. A sealed bucket
     /// is never dirty, whatever the logs say, unless a new row has appeared in it.
     pub(crate) fn changed_buckets<Z: Zone>(

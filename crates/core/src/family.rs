@@ -13,6 +13,18 @@ pub struct Family {
     pub state: StateType,
     /// Whether duplicate rows leave the result unchanged, as with `max`.
     pub ignores_duplicates: bool,
+    pub removal: Removal,
+}
+
+/// What becomes of a state when one of its rows is updated or deleted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Removal {
+    /// The row is subtracted.
+    Subtracts,
+    /// The state is that of one row, as with `max`, and changes only if that is the row that goes.
+    IfShown,
+    /// The group is computed again.
+    Recomputes,
 }
 
 pub enum StateType {
@@ -86,7 +98,12 @@ const fn plain(
     rule: Option<PlainRule>,
     ignores_duplicates: bool,
 ) -> Family {
-    Family { name, builtins, state: StateType::Value(rule), ignores_duplicates }
+    let removal = match rule {
+        Some(PlainRule::Sum) => Removal::Subtracts,
+        Some(PlainRule::Min | PlainRule::Max) => Removal::IfShown,
+        Some(PlainRule::Any) | None => Removal::Recomputes,
+    };
+    Family { name, builtins, state: StateType::Value(rule), ignores_duplicates, removal }
 }
 
 const fn own(
@@ -94,7 +111,8 @@ const fn own(
     builtins: &'static [&'static str],
     ignores_duplicates: bool,
 ) -> Family {
-    Family { name: state.kind.name(), builtins, state: StateType::Own(state), ignores_duplicates }
+    let (name, removal) = (state.kind.name(), Removal::Recomputes);
+    Family { name, builtins, state: StateType::Own(state), ignores_duplicates, removal }
 }
 
 const fn small(kind: Kind, reading: Reading) -> OwnState {
@@ -118,7 +136,7 @@ const fn of_one_row(kind: Kind) -> Family {
         is_typed: true,
         ..small(kind, Reading::OfAnyType)
     };
-    own(state, &[], true)
+    Family { removal: Removal::IfShown, ..own(state, &[], true) }
 }
 
 const AVG: OwnState =

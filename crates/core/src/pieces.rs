@@ -9,8 +9,8 @@ pub enum Piece {
     /// What a base or a level has stored, compressed or not.
     Stored(LevelId, Region),
     /// The expired states of a base or a level, in buckets that are not sealed.
-    ExpiredStates(LevelId, RangeSet),
-    /// The saved late rows.
+    ExpiredStates(LevelId, Region),
+    /// What the late rows add and subtract.
     Late(Region),
     Source(Region),
 }
@@ -71,35 +71,36 @@ impl Descent<'_> {
     }
 }
 
-/// Returns pieces for the source's rows at `times`, using levels finer than `rollup` where possible. Nothing
-/// may be pending at `times`. `uncounted` is left out of what the source supplies.
+/// Returns pieces for the source's rows in `region`, using levels finer than `rollup` where possible. Nothing
+/// may be pending there. `uncounted` is left out of what the source supplies.
 pub fn row_pieces<Z: Zone>(
     rollup: &RollupSpec<Z>,
-    times: &RangeSet,
+    region: &Region,
     watermark: Tick,
     uncounted: &RangeSet,
     probes: &impl Probes,
 ) -> Vec<Piece> {
     let mut pieces = Vec::new();
     let descent = Descent { watermark, stale: &RangeSet::default(), with_history: None };
-    let rest = descent.run(rollup.parent.as_deref(), times.clone(), probes, |level, whole| {
-        pieces.push(Piece::Stored(level.id, whole.clone().into()));
-        whole
-    });
-    pieces.push(Piece::Source(rest.without(uncounted).into()));
+    let rest =
+        descent.run(rollup.parent.as_deref(), region.time.clone(), probes, |level, whole| {
+            pieces.push(Piece::Stored(level.id, region.at(whole.clone())));
+            whole
+        });
+    pieces.push(Piece::Source(region.at(rest.without(uncounted))));
     pieces
 }
 
-/// Returns pieces for the history of `buckets`: stored rows for sealed buckets, and expired states for the others.
+/// Returns pieces for the history in `region`: stored rows for sealed buckets, and expired states for the others.
 pub fn history_pieces<Z: Zone>(
     rollup: &RollupSpec<Z>,
     expiry: &Expiry,
-    buckets: &RangeSet,
+    region: &Region,
 ) -> [Piece; 2] {
     let grid = rollup.grid();
-    let (buckets, sealed) = (buckets.within(expiry.touched(&grid)), expiry.sealed(&grid));
+    let (buckets, sealed) = (region.time.within(expiry.touched(&grid)), expiry.sealed(&grid));
     [
-        Piece::Stored(rollup.id, buckets.intersection(&sealed).into()),
-        Piece::ExpiredStates(rollup.id, buckets.without(&sealed)),
+        Piece::Stored(rollup.id, region.at(buckets.intersection(&sealed))),
+        Piece::ExpiredStates(rollup.id, region.at(buckets.without(&sealed))),
     ]
 }

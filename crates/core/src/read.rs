@@ -1,8 +1,11 @@
 //! Plans a read: which stored buckets are out of date, and what to compute them from.
 
 use crate::pieces::{Descent, history_pieces};
-use crate::{DirtyGroups, MOST_UNINDEXED_RANGES, Marks, Piece, Probes, RollupSpec, State};
-use strata_time::{Expiry, RangeSet, Span, Zone};
+use crate::{
+    Dirty, DirtyGroups, MOST_UNINDEXED_RANGES, Marks, Piece, Probes, RANGES_PER_QUERY, RollupSpec,
+    State,
+};
+use strata_time::{Expiry, Grid, RangeSet, Span, Zone};
 
 /// Times of the source that no log covers: past the watermark, infinite or NULL.
 #[derive(Clone, Default)]
@@ -13,13 +16,13 @@ pub struct Tail {
 }
 
 /// Where a rollup's storage is out of date, in one snapshot.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stale {
     /// The times whose rows have been stored. It ends at the watermark.
     pub stored: Span,
     /// Stored buckets whose rows have changed, in this rollup or one that it is stacked on.
     pub changed: RangeSet,
-    /// `changed`, plus the buckets that the rollup below has stored and this one has not.
+    /// The buckets to compute: `changed`, short gaps in that, and what the rollup below has stored and this one has not.
     pub buckets: RangeSet,
     /// Where the tail can have rows.
     pub tail_bounds: Tail,
@@ -33,6 +36,17 @@ pub struct Stale {
     /// As `changed`, but not rounded to this rollup's buckets, and including changes below the cut.
     changed_times: RangeSet,
     expiry: Expiry,
+}
+
+/// Joins ranges of buckets that are too many for one query, where that is cheaper than reading them one by one.
+fn in_few_queries<Z: Zone>(mut buckets: RangeSet, grid: &Grid<Z>, is_indexed: bool) -> RangeSet {
+    const WIDEST_GAP: i128 = 4;
+    if !is_indexed {
+        buckets.coarsen(MOST_UNINDEXED_RANGES);
+    } else if buckets.len() > RANGES_PER_QUERY {
+        buckets.bridge(WIDEST_GAP * grid.step().mean_width());
+    }
+    buckets
 }
 
 impl Stale {
@@ -58,14 +72,9 @@ impl Stale {
         }
         let faults = state.faults.iter().cloned().collect();
         let found = state.changed_buckets(rollup.base(), stored.clone(), &faults, probes);
-        // History cannot be read for only some groups, so a bucket with history is dirty as a whole.
-        let mut dirty_groups = found.dirty_groups;
-        let with_history = dirty_groups.time.within(state.expiry.touched(&grid));
-
-        let mut dirty = found.dirty.union(&with_history);
+        let (mut dirty, mut dirty_groups) = (found.dirty, found.dirty_groups);
         let mut changed_times = dirty.union(&found.late).union(&dirty_groups.time);
-
-        dirty_groups.time = dirty_groups.time.without(&with_history).without(&closed);
+        dirty_groups.time = dirty_groups.time.without(&closed);
 
         let tail_times = match below {
             Some(below) => {
@@ -76,16 +85,19 @@ impl Stale {
                 base_grid.cover_all(&below.tail_bounds.buckets)
             }
             None => {
-                if !is_indexed {
-                    dirty.coarsen(MOST_UNINDEXED_RANGES);
-                }
+                dirty = in_few_queries(dirty, &base_grid, is_indexed);
                 RangeSet::from(stored.clone()).complement()
             }
         };
         let dirty = dirty.without(&closed);
         let changed = grid.cover_all(&changed_times.within(stored.clone()).without(&closed));
         let mut stale = Self {
-            buckets: changed.union(&grid.cover_all(&dirty)),
+            buckets: in_few_queries(
+                changed.union(&grid.cover_all(&dirty)),
+                &grid,
+                is_indexed || below.is_some(),
+            )
+            .without(&closed),
             tail_bounds: Tail::default(),
             late: found.late,
             expiry: state.expiry,
@@ -112,6 +124,18 @@ impl Stale {
         self.buckets = self.buckets.union(buckets);
     }
 
+    /// Returns the times in `buckets` at which late rows count.
+    pub fn late_within(&self, buckets: &RangeSet) -> RangeSet {
+        self.late.intersection(buckets).within(self.stored.clone()).without(&self.dirty)
+    }
+
+    /// Returns this, with `more` to be read from the source where it lies in the pending buckets.
+    pub fn with<Z: Zone>(&self, base: &RollupSpec<Z>, more: &Dirty, is_indexed: bool) -> Self {
+        let dirty = in_few_queries(self.dirty.union(&more.whole), &base.grid(), is_indexed);
+        let dirty_groups = self.dirty_groups.union(&more.groups);
+        Self { dirty: dirty.without(&self.closed), dirty_groups, ..self.clone() }
+    }
+
     /// Returns the times in `buckets` that must be read from the source.
     pub fn raw_within(&self, buckets: &RangeSet, tail: &Tail) -> RangeSet {
         self.dirty.union(&tail.times).intersection(buckets)
@@ -126,13 +150,14 @@ pub struct ReadPlan {
     pub pieces: Vec<Piece>,
     /// The times at which the plan reads all groups from the source.
     pub from_source: RangeSet,
+    /// The times at which it reads only the dirty groups from there.
+    pub groups_from_source: RangeSet,
 }
 
-/// Plans how to compute `buckets`, which are the pending ones among `wanted`.
+/// Plans how to compute `buckets`, which are pending.
 pub fn plan_read<Z: Zone>(
     rollup: &RollupSpec<Z>,
     stale: &Stale,
-    wanted: &RangeSet,
     buckets: &RangeSet,
     tail: &Tail,
     probes: &impl Probes,
@@ -143,35 +168,46 @@ pub fn plan_read<Z: Zone>(
     let merged = grid.cover_all(&valid).union(&buckets.within(stale.expiry.touched(&grid)));
     let direct = buckets.without(&merged);
     if merged.is_empty() {
-        return ReadPlan { direct, pieces: Vec::new(), from_source: raw };
+        return ReadPlan { direct, from_source: raw, ..ReadPlan::default() };
     }
 
-    // In `split`, the dirty groups come from the source and the others from storage.
-    let (groups, split) = (&stale.dirty_groups, grid.cover_all(&stale.dirty_groups.time));
-    let mut pieces = vec![
-        Piece::Source(raw.intersection(&merged).into()),
-        Piece::Source(groups.at(valid.intersection(&split))),
-    ];
     // A bucket with a dirty part is put together from its history and the next finer level.
-    let dirty = raw.within(stored());
-    pieces.extend(history_pieces(rollup, &stale.expiry, &grid.cover_all(&dirty)));
-    let descent =
-        Descent { watermark: stale.stored.end, stale: &dirty, with_history: Some(rollup.id) };
-    let rest = descent.run(Some(rollup), merged, probes, |level, whole| {
-        let taken = if groups.show_in(level) { whole } else { whole.without(&split) };
-        pieces.extend(groups.around(&taken, &split).map(|region| Piece::Stored(level.id, region)));
+    let (dirty, watermark, groups) = (raw.within(stored()), stale.stored.end, &stale.dirty_groups);
+    let group_times = groups.time.intersection(&valid);
+    let (mut whole, mut split) = (grid.cover_all(&dirty), grid.cover_all(&group_times));
+    if !groups.show_in(rollup) {
+        whole = whole.union(&split);
+    }
+    let mut pieces = vec![Piece::Source(raw.intersection(&merged).into())];
+    for region in [groups.at(split.without(&whole)), whole.into()] {
+        pieces.extend(history_pieces(rollup, &stale.expiry, &region));
+    }
+
+    // The first search finds all but the dirty groups, and collects in `split` where it leaves those out.
+    split = RangeSet::default();
+    let descent = Descent { watermark, stale: &dirty, with_history: Some(rollup.id) };
+    let rest = descent.run(Some(rollup), merged, probes, |level, usable| {
+        let mixed = level.grid().cover_all(&group_times).intersection(&usable);
+        let taken = if groups.show_in(level) { usable } else { usable.without(&mixed) };
+        split = split.union(&mixed.intersection(&taken));
+        pieces.extend(groups.around(&taken, &mixed).map(|region| Piece::Stored(level.id, region)));
         taken
     });
     let unsupplied = rest.intersection(&valid);
-    pieces.extend(groups.around(&unsupplied, &split).map(Piece::Source));
+    pieces.push(Piece::Source(unsupplied.clone().into()));
 
-    let from_source = raw.union(&unsupplied);
-    // Read the late rows as one long range, which is cheaper than many short ones and selects the same rows.
-    if let Some(late) = stale.late.intersection(&valid).hull() {
-        let times = wanted.within(late).within(stored()).without(&from_source);
-        pieces.extend(groups.around(&times, &split).map(Piece::Late));
-    }
-    ReadPlan { direct, pieces, from_source }
+    // The second finds the dirty groups, which are still valid at other times in finer levels.
+    let descent = Descent { watermark, stale: &group_times, with_history: None };
+    let rest = descent.run(rollup.parent.as_deref(), split, probes, |level, usable| {
+        pieces.push(Piece::Stored(level.id, groups.at(usable.clone())));
+        usable
+    });
+    let groups_from_source = rest.intersection(&valid);
+    pieces.push(Piece::Source(groups.at(groups_from_source.clone())));
+
+    let late = stale.late.intersection(&valid).without(&unsupplied);
+    pieces.extend(groups.around(&late, &groups_from_source).map(Piece::Late));
+    ReadPlan { direct, pieces, from_source: raw.union(&unsupplied), groups_from_source }
 }
 
 /// Plans a routed query: one on the source, for its rows at `wanted` below the watermark. `stale`

@@ -66,10 +66,11 @@ pub fn plan_refresh<Z: Zone>(
     let (stored, window) = (state.marks.stored(&grid), RangeSet::from(request.window.clone()));
     let (old, target) = (stored.end, request.target.unwrap_or(stored.end).max(stored.end));
 
-    // Lookup changes are cheap, so we apply them even outside the window. Under `materialized_only`
-    // that would change what readers see, so there they stay logged, as dirty times.
+    // Changes to joined tables are applied even outside the window. Under `materialized_only` that
+    // would change what readers see, so there they stay logged, as dirty times.
+    let joined = state.changes.late_rows.joined.clone().unwrap_or_default();
     let postponed = match request.is_materialized_only {
-        true => state.changes.dirty_groups.time.without(&window),
+        true => state.changes.dirty_groups.time.union(&joined).without(&window),
         false => RangeSet::default(),
     };
     let asked = if request.retries_faults { window.clone() } else { (old..target).into() };
@@ -101,8 +102,7 @@ pub fn plan_refresh<Z: Zone>(
     let valid = RangeSet::from(stored).without(&dirty).without(&replaced);
     let outside = valid.without(&window).without(&found.dirty_groups.time);
     let late_left = late_rows_left(members, state, request, outside, probes);
-    let late = valid.without(&late_left);
-    let late_buckets = found.late.intersection(&late);
+    let late_buckets = found.late.intersection(&valid).without(&late_left);
 
     let advance = RangeSet::from(old..new);
     let covered = batch.union(&advance);
@@ -117,13 +117,19 @@ pub fn plan_refresh<Z: Zone>(
     let mut writer = Writer::new(new, &found.expiry, &uncounted, probes);
     members.iter().filter(|_| is_unsealing).for_each(|it| writer.unseal(it, &state.expiry));
     // Add before recomputing: a level's recomputed bucket may include the added rows, and must not get them twice.
-    let late = late_buckets.hull().map(|hull| late.within(hull)).unwrap_or_default();
-    writer.add(members, old, &batch.without(&replaced), late, &replaced);
+    let mut groups = found.dirty_groups;
+    let late = if base.takes_deltas { late_buckets } else { RangeSet::default() };
+    writer.add(
+        members,
+        old,
+        &batch.without(&replaced),
+        groups.around(&late, &groups.time),
+        &replaced,
+    );
     for member in members.iter().filter(|_| request.force) {
         writer.writes.push(Write::Clear(member.id, member.grid().cover_all(&replaced)));
     }
     writer.recompute(members, &replaced);
-    let mut groups = found.dirty_groups;
     groups.time = groups.time.without(&grid.cover_all(&replaced));
     writer.recompute_groups(members, &groups);
 
@@ -142,8 +148,8 @@ pub fn plan_refresh<Z: Zone>(
 
 /// Returns the whole span of each fault that overlaps `asked`, or that a change may have fixed.
 fn retried_faults<Z: Zone>(base: &RollupSpec<Z>, state: &State, asked: &RangeSet) -> RangeSet {
-    if state.faults.is_empty() {
-        return RangeSet::default();
+    if state.faults.is_empty() || state.changes.late_rows.joined.is_some() {
+        return state.faults.iter().cloned().collect();
     }
     let (grid, changes) = (base.grid(), &state.changes);
     let changed = changes.dirty.union(&changes.late_rows.buckets(&grid));
@@ -165,6 +171,8 @@ fn late_rows_left<Z>(
             || members.iter().any(|member| probes.marks(member.id).cut.is_some())
     };
     match state.changes.late_rows.count_in(&outside) {
+        // The rows of joined tables are all consumed, and were joined with these.
+        _ if state.changes.late_rows.joined.is_some() => RangeSet::default(),
         0 => outside,
         count if count > MOST_LATE_ROWS_LEFT || request.is_final || has_expired() => {
             RangeSet::default()

@@ -11,6 +11,13 @@ pub struct Region {
     pub groups: Groups,
 }
 
+impl Region {
+    /// The same groups at other times.
+    pub fn at(&self, time: RangeSet) -> Self {
+        Self { time, groups: self.groups.clone() }
+    }
+}
+
 /// All the groups at some times.
 impl From<RangeSet> for Region {
     fn from(time: RangeSet) -> Self {
@@ -26,16 +33,16 @@ pub enum Groups {
     Except(Rc<GroupSet>),
 }
 
-/// The groups that pass at least one of the tests.
+/// The groups that pass all the tests of at least one arm.
 #[derive(Debug, Default)]
 pub struct GroupSet {
-    pub tests: Vec<KeyTest>,
+    pub arms: Vec<Vec<KeyTest>>,
     /// Whether an index on the source finds these groups' rows. It affects only the cost, never the result.
     pub is_indexed: bool,
 }
 
 /// Matches the groups whose `key` is one of `values`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct KeyTest {
     pub key: String,
     /// The key's type, as SQL.
@@ -52,9 +59,34 @@ pub struct DirtyGroups {
 }
 
 impl DirtyGroups {
+    /// A superset of both: the groups of either, at the times of either.
+    pub fn union(&self, other: &Self) -> Self {
+        if self.time.is_empty() || other.time.is_empty() {
+            return if other.time.is_empty() { self } else { other }.clone();
+        }
+        let arms = [&self.set.arms[..], &other.set.arms].concat();
+        Self {
+            time: self.time.union(&other.time),
+            set: GroupSet { arms, is_indexed: false }.into(),
+        }
+    }
+
     /// Whether a level still has the keys that tell these groups from the others.
     pub(crate) fn show_in<Z>(&self, level: &RollupSpec<Z>) -> bool {
-        self.set.tests.iter().all(|test| level.keys.contains(&test.key))
+        self.set.arms.iter().flatten().all(|test| level.keys.contains(&test.key))
+    }
+
+    /// The groups of `level` that these are a part of.
+    pub(crate) fn in_level<Z>(&self, level: &RollupSpec<Z>) -> Region {
+        let shown = |arm: &Vec<KeyTest>| -> Vec<KeyTest> {
+            arm.iter().filter(|test| level.keys.contains(&test.key)).cloned().collect()
+        };
+        let arms: Vec<Vec<KeyTest>> = self.set.arms.iter().map(shown).collect();
+        let groups = match arms.iter().any(Vec::is_empty) {
+            true => Groups::All,
+            false => Groups::Only(GroupSet { arms, is_indexed: self.set.is_indexed }.into()),
+        };
+        Region { time: self.time.clone(), groups }
     }
 
     pub(crate) fn at(&self, time: RangeSet) -> Region {
@@ -65,5 +97,24 @@ impl DirtyGroups {
     pub(crate) fn around(&self, time: &RangeSet, split: &RangeSet) -> [Region; 2] {
         let others = Groups::Except(Rc::clone(&self.set));
         [time.without(split).into(), Region { time: time.intersection(split), groups: others }]
+    }
+}
+
+/// What has to be computed from the source again: some buckets as a whole, and some groups in others.
+#[derive(Clone, Debug, Default)]
+pub struct Dirty {
+    pub whole: RangeSet,
+    pub groups: DirtyGroups,
+}
+
+impl Dirty {
+    pub fn union(&self, other: &Self) -> Self {
+        Self { whole: self.whole.union(&other.whole), groups: self.groups.union(&other.groups) }
+    }
+}
+
+impl From<RangeSet> for Dirty {
+    fn from(whole: RangeSet) -> Self {
+        Self { whole, groups: DirtyGroups::default() }
     }
 }

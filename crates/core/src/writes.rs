@@ -57,16 +57,16 @@ impl<'a, P: Probes> Writer<'a, P> {
     }
 
     /// Merges in the source's rows at `added`, which lie past the `old` watermark, and the late rows
-    /// at `late`. `members` are a base and its levels, and `replaced` is to be computed again afterwards.
+    /// in `late`. `members` are a base and its levels, and `replaced` is to be computed again afterwards.
     pub(crate) fn add<Z: Zone>(
         &mut self,
         members: &[RollupSpec<Z>],
         old: Tick,
         added: &RangeSet,
-        late: RangeSet,
+        late: [Region; 2],
         replaced: &RangeSet,
     ) {
-        if added.is_empty() && late.is_empty() {
+        if added.is_empty() && late.iter().all(|region| region.time.is_empty()) {
             return;
         }
         let next_bucket = members[0].grid().cut_above(old);
@@ -76,7 +76,7 @@ impl<'a, P: Probes> Writer<'a, P> {
         };
         let levels = members[1..].iter().map(buckets).collect();
         let first_bucket = Piece::Source(added.within(FIRST..next_bucket).into());
-        let deltas = vec![first_bucket, Piece::Late(late.into())];
+        let deltas = std::iter::once(first_bucket).chain(late.map(Piece::Late)).collect();
         self.writes.push(Write::Add { new: added.within(next_bucket..NULL), deltas, levels });
     }
 
@@ -87,16 +87,14 @@ impl<'a, P: Probes> Writer<'a, P> {
         }
     }
 
-    /// As `recompute`, for some groups. A level that lacks their keys recomputes all its groups.
+    /// As `recompute`, for some groups, and for the groups of each level that they are a part of.
     pub(crate) fn recompute_groups<Z: Zone>(
         &mut self,
         members: &[RollupSpec<Z>],
         groups: &DirtyGroups,
     ) {
         for member in members.iter().filter(|_| !groups.time.is_empty()) {
-            let time = groups.time.clone();
-            let region = if groups.show_in(member) { groups.at(time) } else { time.into() };
-            self.recompute_in(member, region);
+            self.recompute_in(member, groups.in_level(member));
         }
     }
 
@@ -110,29 +108,26 @@ impl<'a, P: Probes> Writer<'a, P> {
                 buckets.intersection(&grid.cover_all(&unfit(parent, marks, &moved)))
             }
         };
-        self.regroup(level, Region { time: buckets.without(&mixed), ..changed });
-        self.assemble(level, mixed);
+        self.regroup(level, changed.at(buckets.without(&mixed)));
+        self.assemble(level, changed.at(mixed));
     }
 
     /// Rebuilds a region from the parent's stored rows or, in a base, from the source.
     fn regroup<Z: Zone>(&mut self, level: &RollupSpec<Z>, region: Region) {
         let piece = match &level.parent {
             Some(parent) => Piece::Stored(parent.id, region.clone()),
-            None => Piece::Source(Region {
-                time: region.time.within(FIRST..self.watermark),
-                groups: region.groups.clone(),
-            }),
+            None => Piece::Source(region.at(region.time.within(FIRST..self.watermark))),
         };
         self.replace(level, region, vec![piece]);
     }
 
     /// Rebuilds unsealed buckets from their expired states, the finer levels and the source. No
     /// late row may be left to merge into them, as it would be counted twice.
-    pub fn assemble<Z: Zone>(&mut self, level: &RollupSpec<Z>, buckets: RangeSet) {
-        let times = buckets.within(FIRST..self.watermark);
-        let mut pieces = row_pieces(level, &times, self.watermark, self.uncounted, self.probes);
-        pieces.insert(0, Piece::ExpiredStates(level.id, buckets.clone()));
-        self.replace(level, buckets.into(), pieces);
+    fn assemble<Z: Zone>(&mut self, level: &RollupSpec<Z>, region: Region) {
+        let rows = region.at(region.time.within(FIRST..self.watermark));
+        let mut pieces = row_pieces(level, &rows, self.watermark, self.uncounted, self.probes);
+        pieces.insert(0, Piece::ExpiredStates(level.id, region.clone()));
+        self.replace(level, region, pieces);
     }
 
     /// Rebuilds a level's rows and history in `buckets` from its parent's. The parent must not have cut them off.
@@ -140,7 +135,7 @@ impl<'a, P: Probes> Writer<'a, P> {
         let (grid, parent) = (level.grid(), level.parent.as_deref().expect("it is a level"));
         self.regroup(level, buckets.clone().into());
         let open = buckets.within(self.expiry.touched(&grid)).without(&self.expiry.sealed(&grid));
-        let pieces = history_pieces(parent, self.expiry, &open).into();
+        let pieces = history_pieces(parent, self.expiry, &open.clone().into()).into();
         self.writes.push(Write::ReplaceExpiredStates { level: level.id, buckets: open, pieces });
     }
 
@@ -152,7 +147,7 @@ impl<'a, P: Probes> Writer<'a, P> {
         let from_source = buckets.within(cut_off);
         self.refill(level, &buckets.without(&from_source));
         let reads_source = !from_source.is_empty();
-        self.assemble(level, from_source);
+        self.assemble(level, from_source.into());
         reads_source
     }
 

@@ -30,3 +30,5 @@ pub const LAST: Tick = i64::MAX as Tick;
 /// NULL sorts after every value, as it does in an index.
 pub const NULL: Tick = LAST + 1;
 pub const EVERYTHING: Span = FIRST..NULL + 1;
+/// The one bucket of a rollup with no time, in which all its rows are.
+pub const NO_TIME: Span = 0..1;

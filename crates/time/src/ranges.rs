@@ -96,6 +96,17 @@ impl RangeSet {
         gaps.truncate(self.len() - limit);
         *self = self.iter().chain(gaps).collect();
     }
+
+    /// Fills the gaps that are at most `widest` long.
+    pub fn bridge(&mut self, widest: Tick) {
+        let gaps = self.0.windows(2).map(|two| two[0].end..two[1].start);
+        *self = self.iter().chain(gaps.filter(|gap| gap.end - gap.start <= widest)).collect();
+    }
+
+    /// The number of ticks.
+    pub fn length(&self) -> Tick {
+        self.iter().map(|span| span.end - span.start).sum()
+    }
 }
 
 impl From<Span> for RangeSet {

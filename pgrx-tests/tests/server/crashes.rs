@@ -15,6 +15,8 @@ fn each_change_is_undone_whole_and_can_be_made_again() {
     create_partitioned_events(&mut db);
     create_ladder(&mut db);
     db.run("SELECT strata.add_column('hourly', 'parity', 'v % 2')");
+    db.rollup("by_key", "SELECT k, sum(v), max(v) FROM events GROUP BY 1");
+    db.must_equal("by_key", "SELECT k, sum(v), max(v) FROM archive GROUP BY 1");
     for (name, width) in [("hourly", "1 hour"), ("daily", "1 day"), ("weekly", "7 days")] {
         let regrouped =
             format!("(SELECT bucket, k, sum(n), sum(total), max(top) FROM {name} GROUP BY 1, 2)");

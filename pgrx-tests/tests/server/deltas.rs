@@ -61,12 +61,12 @@ fn late_rows_are_merged_by_readers_and_folded_in_by_the_refresh() {
 }
 
 #[test]
-fn an_update_computes_its_bucket_and_writes_its_group() {
+fn an_update_reads_its_rows_and_writes_its_group() {
     let mut db = daily(events());
     db.run("UPDATE events SET v = 99 WHERE ts = '2024-01-03 00:10'");
-    assert_eq!(refresh_cost(&mut db, "daily"), "144|1");
+    assert_eq!(refresh_cost(&mut db, "daily"), "2|1");
     db.run("DELETE FROM events WHERE k = 'b' AND ts::date = '2024-01-10'");
-    assert_eq!(refresh_cost(&mut db, "daily"), "108|1");
+    assert_eq!(refresh_cost(&mut db, "daily"), "0|1");
     db.check();
 }
 

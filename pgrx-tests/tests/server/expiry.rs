@@ -258,7 +258,7 @@ fn a_row_that_changes_while_it_expires_is_counted_as_it_ends_up() {
 #[test]
 fn an_old_snapshot_gets_its_own_answer_or_is_told_to_retry() {
     let mut db = partitioned_ladder();
-    db.run("UPDATE events SET v = 0 WHERE ts = '2024-01-02 05:00'");
+    db.run("UPDATE events SET v = 0 WHERE ts = '2024-01-02 05:40'");
     let mut old = db.another();
     old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
     db.run(&expire("events", "2024-01-04 12:25"));

@@ -79,7 +79,7 @@ fn one_refresh_reads_each_row_once_for_all_levels() {
     assert_eq!(refresh_cost(&mut db, "monthly"), "2|5");
     db.run("UPDATE events SET v = 1000 WHERE ts = '2024-01-05 12:10'");
     assert!(source_rows_read(&mut db, "SELECT * FROM monthly") < 15);
-    assert_eq!(refresh_cost(&mut db, "hourly"), "6|3");
+    assert_eq!(refresh_cost(&mut db, "hourly"), "2|3");
     db.check();
 }
 

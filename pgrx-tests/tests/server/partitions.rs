@@ -3,6 +3,9 @@
 use crate::fixtures::*;
 use strata_server_tests::database;
 
+/// A reader then needs the source for that group.
+const DELETE_A_MAXIMUM: &str = "DELETE FROM events WHERE ts = '2024-01-02 12:40'";
+
 #[test]
 fn writes_and_truncation_of_one_partition() {
     let mut db = partitioned_hourly();
@@ -109,7 +112,7 @@ fn a_snapshot_from_before_the_rollup_reads_it_live() {
 #[test]
 fn a_read_that_a_truncate_tears_fails_rather_than_lies() {
     let mut db = partitioned_hourly();
-    db.run("DELETE FROM events WHERE ts = '2024-01-02 12:00'");
+    db.run(DELETE_A_MAXIMUM);
     let mut reader = db.another();
     reader.run("BEGIN; DECLARE rows CURSOR FOR SELECT * FROM hourly; FETCH 1 FROM rows");
     db.run("TRUNCATE events_2");
@@ -133,7 +136,7 @@ fn ddl_under_the_sessions_own_cursor_fails_the_read_that_needs_the_rows() {
     for ddl in ["TRUNCATE events", "DROP TABLE events_2"] {
         for start in ["", "FETCH 1 FROM rows"] {
             let mut db = partitioned_hourly();
-            db.run("DELETE FROM events WHERE ts = '2024-01-02 12:00'");
+            db.run(DELETE_A_MAXIMUM);
             db.run(&format!("BEGIN; DECLARE rows CURSOR FOR TABLE hourly; {start}; {ddl}"));
             db.check();
             db.expect_error("FETCH ALL FROM rows", "55006", "Finish reading");

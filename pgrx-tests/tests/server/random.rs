@@ -39,7 +39,7 @@ pub enum Role {
 
 pub struct Scenario<'a> {
     pub roles: &'a [Role],
-    /// Those to refresh, and the names of the first comparisons.
+    /// Those to refresh, and the names of the first comparisons. The names of those with no time start with `by_`.
     pub rollups: &'static [&'static str],
 }
 
@@ -164,6 +164,7 @@ impl Script {
             (self.rng.choice(self.rollups).unwrap(), self.rng.u32(..self.frontier));
         let at = |hours| format!("timestamptz '2024-01-01' + interval '{hours} hours'");
         let window = match self.rng.u8(..5) {
+            _ if rollup.starts_with("by_") => "NULL, NULL".into(),
             0 => format!("{}, {}", at(start), at(start + self.rng.u32(1..200))),
             1 => format!("{}, NULL", at(start)),
             _ => "NULL, NULL".into(),
@@ -224,7 +225,15 @@ impl Script {
                     .map(|&statement| statement.into()),
             );
         }
-        statements.push(if self.rng.u8(..5) == 0 { "ROLLBACK" } else { "COMMIT" }.into());
+        let (ending, name) = (self.rng.u8(..10), self.rng.u64(..));
+        match ending {
+            0..2 => statements.push("ROLLBACK".into()),
+            2 => statements.extend([
+                format!("PREPARE TRANSACTION '{name}'"),
+                format!("COMMIT PREPARED '{name}'"),
+            ]),
+            _ => statements.push("COMMIT".into()),
+        }
         statements
     }
 }
@@ -322,6 +331,67 @@ fn on_a_plain_table() {
 #[test]
 fn on_a_partitioned_table() {
     SCENARIO.assert_exact(&mut prepare(true));
+}
+
+const SIGNED: [&str; 7] =
+    ["by_key", "by_none", "joined", "joined_weekly", "by_title", "by_name", "mixed"];
+
+fn change_titles(rng: &mut Rng, _: u32) -> Vec<String> {
+    let (name, title) = (rng.u8(..3), rng.u8(..3));
+    let change = match rng.u8(..4) {
+        0 => format!("DELETE FROM titles WHERE name = 'name {name}'"),
+        1 => format!(
+            "UPDATE titles SET title = {title}, rate = rate + 0.25 WHERE name = 'name {name}'"
+        ),
+        _ => format!("INSERT INTO titles VALUES ('name {name}', {title}, {name}.5)"),
+    };
+    vec![format!("{change}; UPDATE names SET name = 'name {name}' WHERE k = 'b'")]
+}
+
+#[test]
+fn with_joins_and_with_no_time() {
+    use Role::{Other, Reader, Refresher, Writer};
+    let mut db =
+        database_on(&start_server(&["deadlock_timeout = 50ms", "strata.batch_rows = 400"]));
+    create_partitioned_events(&mut db);
+    db.run(
+        "CREATE INDEX ON events (k); CREATE TABLE names (k text, name text); INSERT INTO names VALUES ('a', 'name 0'), ('b', 'name 1');
+         CREATE TABLE titles (name text, title integer, rate numeric); INSERT INTO titles VALUES ('name 0', 0, 1), ('name 1', 1, 2.0)",
+    );
+    let (measures, from) = (
+        "count(v), sum(v * rate), min(v), first(v, id)",
+        "events JOIN names USING (k) JOIN titles USING (name)",
+    );
+    db.rollup("by_key", "SELECT k, v % 3 AS rest, count(*), avg(v), sum(v / 4::float8), max(ts) FROM events GROUP BY 1, 2");
+    level(
+        &mut db,
+        "by_none",
+        "by_key",
+        "keys => '{}'",
+        "SELECT count(*), avg(v), sum(v / 4::float8), max(ts) FROM events",
+    );
+    db.rollup(
+        "joined",
+        &format!(
+            "SELECT time_bucket('1 day', ts), k, title, {measures} FROM {from} GROUP BY 1, 2, 3"
+        ),
+    );
+    level(
+        &mut db,
+        "joined_weekly",
+        "joined",
+        "'7 days', '{title}'",
+        &format!("SELECT time_bucket('7 days', ts), title, {measures} FROM {from} GROUP BY 1, 2"),
+    );
+    db.rollup("by_title", &format!("SELECT title, {measures} FROM {from} GROUP BY 1"));
+    db.rollup(
+        "by_name",
+        "SELECT name, count(DISTINCT v) FROM events JOIN names USING (k) GROUP BY 1",
+    );
+    db.rollup("mixed", "SELECT time_bucket('1 day', ts), title, sum(v) FROM events JOIN names USING (k) LEFT JOIN titles USING (name) GROUP BY 1, 2");
+    let roles =
+        [Writer, Writer, Writer, Refresher, Reader, Other(change_titles), Other(change_titles)];
+    Scenario { roles: &roles, rollups: &SIGNED }.assert_exact(&mut db);
 }
 
 #[test]

@@ -147,6 +147,7 @@ fn prepare(model: &Model) -> Session {
     db.rollup("hourly", HOURLY);
     level(&mut db, "weekly", "hourly", "'7 days'", &HOURLY.replace("1 hour", "7 days"));
     db.rollup("odd", "SELECT time_bucket('700 minutes', ts), avg(v), uniq_exact(v) FROM events GROUP BY 1 HAVING count(*) % 5 > 0");
+    db.rollup("by_key", "SELECT k, count(*), sum(v), max(v) FROM events GROUP BY 1");
     // It is frozen where it has lost a row, so each of its groups must lie in one partition.
     if model.layout != Layout::Ids {
         db.rollup(

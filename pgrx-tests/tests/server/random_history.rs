@@ -6,7 +6,7 @@ use crate::random::{LEVELS, Role, Scenario};
 use fastrand::Rng;
 use strata_server_tests::{Session, database_on, start_server};
 
-const ROLLUPS: [&str; 5] = ["hourly", "daily", "weekly", "odd", "stacked"];
+const ROLLUPS: [&str; 6] = ["hourly", "daily", "weekly", "odd", "stacked", "by_key"];
 
 fn prepare(is_partitioned: bool) -> Session {
     let mut db =
@@ -24,6 +24,10 @@ fn prepare(is_partitioned: bool) -> Session {
     db.must_equal("odd", &from_cut("odd", &odd.replace("events", "archive")));
     stack(&mut db, "stacked", "weekly", "time_bucket('14 days', ts)");
     db.must_equal("stacked", &archived("stacked", "14 days"));
+
+    let by_key = "SELECT k, count(*), sum(v), max(v) FROM events GROUP BY 1";
+    db.rollup("by_key", by_key);
+    db.must_equal("by_key", &by_key.replace("events", "archive"));
 
     // Their columns come and go, so they are compared in those that stay.
     db.rollup("changing", &HOURLY.replace("1 hour", "3 hours"));
@@ -58,7 +62,7 @@ fn expiry(rng: &mut Rng, frontier: u32) -> Vec<String> {
 }
 
 fn compression(rng: &mut Rng, _: u32) -> Vec<String> {
-    let rollup = rng.choice(ROLLUPS).unwrap();
+    let rollup = rng.choice(&ROLLUPS[..5]).unwrap();
     in_transaction(rng, &format!("PERFORM strata.compress('{rollup}', now())"), rollup)
 }
 
@@ -90,7 +94,9 @@ fn assert_exact(is_partitioned: bool) {
     ];
     let mut db = prepare(is_partitioned);
     let replay = Scenario { roles: &roles, rollups: &ROLLUPS }.assert_exact(&mut db);
-    let unexpired = db.value("SELECT rollup FROM strata.rollups WHERE horizon IS NULL");
+    let unexpired = db.value(
+        "SELECT rollup FROM strata.rollups WHERE horizon IS NULL AND bucket_width IS NOT NULL",
+    );
     assert!(unexpired == "stacked", "no rows have expired:\n{replay}");
 }
 

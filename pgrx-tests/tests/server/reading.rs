@@ -5,7 +5,7 @@ use strata_server_tests::Session;
 
 fn with_pending_changes() -> Session {
     let mut db = partitioned_hourly();
-    db.run("UPDATE events SET v = v + 100 WHERE id % 50 = 0");
+    db.run("UPDATE events SET v = -v WHERE id % 50 = 0");
     db.run("INSERT INTO events (ts, k, v) VALUES ('2024-01-12 01:00', 'a', 1), (NULL, 'a', 2), ('infinity', 'b', 3), ('-infinity', 'b', 4)");
     // The subquery keeps the oracle from being routed. Changing the setting would discard prepared plans.
     let unrouted = HOURLY.replace("events", "(TABLE events OFFSET 0) AS events");
@@ -67,7 +67,7 @@ fn filters_of_every_shape() {
 #[test]
 fn filters_reach_storage_and_source() {
     let mut db = with_pending_changes();
-    let plan = db.value("EXPLAIN (ANALYZE, COSTS OFF) SELECT n FROM hourly WHERE bucket >= '2024-01-01' AND bucket < '2024-01-01 12:00' AND k = 'a'");
+    let plan = db.value("EXPLAIN (ANALYZE, COSTS OFF) SELECT top FROM hourly WHERE bucket >= '2024-01-01' AND bucket < '2024-01-01 12:00' AND k = 'a'");
     assert!(plan.contains("Index Cond"), "{plan}");
     assert!(plan.contains("Read Live: (ts >= '2024-01-01 08:00:00.000000+00'::timestamptz AND ts < '2024-01-01 09:00:00.000000+00'::timestamptz)"), "{plan}");
 

@@ -17,6 +17,7 @@ use strata_core::sql::{Predicate, list};
 impl Aggregating {
     pub(super) fn group_table(&self, part: Part) -> GroupTable {
         GroupTable {
+            row_count: None,
             table: self.id.qualified(part),
             owner: self.owner(),
             columns: self.columns(),

@@ -130,7 +130,7 @@ impl Feed {
         unround(inner, |output| unrounded[output].is_some());
         match over {
             Some((rows, inputs)) => {
-                inner.replace_table(source, Query::of("TABLE input", Some(rows)), inputs)
+                inner.replace_table(source, Query::of("TABLE input", Some(rows)), inputs);
             }
             // Partial rows reach a feed unrounded, so a backfill must read the merged rows unrounded too.
             None => {

@@ -17,11 +17,12 @@ struct Model {
     /// The expired rows, with the kinds that they had then.
     expired: Partial,
     dirty: RangeSet,
-    /// The old and new versions of changed rows of the lookup table.
+    /// The old and new versions of changed rows of the lookup table, if it saves no late rows.
     changed_items: Vec<(usize, u8)>,
     /// About the newest time. It stays 0 where there is no time axis.
     now: Tick,
     has_lookups: bool,
+    has_signed_lookups: bool,
     rng: Rng,
 }
 
@@ -75,6 +76,7 @@ impl Model {
             changed_items: Vec::new(),
             now: 0,
             has_lookups: rng.bool(),
+            has_signed_lookups: rng.bool(),
             rng,
         }
     }
@@ -110,30 +112,79 @@ impl Model {
             time,
             shop: self.rng.u8(..3),
             item: self.rng.usize(..6),
-            value: self.rng.u64(..1 << 40),
+            value: self.rng.i64(0..8) << self.rng.u8(..40),
         };
         self.tables.source.push(row);
-        // A prepared transaction copies its rows past the watermark too.
-        match self.base().takes_deltas && self.rng.u8(..4) > 0 {
-            true if time < self.watermark() || self.rng.bool() => self.tables.late.push(row),
-            _ if time < self.watermark() => self.invalidate(time),
+        self.log(row, 1);
+    }
+
+    /// A prepared transaction copies its rows past the watermark too, and a large one copies none.
+    fn log(&mut self, row: Row, sign: i64) {
+        match self.rng.u8(..6) > 0 {
+            true if row.time < self.watermark() || self.rng.bool() => {
+                self.tables.late.push((row, sign))
+            }
+            _ if row.time < self.watermark() => self.invalidate(row.time),
             _ => {}
         }
     }
 
-    fn delete(&mut self) {
-        if let Some(at) = self.rng.choice(0..self.tables.source.len()) {
-            let time = self.tables.source.swap_remove(at).time;
-            if time < self.watermark() {
-                self.invalidate(time);
-            }
+    fn delete(&mut self) -> Option<Row> {
+        let row = self.tables.source.swap_remove(self.rng.choice(0..self.tables.source.len())?);
+        self.log(row, -1);
+        Some(row)
+    }
+
+    fn update(&mut self) {
+        if let Some(old) = self.delete() {
+            let new = Row { shop: self.rng.u8(..3), value: old.value + self.rng.i64(-1..2), ..old };
+            self.tables.source.push(new);
+            self.log(new, 1);
         }
     }
 
     fn change_lookup(&mut self) {
         let (item, kind) = (self.rng.usize(..6), self.rng.u8(..3));
-        let old = std::mem::replace(&mut self.tables.kinds[item], kind);
-        self.changed_items.extend([(item, old), (item, kind)]);
+        if self.has_signed_lookups {
+            self.tables.old_kinds.get_or_insert(self.tables.kinds);
+        } else {
+            self.changed_items.extend([(item, self.tables.kinds[item]), (item, kind)]);
+        }
+        self.tables.kinds[item] = kind;
+    }
+
+    /// The groups at `times` whose maximum may have been removed, as the extension finds them.
+    fn doubts(&self, times: &RangeSet, has_levels: bool) -> Dirty {
+        let (base, grid) = (self.base(), self.base().grid());
+        let mut deltas = self.tables.deltas();
+        deltas.retain(|(key, _)| times.contains(key.0));
+        let merged =
+            merge(base, self.tables.levels[0].stored.clone().into_iter().chain(deltas).collect());
+        let (mut dirty, mut values) = (Dirty::default(), [BTreeSet::new(), BTreeSet::new()]);
+        for (((time, shop, kind), value), count) in self.tables.changed_rows() {
+            let is_cut_off = self.tables.marks(0).cut_off(&grid).contains(&time);
+            let is_shown = match merged.get(&(grid.cut_below(time), shop, kind)) {
+                Some(&(_, _, max)) => max <= Some(value),
+                None => has_levels || grid.cut_above(time + 1) > self.watermark(),
+            };
+            if times.contains(time) && count < 0 && is_cut_off {
+                dirty.whole.insert(grid.cover(time..time + 1));
+            } else if times.contains(time) && (count < 0 && is_shown || !base.takes_deltas) {
+                dirty.groups.time.insert(grid.cover(time..time + 1));
+                values
+                    .iter_mut()
+                    .zip([shop, kind])
+                    .for_each(|(all, one)| _ = all.insert(one.map(|it| it.to_string())));
+            }
+        }
+        let test = |(key, values): (&str, _)| KeyTest {
+            key: key.into(),
+            type_name: String::new(),
+            values,
+        };
+        let arms = vec![["shop", "kind"].into_iter().zip(values).map(test).collect()];
+        dirty.groups.set = GroupSet { arms, is_indexed: false }.into();
+        dirty
     }
 
     fn state(&self, level: LevelId, late_before: Tick) -> State {
@@ -146,13 +197,25 @@ impl Model {
                 .base()
                 .grid()
                 .cover_all(&RangeSet::from_iter(times).within(FIRST..self.watermark())),
-            set: GroupSet { tests, is_indexed: true }.into(),
+            set: GroupSet { arms: vec![tests], is_indexed: true }.into(),
         };
-        let late = self.tables.late.iter().filter(|row| row.time < late_before);
-        let mut late: Vec<i64> = late.map(|row| row.time as i64).collect();
-        late.sort_unstable();
-        let changes =
-            Changes { dirty: self.dirty.clone(), dirty_groups, late_rows: LateRows(late) };
+        let late = || self.tables.late.iter().filter(|(row, _)| row.time < late_before);
+        let mut times: Vec<i64> = late().map(|(row, _)| row.time as i64).collect();
+        times.sort_unstable();
+        let buckets = |times: &mut dyn Iterator<Item = Tick>| {
+            self.base().grid().cover_all(
+                &RangeSet::from_iter(times.map(|time| time..time + 1))
+                    .within(FIRST..self.watermark()),
+            )
+        };
+        let joined = self
+            .tables
+            .old_kinds
+            .map(|_| buckets(&mut self.tables.deltas().into_iter().map(|(key, _)| key.0)));
+        // The old kind of a removed row is not known, if its item has changed too.
+        let unknown = late().filter(|&&(_, sign)| sign < 0 && !self.changed_items.is_empty());
+        let dirty = self.dirty.union(&buckets(&mut unknown.map(|(row, _)| row.time)));
+        let changes = Changes { dirty, dirty_groups, late_rows: LateRows { times, joined } };
         State {
             marks: self.tables.marks(level),
             expiry: self.expiry.clone(),
@@ -176,15 +239,15 @@ impl Model {
         loop {
             // A forced refresh takes whole buckets.
             let rows = self.rng.usize(..20) | usize::from(request.force);
-            let plan = plan_refresh(
-                &self.tables.specs(),
-                &self.state(0, NULL),
-                &request,
-                &Batches(&self.tables, rows),
-            );
+            let mut state = self.state(0, NULL);
+            let times = state.late_times(self.base(), FIRST..self.watermark());
+            state.changes.add(&self.doubts(&times, self.tables.levels.len() > 1));
+            let plan =
+                plan_refresh(&self.tables.specs(), &state, &request, &Batches(&self.tables, rows));
             self.tables.watermark = Some(plan.advance.end);
             self.tables.apply(&plan.writes);
-            self.tables.late.retain(|row| plan.late_left.contains(row.time));
+            self.tables.late.retain(|(row, _)| plan.late_left.contains(row.time));
+            self.tables.old_kinds = None;
             self.changed_items.clear();
             self.dirty = plan.still_dirty;
             self.expiry = plan.expiry.unwrap_or(self.expiry.clone());
@@ -220,8 +283,11 @@ impl Model {
         let reads_source = writer.fill(&spec);
         let writes = writer.writes;
         self.tables.apply(&writes);
-        for row in self.tables.late.clone().into_iter().filter(|_| reads_source) {
+        for (row, _) in self.tables.late.clone().into_iter().filter(|_| reads_source) {
             self.invalidate(row.time);
+        }
+        if reads_source && self.tables.old_kinds.is_some() {
+            self.dirty = (FIRST..self.watermark()).into();
         }
     }
 
@@ -237,9 +303,14 @@ impl Model {
             let storable = self.tables.marks(spec.id).storable(&grid);
             let open = grid.cover_all(&counted.without(&sealed)).intersection(&storable);
             let leaving = counted.intersection(&open);
-            let mut pieces =
-                row_pieces(&spec, &leaving, self.watermark(), &RangeSet::default(), &self.tables);
-            pieces.push(Piece::ExpiredStates(level.spec.id, open.clone()));
+            let mut pieces = row_pieces(
+                &spec,
+                &leaving.into(),
+                self.watermark(),
+                &RangeSet::default(),
+                &self.tables,
+            );
+            pieces.push(Piece::ExpiredStates(level.spec.id, open.clone().into()));
             self.tables.apply(&[
                 Write::ReplaceExpiredStates { level: spec.id, buckets: open, pieces },
                 Write::ReplaceExpiredStates { level: spec.id, buckets: sealed, pieces: Vec::new() },
@@ -261,8 +332,9 @@ impl Model {
 
     fn step(&mut self) {
         match self.rng.u8(..40) {
-            0..20 => self.insert(),
-            20..24 => self.delete(),
+            0..17 => self.insert(),
+            17..20 => self.update(),
+            20..24 => _ = self.delete(),
             24..26 if self.has_lookups => self.change_lookup(),
             26..34 => {
                 let (window, target) = (self.some_span(), self.some_time().max(self.now - 5) + 1);
@@ -291,7 +363,9 @@ impl Model {
             hull => stale.tail(spec, &hull.map(|hull| hull.start..NULL).into_iter().collect()),
         };
         let pending = stale.buckets.union(&tail.buckets).intersection(wanted);
-        let mut plan = plan_read(spec, &stale, wanted, &pending, &tail, &self.tables);
+        let doubts = self.doubts(&stale.late_within(&pending), spec.parent.is_some());
+        let stale = stale.with(self.base(), &doubts, is_indexed);
+        let mut plan = plan_read(spec, &stale, &pending, &tail, &self.tables);
         plan.pieces.push(Piece::Source(plan.direct.into()));
         let mut rows = merge(spec, self.tables.gather(&plan.pieces));
         for (key, state) in

@@ -1,7 +1,9 @@
 //! A source, a lookup table and a rollup's storage, all in memory, and an executor for plans.
 
 use std::collections::BTreeMap;
-use strata_core::{Groups, LevelId, Marks, Piece, Probes, Region, RollupSpec, Write};
+use strata_core::{
+    GroupSet, Groups, KeyTest, LevelId, Marks, Piece, Probes, Region, RollupSpec, Write,
+};
 use strata_time::{RangeSet, Tick, Zone, ZoneSpan};
 
 #[derive(Clone, Copy)]
@@ -21,14 +23,15 @@ pub struct Row {
     pub time: Tick,
     pub shop: u8,
     pub item: usize,
-    pub value: u64,
+    pub value: i64,
 }
 
 /// A bucket, a shop and a kind. A level has `None` for a key that it lacks.
 pub type Key = (Tick, Option<u8>, Option<u8>);
-/// A count and a sum for each group.
-pub type Rows = BTreeMap<Key, (u64, u64)>;
-pub type Partial = Vec<(Key, (u64, u64))>;
+/// A count, a sum and a maximum. A removed row subtracts from the first two, and has no maximum.
+pub type Totals = (i64, i64, Option<i64>);
+pub type Rows = BTreeMap<Key, Totals>;
+pub type Partial = Vec<(Key, Totals)>;
 
 pub struct Level {
     pub spec: Spec,
@@ -41,7 +44,9 @@ pub struct Level {
 pub struct Tables {
     pub source: Vec<Row>,
     pub kinds: [u8; 6],
-    pub late: Vec<Row>,
+    /// What the kinds were before the lookup table's late rows. `None` if it has none.
+    pub old_kinds: Option<[u8; 6]>,
+    pub late: Vec<(Row, i64)>,
     /// The base is first, and each has its position as its number.
     pub levels: Vec<Level>,
     pub watermark: Option<Tick>,
@@ -51,21 +56,23 @@ pub struct Tables {
 pub fn merge(target: &Spec, partial: Partial) -> Rows {
     let has = |name: &str| target.keys.iter().any(|key| key == name);
     let mut merged = Rows::new();
-    for ((time, shop, kind), (count, sum)) in partial {
+    for ((time, shop, kind), (count, sum, max)) in partial {
         assert!(!has("shop") || shop.is_some(), "a piece lacks a key");
         let bucket = target.grid().cut_below(time);
         let key = (bucket, shop.filter(|_| has("shop")), kind.filter(|_| has("kind")));
         let state = merged.entry(key).or_default();
-        *state = (state.0 + count, state.1 + sum);
+        *state = (state.0 + count, state.1 + sum, state.2.max(max));
     }
+    merged.retain(|_, state| state.0 != 0);
     merged
 }
 
-fn is_in(region: &Region, (time, _, kind): Key) -> bool {
-    let is_in_set = |set: &strata_core::GroupSet| {
-        let kind = Some(kind.expect("the level shows the groups").to_string());
-        set.tests.iter().any(|test| test.values.contains(&kind))
+fn is_in(region: &Region, (time, shop, kind): Key) -> bool {
+    let passes = |test: &KeyTest| {
+        let value = if test.key == "shop" { shop } else { kind };
+        test.values.contains(&Some(value.expect("the level shows the groups").to_string()))
     };
+    let is_in_set = |set: &GroupSet| set.arms.iter().any(|arm| arm.iter().all(passes));
     region.time.contains(time)
         && match &region.groups {
             Groups::All => true,
@@ -74,7 +81,7 @@ fn is_in(region: &Region, (time, _, kind): Key) -> bool {
         }
 }
 
-fn select(rows: impl IntoIterator<Item = (Key, (u64, u64))>, region: &Region) -> Partial {
+fn select(rows: impl IntoIterator<Item = (Key, Totals)>, region: &Region) -> Partial {
     rows.into_iter().filter(|&(key, _)| is_in(region, key)).collect()
 }
 
@@ -89,18 +96,45 @@ impl Tables {
 
     /// Each row with the kind that its item has now.
     pub fn joined(&self, rows: &[Row]) -> Partial {
-        let join =
-            |row: &Row| ((row.time, Some(row.shop), Some(self.kinds[row.item])), (1, row.value));
+        let join = |row: &Row| {
+            (
+                (row.time, Some(row.shop), Some(self.kinds[row.item])),
+                (1, row.value, Some(row.value)),
+            )
+        };
         rows.iter().map(join).collect()
+    }
+
+    /// The joined rows that have been added and removed, without those that cancel: each with its value and its count.
+    pub fn changed_rows(&self) -> BTreeMap<(Key, i64), i64> {
+        let (old, mut counts) = (self.old_kinds.unwrap_or(self.kinds), BTreeMap::new());
+        let relinked = self.source.iter().filter(|row| old[row.item] != self.kinds[row.item]);
+        let relinked = relinked.flat_map(|&row| [(row, self.kinds, 1), (row, old, -1)]);
+        for (row, kinds, sign) in
+            relinked.chain(self.late.iter().map(|&(row, sign)| (row, old, sign)))
+        {
+            *counts
+                .entry(((row.time, Some(row.shop), Some(kinds[row.item])), row.value))
+                .or_default() += sign;
+        }
+        counts.retain(|_, count| *count != 0);
+        counts
+    }
+
+    pub fn deltas(&self) -> Partial {
+        let delta = |((key, value), count): ((Key, i64), i64)| {
+            (key, (count, count * value, (count > 0).then_some(value)))
+        };
+        self.changed_rows().into_iter().map(delta).collect()
     }
 
     pub fn gather(&self, pieces: &[Piece]) -> Partial {
         let rows = |piece: &Piece| match piece {
             Piece::Stored(level, region) => select(self.level(*level).stored.clone(), region),
-            Piece::ExpiredStates(level, time) => {
-                select(self.level(*level).expired_states.clone(), &time.clone().into())
+            Piece::ExpiredStates(level, region) => {
+                select(self.level(*level).expired_states.clone(), region)
             }
-            Piece::Late(region) => select(self.joined(&self.late), region),
+            Piece::Late(region) => select(self.deltas(), region),
             Piece::Source(region) => select(self.joined(&self.source), region),
         };
         pieces.iter().flat_map(rows).collect()

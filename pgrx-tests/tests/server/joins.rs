@@ -1,0 +1,105 @@
+//! A change to any table of an inner join costs the joined rows that it touches.
+
+use crate::fixtures::*;
+use strata_server_tests::{Session, database};
+
+const FROM: &str =
+    "orders JOIN items ON order_id = orders.id JOIN products ON products.id = product
+    JOIN customers ON customers.id = customer";
+
+/// 1,000 orders with three items each, of 100 products and 50 customers.
+fn shop() -> Session {
+    let mut db = database();
+    db.run(
+        "CREATE TABLE orders (id integer PRIMARY KEY, at timestamptz, customer integer); CREATE TABLE items (order_id integer, product integer, amount integer);
+         CREATE TABLE products (id integer PRIMARY KEY, category text, price numeric(8, 2)); CREATE TABLE customers (id integer PRIMARY KEY, country text);
+         INSERT INTO orders SELECT n, timestamptz '2024-01-01' + n * interval '1 hour', n % 50 FROM generate_series(0, 999) AS n;
+         INSERT INTO items SELECT n / 3, n % 100, 1 + n % 7 FROM generate_series(0, 2999) AS n;
+         INSERT INTO products SELECT n, 'category ' || n % 3, 1 + n FROM generate_series(0, 99) AS n;
+         INSERT INTO customers SELECT n, 'country ' || n % 4 FROM generate_series(0, 49) AS n;
+         CREATE INDEX ON orders (at); CREATE INDEX ON orders (customer); CREATE INDEX ON items (order_id); CREATE INDEX ON items (product); ANALYZE",
+    );
+    db
+}
+
+const NEW_ORDER: &str = "INSERT INTO orders VALUES (1000, '2024-01-05', 3); INSERT INTO items VALUES (1000, 1, 1), (1000, 2, 1)";
+
+#[test]
+fn each_change_reads_only_its_joined_rows() {
+    for bucket in ["time_bucket('1 month', at), ", ""] {
+        let mut db = shop();
+        db.rollup("revenue", &format!("SELECT {bucket}country, category, count(*), sum(amount * price) FROM {FROM} GROUP BY {bucket}country, category"));
+        assert_eq!(db.notices(), "");
+        for (change, rows) in [
+            (NEW_ORDER, 2),
+            ("UPDATE products SET price = price + 1 WHERE id = 50", 2 * 30),
+            ("UPDATE customers SET country = 'new' WHERE id = 7", 2 * 60),
+            ("DELETE FROM items WHERE order_id = 1000; DELETE FROM orders WHERE id = 1000", 2),
+            ("INSERT INTO products SELECT n, 'unsold', 1 FROM generate_series(100, 3000) AS n", 0),
+            (
+                "UPDATE items SET product = 100 WHERE order_id = 5; UPDATE products SET price = 9 WHERE id = 100; UPDATE orders SET customer = 7 WHERE id = 5",
+                6,
+            ),
+        ] {
+            db.run(change);
+            db.check();
+            let cost = refresh_cost(&mut db, "revenue");
+            assert!(cost.starts_with(&format!("{rows}|")), "{bucket}{change}: {cost}");
+            db.check();
+        }
+    }
+}
+
+#[test]
+fn all_sides_can_change_at_once() {
+    let mut db = shop();
+    let weekly = format!(
+        "SELECT time_bucket('1 week', at), category, max(price), avg(amount), uniq_exact(country) FROM {FROM} WHERE price / (amount - 9) < 0 GROUP BY 1, 2"
+    );
+    db.rollup("weekly", &weekly);
+    level(
+        &mut db,
+        "total",
+        "weekly",
+        "'28 days', '{}'",
+        &weekly.replace("1 week", "28 days").replace(" category,", "").replace("1, 2", "1"),
+    );
+    db.rollup("kinds", &format!("SELECT country, count(DISTINCT category), sum(price / (price - amount + 0.5)::integer) FILTER (WHERE price > 10) FROM {FROM} GROUP BY 1"));
+    db.rollup("pairs", "SELECT one.customer, count(*), min(other.id) FROM orders AS one JOIN orders AS other ON other.id = one.customer GROUP BY 1");
+    db.rollup("mixed", "SELECT time_bucket('1 week', at), country, sum(amount) FROM orders JOIN items ON order_id = id LEFT JOIN customers ON customers.id = customer GROUP BY 1, 2");
+    let changes = [
+        NEW_ORDER,
+        // The old item and the new price never meet, and would divide by zero.
+        "UPDATE items SET amount = 50 WHERE product = 98",
+        "UPDATE items SET amount = 1 WHERE product = 98; UPDATE products SET price = 50.5 WHERE id = 98",
+        "UPDATE orders SET customer = 60, at = at + interval '8 days' WHERE id < 3; INSERT INTO customers VALUES (60, 'new'); DELETE FROM customers WHERE id = 0",
+        "DELETE FROM products WHERE id = 99; DELETE FROM items WHERE product = 99 AND amount < 3; DELETE FROM orders WHERE id % 100 = 33",
+        "UPDATE customers SET country = NULL WHERE id < 9; UPDATE items SET order_id = order_id + 1 WHERE product < 3",
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        db.run(&format!("BEGIN; {change}"));
+        if number != 1 {
+            db.check();
+            db.change("COMMIT");
+        } else {
+            db.run("COMMIT");
+            db.run("REFRESH MATERIALIZED VIEW kinds");
+        }
+    }
+}
+
+#[test]
+fn a_missing_index_is_named() {
+    let mut db = shop();
+    db.run("DROP INDEX items_product_idx");
+    db.rollup(
+        "revenue",
+        &format!("SELECT time_bucket('1 month', at), sum(amount * price) FROM {FROM} GROUP BY 1"),
+    );
+    let notices = db.notices();
+    assert!(
+        notices.contains("CREATE INDEX ON public.items (product);")
+            && notices.matches("CREATE INDEX").count() == 1,
+        "{notices}"
+    );
+}

@@ -1,0 +1,185 @@
+//! Queries over *joined rows*, which have the used columns of each table in FROM.
+//!
+//! A rollup's query is run on changes in two steps. `Join` finds the joined rows that were added and removed, and runs
+//! nothing that can fail. Once those that cancel are gone, `Aggregation` runs the query's expressions on the rest.
+
+use super::source;
+use crate::analyze::failing::can_fail;
+use crate::analyze::{Definition, marker};
+use crate::catalog::Part;
+use crate::code::as_owner;
+use crate::pg::edit::Output;
+use crate::pg::executor::Rows;
+use crate::pg::expr::{Expr, NodeKind};
+use crate::pg::query::{Query, Target};
+use crate::pg::role;
+use crate::pg::row_counts::RowCounts;
+use crate::pg::snapshot::Snapshot;
+use crate::rollup::Rollup;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use strata_core::sql::{Ident, list};
+use strata_time::RangeSet;
+
+/// Returns a Var of `query`, which is the definition's, for each column of a joined row.
+pub fn columns(definition: &Definition, query: Query) -> Vec<Expr> {
+    let mut columns = vec![None; definition.joined_layouts().len()];
+    for node in query.expressions().into_iter().flat_map(Expr::nodes) {
+        if let NodeKind::Var { table, column } = node.node_kind() {
+            columns[definition.joined_column((table, column))] = Some(node);
+        }
+    }
+    columns.into_iter().map(|column| column.expect("a used column is in the query")).collect()
+}
+
+/// The FROM clause of a base, which selects its joined rows at some times.
+pub struct Join<'a> {
+    base: &'a Rollup,
+    query: Query,
+}
+
+impl<'a> Join<'a> {
+    pub fn of(base: &'a Rollup, times: &RangeSet) -> Self {
+        let stored = base.query(Part::Definition);
+        let outputs = columns(&base.definition, stored).into_iter();
+        let outputs: Vec<Output> = outputs.map(|expr| Output { expr, is_key: false }).collect();
+        let query = role::run_as(role::SYSTEM, || {
+            let mut filter = marker::split(stored).1;
+            filter.retain(|&condition| !can_fail(condition));
+            filter.push(source::time_condition(base, stored, times));
+            stored.regrouped(&outputs, &filter, &[])
+        });
+        Self { base, query }
+    }
+
+    pub fn estimate(&self) -> f64 {
+        role::run_as(self.base.owner, || self.query.copy().estimate())
+    }
+
+    /// Appends at most `limit` rows, with some tables replaced by their changes. Those are joined rows with a count,
+    /// each under a name of its own. A result is followed by the product of its counts and `sign`.
+    pub fn append(
+        &self,
+        changes: &[(usize, &Rows)],
+        sign: i64,
+        limit: i64,
+        out: &Rows,
+        snapshot: &Snapshot,
+    ) {
+        let (base, stored) = (self.base, self.query);
+        as_owner(base, &[], || {
+            let (query, from) = (stored.copy(), stored.from());
+            let mut counts = vec![Expr::template(&format!("'{sign}'::bigint"), &[])];
+            for &(position, rows) in changes {
+                let table = &base.definition.tables[position];
+                let columns =
+                    table.joined_columns().chain([base.definition.joined_layouts().len()]);
+                let text =
+                    format!("SELECT {} FROM {}", list(columns.map(Ident::output)), rows.name());
+                counts.extend(query.replace_table(
+                    from[position].index,
+                    Query::of(&text, Some(rows)),
+                    &table.column_numbers(),
+                ));
+            }
+            let product =
+                counts.into_iter().reduce(|all, one| Expr::template("$1 * $2", &[all, one]));
+            query.set_outputs(query.targets().into_iter().map(|target| target.expr).chain(product));
+            query.set_limit(limit);
+            out.append_from(
+                query,
+                &Vec::from_iter(changes.iter().map(|&(_, rows)| rows)),
+                snapshot,
+            );
+        });
+    }
+}
+
+/// A rollup's definition, with its FROM clause replaced by joined rows.
+pub struct Aggregation<'a> {
+    rollup: &'a Rollup,
+    pub targets: Vec<Target>,
+    pub filter: Vec<Expr>,
+    pub having: Option<Expr>,
+}
+
+impl<'a> Aggregation<'a> {
+    pub fn of(rollup: &'a Rollup) -> Self {
+        let query = rollup.query(Part::Definition);
+        let over_rows = |expr: Expr| {
+            expr.rewrite(|node| match node.node_kind() {
+                NodeKind::Var { table, column } => Some(
+                    node.as_column(1, rollup.definition.joined_column((table, column)) as i16 + 1),
+                ),
+                _ => None,
+            })
+        };
+        let targets =
+            query.targets().into_iter().map(|it| Target { expr: over_rows(it.expr), ..it });
+        let filter = marker::split(query).1.into_iter().map(over_rows).collect();
+        Self { rollup, targets: targets.collect(), filter, having: query.having().map(over_rows) }
+    }
+
+    /// The columns of a joined row that decide its group, and its input to `outputs`.
+    pub fn columns_for(&self, outputs: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let outputs = self.rollup.definition.grouping().chain(outputs);
+        let exprs =
+            outputs.map(|output| self.targets[output].expr).chain(self.filter.iter().copied());
+        let mut columns: Vec<usize> =
+            exprs.flat_map(Expr::columns).map(|(_, column)| column as usize - 1).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        columns
+    }
+
+    /// Aggregates `input` by group, ignoring HAVING. `output` gives each output that is no key, from its position and
+    /// the definition's expression. `None` is NULL.
+    pub fn append(
+        &self,
+        input: Rows,
+        output: impl Fn(usize, Expr) -> Option<Expr> + RefUnwindSafe,
+        out: &Rows,
+        snapshot: &Snapshot,
+    ) {
+        let outputs = || {
+            let made = self.targets.iter().enumerate().map(|(at, &Target { expr, is_key, .. })| {
+                match is_key {
+                    true => Output { expr, is_key },
+                    false => Output {
+                        expr: output(at, expr).unwrap_or_else(|| expr.as_constant(None)),
+                        is_key,
+                    },
+                }
+            });
+            made.collect()
+        };
+        if !input.is_empty() {
+            self.run(&input, outputs, None, out, snapshot);
+        }
+        input.close();
+    }
+
+    /// Appends the row that a query with no GROUP BY gives for no input.
+    pub fn append_empty(&self, out: &Rows, snapshot: &Snapshot) {
+        let input = RowCounts::new(self.rollup.definition.joined_layouts()).no_rows();
+        let outputs =
+            || self.targets.iter().map(|it| Output { expr: it.expr, is_key: false }).collect();
+        self.run(&input, outputs, self.having, out, snapshot);
+        input.close();
+    }
+
+    fn run(
+        &self,
+        input: &Rows,
+        outputs: impl FnOnce() -> Vec<Output> + UnwindSafe,
+        having: Option<Expr>,
+        out: &Rows,
+        snapshot: &Snapshot,
+    ) {
+        as_owner(self.rollup, &[], || {
+            let query = Query::of("SELECT FROM input", Some(input));
+            query.set_where(&Vec::from_iter(self.filter.iter().map(|condition| condition.copy())));
+            query.aggregate(&outputs(), having.map(Expr::copy));
+            out.append(query, Some(input), snapshot);
+        });
+    }
+}
