@@ -12,13 +12,13 @@ fn x(ratio: f64) -> f64 {
     ORIGIN + DECADE * ratio.log10()
 }
 
-/// Each row is a measure, how many times faster we are, and the target.
-pub fn save(ratios: &[(String, f64, f64)]) -> Result<()> {
+/// Each row is a measure, and how many times faster we are.
+pub fn save(ratios: &[(String, f64)]) -> Result<()> {
     let bottom = ROW * (ratios.len() + 1) + 10;
     let mut shapes = vec![format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="820" height="{}" font-family="sans-serif" font-size="12">
 <rect width="100%" height="100%" fill="white"/>
-<text x="10" y="18" font-weight="bold">Times faster than TimescaleDB. The black mark is the target; orange missed it.</text>"#,
+<text x="10" y="18" font-weight="bold">Times faster than TimescaleDB</text>"#,
         bottom + 20
     )];
     for tick in [1.0, 10.0, 100.0] {
@@ -28,16 +28,14 @@ pub fn save(ratios: &[(String, f64, f64)]) -> Result<()> {
             bottom + 14
         ));
     }
-    for (row, (name, ratio, target)) in ratios.iter().enumerate() {
+    for (row, (name, ratio)) in ratios.iter().enumerate() {
         let (y, colour) =
-            (ROW * (row + 1) + 20, if ratio >= target { "steelblue" } else { "darkorange" });
+            (ROW * (row + 1) + 20, if *ratio >= 1.0 { "steelblue" } else { "darkorange" });
         shapes.push(format!(
-            r#"<text x="10" y="{0}">{name}</text><path d="M{ORIGIN} {y}H{1:.1}" stroke="{colour}" stroke-width="14"/><path d="M{2:.1} {3}v20" stroke="black"/><text x="{4:.1}" y="{0}">{5}</text>"#,
+            r#"<text x="10" y="{0}">{name}</text><path d="M{ORIGIN} {y}H{1:.1}" stroke="{colour}" stroke-width="14"/><text x="{2:.1}" y="{0}">{3}</text>"#,
             y + 4,
             x(*ratio),
-            x(*target),
-            y - 10,
-            x(ratio.max(*target).max(1.0)) + 6.0,
+            x(ratio.max(1.0)) + 6.0,
             super::figure(*ratio),
         ));
     }

@@ -1,6 +1,7 @@
 //! Many sessions at once, with the worker on.
 
 use super::contenders::{System, late_rows, on_log};
+use super::crowd::Crowd;
 use super::{figure, print_header, print_row, set_worker, strata_database};
 use crate::workload::{CREATE_LOG, ROWS, access_log_rows, time_query};
 use anyhow::{Result, ensure};
@@ -24,8 +25,6 @@ const SUMMARY_TABLE: &str = "
     CREATE TRIGGER summarize AFTER INSERT ON access_log FOR EACH ROW EXECUTE FUNCTION summarize()";
 
 fn hot_key(server: &Server) -> Result<()> {
-    const WRITERS: usize = 8;
-    const LENGTH: Duration = Duration::from_secs(10);
     println!(
         "\nEight writers insert one row at a time with the same key, for 10 s. Their waits are sampled every 10 ms."
     );
@@ -48,35 +47,9 @@ fn hot_key(server: &Server) -> Result<()> {
         client.batch_execute(CREATE_LOG)?;
         client.batch_execute(summary)?;
         set_worker(&mut client, true)?;
-        let end = Instant::now() + LENGTH;
-        let write = || -> Result<u32> {
-            let mut writer = server.connect(&database)?;
-            let insert = writer.prepare("INSERT INTO access_log VALUES (now(), '/hot', 1, 20)")?;
-            let mut count = 0;
-            while Instant::now() < end {
-                count += writer.execute(&insert, &[])? as u32;
-            }
-            Ok(count)
-        };
-        // Any table's writers wait for each other now and then to extend it.
-        const WAITING: &str = "SELECT count(*), count(*) FILTER (WHERE wait_event_type = 'Lock' AND wait_event <> 'extend')
-            FROM pg_stat_activity WHERE query LIKE 'INSERT INTO access_log%' AND datname = current_database()";
-        let (mut samples, mut waits) = (0, 0);
-        let written = std::thread::scope(|scope| -> Result<u32> {
-            let writers: Vec<_> = (0..WRITERS).map(|_| scope.spawn(write)).collect();
-            while Instant::now() < end {
-                let counts = client.query_one(WAITING, &[])?;
-                (samples, waits) =
-                    (samples + counts.get::<_, i64>(0), waits + counts.get::<_, i64>(1));
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            writers.into_iter().map(|writer| writer.join().expect("a writer does not panic")).sum()
-        })?;
-        print_row(&[
-            name.into(),
-            figure(f64::from(written) / LENGTH.as_secs_f64()),
-            format!("{waits} of {samples}"),
-        ]);
+        let insert = |_| "INSERT INTO access_log VALUES (now(), '/hot', 1, 20)".to_owned();
+        let Crowd { per_second, waits, samples } = Crowd::run(server, &database, insert)?;
+        print_row(&[name.into(), figure(per_second), format!("{waits} of {samples}")]);
     }
     Ok(())
 }

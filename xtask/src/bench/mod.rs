@@ -4,11 +4,13 @@ mod chart;
 mod cluster;
 mod columnstore;
 mod contenders;
+mod crowd;
 mod ddl;
 mod feeds;
 mod limits;
 mod load;
 mod memory;
+mod orders;
 mod rollups;
 mod routing;
 mod scale;
@@ -32,6 +34,10 @@ pub fn sketches() -> Result<()> {
 
 pub fn rollups() -> Result<()> {
     rollups::run(&start(Toolchain::prepare(Profile::Release)?)?)
+}
+
+pub fn orders() -> Result<()> {
+    orders::run(&start(Toolchain::prepare(Profile::Release)?)?)
 }
 
 pub fn scale() -> Result<()> {

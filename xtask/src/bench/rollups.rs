@@ -27,8 +27,8 @@ struct Round {
 
 struct Contest {
     contenders: Vec<Contender>,
-    /// For the chart: each measure, how many times faster we are, and the target.
-    ratios: Vec<(String, f64, f64)>,
+    /// For the chart: each measure, and how many times faster we are.
+    ratios: Vec<(String, f64)>,
 }
 
 impl Contest {
@@ -87,7 +87,7 @@ impl Contest {
                 .unwrap_or_default(),
         );
         print_row(&cells);
-        self.ratios.extend(ratio.zip(least).map(|(ratio, least)| (name.to_owned(), ratio, least)));
+        self.ratios.extend(ratio.map(|ratio| (name.to_owned(), ratio)));
         Ok(())
     }
 
@@ -133,9 +133,8 @@ pub fn run(server: &Server) -> Result<()> {
     three_levels(&mut contest)?;
     daily(&mut contest)?;
     super::columnstore::run(contest.contenders.iter_mut().map(|on| (on.system, &mut on.client)))?;
-    let mut ratios = contest.ratios;
-    ratios.extend(writes::run(server)?);
-    chart::save(&ratios)
+    writes::run(server)?;
+    chart::save(&contest.ratios)
 }
 
 fn three_levels(contest: &mut Contest) -> Result<()> {

@@ -12,8 +12,7 @@ const METHOD: &str = "\
 Writes go in order to an indexed table, without and with a minute rollup. The sides take turns; times are the best of 11.";
 const MOST: f64 = 1.1;
 
-/// Returns, for each measure, how fast the writes are with a rollup over without, and the target.
-pub fn run(server: &Server) -> Result<Vec<(String, f64, f64)>> {
+pub fn run(server: &Server) -> Result<()> {
     let mut systems = Vec::new();
     for system in [System::Strata, System::Timescale] {
         systems.extend(system.database(server, "writes")?.map(|client| (system, client)));
@@ -70,7 +69,7 @@ pub fn run(server: &Server) -> Result<Vec<(String, f64, f64)>> {
         let ratio = times[1][0] / times[0][0];
         cells.insert(4, verdict(format!("at most {MOST:.2}"), ratio <= MOST));
         print_row(&cells);
-        Ok((format!("{name}, beside no rollup"), 1.0 / ratio, 1.0 / MOST))
+        Ok(())
     };
-    writers.into_iter().map(measure).collect()
+    writers.into_iter().try_for_each(measure)
 }
