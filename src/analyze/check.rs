@@ -3,6 +3,7 @@
 use super::{Definition, marker, stability};
 use crate::error::Error;
 use crate::pg::expr::Expr;
+use crate::pg::implied::Implied;
 use crate::pg::parse::Fault;
 use crate::pg::query::{Clause, Query};
 use crate::pg::relation::{self, Kind};
@@ -65,11 +66,30 @@ pub fn depth(depth: usize) {
     }
 }
 
+/// Refuses an operator that would change its meaning when the query is stored as text. `subject` is as in "a rollup".
+pub fn no_implied_operator(subject: &str, found: Option<Implied>) {
+    let (construct, instead) = match found {
+        None => return,
+        Some(Implied::Using) => ("USING or NATURAL JOIN", "Write the join with ON a.key = b.key."),
+        Some(Implied::NullIf) => ("NULLIF", "Write CASE WHEN a = b THEN NULL ELSE a END."),
+        Some(Implied::IsDistinctFrom) => {
+            ("IS DISTINCT FROM", "Write coalesce(a <> b, num_nulls(a, b) = 1).")
+        }
+        Some(Implied::SimpleCase) => ("CASE value WHEN", "Write CASE WHEN value = other THEN."),
+        Some(Implied::RowComparison) => ("a comparison of rows", "Compare the columns one by one."),
+    };
+    let construct = format!(
+        "{subject} cannot use {construct} on a type whose operators are not PostgreSQL's own, such as citext"
+    );
+    Error::unsupported(construct, instead).raise()
+}
+
 /// Refuses unsupported clauses. A query must pass this before a `Definition` is made from it.
 pub fn clauses(query: Query) {
     if let Some(clause) = query.unusual_clause() {
         refuse_clause(clause);
     }
+    no_implied_operator("a rollup", query.implied_operator());
     if !query.is_aggregating() {
         Error::unsupported(
             "the query of a rollup must aggregate",

@@ -9,6 +9,7 @@ pub mod marker;
 pub mod merging;
 mod recipes;
 pub mod removal;
+pub mod spelling;
 mod stability;
 
 pub use recipes::{Obstacle, from_states};

@@ -2,10 +2,11 @@
 //!
 //! That SQL runs over the partial rows of one group, which the `Side`s tell apart.
 
+use super::spelling::has_fixed_scale;
 use crate::aggregates::Aggregate;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::{routine, types};
-use pgrx::pg_sys::{self, FLOAT8OID, INT8OID, INTERVALOID, MONEYOID, NUMERICOID};
+use pgrx::pg_sys::{FLOAT8OID, INT8OID, INTERVALOID, NUMERICOID};
 use strata_core::family::Removal;
 use strata_core::sql::Ident;
 
@@ -13,6 +14,8 @@ use strata_core::sql::Ident;
 const MOST_CANCELLATION: u32 = 16;
 /// Floats from here on could overflow while they are subtracted. NaN sorts above it too.
 const HUGE: &str = "1e300";
+/// The same for intervals, in seconds.
+const HUGE_INTERVAL: &str = "3e12";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rule {
@@ -27,11 +30,8 @@ pub enum Rule {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Total {
-    /// `bigint` or `money`.
-    Whole,
-    Numeric {
-        has_fixed_scale: bool,
-    },
+    Integer,
+    Numeric { has_fixed_scale: bool },
     Interval,
     Float,
 }
@@ -45,28 +45,6 @@ pub struct Side {
     pub gone: String,
 }
 
-/// Whether all values of a number have the same digits after the point, as their sum then does.
-fn has_fixed_scale(number: Expr) -> bool {
-    const EXACT: [&str; 6] =
-        ["numeric", "numeric_add", "numeric_sub", "numeric_mul", "numeric_uminus", "numeric_abs"];
-    let is_fixed = |node: Expr| {
-        let is_integer = [pg_sys::INT2OID, pg_sys::INT4OID, INT8OID].contains(&node.type_oid());
-        is_integer
-            || node.type_oid() == NUMERICOID && (node.modifier() >= 0 || node.constant().is_some())
-    };
-    let is_exact = |node: Expr| {
-        let is_it =
-            |function| routine::is_builtin(function) && EXACT.contains(&&*routine::name(function));
-        let is_call =
-            matches!(node.node_kind(), NodeKind::FuncExpr { .. } | NodeKind::OpExpr { .. });
-        node.is_list() || is_call && node.functions().into_iter().all(is_it)
-    };
-    number
-        .nodes_down_to(is_fixed)
-        .into_iter()
-        .all(|node| node.is_list() || is_fixed(node) || is_exact(node))
-}
-
 impl Rule {
     /// The rule for a call of `aggregate` that makes a state.
     pub fn of(aggregate: Aggregate, call: Expr) -> Self {
@@ -76,7 +54,7 @@ impl Rule {
             (Removal::IfShown, _) if aggregate.family.own_state().is_some() => Self::Row,
             (Removal::IfShown, _) => Self::Extreme,
             _ if !routine::is_builtin(aggregate.function) => Self::Recompute,
-            (Removal::Subtracts, INT8OID | MONEYOID) => Self::Sum(Total::Whole),
+            (Removal::Subtracts, INT8OID) => Self::Sum(Total::Integer),
             (Removal::Subtracts, NUMERICOID) => {
                 Self::Sum(Total::Numeric { has_fixed_scale: has_fixed_scale(arguments[0]) })
             }
@@ -92,7 +70,7 @@ impl Rule {
 
     /// What a `removed` row has for a state that subtracts.
     pub fn negated(call: Expr) -> Expr {
-        Expr::template(if call.type_oid() == MONEYOID { "$1 * -1" } else { "-$1" }, &[call])
+        Expr::template("-$1", &[call])
     }
 
     /// What a `gone` row has for a float sum: the size of its largest input.
@@ -127,9 +105,9 @@ impl Rule {
 impl Total {
     fn doubt(self, state: &Ident, Side { stored, added, removed, gone }: &Side) -> String {
         let is_finite = match self {
-            Self::Whole => "true".into(),
+            Self::Integer => "true".into(),
             Self::Numeric { .. } => format!("{state} NOT IN ('NaN', 'Infinity', '-Infinity')"),
-            Self::Interval => format!("isfinite({state})"),
+            Self::Interval => format!("abs(extract(epoch FROM {state})) < {HUGE_INTERVAL}"),
             Self::Float => format!("abs({state}) < {HUGE}::float8"),
         };
         let net = format!("sum({state}) FILTER (WHERE NOT {gone} AND {is_finite})");
@@ -147,11 +125,13 @@ impl Total {
                 longest(added)
             ));
         }
+        if matches!(self, Self::Interval | Self::Float) {
+            causes.push(format!("bool_or(NOT {is_finite})"));
+        }
         if self == Self::Float {
             // Rounding errors are as large as the sum once was. It cannot shrink a thousandfold without changing its band.
             let band = |sum: &str| format!("floor(log(greatest(abs({sum}), 1e-300)) / 3 + 0.5)");
             causes.extend([
-                format!("bool_or(NOT {is_finite})"),
                 format!("max({state}) FILTER (WHERE {gone}) > {MOST_CANCELLATION} * abs({net})"),
                 format!(
                     "{} < {}",

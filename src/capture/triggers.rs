@@ -1,6 +1,5 @@
 //! Creates and drops the capture triggers.
 
-use crate::analyze::failing::can_fail;
 use crate::analyze::{MOST_COPIED_COLUMNS, Table};
 use crate::catalog::{Part, RollupId};
 use crate::own_ddl::ddl;
@@ -36,20 +35,15 @@ pub fn create(table: Oid, name: &str, event: &str, action: &str) {
 
 /// Whether the rows of a table in FROM are saved with their signs.
 ///
-/// Changes to a joined table are joined with each other's, and so give rows that never existed together. No ON clause may fail
-/// on those. An outer join's result does not add up over its nullable side. A virtual column could fail in the writer.
+/// An outer join's result does not add up over its nullable side. A virtual column could fail in the writer.
 fn has_signed_rows(rollup: &Rollup, table: &Table) -> bool {
     let is_stored = |table: &Table| {
         table.used_columns.iter().all(|&(number, _)| !generated::is_virtual(table.oid, number))
     };
-    let joins_safely = || {
-        let conditions = rollup.query(Part::Definition).conditions();
-        conditions.iter().all(|condition| !condition.is_join || !can_fail(condition.expr))
-    };
     let is_fit = !table.is_nullable && table.used_columns.len() <= MOST_COPIED_COLUMNS;
     rollup.definition.buffers_late_rows()
         && rollup.definition.tables.iter().all(is_stored)
-        && (table.is_source || is_fit && joins_safely())
+        && is_fit
 }
 
 /// The WHEN clause for each of `EVENTS`.

@@ -189,6 +189,15 @@ pub fn on_tree_of(table: Oid) -> Vec<RollupId> {
     select(ON, &[table], &relation::ancestors(table))
 }
 
+/// The bases that keep history and join this table, without having it as their source.
+pub fn joining(table: Oid) -> Vec<RollupId> {
+    select(
+        "id = base_id AND keep_history AND source <> $1[1] AND $1[1] = ANY (tables)",
+        &[table],
+        &[],
+    )
+}
+
 /// The rollups on tables that a DELETE from this one cascades to.
 pub fn on_cascades_from(table: Oid) -> Vec<RollupId> {
     const ON: &str = "source IN (WITH RECURSIVE reached (relation, is_child) AS (

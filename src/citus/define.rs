@@ -62,13 +62,6 @@ fn placing_name(rollup: &Rollup) -> &str {
 
 fn check(rollup: &Rollup, obstacle: Option<Obstacle>) {
     require_coordinator();
-    if !rollup.definition.has_time() {
-        Error::unsupported(
-            "a rollup on a distributed table must have a time bucket",
-            "Group by a wide one too, and regroup when reading.",
-        )
-        .raise();
-    }
     let (source, name) = (rollup.definition.source(), relation::name);
     if let Some(&lookup) = rollup
         .tables()

@@ -22,9 +22,21 @@ use strata_time::{FIRST, LAST, Tick};
 
 /// For a distributed source or rollup, returns the rollup that defines its time column and its clock.
 pub fn timekeeper(relation: Oid) -> Option<Rollup> {
-    Distributed::rollup_of_view(relation)
-        .or_else(|| Distributed::reading(relation).into_iter().next())
-        .map(|found| Rollup::get(found.id))
+    let found =
+        Distributed::rollup_of_view(relation).or_else(|| readers(relation).into_iter().next());
+    let rollup = Rollup::get(found?.id);
+    rollup.require_time(
+        "expiry",
+        "Create a rollup with a time bucket on the table too, and expire the table's rows.",
+    );
+    Some(rollup)
+}
+
+/// The rollups on a source, those with a time bucket first.
+fn readers(source: Oid) -> Vec<Distributed> {
+    let mut readers = Distributed::reading(source);
+    readers.sort_by_cached_key(|reader| !Rollup::get(reader.id).definition.has_time());
+    readers
 }
 
 pub fn expire(relation: Oid, cut: Tick) {
@@ -40,7 +52,7 @@ pub fn expire(relation: Oid, cut: Tick) {
 
 fn expire_source(source: Oid, cut: Tick) {
     history::require_unpublished(source);
-    let readers = Distributed::reading(source);
+    let readers = readers(source);
     let is_related = |other: Oid| {
         other != source
             && (relation::is_in_tree(other, source) || relation::is_in_tree(source, other))
@@ -67,7 +79,9 @@ fn expire_source(source: Oid, cut: Tick) {
             )
             .raise();
         }
-        if definition.time_column != Rollup::get(readers[0].id).definition.time_column {
+        if definition.has_time()
+            && definition.time_column != Rollup::get(readers[0].id).definition.time_column
+        {
             Error::unsupported(
                 format!("\"{name}\" buckets another column than the other rollups do"),
                 "Expiring needs one time column.",
@@ -120,7 +134,7 @@ pub(super) fn on_shard(source: Oid, number: i64, states: &[Oid], cut: Tick) {
         time.time_type,
         &text::quote(&relation::column_name(
             shard,
-            time.column.expect("a distributed rollup has a time").1,
+            time.column.unwrap_or_else(|| Error::NotByHand("run_errand").raise()).1,
         )),
         &(FIRST + 1..cut).into(),
     );

@@ -120,8 +120,13 @@ fn admit(parent: Oid, partition: Oid) {
     // Take the locks that ATTACH will take, to keep out expiry and new rows.
     lock::relation(parent, Mode::ShareUpdateExclusive);
     lock::relation(partition, Mode::AccessExclusive);
-    for reader in Distributed::reading(parent) {
-        let Some(horizon) = reader.horizon else { continue };
+    // A rollup with no time cannot tell old rows from new ones, so it decides only if no other has history.
+    let mut readers = Distributed::reading(parent);
+    readers.retain(|reader| reader.horizon.is_some());
+    let has_time = |reader: &Distributed| Rollup::get(reader.id).definition.has_time();
+    let any_has_time = readers.iter().any(has_time);
+    for reader in readers.iter().filter(|reader| has_time(reader) == any_has_time) {
+        let horizon = reader.horizon.filter(|_| any_has_time).unwrap_or(strata_time::NO_TIME.end);
         let definition = Rollup::get(reader.id).definition;
         let time = Rollup::get(reader.id).source_rows().quoted_column();
         let below = RangeSet::from(definition.grid.finite().start..horizon);

@@ -8,7 +8,7 @@ use crate::ddl::level;
 use crate::ddl::options::Options;
 use crate::error::Error;
 use crate::pg::call::{Call, Opaque, sql_function};
-use crate::pg::edit::as_portable_text;
+use crate::pg::edit::{Output, as_portable_text};
 use crate::pg::executor::Rows;
 use crate::pg::lock::{Lock, Mode};
 use crate::pg::query::Query;
@@ -212,7 +212,18 @@ fn compute_shard(call: &Call) -> Opaque {
     let (number, rows) = (number_of(shard, blueprint.storage), Rows::like(blueprint.states));
     snapshot::with_active(|snapshot| {
         as_owner_of(blueprint.states, || {
-            rows.append(blueprint.query_on(number).expanded(), None, snapshot)
+            let query = blueprint.query_on(number);
+            let (targets, outputs) = (query.targets(), forms::outputs(query));
+            // A total has a row even for no input, as a shard's own rollup does.
+            if bucket::find(&targets).column.is_none()
+                && targets.iter().filter(|it| it.is_key).count() == 1
+            {
+                query.aggregate(
+                    &Vec::from_iter(outputs.into_iter().map(|it| Output { is_key: false, ..it })),
+                    None,
+                );
+            }
+            rows.append(query.expanded(), None, snapshot)
         })
     });
     call.return_buffer(rows)

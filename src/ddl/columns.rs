@@ -68,6 +68,7 @@ fn add_to(subject: Subject, expression: &str) {
     let Subject { base, view, name, .. } = &subject;
     views::require_new_column(*view, name);
     let expr = check::expression(subject.query, expression);
+    check::no_implied_operator("a rollup", expr.implied_operator());
     let is_key = !expr.nodes().into_iter().any(Expr::is_aggregate);
     let query = role::run_as(base.owner, || {
         // Use a domain's base type: stored rows start with NULL in the new column, which the domain may forbid.

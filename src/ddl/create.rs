@@ -68,9 +68,9 @@ pub fn build(schema: Oid, request: &Request, defined: Defined) -> Oid {
         &scan::view_query(&rollup, &Ident::outputs(columns.len())),
     );
     rollups::add_base(rollup.id, view, rollup.definition.source(), rollup.tables());
+    request.options.store(&rollup);
     history::require_one_time_column(&rollup);
     history::inherit_horizon(&rollup);
-    request.options.store(&rollup);
     jobs::add_default_refresh(rollup.id);
 
     security::require_owner_sees_all(&rollup);

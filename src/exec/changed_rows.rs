@@ -5,6 +5,8 @@
 
 use super::dirty_groups::GroupCollector;
 use super::joined_rows::{self, Join};
+use crate::analyze::failing::can_fail;
+use crate::analyze::marker;
 use crate::catalog::Part;
 use crate::code::as_role;
 use crate::pg::datum::Row;
@@ -16,6 +18,7 @@ use crate::pg::query::Query;
 use crate::pg::relation;
 use crate::pg::row_counts::RowCounts;
 use crate::pg::snapshot::Snapshot;
+use crate::pg::trial;
 use crate::rollup::Rollup;
 use crate::storage::late::{self, JOINED};
 use pgrx::pg_sys::{INT4OID, INT8OID};
@@ -61,6 +64,17 @@ fn within_limit(fetch: impl Fn(i64) -> Rows, estimate: impl FnOnce() -> f64) -> 
         }
     };
     attempt(FEW).or_else(|| attempt(Some((estimate() * MOST_SHARE) as i64).filter(|&it| it > FEW)?))
+}
+
+/// Changes are joined with each other, and so give rows that never existed together. If a condition fails on
+/// one, or might where no error can be caught, this returns `None`.
+fn unless_join_fails<T>(base: &Rollup, join: impl FnOnce() -> Option<T>) -> Option<T> {
+    let query = base.query(Part::Definition);
+    let on_clauses = query.conditions().into_iter().filter(|it| it.is_join).map(|it| it.expr);
+    if !on_clauses.chain(marker::split(query).1).any(can_fail) {
+        return join();
+    }
+    trial::is_possible().then(|| trial::attempt(join).ok())??
 }
 
 fn coarse(times: &RangeSet) -> RangeSet {
@@ -110,7 +124,7 @@ impl ChangedRows {
         }
         let Some(logged) = fetch(base, scope, snapshot) else { return all_dirty() };
         let changed = match base.has_lookups() {
-            true => Self::of_join(base, &logged, scope, snapshot),
+            true => unless_join_fails(base, || Self::of_join(base, &logged, scope, snapshot)),
             false => Some(Self::netted(base, &logged, scope.times)),
         };
         logged.close();

@@ -6,6 +6,7 @@ use super::joined_rows::Aggregation;
 use super::probes::Prober;
 use crate::analyze::merging::Column;
 use crate::analyze::removal::{Rule, Side, Total};
+use crate::analyze::spelling::has_one_spelling;
 use crate::columnstore;
 use crate::pg::datum::Value;
 use crate::pg::edit::as_portable_text;
@@ -17,6 +18,7 @@ use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::rollup::Rollup;
 use crate::storage::{Pushdown, chunks, group_table, groups};
+use pgrx::pg_sys::{FLOAT4OID, FLOAT8OID};
 use std::panic::RefUnwindSafe;
 use strata_core::sql::{Ident, Predicate, list};
 use strata_core::{Dirty, Probes, RANGES_PER_QUERY};
@@ -69,7 +71,7 @@ impl Deltas {
                         || merging.is_needed(at, pushdown.unused_outputs)
                 });
                 deltas.aggregate(base, &query, &states, &changed.rows, snapshot);
-                deltas.doubtful_groups(base, &states, alone, snapshot)
+                deltas.doubtful_groups(base, &query, &states, alone, snapshot)
             }
         };
         deltas.dirty = deltas.dirty.union(&dirty);
@@ -105,6 +107,9 @@ impl Deltas {
 
         // For each other state, an old and a new row cancel if they have the same input for it.
         let mut classes: Vec<(Vec<usize>, Vec<usize>)> = Vec::new();
+        if has_spellings(query) {
+            append(&rows.on_columns(&query.columns_for([])), -1, &|_, _| None);
+        }
         for &(output, _) in states.iter().filter(|(_, rule)| !rule.subtracts()) {
             let columns = query.columns_for([output]);
             match classes.iter_mut().find(|(known, _)| *known == columns) {
@@ -126,6 +131,7 @@ impl Deltas {
     fn doubtful_groups(
         &self,
         base: &Rollup,
+        query: &Aggregation<'_>,
         states: &States,
         alone: &RangeSet,
         snapshot: &Snapshot,
@@ -147,7 +153,13 @@ impl Deltas {
             }
             _ => None,
         };
-        let doubts: Vec<String> = states.iter().filter_map(doubt).collect();
+        let mut doubts: Vec<String> = states.iter().filter_map(doubt).collect();
+        if has_spellings(query) {
+            // A gone row with no state says that a spelling of the keys has lost a row.
+            let any_state =
+                states.iter().map(|&(output, _)| format!("{} IS NOT NULL", Ident::output(output)));
+            doubts.push(format!("bool_or(NOT {})", Predicate::any(any_state)));
+        }
         if doubts.is_empty() {
             return Dirty::default();
         }
@@ -214,6 +226,12 @@ impl Deltas {
     pub fn close(self) {
         self.rows.close();
     }
+}
+
+/// Whether a group can show a value of a key that only some of its rows have. For a float that is only the sign of zero.
+fn has_spellings(query: &Aggregation<'_>) -> bool {
+    let is_float = |key: Expr| [FLOAT4OID, FLOAT8OID].contains(&key.type_oid());
+    query.targets.iter().any(|it| it.is_key && !has_one_spelling(it.expr) && !is_float(it.expr))
 }
 
 /// Returns the groups of all the rows, for a base that has no states.

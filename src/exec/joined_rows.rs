@@ -1,10 +1,10 @@
 //! Queries over *joined rows*, which have the used columns of each table in FROM.
 //!
-//! A rollup's query is run on changes in two steps. `Join` finds the joined rows that were added and removed, and runs
-//! nothing that can fail. Once those that cancel are gone, `Aggregation` runs the query's expressions on the rest.
+//! A rollup's query is run on changes in two steps. If it has several tables, `Join` finds the joined rows that were added
+//! and removed. Once those that cancel are gone, `Aggregation` runs the query's expressions on the rest.
 
 use super::source;
-use crate::analyze::failing::can_fail;
+
 use crate::analyze::{Definition, marker};
 use crate::catalog::Part;
 use crate::code::as_owner;
@@ -31,7 +31,7 @@ pub fn columns(definition: &Definition, query: Query) -> Vec<Expr> {
     columns.into_iter().map(|column| column.expect("a used column is in the query")).collect()
 }
 
-/// The FROM clause of a base, which selects its joined rows at some times.
+/// The FROM and WHERE clauses of a base, which select its joined rows at some times.
 pub struct Join<'a> {
     base: &'a Rollup,
     query: Query,
@@ -44,7 +44,7 @@ impl<'a> Join<'a> {
         let outputs: Vec<Output> = outputs.map(|expr| Output { expr, is_key: false }).collect();
         let query = role::run_as(role::SYSTEM, || {
             let mut filter = marker::split(stored).1;
-            filter.retain(|&condition| !can_fail(condition));
+
             filter.push(source::time_condition(base, stored, times));
             stored.regrouped(&outputs, &filter, &[])
         });
@@ -115,7 +115,13 @@ impl<'a> Aggregation<'a> {
         };
         let targets =
             query.targets().into_iter().map(|it| Target { expr: over_rows(it.expr), ..it });
-        let filter = marker::split(query).1.into_iter().map(over_rows).collect();
+        // `Join` has applied WHERE already.
+        let filter = marker::split(query)
+            .1
+            .into_iter()
+            .filter(|_| !rollup.has_lookups())
+            .map(over_rows)
+            .collect();
         Self { rollup, targets: targets.collect(), filter, having: query.having().map(over_rows) }
     }
 

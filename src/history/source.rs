@@ -47,6 +47,15 @@ fn times_in(base: &Rollup, times: &RangeSet) -> RangeSet {
 /// Refuses expiry unless the table's rollups that have a time bucket the same time column, and none reads an ancestor of it.
 fn require_same_time(table: Oid, bases: &[Rollup]) {
     let name = relation::name(table);
+    // With no time, only the order of FROM has made another table the source.
+    let mut joining = rollups::joining(table).into_iter().filter_map(Rollup::find);
+    if let Some(other) = joining.find(|other| !other.definition.has_time()) {
+        Error::unsupported(
+            format!("rows cannot expire from \"{name}\", because rollup \"{}\" keeps the history of only the first table in its FROM", other.view_name()),
+            "Create it with this table first, or set keep_history = false on it to have the rows taken out.",
+        )
+        .raise();
+    }
     let all = bases.iter().map(Rollup::source_rows);
     if let Some(above) = all.clone().find(|rows| !relation::is_in_tree(rows.table, table)) {
         Error::unsupported(
@@ -68,7 +77,7 @@ fn require_same_time(table: Oid, bases: &[Rollup]) {
 
 /// Refuses a new rollup that would stop an existing retention policy from running.
 pub fn require_one_time_column(new: &Rollup) {
-    for table in jobs::retained_in_tree_of(new.definition.source()) {
+    for table in new.tables().into_iter().flat_map(jobs::retained_in_tree_of) {
         require_same_time(table, &readers(table));
     }
 }

@@ -32,6 +32,7 @@ pub mod foreign;
 pub mod generated;
 pub mod heap;
 pub mod held;
+pub mod implied;
 mod list;
 pub mod lock;
 pub mod memory;

@@ -5,6 +5,11 @@ use super::transaction;
 use super::zone::TimeZone;
 use pgrx::PgSqlErrorCode::*;
 
+/// Whether `attempt` can be used now.
+pub fn is_possible() -> bool {
+    !transaction::is_parallel() || super::compat::HAS_PARALLEL_SUBTRANSACTIONS
+}
+
 /// Runs `work` in a subtransaction, and gives the message if it fails. A cancel, a limit on memory or
 /// rows, and a conflict with another transaction are for the whole statement, and are raised again.
 pub fn attempt<R>(work: impl FnOnce() -> R) -> Result<R, String> {

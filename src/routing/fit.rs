@@ -4,6 +4,7 @@ use super::failing::{self, evaluated};
 use super::steps::{self, StepKind};
 use super::{Reason, rights};
 use crate::analyze::failing::can_fail;
+use crate::analyze::spelling::has_one_spelling;
 use crate::analyze::{bucket, marker};
 use crate::catalog::{Part, SCHEMA};
 use crate::pg::expr::{Expr, NodeKind};
@@ -154,31 +155,6 @@ impl Fit {
     }
 }
 
-/// Whether equal values of the key are identical, unlike 1.0 and 1.00, of which a rollup keeps only one.
-fn is_told_by_equality(key: Expr) -> bool {
-    use pg_sys::{
-        BOOLOID, BYTEAOID, DATEOID, INETOID, INT2OID, INT4OID, INT8OID, TEXTOID, TIMEOID,
-        TIMESTAMPOID, TIMESTAMPTZOID, UUIDOID, VARCHAROID,
-    };
-    let all = [
-        BOOLOID,
-        BYTEAOID,
-        DATEOID,
-        INETOID,
-        INT2OID,
-        INT4OID,
-        INT8OID,
-        TEXTOID,
-        TIMEOID,
-        TIMESTAMPOID,
-        TIMESTAMPTZOID,
-        UUIDOID,
-        VARCHAROID,
-    ];
-    let base = types::base_type(key.type_oid());
-    (all.contains(&base) || types::is_enum(base)) && types::compares_bytes(key.collation())
-}
-
 impl Terms {
     pub fn column(&self, output: usize) -> Expr {
         self.outputs[output].as_column(self.index, output as i16 + 1)
@@ -243,7 +219,7 @@ impl Terms {
     /// Rewrites one node. `is_compared` says that its parent only compares it, so any equal value will do.
     fn replace(&self, node: Expr, is_compared: bool) -> Option<Result<Expr, Reason>> {
         if let Some(key) = self.key(node) {
-            let is_safe = is_compared || is_told_by_equality(node);
+            let is_safe = is_compared || has_one_spelling(node);
             return Some(is_safe.then(|| self.column(key)).ok_or_else(|| {
                 format!(
                     "the query computes with a key of type {}, whose equal values can differ",

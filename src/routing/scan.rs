@@ -251,7 +251,7 @@ impl RoutedScan {
         let has_history =
             || Entry::of(rollup.id, Some(snapshot)).is_none_or(|entry| entry.horizon.is_some());
         if rollup.definition.has_time()
-            || transaction::is_parallel()
+            || !trial::is_possible()
             || of_base.stale.late_within(&buckets).is_empty()
             || has_history()
         {

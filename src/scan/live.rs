@@ -16,11 +16,13 @@ use crate::pg::{Oid, relation, text};
 use crate::rollup::{Rollup, security};
 use crate::storage::{Pushdown, chunks};
 use serde::{Deserialize, Serialize};
-use strata_core::ReadPlan;
+use strata_core::{RANGES_PER_QUERY, ReadPlan};
 use strata_time::{RangeSet, Span};
 
 /// After this many runs, as on the inner side of a nested loop, the changing filters are dropped and one run is reused.
+/// If many stored rows are pending, that waits until the runs have cost about as much as merging them all would.
 const MOST_RUNS: u32 = 8;
+const ROWS_PER_RUN: f64 = 1_000.0;
 
 #[derive(Serialize, Deserialize)]
 struct Planned {
@@ -39,6 +41,7 @@ pub struct LiveScan {
     /// Whether the current scan returns `rows`. If false, it has no pending buckets.
     has_rows: bool,
     runs: u32,
+    affordable_runs: std::cell::OnceCell<u32>,
     unplanned: std::cell::OnceCell<RangeSet>,
     compressed: Option<Stream>,
     /// The memory of `compressed`. It is reset for each rescan.
@@ -110,6 +113,7 @@ impl Scanner for LiveScan {
             rows: None,
             has_rows: false,
             runs: 0,
+            affordable_runs: Default::default(),
             unplanned: Default::default(),
             compressed: None,
             stream_memory: None,
@@ -131,7 +135,7 @@ impl Scanner for LiveScan {
             snapshot::with_active(|snapshot| self.start_stream(&filters, query, snapshot));
             return self.rows();
         }
-        if self.runs >= MOST_RUNS {
+        if self.runs >= MOST_RUNS && self.runs >= self.affordable_runs(query) {
             for list in [&mut self.templates, &mut self.filters, &mut filters] {
                 *list = list
                     .iter()
@@ -192,6 +196,14 @@ impl Scanner for LiveScan {
 }
 
 impl LiveScan {
+    fn affordable_runs(&self, query: QueryMemory) -> u32 {
+        *self.affordable_runs.get_or_init(|| {
+            let mut buckets = Pending::of_query(&self.rollup, query.0).stale.buckets.clone();
+            buckets.coarsen(RANGES_PER_QUERY);
+            (self.rollup.stored_rows().estimate(&buckets, &[]) / ROWS_PER_RUN) as u32
+        })
+    }
+
     fn discard_rows(&mut self) {
         if let Some(rows) = self.rows.take() {
             rows.close();

@@ -579,3 +579,30 @@ fn rows_do_not_expire_from_a_published_table_unasked() {
         .run(&format!("SET strata.expire_published = on; {}", expire("events", "2024-01-03")));
     cluster.db.expect("SELECT sum(n) FROM hourly", "1440");
 }
+
+#[test]
+fn a_rollup_needs_no_time_bucket() {
+    let Some(mut cluster) = cluster(&["strata.worker = off"]) else { return };
+    cluster.create_events();
+    let total = "SELECT count(*) AS n, avg(v) AS mean, max(v) AS top FROM events";
+    cluster.db.rollup("by_key", &format!("{} GROUP BY 1", total.replace("SELECT", "SELECT k,")));
+    level(&mut cluster.db, "total", "by_key", "keys => '{}'", total);
+    cluster.db.run(&format!("SELECT strata.create_rollup('nothing', '{total} WHERE v < 0')"));
+    cluster.db.must_equal("nothing", &format!("{total} WHERE v < 0"));
+    cluster.db.rollup("kinds", "SELECT tenant, count(DISTINCT v) FROM events GROUP BY 1");
+    check(&mut cluster.db);
+    cluster.db.refresh_all();
+    cluster.db.run("UPDATE events SET v = v - 1 WHERE v > 45; DELETE FROM events WHERE k = 'c'");
+    check(&mut cluster.db);
+    cluster.db.run("DROP VIEW kinds");
+    cluster.db.forget_oracle("kinds");
+
+    cluster.db.expect_error(&expire("events", "2024-01-03"), "0A000", "needs a time bucket");
+    cluster.db.rollup("hourly", HOURLY);
+    cluster.keep_archive();
+    cluster.db.run(&expire("events", "2024-01-03"));
+    cluster.write_both("DELETE FROM events WHERE ts > '2024-01-09'");
+    check(&mut cluster.db);
+    cluster.db.refresh_all();
+    check(&mut cluster.db);
+}

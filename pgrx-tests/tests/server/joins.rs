@@ -64,27 +64,20 @@ fn all_sides_can_change_at_once() {
         "'28 days', '{}'",
         &weekly.replace("1 week", "28 days").replace(" category,", "").replace("1, 2", "1"),
     );
-    db.rollup("kinds", &format!("SELECT country, count(DISTINCT category), sum(price / (price - amount + 0.5)::integer) FILTER (WHERE price > 10) FROM {FROM} GROUP BY 1"));
+    db.rollup("kinds", &format!("SELECT country, count(DISTINCT category), sum(price / amount) FILTER (WHERE price > 10) FROM {FROM} GROUP BY 1"));
     db.rollup("pairs", "SELECT one.customer, count(*), min(other.id) FROM orders AS one JOIN orders AS other ON other.id = one.customer GROUP BY 1");
     db.rollup("mixed", "SELECT time_bucket('1 week', at), country, sum(amount) FROM orders JOIN items ON order_id = id LEFT JOIN customers ON customers.id = customer GROUP BY 1, 2");
     let changes = [
         NEW_ORDER,
-        // The old item and the new price never meet, and would divide by zero.
-        "UPDATE items SET amount = 50 WHERE product = 98",
         "UPDATE items SET amount = 1 WHERE product = 98; UPDATE products SET price = 50.5 WHERE id = 98",
         "UPDATE orders SET customer = 60, at = at + interval '8 days' WHERE id < 3; INSERT INTO customers VALUES (60, 'new'); DELETE FROM customers WHERE id = 0",
         "DELETE FROM products WHERE id = 99; DELETE FROM items WHERE product = 99 AND amount < 3; DELETE FROM orders WHERE id % 100 = 33",
         "UPDATE customers SET country = NULL WHERE id < 9; UPDATE items SET order_id = order_id + 1 WHERE product < 3",
     ];
-    for (number, change) in changes.into_iter().enumerate() {
+    for change in changes {
         db.run(&format!("BEGIN; {change}"));
-        if number != 1 {
-            db.check();
-            db.change("COMMIT");
-        } else {
-            db.run("COMMIT");
-            db.run("REFRESH MATERIALIZED VIEW kinds");
-        }
+        db.check();
+        db.change("COMMIT");
     }
 }
 
@@ -102,4 +95,22 @@ fn a_missing_index_is_named() {
             && notices.matches("CREATE INDEX").count() == 1,
         "{notices}"
     );
+}
+
+#[test]
+fn a_condition_fails_only_where_the_query_does() {
+    let mut db = database();
+    db.run("CREATE TABLE t (code text, v integer); CREATE TABLE d (k integer, w integer); INSERT INTO t VALUES ('1', 1), ('3', 5); INSERT INTO d VALUES (1, 1), (2, 0), (3, 4)");
+    db.rollup(
+        "cast_",
+        "SELECT count(*) FROM t JOIN d ON code::integer = k WHERE code ~ '^[0-9]+$'",
+    );
+    db.rollup(
+        "guarded",
+        "SELECT count(*) FROM t JOIN d ON code = k::text WHERE v / w >= 0 AND abs(w) > 0",
+    );
+    db.rollup("apart", "SELECT count(*), sum(100 / (v - w)) FROM t, d WHERE code = k::text AND k = 3 AND 100 / (v - w) > 0");
+    db.change("INSERT INTO t VALUES ('n/a', 1), ('2', 1)");
+    // The old row of `t` and the new one of `d` are equal.
+    db.change("UPDATE t SET v = 6 WHERE code = '3'; UPDATE d SET w = 5 WHERE k = 3");
 }

@@ -233,3 +233,38 @@ fn routing_needs_the_rights_that_a_body_does() {
         assert!(harmless(&mut db, query).starts_with("42501"));
     }
 }
+
+#[test]
+fn an_operator_that_cannot_be_named_is_refused() {
+    let mut db = database();
+    db.run("CREATE EXTENSION citext; CREATE TABLE t (k citext, v integer); CREATE TABLE d (k citext); INSERT INTO t VALUES ('a', 1), ('A', 2), (NULL, 4); INSERT INTO d VALUES ('a')");
+    for (number, (implied, named)) in [
+        ("sum(v) FROM t JOIN d USING (k)", "sum(v) FROM t JOIN d ON t.k = d.k"),
+        ("sum(v) FROM t NATURAL JOIN d", "sum(v) FROM t, d WHERE t.k IN (d.k, 'b')"),
+        ("count(nullif(k, 'a')) FROM t", "count(CASE WHEN k = 'a' THEN NULL ELSE k END) FROM t"),
+        (
+            "sum(v) FROM t WHERE k IS DISTINCT FROM 'a'",
+            "sum(v) FROM t WHERE coalesce(k <> 'a', num_nulls(k, 'a') = 1)",
+        ),
+        ("sum(CASE k WHEN 'a' THEN v END) FROM t", "sum(CASE WHEN k = 'a' THEN v END) FROM t"),
+        (
+            "sum(v) FROM t WHERE (v, k) >= (2, 'a')",
+            "sum(v) FROM t WHERE v > 2 OR v = 2 AND k >= 'a'",
+        ),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let create =
+            format!("CREATE MATERIALIZED VIEW r WITH (strata.continuous) AS SELECT {implied}");
+        db.expect_error(&create, "0A000", "such as citext");
+        db.rollup(&format!("r{number}"), &format!("SELECT {named}"));
+        db.must_equal(&format!("r{number}"), &format!("SELECT {implied}"));
+    }
+    db.change("INSERT INTO t VALUES ('A', 8)");
+    db.expect_error(
+        "SELECT strata.add_column('r2', 'more', 'count(nullif(k, ''b''))')",
+        "0A000",
+        "NULLIF",
+    );
+}

@@ -34,6 +34,7 @@ fn each_row_can_go_first() {
         ("float8", "'NaN', 'Infinity', 1e308, 0.5", "sum(v), min(v)"),
         ("float4", "1e20, 1, 0, NULL", "sum(v), avg(v)"),
         ("interval", "'1 day', '-24 hours', '1 month', NULL", of_numbers),
+        ("interval", "'2000000000 days', '-1 day', '0', NULL", "sum(v)"),
         ("money", "1, -1, 2.5, NULL", "sum(v), max(v)"),
         ("boolean", "true, false, true, NULL", "bool_and(v), bool_or(v), bit_xor(v::integer)"),
         (
@@ -191,4 +192,22 @@ fn an_update_of_the_whole_table_is_not_written_twice() {
     db.check();
     assert!(refresh_cost(&mut db, "daily").starts_with("7440|"));
     db.check();
+}
+
+#[test]
+fn a_key_keeps_no_spelling_of_a_row_that_is_gone() {
+    for (kind, first, second) in
+        [("numeric", "1.0", "1.00"), ("interval", "1 day", "24 hours"), ("jsonb", "[1.0]", "[1]")]
+    {
+        let mut db = database();
+        db.run(&format!("CREATE TABLE t (id integer, k {kind}); INSERT INTO t VALUES (1, '{first}'), (2, '{second}')"));
+        db.rollup("by_key", "SELECT k, count(*) FROM t GROUP BY 1");
+        db.change("DELETE FROM t WHERE id = 1");
+    }
+}
+
+#[test]
+fn a_huge_interval_does_not_overflow_as_it_changes() {
+    with_values("interval", "'2000000000 days'", "sum(v)")
+        .change("UPDATE events SET v = v - interval '1 day'");
 }

@@ -1,7 +1,7 @@
 //! Rollups that have no time bucket.
 
 use crate::fixtures::*;
-use strata_server_tests::{Session, database};
+use strata_server_tests::{Session, database, database_on, output, start_server};
 
 const BY_KEY: &str = "SELECT k, v % 2 AS parity, count(*) AS n, sum(v) AS total, max(ts) AS latest FROM events GROUP BY 1, 2";
 const TOTAL: &str = "SELECT count(*) AS n, sum(v) AS total, max(ts) AS latest FROM events";
@@ -187,4 +187,38 @@ fn what_needs_a_time_says_so() {
     db.expect_error(&create("SELECT sum(n) FROM by_key"), "0A000", "add a level");
     db.expect_error(&create("SELECT k FROM events"), "0A000", "must aggregate");
     db.expect_error(&create("SELECT count(*)"), "0A000", "must read a table");
+}
+
+#[test]
+fn the_balances_example_holds_under_pgbench() {
+    let mut db = database_on(&start_server(&[]));
+    let program = |name: &str| db.server.client(name, &db.database);
+    output(program("pgbench").arg("--initialize")).unwrap();
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/balances.sql");
+    output(program("psql").args(["--no-psqlrc", "--file", example])).unwrap();
+    let mut pgbench = program("pgbench");
+    let running = std::thread::spawn(move || {
+        output(pgbench.args(["--client=3", "--transactions=300"])).unwrap()
+    });
+    let mut is_done = false;
+    while !is_done {
+        is_done = running.is_finished();
+        db.expect(
+            "SELECT by_accounts = by_history, by_history = by_branches, wrong_accounts FROM audit",
+            "t|t|0",
+        );
+    }
+    running.join().unwrap();
+    db.expect("SELECT sum(transfers) FROM account_balances", "900");
+}
+
+#[test]
+fn the_order_of_a_join_does_not_decide_silently_what_is_history() {
+    let mut db = hourly();
+    db.run("CREATE TABLE names AS SELECT 'a' AS k");
+    db.rollup("named", "SELECT count(*) FROM names JOIN events USING (k)");
+    db.expect_error(&expire("events", "2024-01-02"), "0A000", "with this table first");
+    db.run("ALTER MATERIALIZED VIEW named SET (strata.keep_history = false)");
+    db.forget_oracle("hourly");
+    db.change(&expire("events", "2024-01-02"));
 }

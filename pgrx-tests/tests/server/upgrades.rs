@@ -259,3 +259,23 @@ fn nothing_is_stored_or_lost_before_the_update() {
     db.run(UPDATE);
     assert_usable(&mut db, &registered);
 }
+
+#[test]
+fn a_released_rollup_subtracts_once_it_is_updated() {
+    let set_up = |db: &mut Session| {
+        create_events(db);
+        create_ladder(db);
+        db.run(&format!(
+            "{}; {}",
+            expire("events", "2024-01-03 12:30"),
+            insert_at("2024-01-02", "a", 1)
+        ));
+    };
+    upgrade::by_each_path(set_up, |db| {
+        db.change("");
+        db.run("UPDATE events SET v = 99 WHERE id = 700");
+        db.check();
+        assert_eq!(refresh_cost(db, "hourly"), "2|3");
+        db.check();
+    });
+}

@@ -2,7 +2,7 @@
 
 use super::{Feed, rounding};
 use crate::aggregates::{Aggregate, state_kind};
-use crate::analyze::{MOST_COPIED_COLUMNS, forms};
+use crate::analyze::{MOST_COPIED_COLUMNS, check, forms};
 use crate::catalog::SCHEMA;
 use crate::error::{self, Error};
 use crate::ingest::aggregating::Aggregating;
@@ -29,6 +29,7 @@ fn mismatch(problem: String, hint: impl Into<String>) -> ! {
 /// Returns the query to store, its source, and the names of its outputs.
 pub fn checked(query: Query, target: &Aggregating) -> (Query, Oid, Vec<String>) {
     clauses(query);
+    check::no_implied_operator("a feed", query.implied_operator());
     let source = source(query);
     let named = |output: Target| (output.expr, output.name.unwrap_or_default());
     let outputs: Vec<(Expr, String)> =

@@ -61,7 +61,7 @@ impl Feed {
         let [source, target] = [self.source, self.target].map(relation::name);
         error::warning(
             format!("feed \"{}\" follows only inserts into \"{source}\", so \"{target}\" keeps the old rows", self.name),
-            "A rollup follows updates and deletes too: CREATE MATERIALIZED VIEW ... WITH (strata.continuous).".into(),
+            "A rollup follows updates and deletes too, and needs no time bucket: CREATE MATERIALIZED VIEW ... WITH (strata.continuous).".into(),
         );
     }
 
