@@ -49,7 +49,7 @@ CREATE TABLE strata_internal.invalidation (
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off);
 CREATE INDEX invalidation_rollup ON strata_internal.invalidation (rollup_id);
 
--- The old and new versions of changed rows of lookup tables.
+-- Changes to lookup tables, as a dump of 0.1.0 brings them. Converting its rollups empties this.
 CREATE TABLE strata_internal.relinking (
     rollup_id integer NOT NULL,
     position integer NOT NULL,

@@ -4,7 +4,7 @@ pub mod bucket;
 pub mod check;
 pub mod failing;
 pub mod forms;
-mod link;
+
 pub mod marker;
 pub mod merging;
 mod recipes;
@@ -21,7 +21,7 @@ use crate::pg::query::{FromItem, Query};
 use crate::pg::types::Layout;
 use crate::pg::{Oid, memory, relation};
 use crate::time::{Grid, Length, TimeType};
-use link::Link;
+
 use merging::Merging;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -80,8 +80,6 @@ pub struct Table {
     pub used_columns: Vec<(i16, Layout)>,
     /// Where they start in a *joined row*, which has the used columns of each table in turn.
     pub offset: usize,
-    pub is_nullable: bool,
-    pub link: Link,
 }
 
 impl Table {
@@ -142,7 +140,7 @@ impl Definition {
 
     /// The query must have passed `check::clauses`, and come from `forms`.
     pub fn of(query: Query) -> Self {
-        let (targets, from, conditions) = (query.targets(), query.from(), query.conditions());
+        let (targets, from) = (query.targets(), query.from());
         let bucket = bucket::find(&targets);
         let exprs = std::iter::once(bucket.time).chain(query.expressions());
         let nodes: Vec<Expr> = exprs.flat_map(Expr::nodes).collect();
@@ -157,12 +155,6 @@ impl Definition {
                 is_source,
                 offset: width - used_columns.len(),
                 used_columns,
-                is_nullable: item.is_nullable,
-                link: if is_source {
-                    Link::default()
-                } else {
-                    Link::of(item, source_index, &targets, &conditions)
-                },
             }
         };
         let tables: Vec<Table> = from.iter().map(table).collect();

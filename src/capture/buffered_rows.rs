@@ -126,7 +126,7 @@ impl BufferedRows {
     }
 
     /// Stores the rows below the fence as late rows, unless their buckets are `invalid` anyway.
-    /// Returns the times to invalidate instead, for rows whose table has left the query, that the
+    /// Returns the times to invalidate instead, for rows with a very long key, whose table has left the query, that the
     /// owner may no longer read, or that a running restore may bring already aggregated.
     pub fn store(self, rollup: &Rollup, fence: Tick, invalid: &RangeSet) -> RangeSet {
         let is_all_invalid = RangeSet::from(FIRST..fence).without(invalid).is_empty();
@@ -147,8 +147,19 @@ impl BufferedRows {
                 && (root.is_source || rollup.may_read(root))
                 && relation::is_in_tree(leaf.into(), root.oid)
         });
-        let (copied, invalidated): (Vec<&BufferedRow>, Vec<&BufferedRow>) =
-            self.rows.iter().filter(is_needed).partition(|row| tables.contains(&table_of(row)));
+        let (layouts, mut keys) =
+            (rollup.definition.joined_layouts(), late::indexed_columns(rollup));
+        keys.retain(|&at| layouts[at].is_variable());
+        let fits_indexes = |row: &BufferedRow| {
+            let size =
+                |&at: &usize| Some(self.packed.get(row.place).nth(at)??.raw_size(layouts[at]));
+            keys.iter().filter_map(size).all(|size| size <= late::LONGEST_KEY)
+        };
+        let (copied, invalidated): (Vec<&BufferedRow>, Vec<&BufferedRow>) = self
+            .rows
+            .iter()
+            .filter(is_needed)
+            .partition(|row| tables.contains(&table_of(row)) && fits_indexes(row));
         let late_row = |row: &&BufferedRow| {
             let Change { tick, position, sign, .. } = row.change;
             LateRow { tick, position, sign, fields: self.packed.get(row.place) }

@@ -5,7 +5,7 @@
 
 use super::buffered_rows::Change;
 use super::{members, txn_changes};
-use crate::catalog::lookup_changes::Version;
+
 use crate::catalog::{Part, RollupId};
 use crate::error::Error;
 use crate::pg::call::{Call, Opaque, sql_function};
@@ -123,33 +123,9 @@ fn note_inputs(call: &Call) -> Option<bool> {
     Some(false)
 }
 
-/// Records a changed lookup row. The arguments are the definition, the row's table, and the fields of a `Version`.
+/// Invalidates the whole rollup, for a changed row of a lookup table that saves no late rows.
 fn note_lookup(call: &Call) -> Option<bool> {
-    /// The longest value that is logged, so that log rows never need TOAST.
-    const LONGEST: usize = 400;
-    let rollup = rollup(call)?;
-    let version = || {
-        let position = usize::try_from(call.optional::<i32>(2)?).ok()?;
-        let columns = rollup.definition.tables.get(position)?.link.columns();
-        let text = |at: usize| match (columns[at], call.value(3 + at)) {
-            (Some(column), Some(value)) => (value.type_oid() == column.type_oid)
-                .then(|| value.print())
-                .filter(|text| text.len() < LONGEST)
-                .map(Some),
-            _ => Some(None),
-        };
-        columns.iter().any(Option::is_some).then_some(())?;
-        Some(Version {
-            position,
-            joined: text(0)?,
-            group_key: text(1)?,
-            rematches: call.optional(5)?,
-        })
-    };
-    match version() {
-        Some(version) => txn_changes::lookup_changed(rollup.id, version),
-        None => txn_changes::changed(rollup.id, EVERYTHING),
-    }
+    txn_changes::changed(rollup(call)?.id, EVERYTHING);
     Some(false)
 }
 

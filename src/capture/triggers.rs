@@ -35,12 +35,12 @@ pub fn create(table: Oid, name: &str, event: &str, action: &str) {
 
 /// Whether the rows of a table in FROM are saved with their signs.
 ///
-/// An outer join's result does not add up over its nullable side. A virtual column could fail in the writer.
+/// A virtual column could fail in the writer.
 fn has_signed_rows(rollup: &Rollup, table: &Table) -> bool {
     let is_stored = |table: &Table| {
         table.used_columns.iter().all(|&(number, _)| !generated::is_virtual(table.oid, number))
     };
-    let is_fit = !table.is_nullable && table.used_columns.len() <= MOST_COPIED_COLUMNS;
+    let is_fit = table.used_columns.len() <= MOST_COPIED_COLUMNS;
     rollup.definition.buffers_late_rows()
         && rollup.definition.tables.iter().all(is_stored)
         && is_fit
@@ -59,14 +59,12 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
     // Compare OLD and NEW, because UPDATE OF would miss what a BEFORE trigger changes. For a
     // virtual column compare its inputs, because computing it could raise an error in the writer.
     let is_virtual = |&number: &i16| generated::is_virtual(table.oid, number);
-    let any_differs = |columns: &mut dyn Iterator<Item = &i16>| {
-        let stored = columns.flat_map(|&number| generated::inputs(table.oid, number));
-        let differences = stored.map(|number| {
-            format!("strata_internal.differ({}, {})", field("OLD", number), field("NEW", number))
-        });
-        differences.chain(["false".into()]).collect::<Vec<_>>().join(" OR ")
+    let differ = |number| {
+        format!("strata_internal.differ({}, {})", field("OLD", number), field("NEW", number))
     };
-    let note = |row: &str, rematches: &str| match rollup.definition.time_column {
+    let stored = used.iter().flat_map(|&number| generated::inputs(table.oid, number));
+    let differs = stored.map(differ).chain(["false".into()]).collect::<Vec<_>>().join(" OR ");
+    let note = |row: &str| match rollup.definition.time_column {
         _ if is_signed => {
             let sign = if row == "OLD" { -1 } else { 1 };
             let fields: String =
@@ -84,24 +82,12 @@ fn conditions(rollup: &Rollup, position: usize) -> [String; 3] {
             let time = time.map_or("0::bigint".into(), |time| field(row, time));
             format!("strata_internal.note_row({definition}, {row}.tableoid, {time})")
         }
-        _ => {
-            let [joined, group_key] = table
-                .link
-                .columns()
-                .map(|column| column.map_or("false".into(), |column| field(row, column.number)));
-            format!(
-                "strata_internal.note_lookup({definition}, {row}.tableoid, {position}, {joined}, {group_key}, {rematches})"
-            )
-        }
+        _ => format!(
+            "strata_internal.note_lookup({definition}, {row}.tableoid, {position}, false, false, false)"
+        ),
     };
-    let (differs, rematches) =
-        (any_differs(&mut used.iter()), any_differs(&mut table.link.matched_columns.iter()));
-    let update = format!(
-        "CASE WHEN {differs} THEN {} OR {} END",
-        note("OLD", &rematches),
-        note("NEW", &rematches)
-    );
-    [note("NEW", "true"), update, note("OLD", "true")]
+    let update = format!("CASE WHEN {differs} THEN {} OR {} END", note("OLD"), note("NEW"));
+    [note("NEW"), update, note("OLD")]
 }
 
 pub fn create_for_rows(rollup: &Rollup) {

@@ -4,7 +4,7 @@ use super::buffered_rows::{BufferedRows, Change};
 use super::expiring::{self, Cause, Expiring};
 use super::fence;
 use crate::catalog::log::{self, DdlKind};
-use crate::catalog::lookup_changes::{self, Version};
+
 use crate::catalog::{Part, RollupId, expiry};
 use crate::pg::datum::Value;
 use crate::pg::snapshot::Snapshot;
@@ -14,13 +14,11 @@ use crate::pg::wakeup;
 use crate::rollup::Rollup;
 use crate::storage::late::JOINED;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+
 use strata_time::{EVERYTHING, FIRST, NULL, RangeSet, Span, Tick};
 
 /// Past this many separate ranges, the closest are joined, so that memory stays bounded.
 const MOST_RANGES: usize = 8_192;
-/// Past this many versions of lookup rows, everything is invalidated instead.
-pub const MOST_VERSIONS: usize = 50_000;
 /// How many pending rows an invalid range counts as, when deciding whether to wake the worker.
 const ROWS_PER_RANGE: u64 = 200;
 
@@ -30,7 +28,7 @@ struct TxnChanges {
     changed: RangeSet,
     /// Rows that may become late rows. Their times are not added to `changed`.
     buffered_rows: BufferedRows,
-    lookup_changed: BTreeSet<Version>,
+
     /// Changes that `log_early` has written. They are kept because older cursors cannot see those log rows.
     logged: Vec<Stamped>,
     /// Times changed by DDL that is not MVCC-safe, and so affects older snapshots too.
@@ -177,13 +175,6 @@ pub fn changed(id: RollupId, span: Span) {
     update(id, |txn_changes| txn_changes.change(span));
 }
 
-pub fn lookup_changed(id: RollupId, version: Version) {
-    update(id, |txn_changes| match txn_changes.lookup_changed.len() < MOST_VERSIONS {
-        true => drop(txn_changes.lookup_changed.insert(version)),
-        false => txn_changes.change(EVERYTHING),
-    });
-}
-
 /// Invalidates `span` and adds it to the DDL log, since such DDL takes effect in every snapshot at once.
 pub fn changed_by_ddl(id: RollupId, span: Span) {
     let stamped = Stamped::now(span.clone().into());
@@ -236,10 +227,6 @@ pub fn most_rows_removed(id: RollupId, span: Span) -> i64 {
     look(id, bound).unwrap_or(0)
 }
 
-pub fn unlogged_versions(id: RollupId) -> BTreeSet<Version> {
-    look(id, |txn_changes| txn_changes.lookup_changed.clone()).unwrap_or_default()
-}
-
 /// Returns the times that this transaction's own DDL has changed since `snapshot` was taken.
 pub fn changed_by_ddl_since(id: RollupId, snapshot: &Snapshot) -> RangeSet {
     look(id, |txn_changes| since(&txn_changes.changed_by_ddl, snapshot.command()))
@@ -249,13 +236,8 @@ pub fn changed_by_ddl_since(id: RollupId, snapshot: &Snapshot) -> RangeSet {
 /// Moves the changes to the log, for a refresh in this transaction to consume.
 pub fn log_early(id: RollupId) {
     let take = |txn_changes: &mut TxnChanges| {
-        let ranges = std::mem::take(&mut txn_changes.changed)
-            .union(&std::mem::take(&mut txn_changes.buffered_rows).times());
-        if std::mem::take(&mut txn_changes.lookup_changed).is_empty() {
-            ranges
-        } else {
-            RangeSet::everything()
-        }
+        std::mem::take(&mut txn_changes.changed)
+            .union(&std::mem::take(&mut txn_changes.buffered_rows).times())
     };
     let mut ranges = look(id, take).unwrap_or_default();
     ranges.coarsen(MOST_RANGES);
@@ -304,7 +286,7 @@ fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
                 &invalid.union(&txn_changes.buffered_rows.store(&rollup, fence, &invalid)),
             );
         }
-        lookup_changes::record(id, txn_changes.lookup_changed);
+
         // Log DDL past the fence too: an old snapshot can see a watermark that has since been lowered.
         log::log_ddl(
             id,

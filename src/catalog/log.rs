@@ -79,6 +79,25 @@ impl Invalidations {
     }
 }
 
+/// Whether version 0.1.0 has logged changes to a rollup's lookup tables, in the table `relinking`. They make all of it dirty.
+pub fn has_released_lookup_changes(id: RollupId, snapshot: &Snapshot) -> bool {
+    !scan(
+        table("relinking"),
+        table("relinking_rollup"),
+        Key::First(id.number()),
+        Some(snapshot),
+        |_| (),
+    )
+    .is_empty()
+}
+
+/// Moves those changes to the invalidation log.
+pub fn convert_lookup_changes(id: RollupId) {
+    if sql("DELETE FROM strata_internal.relinking WHERE rollup_id = $1").bind(id).run() > 0 {
+        invalidate(id, &RangeSet::everything());
+    }
+}
+
 /// What DDL has done to a range.
 #[derive(Clone, Copy)]
 pub enum DdlKind {

@@ -10,7 +10,7 @@ pub mod feeds;
 mod id;
 pub mod jobs;
 pub mod log;
-pub mod lookup_changes;
+
 pub mod members;
 pub mod paths;
 pub mod recipe;
@@ -148,7 +148,7 @@ pub fn bloated_logs() -> Vec<(Oid, bool)> {
     // Truncate large tables of partial rows: with no index, readers would keep scanning their empty pages.
     const BLOATED: &str = "SELECT * FROM (
             SELECT oid, false FROM unnest(ARRAY(SELECT to_regclass('strata_internal.late_' || id) FROM strata_internal.rollup)
-                || '{strata_internal.invalidation, strata_internal.relinking, strata_internal.job_run}') AS oid
+                || '{strata_internal.invalidation,  strata_internal.job_run}') AS oid
             UNION ALL SELECT oid, pg_relation_size(oid) > 8e6 FROM strata_internal.aggregating, to_regclass('strata_internal.late_' || id) AS oid
         ) AS logs WHERE pg_stat_get_dead_tuples(oid) > 1000";
     sql(BLOATED).rows(|row| (row.get(0), row.get(1)))
@@ -157,8 +157,7 @@ pub fn bloated_logs() -> Vec<(Oid, bool)> {
 /// Estimates the bytes that a base's rows take in the logs, which all rollups share.
 pub fn log_bytes(id: RollupId) -> i64 {
     const BYTES: &str =
-        "SELECT 64 * ((SELECT count(*) FROM strata_internal.invalidation WHERE rollup_id = $1)
-        + (SELECT count(*) FROM strata_internal.relinking WHERE rollup_id = $1))";
+        "SELECT 64 * count(*) FROM strata_internal.invalidation WHERE rollup_id = $1";
     sql(BYTES).bind(id).value().unwrap_or(0)
 }
 

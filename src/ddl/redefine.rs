@@ -11,7 +11,7 @@ use crate::analyze::forms::{self, Coarsening};
 use crate::analyze::{Definition, check};
 use crate::capture::{self, txn_changes};
 use crate::catalog::log::{self, DdlKind};
-use crate::catalog::lookup_changes::LookupChanges;
+
 use crate::catalog::{Part, SCHEMA, rollups};
 use crate::code::claims;
 use crate::error::{self, Error};
@@ -176,7 +176,11 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     if starts_over || dropped_key.is_some() {
         above.iter().for_each(|&above| log::invalidate(above, &RangeSet::everything()));
     }
-    recapture(base, &new, starts_over || !matches!(revision, Revision::Drop { .. }));
+    // This comes last, as it blocks writers until commit.
+    capture::rebuild(base, &new);
+    if starts_over || !matches!(revision, Revision::Drop { .. }) {
+        txn_changes::changed(new.id, EVERYTHING);
+    }
     drop_all(&in_triggers);
     guards::follow(&new);
     new.and_levels(None).iter().for_each(|member| parts::hand_over_parts(member, member.owner));
@@ -387,17 +391,5 @@ fn start_over(base: &Rollup) {
         rollups::set_watermark(base.id, None, snapshot);
         columnstore::discard_before(base, NULL, snapshot);
         groups::clear(base, &RangeSet::everything(), snapshot);
-    });
-}
-
-/// Recreates the triggers and late rows, whose old layout is obsolete. Done last, as it blocks writers until commit.
-fn recapture(old: &Rollup, new: &Rollup, is_all_invalid: bool) {
-    capture::rebuild(old, new);
-    snapshot::with_latest(|snapshot| {
-        let lookup_changes = LookupChanges::read(new.id, snapshot);
-        if is_all_invalid || !lookup_changes.versions.is_empty() {
-            txn_changes::changed(new.id, EVERYTHING);
-        }
-        lookup_changes.consume(snapshot);
     });
 }

@@ -4,7 +4,8 @@
 //! group was stored, and the query's expressions never run on a row that came and went.
 
 use super::dirty_groups::GroupCollector;
-use super::joined_rows::{self, Join};
+use super::joined_rows::{self, Change, Join};
+use super::outer_joins;
 use crate::analyze::failing::can_fail;
 use crate::analyze::marker;
 use crate::catalog::Part;
@@ -31,8 +32,8 @@ const FEW: i64 = 20_000;
 const MOST_SHARE: f64 = 1.0 / 8.0;
 /// Past this much memory for the rows that do not cancel, their groups are computed again.
 const MOST_BYTES: usize = 64 << 20;
-/// Each subset of the changed tables takes a query.
-const MOST_CHANGED_TABLES: usize = 7;
+/// Each subset of the changed tables takes a query, or two for each that is outer-joined.
+const MOST_TERMS: usize = 128;
 
 #[derive(Clone)]
 pub struct ChangedRows {
@@ -50,8 +51,6 @@ pub struct Scope<'a> {
     pub filters: &'a [Expr],
     /// Whether tables besides the source have late rows.
     pub has_joined: bool,
-    /// Whether tables that save no late rows have changed too, so that the old joined rows cannot be found.
-    pub are_lookups_changed: bool,
 }
 
 /// Runs `fetch` with a limit on its rows. `None` if there are more than are worth merging.
@@ -98,20 +97,10 @@ impl ChangedRows {
     }
 
     /// Reads all the late rows that count in `stored`, and completes `state` with the buckets that they change.
-    pub fn complete(
-        base: &Rollup,
-        state: &mut State,
-        stored: Span,
-        are_lookups_changed: bool,
-        snapshot: &Snapshot,
-    ) -> Self {
+    pub fn complete(base: &Rollup, state: &mut State, stored: Span, snapshot: &Snapshot) -> Self {
         let (times, has_joined) =
             (state.late_times(&base.spec(), stored), state.changes.late_rows.joined.is_some());
-        let changed = Self::read(
-            base,
-            Scope { times: &times, filters: &[], has_joined, are_lookups_changed },
-            snapshot,
-        );
+        let changed = Self::read(base, Scope { times: &times, filters: &[], has_joined }, snapshot);
         state.changes.add(&changed.dirty);
         state.changes.late_rows.joined = has_joined.then(|| changed.buckets(base));
         Self { dirty: Dirty::default(), ..changed }
@@ -176,46 +165,58 @@ impl ChangedRows {
                 is_too_large = tables[position].bytes() > MOST_BYTES;
             }
         });
-        let changed: Vec<usize> = (0..tables.len()).filter(|&at| !tables[at].is_empty()).collect();
-        if is_too_large || changed.len() > MOST_CHANGED_TABLES {
+        if is_too_large {
             return None;
         }
-        let of_source = definition.tables.iter().position(|table| table.is_source)?;
-        let of_source = Self { rows: tables[of_source].clone(), dirty: Dirty::default() };
-        let is_unsound =
-            scope.are_lookups_changed && (scope.has_joined || of_source.rows.has_removed());
-        if changed.is_empty() || is_unsound && !scope.has_joined {
-            return Some(Self::dirty(base, of_source.buckets(base).into()));
+        let mut changes = Vec::new();
+        for (position, rows) in tables.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
+            changes.push(Change {
+                position,
+                rows: rows.to_rows(|_| 1).renamed(&format!("changes_{position}")),
+                is_of_matches: false,
+            });
         }
-
-        let inputs: Vec<Rows> = changed
-            .iter()
-            .map(|&at| tables[at].to_rows(|_| 1).renamed(&format!("changes_{at}")))
-            .collect();
-        let join = Join::of(base, &coarse(scope.times));
-        let all_terms = |limit: i64| {
-            let rows = tables[0].no_rows();
-            for subset in 1_u32..1 << changed.len() {
-                let members = changed.iter().copied().zip(&inputs).enumerate();
-                let changes: Vec<(usize, &Rows)> =
-                    members.filter(|(bit, _)| subset >> bit & 1 == 1).map(|(_, it)| it).collect();
-                let sign = if changes.len() % 2 == 1 { 1 } else { -1 };
-                join.append(&changes, sign, limit - rows.count(), &rows, snapshot);
-            }
-            rows
-        };
-        let joined = within_limit(all_terms, || join.estimate());
-        inputs.into_iter().for_each(Rows::close);
+        let joined = Self::terms(base, &mut changes, scope.times, snapshot);
+        changes.into_iter().for_each(|change| change.rows.close());
         let joined = joined?;
         let changed = Self::netted(base, &joined, scope.times);
         joined.close();
-        if !is_unsound {
-            return Some(changed);
+        Some(changed)
+    }
+
+    /// Returns the rows of all the terms. It adds to `changes` what outer joins need, for the caller to close.
+    fn terms(
+        base: &Rollup,
+        changes: &mut Vec<Change>,
+        times: &RangeSet,
+        snapshot: &Snapshot,
+    ) -> Option<Rows> {
+        let join = Join::of(base, &coarse(times));
+        for at in 0..changes.len() {
+            let matches = outer_joins::changed_matches(base, &changes[at], snapshot).ok()?;
+            changes.extend(matches);
         }
-        let Dirty { whole, groups } = &changed.dirty;
-        let buckets =
-            changed.buckets(base).union(&of_source.buckets(base)).union(whole).union(&groups.time);
-        Some(Self::dirty(base, buckets.into()))
+        let mut terms: Vec<Vec<&Change>> = vec![Vec::new()];
+        for change in changes.iter().filter(|change| !change.rows.is_empty()) {
+            let lacks_table =
+                |term: &&Vec<&Change>| term.iter().all(|other| other.position != change.position);
+            let longer: Vec<_> = terms
+                .iter()
+                .filter(lacks_table)
+                .map(|term| [&term[..], &[change]].concat())
+                .collect();
+            terms.extend(longer);
+            (terms.len() <= MOST_TERMS).then_some(())?;
+        }
+        let all_terms = |limit: i64| {
+            let rows = RowCounts::new(base.definition.joined_layouts()).no_rows();
+            for term in &terms[1..] {
+                let sign = if term.len() % 2 == 1 { 1 } else { -1 };
+                join.append(term, sign, limit - rows.count(), &rows, snapshot);
+            }
+            rows
+        };
+        within_limit(all_terms, || join.estimate())
     }
 
     pub fn buckets(&self, base: &Rollup) -> RangeSet {

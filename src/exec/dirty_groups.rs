@@ -9,7 +9,7 @@ use crate::rollup::Rollup;
 use crate::storage::{has_plain_text, is_any_of};
 use crate::time::TimeType;
 use std::collections::BTreeSet;
-use strata_core::{Dirty, DirtyGroups, GroupSet, KeyTest, MOST_UNINDEXED_RANGES, RANGES_PER_QUERY};
+use strata_core::{Dirty, DirtyGroups, KeyTest, MOST_UNINDEXED_RANGES, RANGES_PER_QUERY};
 use strata_time::{NO_TIME, RangeSet};
 
 /// A key whose values take more text than this no longer narrows the set.
@@ -94,8 +94,7 @@ impl<'a> GroupCollector<'a> {
             type_name: types::spelling(values.type_oid),
             values: values.texts,
         };
-        let set =
-            GroupSet { arms: vec![self.keys.into_iter().map(test).collect()], is_indexed: false };
+        let set = Vec::from_iter(self.keys.into_iter().map(test));
         Dirty { whole: RangeSet::default(), groups: DirtyGroups { time, set: set.into() } }
     }
 

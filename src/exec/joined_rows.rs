@@ -3,7 +3,7 @@
 //! A rollup's query is run on changes in two steps. If it has several tables, `Join` finds the joined rows that were added
 //! and removed. Once those that cancel are gone, `Aggregation` runs the query's expressions on the rest.
 
-use super::source;
+use super::{outer_joins, source};
 
 use crate::analyze::{Definition, marker};
 use crate::catalog::Part;
@@ -31,6 +31,15 @@ pub fn columns(definition: &Definition, query: Query) -> Vec<Expr> {
     columns.into_iter().map(|column| column.expect("a used column is in the query")).collect()
 }
 
+/// What a table in FROM has gained and lost.
+pub struct Change {
+    pub position: usize,
+    /// Joined rows, with NULL for the other tables, each followed by its count. Their name is their own.
+    pub rows: Rows,
+    /// Whether they stand for the NULLs of an outer join, as `outer_joins::changed_matches` returns them.
+    pub is_of_matches: bool,
+}
+
 /// The FROM and WHERE clauses of a base, which select its joined rows at some times.
 pub struct Join<'a> {
     base: &'a Rollup,
@@ -55,11 +64,10 @@ impl<'a> Join<'a> {
         role::run_as(self.base.owner, || self.query.copy().estimate())
     }
 
-    /// Appends at most `limit` rows, with some tables replaced by their changes. Those are joined rows with a count,
-    /// each under a name of its own. A result is followed by the product of its counts and `sign`.
+    /// Appends at most `limit` rows, with some tables replaced by their changes. Each is followed by the product of its counts and `sign`.
     pub fn append(
         &self,
-        changes: &[(usize, &Rows)],
+        changes: &[&Change],
         sign: i64,
         limit: i64,
         out: &Rows,
@@ -69,25 +77,34 @@ impl<'a> Join<'a> {
         as_owner(base, &[], || {
             let (query, from) = (stored.copy(), stored.from());
             let mut counts = vec![Expr::template(&format!("'{sign}'::bigint"), &[])];
-            for &(position, rows) in changes {
-                let table = &base.definition.tables[position];
+            for &Change { position, rows, .. } in changes {
+                let table = &base.definition.tables[*position];
                 let columns =
                     table.joined_columns().chain([base.definition.joined_layouts().len()]);
                 let text =
                     format!("SELECT {} FROM {}", list(columns.map(Ident::output)), rows.name());
                 counts.extend(query.replace_table(
-                    from[position].index,
+                    from[*position].index,
                     Query::of(&text, Some(rows)),
                     &table.column_numbers(),
                 ));
             }
+            let of_matches = changes.iter().filter(|change| change.is_of_matches);
+            outer_joins::show_nulls(
+                query,
+                &Vec::from_iter(of_matches.map(|it| from[it.position].index)),
+            );
+            // This turns an outer join to a change into an inner one.
+            counts[1..]
+                .iter()
+                .for_each(|&count| query.add_condition(Expr::template("$1 IS NOT NULL", &[count])));
             let product =
                 counts.into_iter().reduce(|all, one| Expr::template("$1 * $2", &[all, one]));
             query.set_outputs(query.targets().into_iter().map(|target| target.expr).chain(product));
             query.set_limit(limit);
             out.append_from(
                 query,
-                &Vec::from_iter(changes.iter().map(|&(_, rows)| rows)),
+                &Vec::from_iter(changes.iter().map(|change| &change.rows)),
                 snapshot,
             );
         });

@@ -5,7 +5,7 @@ mod deltas;
 mod dirty_groups;
 pub mod frozen;
 mod joined_rows;
-pub mod lookups;
+mod outer_joins;
 mod partial_rows;
 mod pending;
 mod probes;

@@ -112,10 +112,8 @@ impl<'a> PartialRows<'a> {
             }
             Piece::Source(Region { groups, .. }) => {
                 for times in ranges {
-                    as_owner(self.target, source::settings_for(groups), || {
-                        let query =
-                            self.project(from, source::definition_over(from, &times, groups).0);
-                        self.rows.append(query, None, snapshot);
+                    self.add(None, snapshot, || {
+                        self.project(from, source::definition_over(from, &times, groups).0)
                     });
                 }
             }

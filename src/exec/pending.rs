@@ -2,14 +2,14 @@
 
 use super::changed_rows::Scope;
 use super::joined_rows::Aggregation;
-use super::lookups::{self, Search};
+
 use super::{ChangedRows, Deltas, PartialRows, Prober, source};
 use crate::analyze::Key;
 use crate::analyze::failing::can_fail;
 use crate::capture::txn_changes;
 use crate::catalog::fault::{self, Kind};
-use crate::catalog::log::{Invalidations, InvisibleDdl};
-use crate::catalog::lookup_changes::LookupChanges;
+use crate::catalog::log::{self, Invalidations, InvisibleDdl};
+
 use crate::catalog::{Entry, RollupId, expiry};
 use crate::code;
 use crate::error::Error;
@@ -41,7 +41,7 @@ pub struct Pending {
     is_materialized_only: bool,
     /// All the changed rows, if finding the pending buckets took reading them.
     changed_rows: Option<ChangedRows>,
-    are_lookups_changed: bool,
+
     below: Option<Box<Pending>>,
 }
 
@@ -143,7 +143,7 @@ impl Pending {
             is_tail_cheap: true,
             is_materialized_only: false,
             changed_rows: None,
-            are_lookups_changed: false,
+
             below: None,
         }
     }
@@ -197,27 +197,20 @@ impl Pending {
         changes.dirty =
             changes.dirty.union(&logged).union(&txn_changes::unlogged(base.id, snapshot));
         changes.late_rows = late::sample(base, stored.end, snapshot);
-        if base.has_lookups() {
-            let mut versions = LookupChanges::read(base.id, snapshot).versions;
-            versions.extend(txn_changes::unlogged_versions(base.id));
-            self.are_lookups_changed = !versions.is_empty();
-            changes.add(&lookups::affected(
-                base,
-                &versions,
-                stored.clone(),
-                Search::IfIndexed,
-                snapshot,
-            ));
+        if base.has_lookups()
+            && !late::is_signed(base.id)
+            && log::has_released_lookup_changes(base.id, snapshot)
+        {
+            changes.dirty = RangeSet::everything();
         }
         // A dropped partition is missing from the join, which is all that tells where a joined table's change matters.
         let has_joined = changes.late_rows.joined.is_some();
-        if has_joined || self.are_lookups_changed {
+        if has_joined {
             changes.add(&expired.into());
         }
         state.faults = fault::spans(base.id, Kind::Row, snapshot);
-        self.changed_rows = has_joined.then(|| {
-            ChangedRows::complete(base, &mut state, stored, self.are_lookups_changed, snapshot)
-        });
+        self.changed_rows =
+            has_joined.then(|| ChangedRows::complete(base, &mut state, stored, snapshot));
         state
     }
 
@@ -331,12 +324,7 @@ impl Pending {
                 } else {
                     translated(|key| key.joined_column)
                 };
-                let scope = Scope {
-                    times,
-                    filters: &filters,
-                    has_joined: false,
-                    are_lookups_changed: self.are_lookups_changed,
-                };
+                let scope = Scope { times, filters: &filters, has_joined: false };
                 ChangedRows::read(base, scope, snapshot)
             }
         };

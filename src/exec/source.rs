@@ -26,7 +26,7 @@ pub fn compute(
     rows: &Rows,
 ) {
     for ranges in time.groups(RANGES_PER_QUERY) {
-        as_owner(rollup, settings_for(groups), || {
+        as_owner(rollup, &[], || {
             let (outer, _) = definition_over(rollup, &ranges, groups);
             pushdown.filters.iter().for_each(|filter| outer.add_condition(filter.copy()));
             pushdown.unused_outputs.iter().for_each(|&output| outer.blank_output(output));
@@ -108,17 +108,4 @@ pub fn time_condition(rollup: &Rollup, query: Query, ranges: &RangeSet) -> Expr 
     let condition =
         Query::of(&template, None).where_clause().expect("the template has a WHERE clause");
     condition.rewrite(|node| is_column(&node).then(|| time.copy()))
-}
-
-/// Forces nested loops for dirty groups that are known to have few source rows, where the planner assumes the average.
-pub(super) fn settings_for(groups: &Groups) -> &'static [(&'static str, &'static str)] {
-    match groups {
-        Groups::Only(set) if set.is_indexed => &[
-            ("enable_hashjoin", "off"),
-            ("enable_mergejoin", "off"),
-            ("enable_memoize", "off"),
-            ("enable_material", "off"),
-        ],
-        _ => &[],
-    }
 }

@@ -291,3 +291,15 @@ pub unsafe fn role_of_scan(node: *mut pg_sys::ForeignScanState) -> Oid {
 }
 
 pub const HAS_PARALLEL_SUBTRANSACTIONS: bool = pg_sys::PG_MAJORVERSION_NUM >= 17;
+
+/// Has the outer joins that can null `model` null `column` too.
+///
+/// # Safety
+/// Both must be live.
+pub unsafe fn null_like(_column: *mut pg_sys::Var, _model: *mut pg_sys::Var) {
+    // SAFETY: as the caller vouches.
+    #[cfg(not(feature = "pg15"))]
+    unsafe {
+        (*_column).varnullingrels = pg_sys::bms_copy((*_model).varnullingrels);
+    }
+}

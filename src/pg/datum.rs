@@ -192,8 +192,26 @@ impl Value {
         }
     }
 
+    /// The value itself, in place of a pointer to it. It stays as it is if that would take over `most` bytes.
+    #[inline]
+    pub fn in_place(self, layout: types::Layout, most: usize) -> Self {
+        // SAFETY: the layout is checked to be the value's, which is then a varlena.
+        unsafe {
+            let is_pointer = layout.type_oid == self.type_oid
+                && layout.is_variable()
+                && pgrx::varatt_is_1b_e(self.datum.cast_mut_ptr());
+            match is_pointer && self.raw_size(layout) <= most {
+                true => Self {
+                    datum: pg_sys::pg_detoast_datum(self.datum.cast_mut_ptr()).into(),
+                    ..self
+                },
+                false => self,
+            }
+        }
+    }
+
     /// The bytes of a value of variable length before any compression, which it reads from its header.
-    fn raw_size(self, layout: types::Layout) -> usize {
+    pub fn raw_size(self, layout: types::Layout) -> usize {
         assert!(layout.type_oid == self.type_oid && layout.is_variable());
         unsafe extern "C-unwind" {
             fn toast_raw_datum_size(value: Datum) -> usize;

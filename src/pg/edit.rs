@@ -252,6 +252,16 @@ impl Query {
             ..Default::default()
         };
         unsafe { *self.range_pointer(index) = subquery };
-        others().zip(width + 1..).map(|(other, column)| other.as_column(index, column)).collect()
+        // From PostgreSQL 16 on, a column says which outer joins can null it, as one that the query selects does already.
+        let selected =
+            self.targets().into_iter().flat_map(|target| target.expr.nodes()).find(is_its);
+        let other = |(other, column): (Expr, i16)| {
+            let new = other.as_column(index, column);
+            selected.into_iter().for_each(|model| unsafe {
+                super::compat::null_like(new.as_ptr(), model.as_ptr())
+            });
+            new
+        };
+        others().zip(width + 1..).map(other).collect()
     }
 }

@@ -4,8 +4,7 @@ use super::datum::Value;
 use super::types::Layout;
 use pgrx::pg_sys::{Datum, Oid};
 
-/// Below the size at which a table would toast a row.
-const LONGEST: usize = 1_800;
+const LONGEST: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 enum Field {
@@ -43,7 +42,7 @@ fn image<'a>(value: Value, layout: Layout) -> Option<&'a [u8]> {
 }
 
 impl PackedRows {
-    /// `None` if the row is too long. It does not call PostgreSQL.
+    /// `None` if the row is too long.
     pub fn push(&mut self, row: impl Iterator<Item = (Option<Value>, Layout)>) -> Option<Place> {
         let (first, heap_start) = (self.fields.len(), self.heap.len());
         for (value, layout) in row {
@@ -52,8 +51,8 @@ impl PackedRows {
                 None => Field::Null,
                 Some(value) if layout.by_value => Field::Word(value.datum, value.type_oid),
                 Some(value) => {
-                    let Some(bytes) =
-                        image(value, layout).filter(|bytes| used + bytes.len() < LONGEST)
+                    let Some(bytes) = image(value.in_place(layout, LONGEST), layout)
+                        .filter(|bytes| used + bytes.len() < LONGEST)
                     else {
                         self.fields.truncate(first);
                         self.heap.truncate(heap_start);

@@ -50,8 +50,10 @@ pub struct FromItem {
 pub struct Condition {
     pub expr: Expr,
     pub is_join: bool,
-    /// The tables none of whose rows reach the result without it.
-    pub binds: Vec<usize>,
+    /// For an outer join, the tables that are NULL where it does not hold.
+    pub nullable: Vec<usize>,
+    /// Where the tree has it.
+    place: *mut *mut Node,
 }
 
 impl Query {
@@ -213,36 +215,41 @@ impl Query {
         conditions
     }
 
+    /// Replaces WHERE and each ON. `None` is true.
+    pub fn rewrite_conditions(self, replace: impl Fn(&Condition) -> Option<Expr>) {
+        for condition in self.conditions() {
+            unsafe {
+                *condition.place = replace(&condition).map_or(std::ptr::null_mut(), Expr::as_ptr)
+            };
+        }
+    }
+
     fn walk_from(
         self,
         node: *mut Node,
         is_nullable: bool,
         conditions: &mut Vec<Condition>,
     ) -> Vec<FromItem> {
-        use pg_sys::JoinType::{JOIN_FULL, JOIN_INNER, JOIN_LEFT, JOIN_RIGHT};
-        let (mut items, mut binds) = (Vec::new(), Vec::new());
+        use pg_sys::JoinType::{JOIN_FULL, JOIN_LEFT, JOIN_RIGHT};
+        let (mut items, mut nullable) = (Vec::new(), Vec::new());
         unsafe { pg_sys::check_stack_depth() };
-        let (quals, is_join) = match unsafe { (*node).type_ } {
+        let (place, is_join) = match unsafe { (*node).type_ } {
             NodeTag::T_FromExpr => {
                 let from = unsafe { &*node.cast::<pg_sys::FromExpr>() };
                 for item in unsafe { list::pointers(from.fromlist) } {
                     items.extend(self.walk_from(item, is_nullable, conditions));
                 }
-                binds.extend(items.iter().map(|item| item.index));
-                (from.quals, false)
+                (unsafe { &raw mut (*node.cast::<pg_sys::FromExpr>()).quals }, false)
             }
             NodeTag::T_JoinExpr => {
                 let join = unsafe { &*node.cast::<pg_sys::JoinExpr>() };
                 for (side, nulled_by) in [(join.larg, JOIN_RIGHT), (join.rarg, JOIN_LEFT)] {
-                    let is_nullable =
-                        is_nullable || [nulled_by, JOIN_FULL].contains(&join.jointype);
-                    let below = self.walk_from(side, is_nullable, conditions);
-                    if [nulled_by, JOIN_INNER].contains(&join.jointype) {
-                        binds.extend(below.iter().map(|item| item.index));
-                    }
+                    let is_nulled = [nulled_by, JOIN_FULL].contains(&join.jointype);
+                    let below = self.walk_from(side, is_nullable || is_nulled, conditions);
+                    nullable.extend(below.iter().map(|item| item.index).filter(|_| is_nulled));
                     items.extend(below);
                 }
-                (join.quals, true)
+                (unsafe { &raw mut (*node.cast::<pg_sys::JoinExpr>()).quals }, true)
             }
             _ => {
                 let index = unsafe { (*node.cast::<pg_sys::RangeTblRef>()).rtindex } as usize;
@@ -256,7 +263,11 @@ impl Query {
                 }];
             }
         };
-        conditions.extend(self.flattened(quals).map(|expr| Condition { expr, is_join, binds }));
+        // An outer join has a condition even if it has no ON, as with NATURAL JOIN on no column.
+        let always = || Expr::of(unsafe { pg_sys::makeBoolConst(true, false) });
+        let expr =
+            self.flattened(unsafe { *place }).or_else(|| (!nullable.is_empty()).then(always));
+        conditions.extend(expr.map(|expr| Condition { expr, is_join, nullable, place }));
         items
     }
 

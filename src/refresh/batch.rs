@@ -4,10 +4,10 @@ use super::{batch_size, faults};
 use crate::capture::{fence, txn_changes};
 use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::log::{self, Invalidations};
-use crate::catalog::lookup_changes::LookupChanges;
+
 use crate::catalog::{Entry, expiry, rollups};
 use crate::columnstore;
-use crate::exec::lookups::{self, Search};
+
 use crate::exec::writes::Applier;
 use crate::exec::{ChangedRows, Deltas, Pending, Prober};
 use crate::pg::snapshot::Snapshot;
@@ -80,8 +80,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
     security::require_owner_sees_all(base);
     relation::learn_partitions(base.source_rows().table);
     batch.request.is_materialized_only = entry.materialized_only;
-    let (log, lookup_changes) =
-        (Invalidations::read(base.id, Some(snapshot)), LookupChanges::read(base.id, snapshot));
+    let log = Invalidations::read(base.id, Some(snapshot));
     let (grid, stored) = (&base.definition.grid, entry.stored(&base.definition.grid));
     let late_rows = late::read(base, snapshot);
     let mut state = State {
@@ -94,21 +93,17 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
         || !state.faults.is_empty()
         || !state.changes.late_rows.times.is_empty()
         || state.changes.late_rows.joined.is_some()
-        || !lookup_changes.versions.is_empty()
         || batch.request.target > Some(stored.end)
     {
         fence::await_invalidations(base.id);
     }
     let members = base.and_levels(Some(snapshot));
-    let (changes, versions) = (&mut state.changes, &lookup_changes.versions);
-    changes.add(&lookups::affected(base, versions, stored.clone(), Search::Always, snapshot));
-    changes.add(&batch.request.uncountable.clone().into());
+    state.changes.add(&batch.request.uncountable.clone().into());
     if batch.skips_late_rows {
         state.changes.add(&state.late_times(&base.spec(), stored.clone()).into());
     }
     batch.attempted = state.late_times(&base.spec(), stored.clone());
-    let changed =
-        ChangedRows::complete(base, &mut state, stored.clone(), !versions.is_empty(), snapshot);
+    let changed = ChangedRows::complete(base, &mut state, stored.clone(), snapshot);
     batch.attempted = changed.buckets(base);
     let alone = Deltas::alone(base, members.len() > 1, stored.end);
     let deltas = Deltas::of(base, &changed, Pushdown::default(), &alone, snapshot);
@@ -126,9 +121,8 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
 
     let asked =
         if request.retries_faults { request.window.clone().into() } else { RangeSet::default() };
-    let has_logs = !versions.is_empty()
-        || late_rows.joined.is_some()
-        || late_rows.count_in(&plan.late_left.complement()) > 0;
+    let has_logs =
+        late_rows.joined.is_some() || late_rows.count_in(&plan.late_left.complement()) > 0;
     let has_faults = !plan.cleared_faults.is_empty()
         || members.iter().any(|member| !unvalued(member, &asked, snapshot).is_empty());
     if plan.changed.is_empty() && !has_logs && !has_faults && log.are(&plan.still_dirty) {
@@ -176,7 +170,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
         }
     }
     log.replace(&plan.still_dirty, snapshot);
-    lookup_changes.consume(snapshot);
+
     late::consume(base, late_rows, &plan.late_left, snapshot);
     for (above, read) in base.above() {
         log::invalidate(

@@ -21,6 +21,8 @@ use strata_time::{FIRST, LAST, RangeSet, Tick};
 
 /// The tick of a joined table's row, which has no time. No row of the source is saved with it.
 pub const JOINED: Tick = FIRST;
+/// A longer value might not fit in a B-tree.
+pub const LONGEST_KEY: usize = 2_600;
 /// Each index costs the writers, so only this many keys get one.
 const MOST_INDEXED_KEYS: usize = 3;
 
@@ -34,6 +36,17 @@ pub struct LateRow<Fields> {
 
 fn index_name(id: RollupId) -> String {
     format!("{}_tick", id.name(Part::Late))
+}
+
+/// The columns by which a reader of a few groups finds their rows. Only PostgreSQL's scalars are sure to compare without failing.
+pub fn indexed_columns(base: &Rollup) -> Vec<usize> {
+    let layouts = base.definition.joined_layouts();
+    let keys = base.definition.keys.iter().filter(|key| key.is_sortable && !base.has_lookups());
+    let is_scalar = |&column: &usize| {
+        let kind = types::base_type(layouts[column].type_oid());
+        super::has_plain_text(kind) || types::is_enum(kind)
+    };
+    keys.filter_map(|key| key.joined_column).filter(is_scalar).take(MOST_INDEXED_KEYS).collect()
 }
 
 pub fn create(base: &Rollup) {
@@ -54,20 +67,12 @@ pub fn create(base: &Rollup) {
     // `vacuum_truncate` is off because truncating the table would block writers.
     ddl(&format!(
         "CREATE TABLE {late} ({}) USING heap
-             WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off);
+             WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = off, toast.vacuum_truncate = off);
          ALTER TABLE {late} REPLICA IDENTITY FULL; CREATE INDEX {} ON {late} (tick)",
         list(columns),
         index_name(base.id)
     ));
-    // A reader of a few groups finds their rows by key. Only PostgreSQL's scalars are sure to compare without failing.
-    let layouts = definition.joined_layouts();
-    let keys = definition.keys.iter().filter(|key| key.is_sortable && !base.has_lookups());
-    let is_scalar = |&column: &usize| {
-        let kind = types::base_type(layouts[column].type_oid());
-        super::has_plain_text(kind) || types::is_enum(kind)
-    };
-    for column in keys.filter_map(|key| key.joined_column).filter(is_scalar).take(MOST_INDEXED_KEYS)
-    {
+    for column in indexed_columns(base) {
         ddl(&format!("CREATE INDEX ON {late} ({})", Ident::output(column)));
     }
     hand_over(&late, base.owner);

@@ -53,11 +53,7 @@ pub fn is_in_groups(
         let output = definition.names.iter().position(|name| *name == test.key);
         is_any_of(&name_of(output.expect("the rollup has the key")), &test.values, &test.type_name)
     };
-    let is_in_set = Predicate::any(
-        set.arms
-            .iter()
-            .map(|arm| arm.iter().map(test).fold(Predicate::always(), |all, one| all.and(&one))),
-    );
+    let is_in_set = set.iter().map(test).fold(Predicate::always(), |all, one| all.and(&one));
     if let Groups::Except(_) = groups { is_in_set.is_not_true() } else { is_in_set }
 }
 

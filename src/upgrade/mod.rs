@@ -3,7 +3,7 @@
 pub mod aggregating;
 
 use crate::capture::{self, txn_changes};
-use crate::catalog::{self, RollupId, paths, recipe, rollups};
+use crate::catalog::{self, RollupId, log, paths, recipe, rollups};
 use crate::code::Code;
 use crate::ddl::first_last;
 use crate::history;
@@ -36,13 +36,14 @@ fn convert(id: RollupId) {
     storage::lock(id).acquire(Mode::AccessExclusive);
     let Some(base) = Rollup::find(id).filter(|_| is_old()) else { return };
     rollups::set_converted(id);
+    log::convert_lookup_changes(id);
     history::unfreeze_stacked(&base);
     first_last::convert(&base);
     let base = Rollup::get(id);
     if may_be_stale(&base) {
         txn_changes::changed_by_ddl(id, EVERYTHING);
     }
-    if base.definition.buffers_late_rows() && !late::is_signed(id) {
+    if !late::is_signed(id) {
         txn_changes::log_early(id);
         capture::rebuild(&base, &base);
     }

@@ -72,17 +72,22 @@ pub(crate) struct ChangedBuckets {
 }
 
 impl State {
+    /// A change past the watermark leaves the stored part of its bucket valid, and that part's late rows count.
+    fn dirty_buckets<Z: Zone>(&self, grid: &Grid<Z>, stored: Span, faults: &RangeSet) -> RangeSet {
+        grid.cover_all(&self.changes.dirty.union(faults).within(stored))
+    }
+
     /// Returns the times in `stored` at which late rows may count.
     pub fn late_times<Z: Zone>(&self, base: &RollupSpec<Z>, stored: Span) -> RangeSet {
         let (grid, late_rows) = (base.grid(), &self.changes.late_rows);
         let times = match late_rows.joined {
-            Some(_) => stored.into(),
-            None => late_rows.buckets(&grid).within(stored),
+            Some(_) => stored.clone().into(),
+            None => late_rows.buckets(&grid).within(stored.clone()),
         };
-        let dirty = self.changes.dirty.iter().chain(self.faults.iter().cloned()).collect();
+        let dirty = self.dirty_buckets(&grid, stored, &self.faults.iter().cloned().collect());
         let frozen =
             if base.takes_deltas { RangeSet::default() } else { self.expiry.sealed(&grid) };
-        times.without(&grid.cover_all(&dirty)).without(&frozen)
+        times.without(&dirty).without(&frozen)
     }
 
     /// Rounds the changes to buckets. `retried` are the faults that count as dirty. A sealed bucket
@@ -95,7 +100,7 @@ impl State {
         probes: &impl Probes,
     ) -> ChangedBuckets {
         let (grid, changes) = (base.grid(), &self.changes);
-        let dirty = grid.cover_all(&changes.dirty.union(retried).within(stored));
+        let dirty = self.dirty_buckets(&grid, stored, retried);
         let (late, mut expiry) = (changes.late_rows.buckets(&grid), self.expiry.clone());
         if base.takes_deltas && !expiry.expired_ranges.is_empty() {
             let with_rows =

@@ -44,7 +44,7 @@ pub struct RefreshPlan {
     pub changed: RangeSet,
     /// What to log for the rollups that are stacked on this one.
     pub changed_for_above: RangeSet,
-    /// The new contents of the invalidation log. The log of lookup changes is always consumed whole.
+    /// The new contents of the invalidation log.
     pub still_dirty: RangeSet,
     /// The times whose late rows are kept. The others are deleted, having been merged or read from the source.
     pub late_left: RangeSet,

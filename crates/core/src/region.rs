@@ -33,13 +33,8 @@ pub enum Groups {
     Except(Rc<GroupSet>),
 }
 
-/// The groups that pass all the tests of at least one arm.
-#[derive(Debug, Default)]
-pub struct GroupSet {
-    pub arms: Vec<Vec<KeyTest>>,
-    /// Whether an index on the source finds these groups' rows. It affects only the cost, never the result.
-    pub is_indexed: bool,
-}
+/// The groups that pass all the tests.
+pub type GroupSet = Vec<KeyTest>;
 
 /// Matches the groups whose `key` is one of `values`.
 #[derive(Clone, Debug)]
@@ -64,28 +59,25 @@ impl DirtyGroups {
         if self.time.is_empty() || other.time.is_empty() {
             return if other.time.is_empty() { self } else { other }.clone();
         }
-        let arms = [&self.set.arms[..], &other.set.arms].concat();
+        let widened = |test: &KeyTest| {
+            let twin = other.set.iter().find(|twin| twin.key == test.key)?;
+            Some(KeyTest { values: &test.values | &twin.values, ..test.clone() })
+        };
         Self {
             time: self.time.union(&other.time),
-            set: GroupSet { arms, is_indexed: false }.into(),
+            set: Rc::new(self.set.iter().filter_map(widened).collect()),
         }
     }
 
     /// Whether a level still has the keys that tell these groups from the others.
     pub(crate) fn show_in<Z>(&self, level: &RollupSpec<Z>) -> bool {
-        self.set.arms.iter().flatten().all(|test| level.keys.contains(&test.key))
+        self.set.iter().all(|test| level.keys.contains(&test.key))
     }
 
     /// The groups of `level` that these are a part of.
     pub(crate) fn in_level<Z>(&self, level: &RollupSpec<Z>) -> Region {
-        let shown = |arm: &Vec<KeyTest>| -> Vec<KeyTest> {
-            arm.iter().filter(|test| level.keys.contains(&test.key)).cloned().collect()
-        };
-        let arms: Vec<Vec<KeyTest>> = self.set.arms.iter().map(shown).collect();
-        let groups = match arms.iter().any(Vec::is_empty) {
-            true => Groups::All,
-            false => Groups::Only(GroupSet { arms, is_indexed: self.set.is_indexed }.into()),
-        };
+        let shown = self.set.iter().filter(|test| level.keys.contains(&test.key));
+        let groups = Groups::Only(Rc::new(shown.cloned().collect()));
         Region { time: self.time.clone(), groups }
     }
 

@@ -154,7 +154,7 @@ fn rows_too_long_or_too_wide_to_copy_invalidate_their_buckets() {
         "notes",
         "SELECT time_bucket('1 day', ts), max(md5(note)), sum(length(note)) FROM events GROUP BY 1",
     );
-    for length in [50, 70, 2_000] {
+    for length in [50, 2_000, 40_000] {
         db.change(&format!("INSERT INTO events (ts, note) SELECT '2024-01-02', string_agg(md5(n::text), '') FROM generate_series(1, {length}) AS n"));
     }
     let columns: Vec<String> = (0..120).map(|number| format!("c{number}")).collect();

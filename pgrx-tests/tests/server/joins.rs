@@ -1,6 +1,8 @@
 //! A change to any table of an inner join costs the joined rows that it touches.
 
 use crate::fixtures::*;
+use crate::random::setting;
+use fastrand::Rng;
 use strata_server_tests::{Session, database};
 
 const FROM: &str =
@@ -26,9 +28,11 @@ const NEW_ORDER: &str = "INSERT INTO orders VALUES (1000, '2024-01-05', 3); INSE
 
 #[test]
 fn each_change_reads_only_its_joined_rows() {
-    for bucket in ["time_bucket('1 month', at), ", ""] {
-        let mut db = shop();
-        db.rollup("revenue", &format!("SELECT {bucket}country, category, count(*), sum(amount * price) FROM {FROM} GROUP BY {bucket}country, category"));
+    for (bucket, join) in
+        [("time_bucket('1 month', at), ", "JOIN"), ("", "JOIN"), ("", "LEFT JOIN")]
+    {
+        let (mut db, from) = (shop(), FROM.replace("JOIN", join));
+        db.rollup("revenue", &format!("SELECT {bucket}country, category, count(*), sum(amount * price) FROM {from} GROUP BY {bucket}country, category"));
         assert_eq!(db.notices(), "");
         for (change, rows) in [
             (NEW_ORDER, 2),
@@ -44,7 +48,7 @@ fn each_change_reads_only_its_joined_rows() {
             db.run(change);
             db.check();
             let cost = refresh_cost(&mut db, "revenue");
-            assert!(cost.starts_with(&format!("{rows}|")), "{bucket}{change}: {cost}");
+            assert!(cost.starts_with(&format!("{rows}|")), "{bucket}{join} {change}: {cost}");
             db.check();
         }
     }
@@ -113,4 +117,35 @@ fn a_condition_fails_only_where_the_query_does() {
     db.change("INSERT INTO t VALUES ('n/a', 1), ('2', 1)");
     // The old row of `t` and the new one of `d` are equal.
     db.change("UPDATE t SET v = 6 WHERE code = '3'; UPDATE d SET w = 5 WHERE k = 3");
+}
+
+#[test]
+fn random_changes_under_outer_joins() {
+    let mut rng = Rng::with_seed(setting("STRATA_SEED", 1));
+    let mut db = database();
+    db.run("CREATE TABLE a (x integer, y integer); CREATE TABLE b (x bigint, z integer); CREATE TABLE c (z integer, y integer)");
+    for (number, from) in [
+        "a LEFT JOIN b USING (x) LEFT JOIN c USING (z)",
+        "b RIGHT JOIN a USING (x) JOIN c ON c.z = coalesce(b.z, x)",
+        "a LEFT JOIN b ON b.x = a.x + 1 AND b.z > 0 AND a.y < 2 LEFT JOIN c ON c.z = b.z AND c.y = a.y WHERE b.x IS DISTINCT FROM 2",
+        "a LEFT JOIN b ON b.z = 1 LEFT JOIN c ON c.y = a.y WHERE c.z IS NULL",
+        "a LEFT JOIN (b JOIN c USING (z)) ON b.x = a.x",
+        "a LEFT JOIN b ON b.x < a.x CROSS JOIN c",
+    ].into_iter().enumerate() {
+        db.rollup(&format!("shape_{number}"), &format!("SELECT a.y, b.z, count(*), count(b.x) AS matched, sum(coalesce(c.y, 7)), max(c.z) FROM {from} GROUP BY 1, 2"));
+    }
+    for _ in 0..setting("STRATA_TRANSACTIONS", 60) {
+        let (table, column) =
+            rng.choice([("a", "x"), ("b", "x"), ("b", "z"), ("c", "z"), ("c", "y")]).unwrap();
+        let [one, other] = [(); 2].map(|()| rng.choice(["0", "1", "2", "NULL"]).unwrap());
+        db.run(&match rng.u8(..6) {
+            0 => format!("DELETE FROM {table} WHERE {column} IS NOT DISTINCT FROM {one}"),
+            1 => format!("UPDATE {table} SET {column} = {other} WHERE {column} = {one}"),
+            _ => format!("INSERT INTO {table} VALUES ({one}, {other})"),
+        });
+        db.check();
+        if rng.u8(..5) == 0 {
+            db.refresh_all();
+        }
+    }
 }

@@ -45,7 +45,7 @@ fn a_small_tenant_costs_its_own_rows() {
             assert_eq!(refresh_cost(&mut db, "hourly"), cost, "{keys} {join} {change}");
             db.check();
         }
-        db.expect("SELECT count(*) FROM strata_internal.relinking", "0");
+        db.expect("SELECT count(*) FROM strata_internal.late_1", "0");
     }
 }
 

@@ -211,3 +211,34 @@ fn a_huge_interval_does_not_overflow_as_it_changes() {
     with_values("interval", "'2000000000 days'", "sum(v)")
         .change("UPDATE events SET v = v - interval '1 day'");
 }
+
+#[test]
+fn a_value_that_is_stored_out_of_line_subtracts() {
+    let mut db = events();
+    db.run("UPDATE events SET note = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 500) AS n) WHERE id < 12");
+    db.rollup("by_key", "SELECT k, sum(length(note)) FROM events GROUP BY 1");
+    db.rollup("by_note", "SELECT note, count(*) FROM events GROUP BY 1");
+    db.run(
+        "UPDATE events SET k = 'b' WHERE id = 1; UPDATE events SET note = note || 'x' WHERE id = 2",
+    );
+    db.check();
+    let cost = refresh_cost(&mut db, "by_key");
+    assert!(cost.starts_with("4|"), "{cost}");
+    db.change("");
+}
+
+#[test]
+fn an_own_row_past_the_watermark_hides_no_change_to_its_bucket() {
+    for change in ["UPDATE events SET v = v + 1", "UPDATE names SET name = name || '!'"] {
+        let mut db = with_values("integer", "1, 2", "sum(v)");
+        db.run("UPDATE events SET v = 3 WHERE v IS NULL; CREATE TABLE names AS SELECT 'b' AS k, 'x' AS name");
+        db.rollup("named", "SELECT time_bucket('1 day', ts), name, sum(v) FROM events JOIN names USING (k) GROUP BY 1, 2");
+        db.refresh_all();
+        db.run(change);
+        db.run("BEGIN; INSERT INTO events (ts, k, v) VALUES ('2024-02-01 12:00', 'b', 4)");
+        db.check();
+        db.refresh_all();
+        db.run("COMMIT");
+        db.check();
+    }
+}

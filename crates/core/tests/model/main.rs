@@ -17,12 +17,10 @@ struct Model {
     /// The expired rows, with the kinds that they had then.
     expired: Partial,
     dirty: RangeSet,
-    /// The old and new versions of changed rows of the lookup table, if it saves no late rows.
-    changed_items: Vec<(usize, u8)>,
     /// About the newest time. It stays 0 where there is no time axis.
     now: Tick,
     has_lookups: bool,
-    has_signed_lookups: bool,
+
     rng: Rng,
 }
 
@@ -73,10 +71,10 @@ impl Model {
             expiry: Expiry::default(),
             expired: Vec::new(),
             dirty: RangeSet::default(),
-            changed_items: Vec::new(),
+
             now: 0,
             has_lookups: rng.bool(),
-            has_signed_lookups: rng.bool(),
+
             rng,
         }
     }
@@ -99,10 +97,7 @@ impl Model {
     }
 
     fn invalidate(&mut self, time: Tick) {
-        self.dirty = self
-            .dirty
-            .union(&self.base().grid().cover(time..time + 1).into())
-            .within(FIRST..self.watermark());
+        self.dirty.insert(time..time + 1);
     }
 
     fn insert(&mut self) {
@@ -118,13 +113,13 @@ impl Model {
         self.log(row, 1);
     }
 
-    /// A prepared transaction copies its rows past the watermark too, and a large one copies none.
+    /// A prepared transaction logs its rows past the watermark too, and a large one only their times.
     fn log(&mut self, row: Row, sign: i64) {
         match self.rng.u8(..6) > 0 {
             true if row.time < self.watermark() || self.rng.bool() => {
                 self.tables.late.push((row, sign))
             }
-            _ if row.time < self.watermark() => self.invalidate(row.time),
+            _ if row.time < self.watermark() || self.rng.bool() => self.invalidate(row.time),
             _ => {}
         }
     }
@@ -145,11 +140,7 @@ impl Model {
 
     fn change_lookup(&mut self) {
         let (item, kind) = (self.rng.usize(..6), self.rng.u8(..3));
-        if self.has_signed_lookups {
-            self.tables.old_kinds.get_or_insert(self.tables.kinds);
-        } else {
-            self.changed_items.extend([(item, self.tables.kinds[item]), (item, kind)]);
-        }
+        self.tables.old_kinds.get_or_insert(self.tables.kinds);
         self.tables.kinds[item] = kind;
     }
 
@@ -182,40 +173,29 @@ impl Model {
             type_name: String::new(),
             values,
         };
-        let arms = vec![["shop", "kind"].into_iter().zip(values).map(test).collect()];
-        dirty.groups.set = GroupSet { arms, is_indexed: false }.into();
+        dirty.groups.set =
+            Vec::from_iter(["shop", "kind"].into_iter().zip(values).map(test)).into();
         dirty
     }
 
     fn state(&self, level: LevelId, late_before: Tick) -> State {
-        let is_changed = |row: &&Row| self.changed_items.iter().any(|&(item, _)| item == row.item);
-        let times = self.tables.source.iter().filter(is_changed).map(|row| row.time..row.time + 1);
-        let values = self.changed_items.iter().map(|(_, kind)| Some(kind.to_string())).collect();
-        let tests = vec![KeyTest { key: "kind".into(), type_name: String::new(), values }];
-        let dirty_groups = DirtyGroups {
-            time: self
-                .base()
-                .grid()
-                .cover_all(&RangeSet::from_iter(times).within(FIRST..self.watermark())),
-            set: GroupSet { arms: vec![tests], is_indexed: true }.into(),
-        };
         let late = || self.tables.late.iter().filter(|(row, _)| row.time < late_before);
         let mut times: Vec<i64> = late().map(|(row, _)| row.time as i64).collect();
         times.sort_unstable();
-        let buckets = |times: &mut dyn Iterator<Item = Tick>| {
-            self.base().grid().cover_all(
-                &RangeSet::from_iter(times.map(|time| time..time + 1))
-                    .within(FIRST..self.watermark()),
+        let changed = || {
+            RangeSet::from_iter(
+                self.tables.deltas().into_iter().map(|((time, ..), _)| time..time + 1),
             )
         };
         let joined = self
             .tables
             .old_kinds
-            .map(|_| buckets(&mut self.tables.deltas().into_iter().map(|(key, _)| key.0)));
-        // The old kind of a removed row is not known, if its item has changed too.
-        let unknown = late().filter(|&&(_, sign)| sign < 0 && !self.changed_items.is_empty());
-        let dirty = self.dirty.union(&buckets(&mut unknown.map(|(row, _)| row.time)));
-        let changes = Changes { dirty, dirty_groups, late_rows: LateRows { times, joined } };
+            .map(|_| self.base().grid().cover_all(&changed().within(FIRST..self.watermark())));
+        let changes = Changes {
+            dirty: self.dirty.clone(),
+            late_rows: LateRows { times, joined },
+            ..Changes::default()
+        };
         State {
             marks: self.tables.marks(level),
             expiry: self.expiry.clone(),
@@ -242,13 +222,14 @@ impl Model {
             let mut state = self.state(0, NULL);
             let times = state.late_times(self.base(), FIRST..self.watermark());
             state.changes.add(&self.doubts(&times, self.tables.levels.len() > 1));
+            self.tables.fetched = times;
             let plan =
                 plan_refresh(&self.tables.specs(), &state, &request, &Batches(&self.tables, rows));
             self.tables.watermark = Some(plan.advance.end);
             self.tables.apply(&plan.writes);
             self.tables.late.retain(|(row, _)| plan.late_left.contains(row.time));
             self.tables.old_kinds = None;
-            self.changed_items.clear();
+
             self.dirty = plan.still_dirty;
             self.expiry = plan.expiry.unwrap_or(self.expiry.clone());
             let Some(rest) = plan.rest.filter(|_| is_final || self.rng.bool()) else { break };
@@ -363,7 +344,8 @@ impl Model {
             hull => stale.tail(spec, &hull.map(|hull| hull.start..NULL).into_iter().collect()),
         };
         let pending = stale.buckets.union(&tail.buckets).intersection(wanted);
-        let doubts = self.doubts(&stale.late_within(&pending), spec.parent.is_some());
+        self.tables.fetched = stale.late_within(&pending);
+        let doubts = self.doubts(&self.tables.fetched, spec.parent.is_some());
         let stale = stale.with(self.base(), &doubts, is_indexed);
         let mut plan = plan_read(spec, &stale, &pending, &tail, &self.tables);
         plan.pieces.push(Piece::Source(plan.direct.into()));

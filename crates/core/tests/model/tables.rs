@@ -47,6 +47,8 @@ pub struct Tables {
     /// What the kinds were before the lookup table's late rows. `None` if it has none.
     pub old_kinds: Option<[u8; 6]>,
     pub late: Vec<(Row, i64)>,
+    /// The times at which the current read or refresh has fetched the late rows.
+    pub fetched: RangeSet,
     /// The base is first, and each has its position as its number.
     pub levels: Vec<Level>,
     pub watermark: Option<Tick>,
@@ -72,7 +74,7 @@ fn is_in(region: &Region, (time, shop, kind): Key) -> bool {
         let value = if test.key == "shop" { shop } else { kind };
         test.values.contains(&Some(value.expect("the level shows the groups").to_string()))
     };
-    let is_in_set = |set: &GroupSet| set.arms.iter().any(|arm| arm.iter().all(passes));
+    let is_in_set = |set: &GroupSet| set.iter().all(passes);
     region.time.contains(time)
         && match &region.groups {
             Groups::All => true,
@@ -134,7 +136,9 @@ impl Tables {
             Piece::ExpiredStates(level, region) => {
                 select(self.level(*level).expired_states.clone(), region)
             }
-            Piece::Late(region) => select(self.deltas(), region),
+            Piece::Late(region) => {
+                select(self.deltas(), &region.at(region.time.intersection(&self.fetched)))
+            }
             Piece::Source(region) => select(self.joined(&self.source), region),
         };
         pieces.iter().flat_map(rows).collect()
