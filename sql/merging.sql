@@ -11,13 +11,14 @@ CREATE AGGREGATE strata_internal.merge_any(anyelement) (SFUNC = strata_internal.
 
 -- These give the digits that core's avg, variance and stddev do. A bucket that waits to be computed again
 -- can have a total and no count, since a new column shares the states that are there.
+-- A mean is not STRICT, as that would keep the planner from inlining it.
 CREATE FUNCTION strata_internal.mean(total numeric, count bigint) RETURNS numeric
-    IMMUTABLE STRICT PARALLEL SAFE RETURN total / nullif(count, 0);
+    IMMUTABLE PARALLEL SAFE RETURN total / nullif(count, 0);
 CREATE FUNCTION strata_internal.mean(total interval, count bigint) RETURNS interval
-    IMMUTABLE STRICT PARALLEL SAFE RETURN total / nullif(count, 0);
+    IMMUTABLE PARALLEL SAFE RETURN total / nullif(count, 0);
 -- Core's sum starts from zero here, and so is never minus zero.
 CREATE FUNCTION strata_internal.mean(total float8, count bigint) RETURNS float8
-    IMMUTABLE STRICT PARALLEL SAFE RETURN (total + 0) / nullif(count, 0);
+    IMMUTABLE PARALLEL SAFE RETURN (total + 0) / nullif(count, 0);
 
 CREATE FUNCTION strata_internal.exact_variance(count numeric, total numeric, squares numeric, correction integer)
     RETURNS numeric IMMUTABLE PARALLEL SAFE

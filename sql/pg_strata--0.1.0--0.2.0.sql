@@ -13,6 +13,12 @@ CREATE EVENT TRIGGER strata_new_routine ON ddl_command_start WHEN TAG IN ('CREAT
     EXECUTE FUNCTION strata_internal.on_new_routine();
 ALTER EVENT TRIGGER strata_new_routine ENABLE ALWAYS;
 
+-- merging.sql
+
+ALTER FUNCTION strata_internal.mean(numeric, bigint) CALLED ON NULL INPUT;
+ALTER FUNCTION strata_internal.mean(interval, bigint) CALLED ON NULL INPUT;
+ALTER FUNCTION strata_internal.mean(float8, bigint) CALLED ON NULL INPUT;
+
 -- catalog.sql and paths.sql
 
 -- A regclass that reads the name of a missing relation as none, so that a dump may leave that relation out.

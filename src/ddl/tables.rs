@@ -44,7 +44,7 @@ fn plain_table(table: Oid, name: &str) {
     if !matches!(relation::kind(table), Some(Kind::Table | Kind::Partitioned)) {
         refuse(
             format!("\"{name}\", which is a view, a materialized view or a foreign table"),
-            "Changes to it cannot be seen. Read plain or partitioned tables, or another rollup.",
+            "Read plain or partitioned tables, or another rollup. To summarize a stream or an aggregating table, use strata.create_feed.",
         );
     }
     let schema = relation::schema_name(relation::schema(table));

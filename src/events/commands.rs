@@ -78,6 +78,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
         );
         return Outcome::Done;
     }
+    command.as_ddl().relation_with_other_columns().into_iter().for_each(refuse_column_change);
     let statement = command.statement();
     if statement.as_ref().is_some_and(may_be_ours) && catalog::is_installed() {
         restore::adopt_for_ddl();
@@ -161,6 +162,20 @@ pub fn on_utility(command: &mut Command) -> Outcome {
         _ => {}
     }
     Outcome::Proceed
+}
+
+/// PostgreSQL refuses this on any view, but cannot say what to do instead.
+fn refuse_column_change(view: Oid) {
+    let (kind, adder) = match () {
+        _ if is_rollup(view) => ("rollup", "add_column"),
+        _ if is_aggregating(view) => ("aggregating table", "add_merged_column"),
+        _ => return,
+    };
+    Error::unsupported(
+        format!("ALTER cannot add or drop a column of the {kind} \"{}\"", relation::name(view)),
+        format!("Use strata.{adder} or strata.drop_column."),
+    )
+    .raise()
 }
 
 fn namespaces() -> &'static [&'static str] {

@@ -48,6 +48,15 @@ impl Ddl {
         only_retypes.then(|| self.altered_table())?
     }
 
+    /// The relation of an ALTER TABLE that adds or drops a column.
+    pub fn relation_with_other_columns(&self) -> Option<Oid> {
+        let kinds = [AT_AddColumn, AT_DropColumn];
+        self.steps()
+            .iter()
+            .any(|step| kinds.contains(&step.subtype))
+            .then(|| self.altered_table())?
+    }
+
     pub fn retypings(&self) -> Vec<Retyping> {
         let read = |step: &pg_sys::AlterTableCmd| unsafe {
             let new = &*step.def.cast::<pg_sys::ColumnDef>();

@@ -85,15 +85,16 @@ impl GroupTable {
     }
 
     /// Returns a query for the stored rows of the groups in `input`. A hash collision can add
-    /// another group's row. Plan it with `BY_INDEX`.
+    /// another group's row. Plan it with `BY_INDEX`. OFFSET keeps the stored rows off the outer side of the loop.
     pub fn stored_for_input(&self) -> String {
         let wanted = self.indexed(&fresh);
         format!(
-            "SELECT {} FROM (SELECT DISTINCT {} FROM {}) AS wanted ({}) JOIN {} AS stored ON {} AND {}",
-            named(0..self.columns.len(), &|output| self.stored(output)),
+            "SELECT stored.* FROM (SELECT DISTINCT {} FROM {}) AS wanted ({}),
+                LATERAL (SELECT {} FROM {} AS stored WHERE {} AND {} OFFSET 0) AS stored",
             wanted.join(", "),
             self.input(),
             Ident::outputs(wanted.len()),
+            named(0..self.columns.len(), &|output| self.stored(output)),
             self.table,
             self.is_found_by(
                 (0..wanted.len()).map(|at| format!("wanted.{}", Ident::output(at))).collect()

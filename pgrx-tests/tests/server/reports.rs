@@ -44,3 +44,16 @@ fn an_index_is_not_taken_for_a_part() {
     db.run("DROP FUNCTION f CASCADE");
     assert!(db.notices().starts_with("drop cascades to index"));
 }
+
+#[test]
+fn a_change_of_columns_is_pointed_to_its_function() {
+    let mut db = hourly();
+    db.run(&summing("counts", "n bigint"));
+    db.expect_error(
+        "ALTER MATERIALIZED VIEW hourly ADD more integer",
+        "0A000",
+        "strata.add_column",
+    );
+    db.expect_error("ALTER TABLE counts ADD more integer", "0A000", "strata.add_merged_column");
+    db.expect_error("ALTER TABLE counts DROP n", "0A000", "strata.drop_column");
+}

@@ -164,8 +164,33 @@ pub fn run(server: &Server) -> Result<()> {
             print_times(&format!("{name}, {rows} updated"), &times, targets);
         }
     }
+    backlog(server, &mut own)?;
     hot_customer(server, &mut own)?;
     joins(&mut strata_database(server, "joins")?)
+}
+
+/// `own` has the rollup by customer.
+fn backlog(server: &Server, own: &mut Client) -> Result<()> {
+    const CHURN: &str = "DO $$ BEGIN FOR n IN 1..100000 LOOP UPDATE orders SET total = n % 499 WHERE id = n % 10; COMMIT; END LOOP; END $$";
+    let one = |from: &str| format!("SELECT * FROM ({from}) AS all_customers WHERE customer = 77");
+    let reads =
+        ["TABLE summary".into(), BY_CUSTOMER.into(), one("TABLE summary"), one(BY_CUSTOMER)];
+    let measure = |name: &str, own: &mut Client| -> Result<()> {
+        let times = alternate(reads.len(), ROUNDS, |side| time_query(own, &reads[side]))?;
+        print_row(
+            &[vec![name.into()], times.iter().map(|it| figure(median(it))).collect()].concat(),
+        );
+        Ok(())
+    };
+    println!("\nThe rollup by customer, with the worker off. Medians of {ROUNDS}.");
+    print_header(&["ms", "all customers", "their query", "another customer", "its query"]);
+    measure("nothing pending", own)?;
+    own.batch_execute(CHURN)?;
+    measure("100,000 updates of ten rows pending", own)?;
+    let mut long = server.connect("orders")?;
+    long.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")?;
+    own.batch_execute(&System::Strata.refresh("summary"))?;
+    measure("refreshed, with an older transaction open", own)
 }
 
 /// `own` has the rollup by customer.
