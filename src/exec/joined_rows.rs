@@ -40,6 +40,22 @@ pub struct Change {
     pub is_of_matches: bool,
 }
 
+/// Two changes with more pairs of rows than this are never joined by a nested loop.
+const MOST_PAIRS: i64 = 1_000_000;
+
+pub const NO_LOOPS: &[(&str, &str)] = &[("enable_nestloop", "off"), ("jit", "off")];
+
+/// Changes have no statistics, so the planner expects each filter on one to keep a row in 200. Of this form it expects half in all.
+pub fn hide_filters(query: Query, index: usize) {
+    query.rewrite_conditions(|condition| {
+        let is_filter = |part: &Expr| outer_joins::mentions(*part, index) == (true, false);
+        let (filters, mut parts): (Vec<Expr>, Vec<Expr>) =
+            condition.expr.conjuncts().into_iter().partition(is_filter);
+        parts.extend(Expr::all(&filters).map(|all| Expr::template("coalesce($1, false)", &[all])));
+        Expr::all(&parts)
+    });
+}
+
 /// The FROM and WHERE clauses of a base, which select its joined rows at some times.
 pub struct Join<'a> {
     base: &'a Rollup,
@@ -94,6 +110,7 @@ impl<'a> Join<'a> {
                 query,
                 &Vec::from_iter(of_matches.map(|it| from[it.position].index)),
             );
+            changes.iter().for_each(|change| hide_filters(query, from[change.position].index));
             // This turns an outer join to a change into an inner one.
             counts[1..]
                 .iter()
@@ -102,11 +119,13 @@ impl<'a> Join<'a> {
                 counts.into_iter().reduce(|all, one| Expr::template("$1 * $2", &[all, one]));
             query.set_outputs(query.targets().into_iter().map(|target| target.expr).chain(product));
             query.set_limit(limit);
-            out.append_from(
-                query,
-                &Vec::from_iter(changes.iter().map(|change| &change.rows)),
-                snapshot,
-            );
+            let inputs = Vec::from_iter(changes.iter().map(|change| &change.rows));
+            let mut sizes = Vec::from_iter(inputs.iter().map(|rows| rows.count()));
+            sizes.sort_unstable();
+            let is_quadratic = matches!(sizes[..], [.., second, first] if first * second > MOST_PAIRS)
+                && query.copy().rescans_input();
+            let settings: &[_] = if is_quadratic { NO_LOOPS } else { &[] };
+            role::with_settings(settings, || out.append_from(query, &inputs, snapshot));
         });
     }
 }

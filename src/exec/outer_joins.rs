@@ -13,6 +13,8 @@ use crate::pg::row_counts::RowCounts;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{relation, role, text, types};
 use crate::rollup::Rollup;
+use crate::storage::has_plain_text;
+use pgrx::pg_sys::{TEXTOID, VARCHAROID};
 use std::collections::BTreeSet;
 use strata_core::sql::{Ident, list};
 
@@ -20,7 +22,7 @@ use strata_core::sql::{Ident, list};
 pub struct Irregular;
 
 /// Whether `expr` mentions the table at `index`, and whether it mentions any other.
-fn mentions(expr: Expr, index: usize) -> (bool, bool) {
+pub fn mentions(expr: Expr, index: usize) -> (bool, bool) {
     (
         expr.columns().any(|(table, _)| table == index),
         expr.columns().any(|(table, _)| table != index),
@@ -35,9 +37,12 @@ fn equated_column(condition: Expr, index: usize) -> Option<i16> {
         if mentions(left, index).0 { (left, right) } else { (right, left) };
     let is_equality =
         routine::is_builtin(operator) && Comparison::of(operator) == Some(Comparison::Equal);
-    // A cast can hide a type whose own equality is another, as that of `citext` to text does.
+    // Matches are counted by the column's own equality. A cast can hide another, as that of `varchar` to `character` does.
     let column = own.nodes().pop()?;
-    let is_plain = routine::is_builtin(types::base_type(column.type_oid())) || column.is(own);
+    let [declared, compared] = [column, own].map(|it| types::base_type(it.type_oid()));
+    let is_plain = has_plain_text(declared) && declared == compared
+        || [declared, compared] == [VARCHAROID, TEXTOID]
+        || types::is_enum(declared) && column.is(own);
     let compares_bytes =
         [condition.input_collation(), column.collation()].into_iter().all(types::compares_bytes);
     (is_equality && is_plain && compares_bytes && !mentions(other, index).0)
@@ -94,7 +99,8 @@ pub fn changed_matches(
     let rows = RowCounts::new(definition.joined_layouts())
         .no_rows()
         .renamed(&format!("matches_{}", change.position));
-    as_owner(base, &[], || {
+    let is_indexed = keys.iter().any(|&key| relation::has_index_on(table.oid, key));
+    as_owner(base, if is_indexed { &[] } else { joined_rows::NO_LOOPS }, || {
         let query = role::run_as(role::SYSTEM, || Query::of(&text, Some(&change.rows)));
         for &condition in &own {
             let of_changes = condition.rewrite(|node| match node.node_kind() {
@@ -104,6 +110,7 @@ pub fn changed_matches(
             query.subquery(1).subquery(1).add_condition(of_changes);
             query.subquery(1).subquery(2).add_condition(condition.on_table_1());
         }
+        joined_rows::hide_filters(query.subquery(1).subquery(1), 1);
         let found = query.targets();
         let column =
             |(at, column): (usize, Expr)| match keys.iter().position(|&key| place(key) == at) {

@@ -345,6 +345,24 @@ impl Query {
         Self(entry.subquery)
     }
 
+    /// Whether its plan has a nested loop that scans some `Rows` again for each outer row.
+    pub fn rescans_input(self) -> bool {
+        // SAFETY: the planner has just made the tree, whose children are plans or null.
+        unsafe {
+            let plan = pg_sys::pg_plan_query(self.0, c"".as_ptr(), 0, std::ptr::null_mut());
+            let mut left = vec![((*plan).planTree, false)];
+            while let Some((node, is_inner)) = left.pop() {
+                let Some(node) = node.as_ref() else { continue };
+                if is_inner && node.type_ == pg_sys::NodeTag::T_NamedTuplestoreScan {
+                    return true;
+                }
+                let is_loop = node.type_ == pg_sys::NodeTag::T_NestLoop;
+                left.extend([(node.lefttree, is_inner), (node.righttree, is_inner || is_loop)]);
+            }
+        }
+        false
+    }
+
     /// How many rows the planner expects of a query on tables.
     pub fn estimate(self) -> f64 {
         unsafe {

@@ -32,11 +32,10 @@ mod tests {
     use pgrx::pg_test;
 
     #[pg_test]
-    fn a_query_needs_one_bucket_of_a_column() {
+    fn a_query_has_at_most_one_bucket_and_that_of_a_column() {
         assert_refused(&[
-            ("SELECT k, count(*) FROM events GROUP BY 1", "time bucket"),
-            ("SELECT DAY FROM events", "time bucket"),
-            ("SELECT DAY::date FROM events GROUP BY 1", "time bucket"),
+            ("SELECT DAY FROM events", "must aggregate"),
+            ("SELECT DAY::date FROM events GROUP BY 1", "not immutable"),
             (
                 "SELECT DAY, time_bucket('1 hour', ts) AS h FROM events GROUP BY 1, 2",
                 "more than one",

@@ -152,8 +152,10 @@ mod tests {
         let first =
             rows.push([field(Value::of(-5)), null, field(Value::of("odd"))].into_iter()).unwrap();
         assert!(
-            rows.push([field(Value::of("short")), field(Value::of("x".repeat(5_000)))].into_iter())
-                .is_none()
+            rows.push(
+                [field(Value::of("short")), field(Value::of("x".repeat(1 << 20)))].into_iter()
+            )
+            .is_none()
         );
         let second = rows.push([field(db.datum("1 day", "interval"))].into_iter()).unwrap();
         let print = |place| {

@@ -23,9 +23,10 @@ pub fn pgrx_test() -> Result<()> {
 }
 
 /// The longest tests, of what does not differ between versions.
-const FIRST_VERSION_ONLY: [&str; 8] = [
+const FIRST_VERSION_ONLY: [&str; 9] = [
     "crashes::",
     "crowds::",
+    "each_row_can_go_first",
     "every_sql_block_runs",
     "feed_sums::",
     "random::",

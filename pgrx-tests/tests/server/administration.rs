@@ -76,7 +76,7 @@ fn columns_change_unless_a_rollup_uses_them() {
     for statement in ["ticks DROP v", "names DROP name", "events DROP v"] {
         db.expect_error(&format!("ALTER TABLE {statement}"), "2BP01", "CASCADE");
     }
-    db.expect_error("ALTER TABLE hourly DROP n", "42809", "");
+    db.expect_error("ALTER TABLE hourly DROP n", "0A000", "strata.drop_column");
     db.run("ALTER TABLE ticks ADD extra integer DEFAULT random() * 10; ALTER TABLE ticks ALTER extra TYPE text; ALTER TABLE ticks DROP extra");
     db.run("ALTER TABLE names ADD extra serial; ALTER TABLE events ALTER note TYPE varchar(5); CLUSTER names USING names_pkey");
     db.run("VACUUM FULL");

@@ -149,3 +149,46 @@ fn random_changes_under_outer_joins() {
         }
     }
 }
+
+#[test]
+fn an_outer_join_matches_by_its_own_equality() {
+    for (outer, nullable, on, [one, other]) in [
+        ("char(3)", "varchar", "a.k = b.k", ["x", "x "]),
+        ("text", "varchar", "a.k = b.k", ["x", "x "]),
+        ("numeric", "numeric", "a.k = b.k", ["1", "1.0"]),
+        ("amount", "amount", "a.k *= b.k", ["(1)", "(1.0)"]),
+        ("mood", "mood", "a.k = b.k", ["sad", "glad"]),
+        ("interval", "interval", "a.k = b.k", ["1 day", "24 hours"]),
+        ("json", "json", "a.k::text = b.k::text", ["1", " 1"]),
+    ] {
+        let mut db = database();
+        db.run(&format!(
+            "CREATE TYPE amount AS (x numeric); CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TABLE a (k {outer}); CREATE TABLE b (k {nullable}, v integer);
+             INSERT INTO a VALUES ('{one}'), ('{other}'); INSERT INTO b VALUES ('{one}', 1)"
+        ));
+        db.rollup("counts", &format!("SELECT v, count(*) FROM a LEFT JOIN b ON {on} GROUP BY 1"));
+        db.change(&format!("INSERT INTO b VALUES ('{other}', 2)"));
+        db.change("DELETE FROM b WHERE v = 1");
+    }
+}
+
+#[test]
+fn two_large_changes_are_not_joined_by_a_nested_loop() {
+    let mut db = shop();
+    db.rollup("revenue", &format!("SELECT country, sum(amount) FROM {FROM} WHERE amount = 1 AND extract(year FROM at AT TIME ZONE 'UTC') = 2024 GROUP BY 1"));
+    db.run(
+        "INSERT INTO orders SELECT n, '2024-01-05', 3 FROM generate_series(1000, 2999) AS n; INSERT INTO items SELECT n, 1, 1 FROM generate_series(1000, 2999) AS n;
+         LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET auto_explain.log_level = notice;
+         SET auto_explain.log_nested_statements = on; SET auto_explain.log_analyze = on",
+    );
+    db.notices();
+    db.run("TABLE revenue");
+    let plans = db.notices();
+    let scans = Vec::from_iter(
+        plans
+            .lines()
+            .filter(|line| line.contains("Named Tuplestore Scan") && line.contains("rows=2000")),
+    );
+    assert!(scans.len() >= 4 && scans.iter().all(|line| line.contains("loops=1)")), "{plans}");
+    db.check();
+}
