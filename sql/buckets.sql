@@ -40,3 +40,30 @@ CREATE FUNCTION time_bucket(bucket_width bigint, ts bigint) RETURNS bigint
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_bucket_bigint';
 CREATE FUNCTION time_bucket(bucket_width bigint, ts bigint, "offset" bigint) RETURNS bigint
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_bucket_bigint';
+
+-- A UUID among the types of time. With a parameter of type uuid, an untyped literal would match no time_bucket best.
+CREATE TYPE strata_internal.timed_uuid;
+CREATE FUNCTION strata_internal.timed_uuid_in(cstring) RETURNS strata_internal.timed_uuid
+    LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'uuid_in';
+CREATE FUNCTION strata_internal.timed_uuid_out(strata_internal.timed_uuid) RETURNS cstring
+    LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'uuid_out';
+CREATE FUNCTION strata_internal.timed_uuid_send(strata_internal.timed_uuid) RETURNS bytea
+    LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'uuid_send';
+CREATE TYPE strata_internal.timed_uuid (
+    INPUT = strata_internal.timed_uuid_in, OUTPUT = strata_internal.timed_uuid_out, SEND = strata_internal.timed_uuid_send,
+    LIKE = uuid, CATEGORY = 'D');
+CREATE CAST (uuid AS strata_internal.timed_uuid) WITHOUT FUNCTION AS IMPLICIT;
+CREATE FUNCTION strata_internal.timed_uuid_time(bytea) RETURNS timestamptz
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uuid_time';
+GRANT EXECUTE ON FUNCTION strata_internal.timed_uuid_send, strata_internal.timed_uuid_time TO PUBLIC;
+
+CREATE FUNCTION time_bucket(bucket_width interval, id strata_internal.timed_uuid) RETURNS timestamptz IMMUTABLE PARALLEL SAFE
+RETURN time_bucket(bucket_width, strata_internal.timed_uuid_time(strata_internal.timed_uuid_send(id)));
+CREATE FUNCTION time_bucket(bucket_width interval, id strata_internal.timed_uuid, origin timestamptz) RETURNS timestamptz IMMUTABLE PARALLEL SAFE
+RETURN time_bucket(bucket_width, strata_internal.timed_uuid_time(strata_internal.timed_uuid_send(id)), origin);
+CREATE FUNCTION time_bucket(bucket_width interval, id strata_internal.timed_uuid, "offset" interval) RETURNS timestamptz IMMUTABLE PARALLEL SAFE
+RETURN time_bucket(bucket_width, strata_internal.timed_uuid_time(strata_internal.timed_uuid_send(id)), "offset");
+CREATE FUNCTION time_bucket(
+    bucket_width interval, id strata_internal.timed_uuid, timezone text, origin timestamptz DEFAULT NULL, "offset" interval DEFAULT NULL
+) RETURNS timestamptz IMMUTABLE PARALLEL SAFE
+RETURN time_bucket(bucket_width, strata_internal.timed_uuid_time(strata_internal.timed_uuid_send(id)), timezone, origin, "offset");

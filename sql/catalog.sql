@@ -37,7 +37,9 @@ CREATE TABLE strata_internal.rollup (
     -- 1 for a rollup of 0.1.0, until src/upgrade has converted it.
     format integer NOT NULL DEFAULT 1,
     -- A digest of the rules of its time zones, as they were at its last refresh.
-    zone_rules bigint
+    zone_rules bigint,
+    -- Whether its owner has vouched for aggregates whose support functions are not marked immutable.
+    immutable_aggregates boolean NOT NULL DEFAULT false
 );
 CREATE INDEX rollup_base ON strata_internal.rollup (base_id);
 

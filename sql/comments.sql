@@ -45,6 +45,7 @@ BEGIN
             ('stats_summary', 'the result of stats'),
 
             ('rollups', 'each rollup that you may read, with its watermark, lag, size and last error'),
+            ('inner_rollups', 'what is stored for each rollup whose query is more than one GROUP BY'),
             ('jobs', 'each schedule and policy, with its next run'),
             ('job_history', 'the last 100 refreshes of each rollup'),
             ('aggregating_tables', 'each aggregating table that you may read, with its stored and pending rows'),
@@ -91,7 +92,7 @@ BEGIN
              'a step of a state''s aggregates, or of its input and output'),
             ('^(merge_|exact_|mean$|needs$|since$)', 'what the definition of a mergeable rollup is written with'),
             ('^(note_|miss_feed$|differ$|never_fires$|run_feeds$|append_partial$)', 'what pg_strata''s triggers run for each change'),
-            ('^(is_(current|visible|kept)|live_handler$|routed$|refuse_reader$)', 'what the views of rollups and aggregating tables are read with'),
+            ('^(is_(current|visible|kept)|live_handler$|routed$|refuse_reader$|series$)', 'what the views of rollups and aggregating tables are read with'),
             ('^(on_|touched_|rollups_using_|objects_used_by$|family$)', 'follows DDL, and what depends on what'),
             ('^follow_expiry$', 'takes the deletes that a subscriber is about to apply for expiry'),
             ('^(recipe$|orphans$|adopt_)', 'registers rollups again after a restore with no data'),
@@ -99,7 +100,7 @@ BEGIN
             ('^no_time$', 'the hidden key of a rollup that has no time bucket'),
             ('^nudge', 'gives strata.verify the error of a quantile'),
             ('^next_on_schedule$', 'the next run of a schedule'),
-            ('^(bucket_width|watermark|(integer_)?lag|pending_buckets|is_mergeable|is_readable_by_owner|total_bytes|row_reduction|horizon|cut|ignored_rows|count_rows|query_log|memory_usage)$',
+            ('^(bucket_width|watermark|(integer_)?lag|pending_buckets|is_mergeable|kept_by|outer_view|is_readable_by_owner|total_bytes|row_reduction|horizon|cut|ignored_rows|count_rows|query_log|memory_usage)$',
              'computes for a status view')
         ), objects AS (
             SELECT type, CASE type WHEN 'aggregate' THEN replace(identity, '()', '(*)') ELSE identity END AS identity,
@@ -113,6 +114,7 @@ BEGIN
         )
         SELECT format('COMMENT ON %s %s IS %L', replace(type, 'foreign-data', 'foreign data'), identity, CASE
             WHEN identity ~ 'optional_relation' THEN 'a regclass that may name a relation which a dump has left out'
+            WHEN identity ~ '^(\(.*|strata_internal\.)timed_uuid' THEN 'a version 7 UUID, as time_bucket takes it'
             WHEN type = 'cast' THEN 'the same row, as a state of another family'
             WHEN is_helper THEN (SELECT min(comment) FROM helpers WHERE name ~ pattern)
             ELSE coalesce((SELECT comment FROM named WHERE named.name = btrim(objects.name, '"')),

@@ -32,7 +32,8 @@ CREATE TYPE strata_internal.optional_relation (
 CREATE CAST (strata_internal.optional_relation AS oid) WITHOUT FUNCTION AS IMPLICIT;
 CREATE CAST (oid AS strata_internal.optional_relation) WITHOUT FUNCTION AS ASSIGNMENT;
 
-ALTER TABLE strata_internal.rollup ADD source_horizon bigint, ADD format integer NOT NULL DEFAULT 1, ADD zone_rules bigint;
+ALTER TABLE strata_internal.rollup ADD source_horizon bigint, ADD format integer NOT NULL DEFAULT 1, ADD zone_rules bigint,
+    ADD immutable_aggregates boolean NOT NULL DEFAULT false;
 ALTER TABLE strata_internal.feed ADD settings text[];
 CREATE TABLE strata_internal.fault (
     rollup_id integer NOT NULL,
@@ -182,7 +183,39 @@ CREATE OR REPLACE FUNCTION strata_internal.ohlc_add(internal, timestamp, float8,
 CREATE OR REPLACE FUNCTION strata_internal.ohlc_add(internal, bigint, float8, float8) RETURNS internal
     LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_integer';
 
+-- buckets.sql
+
+CREATE TYPE strata_internal.timed_uuid;
+CREATE FUNCTION strata_internal.timed_uuid_in(cstring) RETURNS strata_internal.timed_uuid
+    LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'uuid_in';
+CREATE FUNCTION strata_internal.timed_uuid_out(strata_internal.timed_uuid) RETURNS cstring
+    LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'uuid_out';
+CREATE FUNCTION strata_internal.timed_uuid_send(strata_internal.timed_uuid) RETURNS bytea
+    LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE AS 'uuid_send';
+CREATE TYPE strata_internal.timed_uuid (
+    INPUT = strata_internal.timed_uuid_in, OUTPUT = strata_internal.timed_uuid_out, SEND = strata_internal.timed_uuid_send,
+    LIKE = uuid, CATEGORY = 'D');
+CREATE CAST (uuid AS strata_internal.timed_uuid) WITHOUT FUNCTION AS IMPLICIT;
+CREATE FUNCTION strata_internal.timed_uuid_time(bytea) RETURNS timestamptz
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uuid_time';
+GRANT EXECUTE ON FUNCTION strata_internal.timed_uuid_send, strata_internal.timed_uuid_time TO PUBLIC;
+
+CREATE FUNCTION time_bucket(bucket_width interval, id strata_internal.timed_uuid) RETURNS timestamptz IMMUTABLE PARALLEL SAFE
+RETURN time_bucket(bucket_width, strata_internal.timed_uuid_time(strata_internal.timed_uuid_send(id)));
+CREATE FUNCTION time_bucket(bucket_width interval, id strata_internal.timed_uuid, origin timestamptz) RETURNS timestamptz IMMUTABLE PARALLEL SAFE
+RETURN time_bucket(bucket_width, strata_internal.timed_uuid_time(strata_internal.timed_uuid_send(id)), origin);
+CREATE FUNCTION time_bucket(bucket_width interval, id strata_internal.timed_uuid, "offset" interval) RETURNS timestamptz IMMUTABLE PARALLEL SAFE
+RETURN time_bucket(bucket_width, strata_internal.timed_uuid_time(strata_internal.timed_uuid_send(id)), "offset");
+CREATE FUNCTION time_bucket(
+    bucket_width interval, id strata_internal.timed_uuid, timezone text, origin timestamptz DEFAULT NULL, "offset" interval DEFAULT NULL
+) RETURNS timestamptz IMMUTABLE PARALLEL SAFE
+RETURN time_bucket(bucket_width, strata_internal.timed_uuid_time(strata_internal.timed_uuid_send(id)), timezone, origin, "offset");
+
 -- rollups.sql
+
+CREATE FUNCTION strata_internal.series(first bigint, last bigint) RETURNS SETOF bigint
+    LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE ROWS 1 AS 'generate_series_int8';
+GRANT EXECUTE ON FUNCTION strata_internal.series TO PUBLIC;
 
 CREATE FUNCTION strata_internal.refuse_reader() RETURNS boolean
     LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_refuse_reader';
@@ -241,7 +274,18 @@ ALTER TABLE strata_internal.aggregating ENABLE ALWAYS TRIGGER strata_restored;
 
 CREATE FUNCTION strata_internal.is_readable_by_owner(regclass) RETURNS boolean
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_is_readable_by_owner';
-GRANT EXECUTE ON FUNCTION strata_internal.is_readable_by_owner TO PUBLIC;
+CREATE FUNCTION strata_internal.kept_by(regclass) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_kept_by';
+-- The view that reads an inner rollup, and NULL for any other.
+CREATE FUNCTION strata_internal.outer_view(regclass) RETURNS regclass
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_outer_view';
+GRANT EXECUTE ON FUNCTION strata_internal.is_readable_by_owner, strata_internal.kept_by, strata_internal.outer_view TO PUBLIC;
+CREATE OR REPLACE VIEW strata_internal.visible_rollup WITH (security_barrier) AS
+SELECT id, view, materialized_only, watermark, base_id, first_stored, horizon, cut, keep_history, compressed_rows, gone, ignored_offset,
+       columnstore, source, storage, tables, chunk_interval, progress, last_refresh, pg_has_role(relowner, 'USAGE') AS is_own
+FROM strata_internal.rollup JOIN pg_catalog.pg_class ON pg_class.oid = rollup.view
+WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(coalesce(strata_internal.outer_view(view), view), 'SELECT');
+
 CREATE OR REPLACE VIEW strata_internal.local_rollups AS
 SELECT view AS rollup,
        source,
@@ -273,9 +317,69 @@ SELECT view AS rollup,
        strata_internal.ignored_rows(view) AS ignored_rows,
        keep_history,
        columnstore,
-       compressed_rows
+       compressed_rows,
+       strata_internal.kept_by(view) AS kept_by
 FROM strata_internal.visible_rollup AS rollup
 LEFT JOIN strata_internal.job ON rollup_id = base_id;
+
+CREATE VIEW strata.inner_rollups AS
+SELECT strata_internal.outer_view(rollup) AS rollup, rollup AS inner_rollup, source, storage, bucket_width, watermark, lag, integer_lag,
+       pending_buckets, progress, materialized_only, mergeable, total_bytes, row_reduction, last_refresh, last_error, horizon,
+       ignored_rows, keep_history, kept_by,
+       pg_get_viewdef(coalesce(to_regclass(replace(storage::text, 'storage_', 'query_')), to_regclass(replace(storage::text, 'storage_', 'definition_')))) AS query
+FROM strata_internal.local_rollups
+WHERE strata_internal.outer_view(rollup) IS NOT NULL;
+
+CREATE OR REPLACE VIEW strata.rollups AS
+SELECT * FROM strata_internal.local_rollups WHERE strata_internal.outer_view(rollup) IS NULL
+UNION ALL
+SELECT rollup, (array_agg(source ORDER BY inner_rollup))[1], NULL, min(bucket_width), min(watermark), max(lag), max(integer_lag),
+       sum(pending_buckets)::bigint, min(progress), bool_or(materialized_only), false, sum(total_bytes)::bigint, min(row_reduction),
+       CASE WHEN count(last_refresh) = count(*) THEN min(last_refresh) END, min(last_error), max(horizon), NULL, sum(ignored_rows)::bigint,
+       bool_and(keep_history), false, 0,
+       count(*) || CASE count(*) WHEN 1 THEN ' inner rollup: ' ELSE ' inner rollups: ' END || string_agg(DISTINCT kept_by, '; ')
+FROM strata.inner_rollups
+GROUP BY rollup
+UNION ALL
+SELECT view, source, storage, strata_internal.bucket_width(view), shards.*, strata_internal.horizon(view), strata_internal.cut(view),
+       0, keep_history, false, 0, strata_internal.kept_by(view)
+FROM strata_internal.distributed JOIN pg_catalog.pg_class ON pg_class.oid = view, LATERAL (
+    SELECT (array_agg(watermark ORDER BY coalesce(extract(epoch FROM lag), integer_lag) DESC NULLS LAST, length(watermark), watermark)
+               FILTER (WHERE watermark IS NOT NULL))[1],
+           max(lag), max(integer_lag), sum(pending_buckets)::bigint, NULL::float8, false, strata_internal.is_mergeable(view),
+           sum(total_bytes)::bigint, avg(row_reduction), min(last_refresh), min(node || ': ' || last_error)
+    FROM strata.shards WHERE rollup = view
+) AS shards
+WHERE states IS NOT NULL AND (pg_has_role(relowner, 'USAGE') OR has_table_privilege(view, 'SELECT'));
+
+CREATE OR REPLACE VIEW strata.jobs AS
+SELECT job.id AS job_id,
+       coalesce(strata_internal.outer_view(view), view) AS rollup,
+       schedule_interval IS NULL AS is_default,
+       coalesce(schedule_interval, current_setting('strata.refresh_interval', true)::interval) AS schedule_interval,
+       start_offset,
+       end_offset,
+       greatest(next_run, now()) AS next_run,
+       failures,
+       CASE WHEN is_own THEN last_error END AS last_error,
+       'refresh' AS kind
+FROM strata_internal.job JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id
+UNION ALL
+SELECT id, relation, false, schedule_interval, NULL, nullif(age, ''), greatest(next_run, now()), failures,
+       CASE WHEN pg_has_role(relowner, 'USAGE') THEN last_error END, kind
+FROM strata_internal.chore JOIN pg_catalog.pg_class ON pg_class.oid = relation
+WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(relation, 'SELECT');
+
+CREATE OR REPLACE VIEW strata.job_history AS
+SELECT job_id, coalesce(strata_internal.outer_view(view), view) AS rollup,
+       started_at,
+       duration,
+       rows_read,
+       rows_written,
+       CASE WHEN is_own THEN error WHEN error IS NOT NULL THEN 'the refresh failed' END AS error
+FROM strata_internal.job_run JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id;
+
+GRANT SELECT ON strata.inner_rollups TO PUBLIC;
 
 -- restore.sql
 
@@ -313,9 +417,9 @@ REVOKE ALL ON FUNCTION strata_internal.adopt_paths FROM PUBLIC;
 CREATE OR REPLACE FUNCTION strata_internal.adopt_rollup(number integer, recipe jsonb, VARIADIC relations regclass[]) RETURNS void
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO strata_internal.rollup
-        (id, view, source, tables, storage, base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, format)
+        (id, view, source, tables, storage, base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, format, immutable_aggregates)
     SELECT number, relations[1], relations[2], relations[3:], ('strata_internal.storage_' || number)::regclass,
-           base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, coalesce(format, 1)
+           base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, coalesce(format, 1), coalesce(immutable_aggregates, false)
     FROM jsonb_populate_record(NULL::strata_internal.rollup, recipe -> 'rollup');
     SELECT strata_internal.adopt_chores(recipe, relations[1], relations[2]);
     SELECT strata_internal.adopt_paths(number, recipe);
@@ -395,15 +499,18 @@ BEGIN
             ('^strata_internal\.follow_expiry', 'takes the deletes that a subscriber is about to apply for expiry'),
             ('^strata_internal\.no_time', 'the hidden key of a rollup that has no time bucket'),
             ('^strata_internal\.note_', 'what pg_strata''s triggers run for each change'),
-            ('^strata_internal\.refuse_reader', 'what the views of rollups and aggregating tables are read with'),
-            ('^strata_internal\.is_readable_by_owner', 'computes for a status view'),
+            ('^(\(.*|strata_internal\.)timed_uuid', 'a version 7 UUID, as time_bucket takes it'),
+            ('time_bucket\(', 'the start of the bucket that a time falls in'),
+            ('^strata\.inner_rollups$', 'what is stored for each rollup whose query is more than one GROUP BY'),
+            ('^strata_internal\.(refuse_reader|series)', 'what the views of rollups and aggregating tables are read with'),
+            ('^strata_internal\.(is_readable_by_owner|kept_by|outer_view)', 'computes for a status view'),
             ('^strata_internal\.adopt_', 'registers rollups again after a restore with no data')
         )
         SELECT format('COMMENT ON %s %s IS %L', type, identity, comment)
         FROM pg_depend CROSS JOIN pg_identify_object(classid, objid, 0) JOIN comments ON identity ~ pattern
         WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_strata') AND deptype = 'e'
           AND ((classid, objid) NOT IN (TABLE strata_internal.released_object) OR identity ~ '\."?(first|last)"?\(')
-          AND (type <> 'type' OR identity ~ '(_partial|optional_relation)$')
+          AND (type <> 'type' OR identity ~ '(_partial|optional_relation|timed_uuid)$')
     LOOP
         EXECUTE statement;
     END LOOP;

@@ -55,9 +55,9 @@ $$;
 CREATE FUNCTION strata_internal.adopt_rollup(number integer, recipe jsonb, VARIADIC relations regclass[]) RETURNS void
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO strata_internal.rollup
-        (id, view, source, tables, storage, base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, format)
+        (id, view, source, tables, storage, base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, format, immutable_aggregates)
     SELECT number, relations[1], relations[2], relations[3:], ('strata_internal.storage_' || number)::regclass,
-           base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, coalesce(format, 1)
+           base_id, materialized_only, first_stored, keep_history, columnstore, chunk_interval, coalesce(format, 1), coalesce(immutable_aggregates, false)
     FROM jsonb_populate_record(NULL::strata_internal.rollup, recipe -> 'rollup');
     SELECT strata_internal.adopt_chores(recipe, relations[1], relations[2]);
     SELECT strata_internal.adopt_paths(number, recipe);

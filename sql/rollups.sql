@@ -65,6 +65,11 @@ CREATE FUNCTION strata_internal.refuse_reader() RETURNS boolean
     LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_refuse_reader';
 GRANT EXECUTE ON FUNCTION strata_internal.refuse_reader TO PUBLIC;
 
+-- An outer view repeats a group with this for each of its rows. Most have one, where the planner would expect 1,000 of generate_series.
+CREATE FUNCTION strata_internal.series(first bigint, last bigint) RETURNS SETOF bigint
+    LANGUAGE internal IMMUTABLE STRICT PARALLEL SAFE ROWS 1 AS 'generate_series_int8';
+GRANT EXECUTE ON FUNCTION strata_internal.series TO PUBLIC;
+
 -- Capture. Writers run these, and so does whoever adds a partition.
 
 CREATE FUNCTION strata_internal.note_row(definition regclass, relation oid, "time" anyelement) RETURNS boolean

@@ -23,13 +23,18 @@ CREATE FUNCTION strata_internal.ignored_rows(regclass) RETURNS bigint
     LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_ignored_rows';
 CREATE FUNCTION strata_internal.is_readable_by_owner(regclass) RETURNS boolean
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_is_readable_by_owner';
+CREATE FUNCTION strata_internal.kept_by(regclass) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_kept_by';
+-- The view that reads an inner rollup, and NULL for any other.
+CREATE FUNCTION strata_internal.outer_view(regclass) RETURNS regclass
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_outer_view';
 
 -- The rollups that the current role may read. An error can quote a raw row, so only owners see it.
 CREATE VIEW strata_internal.visible_rollup WITH (security_barrier) AS
 SELECT id, view, materialized_only, watermark, base_id, first_stored, horizon, cut, keep_history, compressed_rows, gone, ignored_offset,
        columnstore, source, storage, tables, chunk_interval, progress, last_refresh, pg_has_role(relowner, 'USAGE') AS is_own
 FROM strata_internal.rollup JOIN pg_catalog.pg_class ON pg_class.oid = rollup.view
-WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(rollup.view, 'SELECT');
+WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(coalesce(strata_internal.outer_view(view), view), 'SELECT');
 
 CREATE VIEW strata_internal.local_rollups AS
 SELECT view AS rollup,
@@ -62,15 +67,32 @@ SELECT view AS rollup,
        strata_internal.ignored_rows(view) AS ignored_rows,
        keep_history,
        columnstore,
-       compressed_rows
+       compressed_rows,
+       strata_internal.kept_by(view) AS kept_by
 FROM strata_internal.visible_rollup AS rollup
 LEFT JOIN strata_internal.job ON rollup_id = base_id;
 
+CREATE VIEW strata.inner_rollups AS
+SELECT strata_internal.outer_view(rollup) AS rollup, rollup AS inner_rollup, source, storage, bucket_width, watermark, lag, integer_lag,
+       pending_buckets, progress, materialized_only, mergeable, total_bytes, row_reduction, last_refresh, last_error, horizon,
+       ignored_rows, keep_history, kept_by,
+       pg_get_viewdef(coalesce(to_regclass(replace(storage::text, 'storage_', 'query_')), to_regclass(replace(storage::text, 'storage_', 'definition_')))) AS query
+FROM strata_internal.local_rollups
+WHERE strata_internal.outer_view(rollup) IS NOT NULL;
+
 CREATE VIEW strata.rollups AS
-TABLE strata_internal.local_rollups
+SELECT * FROM strata_internal.local_rollups WHERE strata_internal.outer_view(rollup) IS NULL
+UNION ALL
+SELECT rollup, (array_agg(source ORDER BY inner_rollup))[1], NULL, min(bucket_width), min(watermark), max(lag), max(integer_lag),
+       sum(pending_buckets)::bigint, min(progress), bool_or(materialized_only), false, sum(total_bytes)::bigint, min(row_reduction),
+       CASE WHEN count(last_refresh) = count(*) THEN min(last_refresh) END, min(last_error), max(horizon), NULL, sum(ignored_rows)::bigint,
+       bool_and(keep_history), false, 0,
+       count(*) || CASE count(*) WHEN 1 THEN ' inner rollup: ' ELSE ' inner rollups: ' END || string_agg(DISTINCT kept_by, '; ')
+FROM strata.inner_rollups
+GROUP BY rollup
 UNION ALL
 SELECT view, source, storage, strata_internal.bucket_width(view), shards.*, strata_internal.horizon(view), strata_internal.cut(view),
-       0, keep_history, false, 0
+       0, keep_history, false, 0, strata_internal.kept_by(view)
 FROM strata_internal.distributed JOIN pg_catalog.pg_class ON pg_class.oid = view, LATERAL (
     SELECT (array_agg(watermark ORDER BY coalesce(extract(epoch FROM lag), integer_lag) DESC NULLS LAST, length(watermark), watermark)
                FILTER (WHERE watermark IS NOT NULL))[1],
@@ -82,7 +104,7 @@ WHERE states IS NOT NULL AND (pg_has_role(relowner, 'USAGE') OR has_table_privil
 
 CREATE VIEW strata.jobs AS
 SELECT job.id AS job_id,
-       view AS rollup,
+       coalesce(strata_internal.outer_view(view), view) AS rollup,
        schedule_interval IS NULL AS is_default,
        coalesce(schedule_interval, current_setting('strata.refresh_interval', true)::interval) AS schedule_interval,
        start_offset,
@@ -99,8 +121,7 @@ FROM strata_internal.chore JOIN pg_catalog.pg_class ON pg_class.oid = relation
 WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(relation, 'SELECT');
 
 CREATE VIEW strata.job_history AS
-SELECT job_id,
-       view AS rollup,
+SELECT job_id, coalesce(strata_internal.outer_view(view), view) AS rollup,
        started_at,
        duration,
        rows_read,
@@ -108,11 +129,12 @@ SELECT job_id,
        CASE WHEN is_own THEN error WHEN error IS NOT NULL THEN 'the refresh failed' END AS error
 FROM strata_internal.job_run JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id;
 
-GRANT SELECT ON strata.rollups, strata.jobs, strata.job_history TO PUBLIC;
+GRANT SELECT ON strata.rollups, strata.inner_rollups, strata.jobs, strata.job_history TO PUBLIC;
 GRANT EXECUTE ON FUNCTION strata_internal.bucket_width, strata_internal.watermark, strata_internal.lag,
     strata_internal.integer_lag, strata_internal.pending_buckets, strata_internal.is_mergeable,
     strata_internal.total_bytes, strata_internal.row_reduction, strata_internal.horizon, strata_internal.cut,
-    strata_internal.ignored_rows, strata_internal.is_readable_by_owner TO PUBLIC;
+    strata_internal.ignored_rows, strata_internal.is_readable_by_owner,
+    strata_internal.kept_by, strata_internal.outer_view TO PUBLIC;
 
 CREATE FUNCTION strata.verify(rollup regclass)
     RETURNS TABLE (bucket text, keys jsonb, problem text, expected jsonb, actual jsonb)

@@ -280,7 +280,7 @@ impl Error {
             Self::UnknownOption(option) => say(
                 ERRCODE_INVALID_PARAMETER_VALUE,
                 format!("unrecognized rollup option \"{option}\""),
-                "The options are continuous, materialized_only, chunk_interval, create_group_indexes, keep_history and columnstore, and in strata.create_rollup also with_data.",
+                "The options are continuous, materialized_only, chunk_interval, create_group_indexes, keep_history, columnstore and immutable_aggregates, and in strata.create_rollup also with_data.",
             ),
             Self::PolicyExists(oid, kind) => say(
                 ERRCODE_DUPLICATE_OBJECT,

@@ -7,7 +7,7 @@ use crate::code::clock;
 use crate::history::{cut, source};
 use crate::ingest::aggregating::Aggregating;
 use crate::pg::{Oid, datum, lock, memory, snapshot, transaction};
-use crate::rollup::Rollup;
+use crate::rollup::{Rollup, outer};
 use crate::time::{Length, TimeType};
 use crate::{catalog, citus};
 use strata_time::{LAST, Tick};
@@ -43,6 +43,9 @@ impl Expirable {
                 "Delete their rows from the source, or use strata.forget.",
             );
             return Self::Rollup(rollup);
+        }
+        if !outer::inner_rollups(relation).is_empty() {
+            outer::refuse(relation);
         }
         Self::Source {
             table: relation,

@@ -24,6 +24,7 @@ mod aggregates;
 
 mod analyze;
 
+mod decompose;
 mod rollup;
 
 mod code;

@@ -31,12 +31,23 @@ pub struct Bucket {
 impl Bucket {
     /// The range table index of the source: the table of the time column, or else the first that no outer join can leave out.
     pub fn source_in(&self, query: Query) -> usize {
-        let first =
-            || query.from().into_iter().min_by_key(|item| item.is_nullable).map(|item| item.index);
+        let first = || {
+            query.relations().into_iter().min_by_key(|item| item.is_nullable).map(|item| item.index)
+        };
         self.column
             .map(|(table, _)| table)
             .or_else(first)
             .unwrap_or_else(|| refuse("a rollup must read a table", "Name it in FROM."))
+    }
+
+    /// The arguments after the width and the time that are not NULL: a zone, an origin or an offset.
+    pub fn options(&self) -> Vec<Expr> {
+        self.call
+            .children()
+            .into_iter()
+            .skip(2)
+            .filter(|it| it.constant().flatten().is_some())
+            .collect()
     }
 
     /// Returns the call with its time argument replaced by column 1 of range table entry 1.
@@ -113,7 +124,7 @@ pub fn find(targets: &[Target]) -> Bucket {
     search(targets).unwrap_or_else(|| error::internals_altered())
 }
 
-/// Returns the key that buckets a date or a timestamp. An integer bucket is used only if there is
+/// Returns the first key that buckets a date or a timestamp column. An integer bucket is used only if there is
 /// no such key, so that a histogram bin can be a key beside the time.
 pub fn search(targets: &[Target]) -> Option<Bucket> {
     if let Some(output) = targets.iter().position(|key| key.is_key && is_no_time(key.expr)) {
@@ -130,79 +141,56 @@ pub fn search(targets: &[Target]) -> Option<Bucket> {
             time: call,
         });
     }
-    let candidates = |integers: bool| -> Vec<(usize, Function, TimeType)> {
-        let keys = targets.iter().enumerate().filter(|(_, target)| target.is_key);
-        keys.filter_map(|(output, target)| {
-            let NodeKind::FuncExpr { function, .. } = target.expr.node_kind() else { return None };
-            let result_type = TimeType::of(target.expr.type_oid())
-                .filter(|time| time.is_integer() == integers)?;
-            Some((output, bucket_function(function)?, result_type))
-        })
-        .collect()
+    let first = |integers: bool| {
+        let is_fit = |key: &Target| {
+            key.is_key
+                && TimeType::of(key.expr.type_oid()).is_some_and(|it| it.is_integer() == integers)
+        };
+        let mut keys = targets.iter().enumerate().filter(|(_, key)| is_fit(key));
+        keys.find_map(|(output, key)| Some(Bucket { output, ..of_call(key.expr)? }))
     };
-    let mut found = candidates(false);
-    if found.is_empty() {
-        found = candidates(true);
-    }
-    match found[..] {
-        [(output, function, result_type)] => {
-            Some(read(output, targets[output].expr, function, result_type))
-        }
-        [] => None,
-        _ => refuse(
-            "a rollup cannot group by more than one time bucket",
-            "Group by the finest bucket, and define a second rollup on this one for the coarser.",
-        ),
-    }
+    first(false).or_else(|| first(true))
 }
 
-fn read(output: usize, call: Expr, function: Function, result_type: TimeType) -> Bucket {
-    let not_constant = || -> ! {
-        refuse(
-            "the width, origin, offset and time zone of a rollup's bucket must be constants",
-            "Write each as a literal of the right type that is not NULL, such as timestamptz '2000-01-01 00:00Z'.",
-        )
-    };
-    let not_a_column = || -> ! {
-        refuse(
-            "a rollup must bucket a time column as it is, not an expression or a cast that depends on the time zone",
-            "Pass a zone as the third argument of time_bucket or date_trunc, in place of AT TIME ZONE. \
-             Bucket a date with time_bucket. For any other expression, add a generated column.",
-        )
-    };
-    // Simplifying evaluates constant calls, so refuse user-defined functions first.
-    let is_trusted = |called| routine::is_builtin(called) || routine::is_ours(called);
-    if !call.nodes().into_iter().flat_map(Expr::functions).all(is_trusted) {
-        refuse(
-            "a rollup's bucket cannot call a user-defined function",
-            "Write its arguments as literals, or add a generated column.",
-        );
-    }
-    let written = call;
-    let call = written.simplified();
-    let NodeKind::FuncExpr { arguments, .. } = call.node_kind() else {
-        if written.columns().next().is_some() { not_constant() } else { not_a_column() }
-    };
-    let (table, column, time_type) = time_column(arguments[1]).unwrap_or_else(|| not_a_column());
-    let constant = |index: usize| {
-        arguments
-            .get(index)
-            .and_then(|argument| argument.constant().unwrap_or_else(|| not_constant()))
-    };
-    let required = |index: usize| constant(index).unwrap_or_else(|| not_constant());
-    let zone = |index: usize| zones::resolve(&required(index).get::<String>());
+/// Whether the node is a call of `time_bucket`, `date_bin` or `date_trunc`, of whatever.
+pub fn is_call(node: Expr) -> bool {
+    matches!(node.node_kind(), NodeKind::FuncExpr { function, .. } if bucket_function(function).is_some())
+}
 
+/// `None` unless `call` buckets a column as it is, and its other arguments are constants.
+pub fn of_call(call: Expr) -> Option<Bucket> {
+    let NodeKind::FuncExpr { function, .. } = call.node_kind() else { return None };
+    let (function, result_type) = (bucket_function(function)?, TimeType::of(call.type_oid())?);
+    // Simplifying evaluates constant calls, which must not be the user's.
+    let is_trusted = |called| routine::is_builtin(called) || routine::is_ours(called);
+    let nodes = call.nodes();
+    if !nodes.iter().flat_map(|node| node.functions()).all(is_trusted)
+        || nodes.iter().any(|node| node.sublink().is_some())
+    {
+        return None;
+    }
+    let call = call.simplified();
+    let NodeKind::FuncExpr { arguments, .. } = call.node_kind() else { return None };
+    let (table, column, time_type) = time_column(*arguments.get(1)?)?;
+    if arguments
+        .iter()
+        .enumerate()
+        .any(|(index, argument)| index != 1 && argument.constant().is_none())
+    {
+        return None;
+    }
+    let constant = |index: usize| arguments.get(index)?.constant()?;
+    let zone = |index: usize| Some(zones::resolve(&constant(index)?.get::<String>()));
     let (grid, width) = if function == Function::DateTrunc {
-        let zone = (arguments.len() > 2).then(|| zone(2));
-        truncation(&required(0).get::<String>(), result_type, zone)
+        truncation(&constant(0)?.get::<String>(), result_type, zone(2))
     } else if result_type.is_integer() {
-        let width = required(0).get();
+        let width = constant(0)?.get();
         (buckets::integer(width, constant(2).map_or(0, Value::get)), Length::Integer(width))
     } else {
-        let mut bucket = Temporal::new(result_type, required(0).get());
+        let mut bucket = Temporal::new(result_type, constant(0)?.get());
         for (index, argument) in arguments.iter().enumerate().skip(2) {
             match argument.type_oid() {
-                pg_sys::TEXTOID => bucket.zone = Some(zone(index)),
+                pg_sys::TEXTOID => bucket.zone = Some(zone(index)?),
                 pg_sys::INTERVALOID => {
                     bucket.offset = constant(index).map(Value::get).unwrap_or_default()
                 }
@@ -213,15 +201,21 @@ fn read(output: usize, call: Expr, function: Function, result_type: TimeType) ->
             refuse("date_bin cannot make buckets of months", "Use time_bucket or date_trunc.");
         }
         if bucket.uneven_months() != 0 {
-            refuse(
-                "a rollup cannot offset buckets of a fixed width by months",
-                "Give the offset in days, or use an origin.",
-            );
+            return None;
         }
         (bucket.grid(), Length::Interval(bucket.width))
     };
     let column = Some((table, column));
-    Bucket { output, grid, width, result_type, column, time_type, call, time: arguments[1] }
+    Some(Bucket {
+        output: 0,
+        grid,
+        width,
+        result_type,
+        column,
+        time_type,
+        call,
+        time: arguments[1],
+    })
 }
 
 fn truncation(unit: &str, result_type: TimeType, zone: Option<TimeZone>) -> (Grid, Length) {

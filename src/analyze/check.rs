@@ -1,6 +1,6 @@
 //! Refuses the SQL constructs that a rollup cannot maintain exactly.
 
-use super::{Definition, marker, stability};
+use super::{Definition, marker};
 use crate::error::Error;
 use crate::pg::expr::Expr;
 use crate::pg::implied::Implied;
@@ -9,42 +9,25 @@ use crate::pg::query::{Clause, Query};
 use crate::pg::relation::{self, Kind};
 use crate::time::zones::Zones;
 
-pub use stability::require_immutable;
-
 pub fn refuse(construct: impl std::fmt::Display, instead: &str) -> ! {
     Error::unsupported(format!("a rollup cannot use {construct}"), instead).raise()
-}
-
-const JOIN_INSTEAD: &str =
-    "Write it as a join to a table, or define a rollup for the inner query and read that.";
-
-fn refuse_clause(clause: Clause) -> ! {
-    const WHEN_READING: &str =
-        "Leave it out of the rollup, and use it in the query that reads the rollup.";
-    match clause {
-        Clause::With => refuse("WITH (a CTE)", JOIN_INSTEAD),
-        Clause::SetOperation => refuse(
-            "UNION, INTERSECT or EXCEPT",
-            "Define a rollup for each side, and combine them in a view.",
-        ),
-        Clause::Distinct => refuse("SELECT DISTINCT", WHEN_READING),
-        Clause::Limit => refuse("LIMIT or OFFSET", WHEN_READING),
-        Clause::Window => refuse("a window function", WHEN_READING),
-        Clause::Subquery => refuse("a subquery", JOIN_INSTEAD),
-        Clause::GroupingSets => refuse(
-            "GROUPING SETS, ROLLUP or CUBE",
-            "Group by all the keys, and regroup when reading.",
-        ),
-        Clause::SetFunction => refuse("a set-returning function", WHEN_READING),
-        Clause::RowLocking => refuse("FOR UPDATE or FOR SHARE", "Remove the locking clause."),
-    }
 }
 
 /// Parses and checks a user's expression, against the query's FROM list.
 pub fn expression(query: Query, text: &str) -> Expr {
     let expr = query.expression(text).unwrap_or_else(|fault| match fault {
         Fault::NotOne => Error::NotAnExpression.raise(),
-        Fault::Has(clause) => refuse_clause(clause),
+        Fault::Has(clause) => {
+            let construct = match clause {
+                Clause::Window => "a window function",
+                Clause::SetFunction => "a set-returning function",
+                _ => "a subquery",
+            };
+            refuse(
+                format!("{construct} in this expression"),
+                "Create a new rollup that has it in its query.",
+            )
+        }
     });
     depth(expr.depth());
     Zones::of(&[expr]).require_one_meaning();
@@ -84,30 +67,39 @@ pub fn no_implied_operator(subject: &str, found: Option<Implied>) {
     Error::unsupported(construct, instead).raise()
 }
 
-/// Refuses unsupported clauses. A query must pass this before a `Definition` is made from it.
+pub fn refuse_row_reference() -> ! {
+    refuse(
+        "a system column or a whole-row reference",
+        "Name the columns that you need, as in ROW(a, b).",
+    )
+}
+
+pub fn refuse_sampling() -> ! {
+    refuse("TABLESAMPLE", "Sample with a condition on a column, such as id % 100 = 0.")
+}
+
+pub fn refuse_plain_rows() -> ! {
+    Error::unsupported(
+        "the query of a rollup must aggregate",
+        "Add GROUP BY, DISTINCT or an aggregate, or use a plain view.",
+    )
+    .raise()
+}
+
+/// Checks a query that `decompose` has made or let through, before a `Definition` is made from it.
 pub fn clauses(query: Query) {
-    if let Some(clause) = query.unusual_clause() {
-        refuse_clause(clause);
-    }
     no_implied_operator("a rollup", query.implied_operator());
     if !query.is_aggregating() {
-        Error::unsupported(
-            "the query of a rollup must aggregate",
-            "Add GROUP BY or an aggregate, or use a plain view.",
-        )
-        .raise();
+        refuse_plain_rows();
     }
     if !marker::split(query).0.is_empty() {
         refuse("strata_internal.needs", "Remove it.");
     }
-    for item in query.from() {
-        let Some(table) = item.relation else {
-            refuse("a subquery, a function or VALUES in FROM", JOIN_INSTEAD)
-        };
+    for item in query.relations() {
         if item.is_sampled {
-            refuse("TABLESAMPLE", "Sample with a condition on a column, such as id % 100 = 0.");
+            refuse_sampling();
         }
-        if item.is_only && relation::kind(table) == Some(Kind::Partitioned) {
+        if item.is_only && item.relation.and_then(relation::kind) == Some(Kind::Partitioned) {
             refuse("ONLY on a partitioned table", "Remove ONLY, or name one partition.");
         }
     }
@@ -122,10 +114,7 @@ pub fn clauses(query: Query) {
         .flat_map(|expr| expr.columns())
         .any(|(_, column)| column <= 0)
     {
-        refuse(
-            "a system column or a whole-row reference",
-            "Name the columns that you need, as in ROW(a, b).",
-        );
+        refuse_row_reference();
     }
 }
 

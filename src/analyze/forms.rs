@@ -46,7 +46,12 @@ pub fn completed(query: Query) -> (Query, Vec<usize>) {
         outputs[output].is_key = true;
         promoted.push(output);
     }
-    if bucket::search(&query.targets()).is_none() {
+    // Each joined row must have the time of a row of its table.
+    let is_source =
+        |index: usize| query.relations().iter().any(|it| it.index == index && !it.is_nullable);
+    if !bucket::search(&query.targets())
+        .is_some_and(|it| it.column.is_none_or(|(table, _)| is_source(table)))
+    {
         outputs.push(Output { expr: Expr::template(bucket::NO_TIME, &[]), is_key: true });
     }
     if !outputs.iter().any(|output| is_row_count(output.expr)) {

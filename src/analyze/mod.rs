@@ -5,12 +5,13 @@ pub mod check;
 pub mod failing;
 pub mod forms;
 
+pub mod joins;
 pub mod marker;
 pub mod merging;
 mod recipes;
 pub mod removal;
 pub mod spelling;
-mod stability;
+pub mod stability;
 
 pub use recipes::{Obstacle, from_states};
 
@@ -44,8 +45,10 @@ pub struct Definition {
     pub names: Vec<String>,
     /// The output that counts the source rows of each group.
     pub row_count_output: usize,
-    /// Everything in FROM, in order.
+    /// The tables in FROM, in order, and then those in EXISTS conditions.
     pub tables: Vec<Table>,
+    /// The functions in FROM, which have no OID. Their columns come last in a joined row.
+    pub functions: Vec<Table>,
     source: usize,
     /// `None` for a rollup with no time bucket. Its rows all count as having the `bigint` time 0.
     pub time_column: Option<i16>,
@@ -57,7 +60,7 @@ pub struct Definition {
     is_stacked: bool,
     /// For a level, the rollups that it is made from, from its base to its parent.
     pub ancestors: Vec<RollupId>,
-    /// Whether any state stores the name of a type or a collation that can be renamed.
+    /// Whether it stores the name of a type, a label or a collation that can be renamed.
     pub keeps_names: bool,
 }
 
@@ -93,8 +96,8 @@ impl Table {
     }
 }
 
-fn joined_column(tables: &[Table], (index, column): (usize, i16)) -> Option<usize> {
-    let table = tables.iter().find(|table| table.index == index)?;
+fn joined_column(items: [&[Table]; 2], (index, column): (usize, i16)) -> Option<usize> {
+    let table = items.into_iter().flatten().find(|table| table.index == index)?;
     Some(table.offset + table.used_columns.iter().position(|&(number, _)| number == column)?)
 }
 
@@ -140,24 +143,26 @@ impl Definition {
 
     /// The query must have passed `check::clauses`, and come from `forms`.
     pub fn of(query: Query) -> Self {
-        let (targets, from) = (query.targets(), query.from());
+        let targets = query.targets();
         let bucket = bucket::find(&targets);
         let exprs = std::iter::once(bucket.time).chain(query.expressions());
         let nodes: Vec<Expr> = exprs.flat_map(Expr::nodes).collect();
         let (source_index, mut width) = (bucket.source_in(query), 0);
-        let table = |item: &FromItem| {
+        let mut table = |item: &FromItem| {
             let (is_source, used_columns) =
                 (item.index == source_index, used_columns(&nodes, item.index));
             width += used_columns.len();
             Table {
-                oid: item.relation.expect("everything in FROM is a relation"),
+                oid: item.relation.unwrap_or(Oid::INVALID),
                 index: item.index,
                 is_source,
                 offset: width - used_columns.len(),
                 used_columns,
             }
         };
-        let tables: Vec<Table> = from.iter().map(table).collect();
+        let tables: Vec<Table> = query.relations().iter().map(&mut table).collect();
+        let functions: Vec<Table> =
+            query.from().iter().filter(|item| item.relation.is_none()).map(table).collect();
         let source =
             tables.iter().position(|table| table.is_source).expect("the source is in FROM");
         let is_stacked = relation::kind(tables[source].oid) == Some(relation::Kind::View);
@@ -183,7 +188,10 @@ impl Definition {
                         .column()
                         .filter(|&(table, _)| table == source_index)
                         .map(|(_, column)| column),
-                    joined_column: key.expr.column().and_then(|it| joined_column(&tables, it)),
+                    joined_column: key
+                        .expr
+                        .column()
+                        .and_then(|it| joined_column([&tables, &functions], it)),
                 })
                 .collect(),
             names: targets.iter().map(|target| target.name.clone().unwrap_or_default()).collect(),
@@ -198,8 +206,11 @@ impl Definition {
                 .iter()
                 .filter_map(|&view| RollupId::of_part(view, Part::Definition))
                 .collect(),
-            keeps_names: nodes.iter().any(|&node| recipes::keeps_names(node)),
+            keeps_names: nodes
+                .iter()
+                .any(|&node| recipes::keeps_names(node) || stability::uses_labels(node)),
             tables,
+            functions,
             source,
         }
     }
@@ -237,15 +248,18 @@ impl Definition {
 
     /// Returns the position in a joined row of a column, given as its range table index and its number.
     pub fn joined_column(&self, column: (usize, i16)) -> usize {
-        joined_column(&self.tables, column).unwrap_or_else(|| error::internals_altered())
+        joined_column([&self.tables, &self.functions], column)
+            .unwrap_or_else(|| error::internals_altered())
     }
 
     pub fn joined_layouts(&self) -> Vec<Layout> {
-        self.tables
-            .iter()
-            .flat_map(|table| &table.used_columns)
-            .map(|&(_, layout)| layout)
-            .collect()
+        let items = self.tables.iter().chain(&self.functions);
+        items.flat_map(|item| &item.used_columns).map(|&(_, layout)| layout).collect()
+    }
+
+    /// How many columns of a joined row are those of tables.
+    pub fn width_of_tables(&self) -> usize {
+        self.tables.last().map_or(0, |table| table.joined_columns().end)
     }
 
     /// Whether writers can save late rows for this rollup, instead of invalidating their buckets.
@@ -253,6 +267,10 @@ impl Definition {
         !self.is_stacked
             && self.ancestors.is_empty()
             && self.source_table().used_columns.len() <= MOST_COPIED_COLUMNS
-            && self.tables.iter().all(|table| table.joined_columns().end <= MOST_JOINED_COLUMNS)
+            && self
+                .tables
+                .iter()
+                .chain(&self.functions)
+                .all(|item| item.joined_columns().end <= MOST_JOINED_COLUMNS)
     }
 }

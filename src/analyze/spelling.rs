@@ -1,7 +1,7 @@
 //! Which expressions can give values that are equal and yet differ, as 1.0 and 1.00 do.
 
 use crate::pg::expr::{Expr, NodeKind};
-use crate::pg::{routine, types};
+use crate::pg::{Oid, routine, types};
 use pgrx::pg_sys::{
     BOOLOID, BPCHAROID, BYTEAOID, CHAROID, CIDROID, DATEOID, INETOID, INT2OID, INT4OID, INT8OID,
     MACADDROID, MONEYOID, NAMEOID, NUMERICOID, OIDOID, TEXTOID, TIMEOID, TIMESTAMPOID,
@@ -56,4 +56,13 @@ pub fn has_one_spelling(key: Expr) -> bool {
     let is_padded = own == BPCHAROID && key.modifier() >= 0;
     (is_plain || is_padded || types::is_enum(scalar) || own == NUMERICOID && has_fixed_scale(key))
         && types::compares_bytes(key.collation())
+}
+
+/// Whether a type's values read back from their portable text, and `=` is its equality.
+pub fn has_plain_text(type_oid: Oid) -> bool {
+    use pgrx::pg_sys::*;
+    let numbers = [INT2OID, INT4OID, INT8OID, NUMERICOID, FLOAT4OID, FLOAT8OID];
+    let times = [DATEOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID];
+    let others = [BOOLOID, TEXTOID, VARCHAROID, BPCHAROID, UUIDOID, INETOID, BYTEAOID];
+    numbers.into_iter().chain(times).chain(others).any(|plain| plain == type_oid)
 }

@@ -2,7 +2,7 @@
 
 use super::resolve;
 use crate::catalog::jobs::{self, Kind};
-use crate::catalog::{self, recipe};
+use crate::catalog::{self, inner, recipe};
 use crate::code::clock;
 use crate::error::{self, Error};
 use crate::pg::call::{Call, sql_function};
@@ -27,11 +27,12 @@ sql_function!(strata_add_columnstore_policy, |call| {
 });
 sql_function!(strata_remove_columnstore_policy, |call| remove(call, Kind::Columnstore));
 
-/// Returns the rollup that the call names, after locking its schedule against concurrent changes.
-fn rollup_to_change(call: &Call) -> Rollup {
-    let rollup = resolve::rollup_argument(call);
-    Lock::private(3, rollup.id.number() as u32).acquire(Mode::AccessExclusive);
-    rollup
+/// Returns the rollups behind the view that the call names, after locking their schedules against concurrent changes.
+fn rollups_to_change(call: &Call) -> Vec<Rollup> {
+    let all = resolve::rollups(call.required(0, "the rollup"));
+    all.iter()
+        .for_each(|it| Lock::private(3, it.id.number() as u32).acquire(Mode::AccessExclusive));
+    all
 }
 
 fn checked_period(every: Interval) -> Interval {
@@ -58,8 +59,8 @@ fn warn_if_no_worker() {
     }
 }
 
-fn add_refresh(call: &Call) -> Option<i32> {
-    let rollup = rollup_to_change(call);
+/// The offsets of a refresh policy, as text.
+fn offsets(call: &Call, rollup: &Rollup) -> [Option<String>; 2] {
     if call.value(1).or(call.value(2)).is_some() {
         rollup.require_time("a policy's offset", "Pass NULL for start_offset and end_offset.");
     }
@@ -74,22 +75,31 @@ fn add_refresh(call: &Call) -> Option<i32> {
         .raise();
     }
     if start.or(end).is_some() {
-        clock::require(&rollup);
+        clock::require(rollup);
     }
     // Try each offset now, since one that is out of the timestamp range would fail on every run.
     for offset in
         [start, end].into_iter().flatten().filter(|offset| matches!(offset, Length::Interval(_)))
     {
-        clock::before_now(&rollup, offset);
+        clock::before_now(rollup, offset);
     }
+    [start, end].map(|offset| offset.map(Length::spelling))
+}
+
+/// Returns the first rollup's job.
+fn add_refresh(call: &Call) -> Option<i32> {
+    let all = rollups_to_change(call);
+    let own =
+        |it: &Rollup| if resolve::takes_times(it, &all) { offsets(call, it) } else { [None, None] };
+    let offsets = Vec::from_iter(all.iter().map(own));
     let every = checked_period(call.required(3, "schedule_interval"));
     let first_run: Option<i64> = call.optional(5);
     if first_run.is_some_and(|time| !TIMESTAMPS.contains(&time.into())) {
         Error::invalid("initial_start must be finite", "Leave it out to start now.").raise();
     }
 
-    let view = rollup.entry().view;
-    if let Some(job) = jobs::refresh_policy(rollup.id) {
+    let view = inner::shown_view(all[0].entry().view);
+    if let Some(job) = jobs::refresh_policy(all[0].id) {
         if call.optional(4) != Some(true) {
             Error::PolicyExists(view, "refresh").raise();
         }
@@ -100,18 +110,21 @@ fn add_refresh(call: &Call) -> Option<i32> {
         return Some(job);
     }
     warn_if_no_worker();
-    let offsets = [start, end].map(|offset| offset.map(Length::spelling));
-    let job = jobs::add_refresh_policy(rollup.id, offsets, every, first_run);
-    recipe::save(rollup.id);
-    job
+    let add = |(rollup, offsets): (&Rollup, _)| {
+        let job = jobs::add_refresh_policy(rollup.id, offsets, every, first_run);
+        recipe::save(rollup.id);
+        job
+    };
+    Vec::from_iter(all.iter().zip(offsets).map(add))[0]
 }
 
 /// Also removes the default schedule, so the rollup is then refreshed only by hand.
 fn remove_refresh(call: &Call) {
-    let rollup = rollup_to_change(call);
-    let view = rollup.entry().view;
-    match jobs::remove_refresh(rollup.id) {
-        true => recipe::save(rollup.id),
+    let mut all = rollups_to_change(call);
+    let view = inner::shown_view(all[0].entry().view);
+    all.retain(|rollup| jobs::remove_refresh(rollup.id));
+    match !all.is_empty() {
+        true => all.iter().for_each(|rollup| recipe::save(rollup.id)),
         false if call.optional(1) == Some(true) => error::notice(format!(
             "rollup \"{}\" has no refresh policy, skipping",
             relation::name(view)

@@ -12,7 +12,7 @@ use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, role};
-use crate::rollup::Rollup;
+use crate::rollup::{Rollup, outer};
 use crate::{citus, restore};
 
 /// Returns the rollup of a view. Refuses a distributed rollup.
@@ -21,11 +21,29 @@ pub fn rollup(view: Oid) -> Rollup {
     let rollup = restore::or_adopted(|| Rollup::of_view(view)).unwrap_or_else(|| {
         match Distributed::rollup_of_view(view) {
             Some(_) => Error::NotForDistributed(view).raise(),
+            None if !outer::inner_rollups(view).is_empty() => outer::refuse(view),
             None => Error::NotARollup(view).raise(),
         }
     });
     role::require_owner(view);
     rollup
+}
+
+/// As `rollup`, but gives the inner rollups of an outer view.
+pub fn rollups(view: Oid) -> Vec<Rollup> {
+    let inner = outer::inner_rollups(view);
+    if inner.is_empty() {
+        return vec![rollup(view)];
+    }
+    role::require_owner(view);
+    inner.into_iter().map(|it| rollup(it.id.oid(Part::Inner))).collect()
+}
+
+/// Whether the times and offsets that are given for `all` apply to this one of them: they are of the type of the first time bucket.
+pub fn takes_times(rollup: &Rollup, all: &[Rollup]) -> bool {
+    let kind =
+        |it: &Rollup| it.definition.has_time().then(|| it.definition.bucket_type.is_integer());
+    kind(rollup) == all.iter().find_map(kind)
 }
 
 pub fn rollup_argument(call: &Call) -> Rollup {

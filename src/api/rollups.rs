@@ -7,7 +7,9 @@ use crate::catalog::{self, Part};
 use crate::code::clock;
 use crate::ddl::create::{self, Request, lasting_schema, require_free};
 use crate::ddl::options::Options;
-use crate::ddl::{level, state_view};
+use crate::ddl::outer::{self, Maker};
+use crate::ddl::{costs, level, state_view};
+use crate::decompose::{Shape, decompose};
 use crate::error::{self, Error};
 use crate::ingest::aggregating::{self, Aggregating};
 use crate::pg::call::{Call, Opaque, sql_function};
@@ -23,8 +25,10 @@ use crate::time::Length;
 use crate::{citus, restore, upgrade};
 
 sql_function!(strata_create_rollup, create_rollup);
-sql_function!(strata_alter_rollup, |call| Options::from_json(call.optional(1))
-    .alter(&resolve::rollup_argument(call)));
+sql_function!(strata_alter_rollup, |call| alter(
+    call.required(0, "the rollup"),
+    &Options::from_json(call.optional(1))
+));
 sql_function!(strata_add_level, add_level);
 sql_function!(strata_add_state_view, add_state_view);
 sql_function!(strata_add_column, add_column);
@@ -73,11 +77,32 @@ pub fn create(request: Request) -> Option<Oid> {
         return None;
     }
     citus::require_no_distributed_rollup(request.query);
-    let defined = create::define(schema, &request);
-    Some(match sharding::spread_of(defined.rollup.definition.source()) {
-        Some(Spread::Hashed) => citus::define::create(schema, &request, defined),
-        _ => create::build(schema, &request, defined),
+    require_free(schema, name);
+    costs::warn_of_shadowed_bucket(request.query);
+    let maker = Maker::new(request.options.immutable_aggregates == Some(true), Vec::new());
+    Some(match decompose(request.query, &maker, false) {
+        Shape::AsWritten => {
+            let defined = create::define(schema, &request);
+            match sharding::spread_of(defined.rollup.definition.source()) {
+                Some(Spread::Hashed) => citus::define::create(schema, &request, defined),
+                _ => create::build(schema, &request, defined),
+            }
+        }
+        Shape::Rewritten(query) => {
+            let columns = create::column_names(request.query, &request.column_names);
+            let written = outer::store_written(request.query, &columns, role::current());
+            create::build(
+                schema,
+                &request,
+                create::store(query, columns, maker.trusts_aggregates, Some(written)),
+            )
+        }
+        Shape::Outer(text) => outer::build(schema, &request, maker, &text),
     })
+}
+
+pub fn alter(view: Oid, options: &Options) {
+    resolve::rollups(view).iter().for_each(|rollup| options.alter(rollup));
 }
 
 fn add_level(call: &Call) -> Opaque {
@@ -166,7 +191,10 @@ fn drop_column(call: &Call) {
 fn verify(call: &Call) -> Opaque {
     call.return_rows(match citus::owned(call.required(0, "the rollup")) {
         Some(distributed) => citus::nodes::verify(&distributed),
-        None => crate::verify::differences(&resolve::rollup_argument(call)),
+        None => resolve::rollups(call.required(0, "the rollup"))
+            .iter()
+            .flat_map(crate::verify::differences)
+            .collect(),
     })
 }
 
@@ -196,12 +224,7 @@ fn refresh_window(call: &Call) {
 }
 
 /// Refreshes the local or distributed rollup of a view, which the current role must own.
-pub fn refresh_view(
-    view: Oid,
-    window: impl FnOnce(&Rollup) -> Window,
-    force: bool,
-    may_commit: bool,
-) {
+pub fn refresh_view(view: Oid, window: impl Fn(&Rollup) -> Window, force: bool, may_commit: bool) {
     if let Some(distributed) = citus::owned(view) {
         return citus::nodes::refresh_if_free(
             &distributed,
@@ -210,6 +233,10 @@ pub fn refresh_view(
             may_commit,
         );
     }
-    let rollup = resolve::rollup(view);
-    refresh::command::refresh(&rollup, window(&rollup), force, may_commit, upgrade::convert_one);
+    let all = resolve::rollups(view);
+    let own = |rollup: &Rollup| {
+        if resolve::takes_times(rollup, &all) { window(rollup) } else { Window::default() }
+    };
+    let windows = Vec::from_iter(all.iter().map(|rollup| (rollup, own(rollup))));
+    refresh::command::refresh_all(&windows, force, may_commit, upgrade::convert_one);
 }

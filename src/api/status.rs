@@ -1,9 +1,10 @@
 //! The computed columns of `strata.rollups`. Each is a function, so that a query pays only for those it selects.
 
 use crate::catalog::distributed::Distributed;
-use crate::catalog::{self, Entry, Part, rollups};
+use crate::catalog::{self, Entry, Part, inner, rollups};
+use crate::ddl::costs;
 use crate::exec::Pending;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::datum::Interval;
 use crate::pg::lock::{self, Mode};
 use crate::pg::snapshot::{self, Snapshot};
@@ -27,6 +28,8 @@ sql_function!(strata_row_reduction, |call| figure(call, row_reduction));
 sql_function!(strata_horizon, |call| point(call, horizon, |entry| entry.horizon));
 sql_function!(strata_cut, |call| point(call, |entry| entry.cut, |entry| entry.cut));
 sql_function!(strata_ignored_rows, |call| figure(call, history::ignored_rows));
+sql_function!(strata_kept_by, |call| readable(call).map(|rollup| costs::kept_by(&rollup)));
+sql_function!(strata_outer_view, |call| Opaque::of(call.optional(0).and_then(inner::outer_view)));
 sql_function!(strata_is_readable_by_owner, |call| readable(call)
     .map(|rollup| security::is_readable_by_owner(&rollup)));
 
@@ -36,7 +39,8 @@ fn readable(call: &Call) -> Option<Rollup> {
     lock::relation(view, Mode::AccessShare);
     let rollup = Rollup::of_view(view)
         .or_else(|| Some(Rollup::get(Distributed::rollup_of_view(view)?.id)))?;
-    (relation::may_select(view) || role::has_rights_of(rollup.owner)).then_some(rollup)
+    (relation::may_select(inner::shown_view(view)) || role::has_rights_of(rollup.owner))
+        .then_some(rollup)
 }
 
 fn timed(call: &Call) -> Option<Rollup> {

@@ -11,7 +11,7 @@ pub mod txn_changes;
 pub use txn_changes::on_transaction;
 
 use crate::analyze::Table;
-use crate::catalog::{Part, RollupId};
+use crate::catalog::{Part, RollupId, inner};
 use crate::error;
 use crate::own_ddl::ddl;
 use crate::pg::lock::{self, Mode};
@@ -31,6 +31,14 @@ pub fn start(rollup: &Rollup) {
 /// Starts capture again after it was broken, or after a restore that brought no data.
 pub fn repair(rollup: &Rollup) {
     start(rollup);
+    txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
+}
+
+/// Leaves the tables of a rollup's former query, and invalidates it. `rebuild` must follow.
+pub fn move_to_other_tables(rollup: &Rollup) {
+    triggers::drop_all(rollup.id);
+    lock::trees_without_queueing(&rollup.tables(), Mode::ShareRowExclusive);
+    members::watch_anew(rollup);
     txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
 }
 
@@ -62,7 +70,7 @@ pub fn reconcile(rollup: &Rollup, admit: fn(&Rollup, Oid)) {
     if rollup.id.is_ready() && !members::reconcile(rollup, admit) {
         set_ready(rollup.id, false);
         txn_changes::changed_by_ddl(rollup.id, EVERYTHING);
-        let view = rollup.entry().view;
+        let view = inner::shown_view(rollup.entry().view);
         error::warning(
             format!(
                 "rollup \"{}\" lost a trigger, and is now computed in full on every read",

@@ -64,7 +64,8 @@ impl Fault {
     }
 
     pub fn raise(&self) -> ! {
-        let name = Entry::of(self.id, None).map(|entry| relation::name(entry.view));
+        let name = Entry::of(self.id, None)
+            .map(|entry| relation::name(super::inner::shown_view(entry.view)));
         let vague = || format!("the query of rollup \"{}\" fails", name.unwrap_or_default());
         let message = self.message.clone().unwrap_or_else(vague);
         Error::Explained { code: self.code, message, hint: self.hint() }.raise()

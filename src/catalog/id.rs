@@ -12,7 +12,7 @@ pub struct RollupId(i32);
 pub enum Part {
     /// The view that computes the rows to store from the source.
     Definition,
-    /// For a mergeable rollup, the view of the query as the user wrote it.
+    /// For a mergeable rollup, the view of its query with values, and not states.
     Query,
     /// The rows that were inserted below the fence, or an aggregating table's partial rows.
     Late,
@@ -35,6 +35,12 @@ pub enum Part {
     Feed,
     /// A view of the options, from which a schema-only restore registers the object again. The system role owns it.
     Recipe,
+    /// The view of an inner rollup.
+    Inner,
+    /// The query as the user wrote it, where the engine keeps others for it. It has a number of its own.
+    Written,
+    /// A view that is there for its row type, which holds the rows of DISTINCT ON. It has a number of its own.
+    Row,
 }
 
 impl Part {
@@ -68,13 +74,22 @@ impl Part {
             Self::Ready => "ready",
             Self::Feed => "feed",
             Self::Recipe => "recipe",
+            Self::Inner => "inner",
+            Self::Written => "written",
+            Self::Row => "row",
         }
     }
 
     /// The object type to write in DROP and ALTER.
     pub fn keyword(self) -> &'static str {
         match self {
-            Self::Definition | Self::Query | Self::Feed | Self::Recipe => "VIEW",
+            Self::Definition
+            | Self::Query
+            | Self::Feed
+            | Self::Recipe
+            | Self::Inner
+            | Self::Written
+            | Self::Row => "VIEW",
             Self::Storage | Self::Late | Self::ExpiredStates | Self::Shares | Self::Segments => {
                 "TABLE"
             }

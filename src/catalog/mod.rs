@@ -8,6 +8,7 @@ pub mod expiry;
 pub mod fault;
 pub mod feeds;
 mod id;
+pub mod inner;
 pub mod jobs;
 pub mod log;
 
@@ -178,7 +179,11 @@ pub fn fresh_id() -> RollupId {
     }
     // Skip ids that have parts but no catalog row, as after a schema-only restore.
     std::iter::repeat_with(next)
-        .find(|id| [Part::Storage, Part::Feed].into_iter().all(|part| id.find(part).is_none()))
+        .find(|id| {
+            [Part::Storage, Part::Feed, Part::Written, Part::Row]
+                .into_iter()
+                .all(|part| id.find(part).is_none())
+        })
         .expect("the numbers never end")
 }
 

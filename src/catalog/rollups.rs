@@ -238,6 +238,12 @@ pub fn source_horizon(id: RollupId) -> Option<Tick> {
     super::is_up_to_date().then(|| get(id, "source_horizon", None))?
 }
 
+/// Whether the owner of a rollup's base has vouched for its aggregates.
+pub fn trusts_aggregates(id: RollupId) -> bool {
+    let base = Entry::of(id, None).filter(|_| super::is_up_to_date()).map(|entry| entry.base);
+    base.and_then(|base| get(base, "immutable_aggregates", None)) == Some(true)
+}
+
 /// Returns the digest of the rollup's time zone rules, as of its last refresh.
 pub fn zone_rules(id: RollupId) -> Option<i64> {
     get(id, "zone_rules", None)
@@ -294,6 +300,15 @@ pub fn set_cut(id: RollupId, cut: Tick, snapshot: &Snapshot) {
 
 pub fn set_materialized_only(id: RollupId, is_on: bool) {
     update("materialized_only = $2 WHERE id = $1", id, is_on, None);
+}
+
+pub fn set_trusts_aggregates(id: RollupId) {
+    update("immutable_aggregates = $2 WHERE id = $1", id, true, None);
+}
+
+pub fn set_tables(id: RollupId, source: Oid, tables: Vec<Oid>) {
+    update("source = $2 WHERE id = $1", id, source, None);
+    update("tables = $2::regclass[] WHERE id = $1", id, tables, None);
 }
 
 pub fn set_columnstore(id: RollupId, is_on: bool) {

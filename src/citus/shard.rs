@@ -233,7 +233,7 @@ fn compute_shard(call: &Call) -> Opaque {
 fn refresh_shards(call: &Call) {
     let wanted = Blueprint::required(call.required(0, "the states"));
     let [start, end] = [1, 2].map(|index| call.optional::<i64>(index).map(Into::into));
-    let force = call.required(3, "force");
+    let force: bool = call.required(3, "force");
     Control::take(|control| {
         let (all, mut line) = (Blueprint::all(), vec![wanted]);
         while let Some(parent) = all.iter().find(|other| Some(other.storage) == line[0].parent) {
@@ -244,7 +244,8 @@ fn refresh_shards(call: &Call) {
                 line.iter().map(|level| level.provide(sibling(level.storage, shard).0)).collect();
             control.commit();
             let levels = Window { start, end }.bottom_up(&Rollup::get(entries[line.len() - 1].id));
-            run_levels(&levels, force, Some(control), upgrade::convert_one)
+            let forced = Vec::from_iter(levels.last().filter(|_| force).map(|&(id, _)| id));
+            run_levels(&levels, &forced, Some(control), upgrade::convert_one)
                 .unwrap_or_else(|failure| failure.raise());
         }
     });

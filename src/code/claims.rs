@@ -55,9 +55,9 @@ fn lock_names(read: impl Fn() -> Code) -> Code {
     }
 }
 
-fn require_lasting(view: Oid) {
+pub fn require_lasting(view: Oid) {
     const TEMPORARY: &str = "SELECT identity FROM strata_internal.objects_used_by($1), pg_identify_object(classid, objid, 0)
-        WHERE classid <> 'pg_class'::regclass AND starts_with(schema, 'pg_temp')";
+        WHERE starts_with(schema, 'pg_temp')";
     // A temporary object would drop the view at the end of the session, without firing an event trigger.
     if let Some(name) = sql(TEMPORARY).bind(view).value::<String>() {
         Error::unsupported(
@@ -112,7 +112,7 @@ pub fn extend_path(rollup: &Rollup) {
     recipe::save(rollup.id);
 }
 
-fn record(id: RollupId, schemas: &[String]) {
+pub fn record(id: RollupId, schemas: &[String]) {
     paths::record(id, schemas);
     super::forget(None);
 }

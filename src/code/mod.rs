@@ -96,7 +96,7 @@ impl Code {
         let nodes: Vec<Expr> = exprs.flat_map(Expr::nodes).collect();
         let (mut reach, mut roots) = (Reach::of_nodes(&nodes), called(&nodes));
         // A feed may look rows up in a view.
-        let joined = queries.iter().flat_map(|query| query.from().into_iter().skip(1));
+        let joined = queries.iter().flat_map(|query| query.relations().into_iter().skip(1));
         let is_plain_view = |&table: &Oid| {
             relation::kind(table) == Some(relation::Kind::View) && Entry::of_view(table).is_none()
         };

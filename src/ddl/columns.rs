@@ -1,14 +1,17 @@
 //! `strata.add_column` and `strata.drop_column`. This builds the rollup's new query, and `redefine` applies it.
 
+use super::outer::{self, Maker};
 use super::redefine::{Revision, redefine};
+use super::remove;
 use crate::analyze::{bucket, check, forms};
-use crate::catalog::SCHEMA;
+use crate::catalog::{SCHEMA, rollups};
+use crate::decompose::{Shape, decompose};
 use crate::error::Error;
 use crate::pg::datum::Value;
 use crate::pg::edit::Output;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::lock::{self, Mode};
-use crate::pg::query::Query;
+use crate::pg::query::{Clause, Query};
 use crate::pg::{Oid, relation, role, routine, text, types};
 use crate::rollup::Rollup;
 use crate::storage::{self, views};
@@ -38,7 +41,19 @@ impl Subject {
         }
         base.require_ready();
         let view = base.entry().view;
-        let query = role::run_as(base.owner, || forms::reparsed(base.query(base.query_part())));
+        let written = base.written_query().and_then(Query::of_view);
+        let is_plain = |it: Query| {
+            it.is_aggregating() && it.unusual_clauses().all(|clause| clause == Clause::Subquery)
+        };
+        if written.is_some_and(|it| !is_plain(it)) {
+            refuse_change(
+                &base,
+                "its query has a CTE, DISTINCT or a set-returning function, or does not itself aggregate",
+            );
+        }
+        let query = role::run_as(base.owner, || {
+            forms::reparsed(written.unwrap_or_else(|| base.query(base.query_part())))
+        });
         let mut shown = forms::outputs(query);
         let mut unselected_keys = shown.split_off(relation::column_count(view));
         unselected_keys.retain(|output| output.is_key);
@@ -54,6 +69,33 @@ impl Subject {
             having.as_slice(),
         )
     }
+
+    /// Gives the rollup `query`, whose first outputs are the `columns`.
+    fn apply(&self, query: Query, columns: &[String], revision: Revision<'_>) {
+        let base = &self.base;
+        if base.written_query().is_none() {
+            return redefine(base, query, revision, None);
+        }
+        query.hide_outputs_from(columns.len());
+        let maker = Maker::new(rollups::trusts_aggregates(base.id), Vec::new());
+        let kept = match role::run_as(base.owner, || decompose(query, &maker, false)) {
+            Shape::AsWritten => query,
+            Shape::Rewritten(kept) => kept,
+            Shape::Outer(_) => {
+                refuse_change(base, "it would then have to be read from inner rollups")
+            }
+        };
+        redefine(base, kept, revision, Some(outer::store_written(query, columns, base.owner)));
+        remove::drop_unused_accessories();
+    }
+}
+
+fn refuse_change(base: &Rollup, reason: &str) -> ! {
+    let construct = format!(
+        "the columns of rollup \"{}\" cannot be changed, because {reason}",
+        base.view_name()
+    );
+    Error::unsupported(construct, "Create a new rollup.").raise()
 }
 
 pub fn add(rollup: &Rollup, name: &str, expression: &str) {
@@ -69,6 +111,9 @@ fn add_to(subject: Subject, expression: &str) {
     views::require_new_column(*view, name);
     let expr = check::expression(subject.query, expression);
     check::no_implied_operator("a rollup", expr.implied_operator());
+    if base.written_query().is_some() && base.entry().horizon.is_some() {
+        refuse_change(base, "it has history, and does not keep its query as it was written");
+    }
     let is_key = !expr.nodes().into_iter().any(Expr::is_aggregate);
     let query = role::run_as(base.owner, || {
         // Use a domain's base type: stored rows start with NULL in the new column, which the domain may forbid.
@@ -84,7 +129,11 @@ fn add_to(subject: Subject, expression: &str) {
             .map_or(expr, |horizon| since(horizon, subject.query, expr, is_key));
         subject.with_shown(&[&subject.shown[..], &[Output { expr, is_key }]].concat())
     });
-    redefine(base, query, Revision::Add { name });
+    subject.apply(
+        query,
+        &[views::column_names(*view), vec![name.clone()]].concat(),
+        Revision::Add { name },
+    );
 }
 
 /// Wraps a new column to be NULL where rows have expired: a key by each row's time, anything else by its bucket.
@@ -153,9 +202,10 @@ fn drop_from(subject: Subject) {
             Error::ColumnInUse { name: name.clone(), user }.raise();
         }
     }
-    redefine(
-        base,
+    let columns = [&names[..output], &names[output + 1..]].concat();
+    subject.apply(
         role::run_as(base.owner, || subject.with_shown(&shown)),
+        &columns,
         Revision::Drop { output },
     );
 }

@@ -28,7 +28,12 @@ pub fn convert(base: &Rollup) {
     if base.definition.merging.is_none() {
         txn_changes::changed_by_ddl(base.id, EVERYTHING);
     } else if !calls_any(base.query(Part::Definition), &STATES.map(|(state, _)| state)) {
-        redefine(base, role::run_as(base.owner, || forms::reparsed(query)), Revision::Convert);
+        redefine(
+            base,
+            role::run_as(base.owner, || forms::reparsed(query)),
+            Revision::Convert,
+            None,
+        );
     }
 }
 

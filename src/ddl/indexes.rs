@@ -1,7 +1,6 @@
 //! Warning of the indexes that a new rollup needs, to cost only what changes.
 
-use crate::analyze::merging::Column;
-use crate::analyze::removal::Rule;
+use super::costs;
 use crate::catalog::Part;
 use crate::error;
 use crate::pg::expr::{Expr, NodeKind};
@@ -21,60 +20,75 @@ fn is_indexed(table: Oid, column: i16) -> bool {
             && leaves.iter().all(|&(leaf, column)| relation::has_index_on(leaf, column))
 }
 
-fn warn(table: Oid, column: i16, kind: &str, so: &str) {
-    let name = relation::column_name(table, column);
-    error::warning(
-        format!(
-            "\"{}\" has no index on its {kind} \"{name}\", so {so} will scan it",
-            relation::name(table)
-        ),
-        format!(
-            "Run: CREATE INDEX ON {} ({});",
-            relation::qualified_name(table),
-            text::quote(&name)
-        ),
-    );
+/// An index that a rollup lacks.
+struct Missing {
+    table: Oid,
+    column: i16,
+    kind: &'static str,
+    /// What would use it.
+    user: &'static str,
 }
 
-pub fn warn_if_missing(base: &Rollup) {
+pub fn warn_if_missing(bases: &[Rollup]) {
+    let mut warned = Vec::new();
+    for Missing { table, column, kind, user } in
+        bases.iter().flat_map(|base| of_source(base).into_iter().chain(of_joins(base)))
+    {
+        if !warned.contains(&(table, column)) {
+            let name = relation::column_name(table, column);
+            error::warning(
+                format!(
+                    "\"{}\" has no index on its {kind} \"{name}\", so {user} will scan it",
+                    relation::name(table)
+                ),
+                format!(
+                    "Run: CREATE INDEX ON {} ({});",
+                    relation::qualified_name(table),
+                    text::quote(&name)
+                ),
+            );
+            warned.push((table, column));
+        }
+    }
+}
+
+fn of_source(base: &Rollup) -> Option<Missing> {
     let source = base.source_rows();
-    match source.column {
-        Some(time) if generated::is_virtual(source.table, time) => error::warning(
+    let Some(column) = source.column else { return of_keys(base) };
+    if generated::is_virtual(source.table, column) {
+        error::warning(
             format!(
                 "the time column \"{}\" is virtual, so reads and refreshes of the rollup will scan its table",
-                relation::column_name(source.table, time)
+                relation::column_name(source.table, column)
             ),
             "Make it a STORED generated column, and index it.".into(),
-        ),
-        Some(time) if !is_indexed(source.table, time) => {
-            warn(source.table, time, "time column", "reads and refreshes of the rollup")
-        }
-        Some(_) => {}
-        None => of_keys(base),
+        );
+        return None;
     }
-    of_joins(base);
+    (!is_indexed(source.table, column)).then_some(Missing {
+        table: source.table,
+        column,
+        kind: "time column",
+        user: "reads and refreshes of the rollup",
+    })
 }
 
 /// With no time, only an index on a key finds the rows of a group that has to be computed again.
-fn of_keys(base: &Rollup) {
-    let (definition, targets) = (&base.definition, base.query(Part::Definition).targets());
-    let subtracts = |(column, output): (&Column, usize)| match column {
-        Column::State(aggregate, _) => Rule::of(*aggregate, targets[output].expr).subtracts(),
-        _ => true,
-    };
-    let all_subtract =
-        definition.merging.as_ref().is_some_and(|it| it.columns.iter().zip(0..).all(subtracts));
-    let keys: Vec<i16> = definition.keys.iter().filter_map(|key| key.source_column).collect();
-    if !all_subtract
-        && !keys.is_empty()
-        && !keys.iter().any(|&key| is_indexed(definition.source(), key))
-    {
-        warn(definition.source(), keys[0], "group key", "computing a changed group again");
-    }
+fn of_keys(base: &Rollup) -> Option<Missing> {
+    let table = base.definition.source();
+    let keys: Vec<i16> = base.definition.keys.iter().filter_map(|key| key.source_column).collect();
+    let is_missing =
+        !costs::only_subtracts(base) && !keys.iter().any(|&key| is_indexed(table, key));
+    is_missing.then_some(Missing {
+        table,
+        column: *keys.first()?,
+        kind: "group key",
+        user: "computing a changed group again",
+    })
 }
 
 /// A change to one table finds its rows in another by the columns that they are joined on. An index on any one will do.
-fn of_joins(base: &Rollup) {
+fn of_joins(base: &Rollup) -> Vec<Missing> {
     let sides = |condition: Expr| match condition.node_kind() {
         NodeKind::OpExpr { operator, arguments }
             if Comparison::of(operator) == Some(Comparison::Equal) =>
@@ -84,23 +98,26 @@ fn of_joins(base: &Rollup) {
         }
         _ => None,
     };
-    let conditions = base.query(Part::Definition).conditions();
-    let joins =
-        conditions.iter().flat_map(|condition| condition.expr.conjuncts()).filter_map(sides);
+    let query = base.query(Part::Definition);
+    let on_clauses =
+        query.conditions().into_iter().filter(|it| it.is_join).flat_map(|it| it.expr.conjuncts());
+    let joins = on_clauses.chain(query.opened_where()).filter_map(sides);
     let joins: Vec<[(usize, i16); 2]> =
         joins.flat_map(|[one, other]| [[one, other], [other, one]]).collect();
-    let mut warned = Vec::new();
+    let mut missing = Vec::new();
     for table in base.definition.tables.iter().filter(|table| base.tables().contains(&table.oid)) {
         for &[(_, column), (other, _)] in joins.iter().filter(|[own, _]| own.0 == table.index) {
             let mut same = joins.iter().filter(|[own, to]| (own.0, to.0) == (table.index, other));
             let first = same.clone().next().map(|[own, _]| own.1);
-            if first == Some(column)
-                && !warned.contains(&(table.oid, column))
-                && !same.any(|[own, _]| is_indexed(table.oid, own.1))
-            {
-                warn(table.oid, column, "join column", "each change to the other side of the join");
-                warned.push((table.oid, column));
+            if first == Some(column) && !same.any(|[own, _]| is_indexed(table.oid, own.1)) {
+                missing.push(Missing {
+                    table: table.oid,
+                    column,
+                    kind: "join column",
+                    user: "each change to the other side of the join",
+                });
             }
         }
     }
+    missing
 }

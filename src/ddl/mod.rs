@@ -1,11 +1,14 @@
 //! Creating, changing and removing rollups.
 
 pub mod columns;
+pub mod costs;
 pub mod create;
 pub mod first_last;
+pub mod following;
 mod indexes;
 pub mod level;
 pub mod options;
+pub mod outer;
 mod redefine;
 mod relayout;
 pub mod remove;

@@ -17,6 +17,7 @@ pub struct Options {
     pub create_group_indexes: Option<bool>,
     /// Only `create_rollup` takes this option. CREATE MATERIALIZED VIEW has WITH NO DATA instead.
     pub with_data: Option<bool>,
+    pub immutable_aggregates: Option<bool>,
     materialized_only: Option<bool>,
     keep_history: Option<bool>,
     columnstore: Option<bool>,
@@ -50,6 +51,7 @@ impl Options {
                 "create_group_indexes" => options.create_group_indexes = flag(true),
                 "keep_history" => options.keep_history = flag(true),
                 "columnstore" => options.columnstore = flag(false),
+                "immutable_aggregates" => options.immutable_aggregates = flag(false),
                 "with_data" => options.with_data = flag(true),
                 "chunk_interval" => options.chunk_interval = Some(value),
                 _ => Error::UnknownOption(name).raise(),
@@ -86,6 +88,7 @@ impl Options {
             ("materialized_only", self.materialized_only == Some(true)),
             ("columnstore", self.columnstore == Some(true)),
             ("chunk_interval", self.chunk_interval.is_some()),
+            ("immutable_aggregates", self.immutable_aggregates == Some(true)),
             ("create_group_indexes", self.create_group_indexes == Some(false)),
         ];
         if let Some((option, _)) = asked.into_iter().find(|&(_, is_asked)| is_asked) {
@@ -115,6 +118,13 @@ impl Options {
             )
             .raise();
         }
+        if self.immutable_aggregates == Some(false) && rollups::trusts_aggregates(rollup.id) {
+            Error::unsupported(
+                "immutable_aggregates cannot be turned off",
+                "Drop the rollup, and create it again.",
+            )
+            .raise();
+        }
         transaction::require_writable(c"ALTER MATERIALIZED VIEW");
         storage::lock(rollup.base_id()).acquire(Mode::AccessExclusive);
         self.store(rollup);
@@ -132,6 +142,9 @@ impl Options {
                 .raise();
             }
             rollups::set_keeps_history(rollup.id, wanted);
+        }
+        if self.immutable_aggregates == Some(true) {
+            rollups::set_trusts_aggregates(rollup.base_id());
         }
         match self.columnstore {
             Some(true) => columnstore::enable(rollup),

@@ -3,26 +3,26 @@
 //! An output keeps its name in the definition for as long as its expression stays the same. That name matches each new
 //! output to its stored column.
 
-use super::create::{all_names, say_why_not_mergeable};
+use super::create::{all_names, say_why_not_mergeable, store_views};
 use super::relayout::{Heir, Layout};
 use super::state_view::{self, StateColumn};
 use super::{first_last, level, renaming, tables};
 use crate::analyze::forms::{self, Coarsening};
-use crate::analyze::{Definition, check};
+use crate::analyze::{Definition, bucket, check, stability};
 use crate::capture::{self, txn_changes};
 use crate::catalog::log::{self, DdlKind};
 
-use crate::catalog::{Part, SCHEMA, rollups};
+use crate::catalog::{Part, fault, rollups};
 use crate::code::claims;
 use crate::error::{self, Error};
-use crate::history::verdict;
+use crate::history::{self, verdict};
 use crate::own_ddl::ddl;
 use crate::pg::edit::Output;
 use crate::pg::expr::Expr;
 use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::{Oid, relation, role, snapshot};
-use crate::rollup::Rollup;
+use crate::rollup::{self, Rollup};
 use crate::storage::{self, groups, guards, parts, views};
 use crate::{columnstore, scan};
 use strata_core::sql::{Ident, list};
@@ -39,6 +39,8 @@ pub enum Revision<'a> {
     },
     /// Keeps the query, and converts its `first` and `last` states from version 0.1.0.
     Convert,
+    /// Keeps the columns, and computes them anew by a query that may read other tables. It must pass `can_replace`.
+    Replace,
 }
 
 /// A base or a level, as it was before the change.
@@ -86,8 +88,26 @@ impl Member {
     }
 }
 
-/// The caller holds the base's refresh lock.
-pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
+/// Whether a query has the buckets, keys and column types that the base's storage and levels are made for.
+pub fn can_replace(base: &Rollup, query: Query) -> bool {
+    let (old, new) = (base.query(base.query_part()).targets(), forms::completed(query).0);
+    let (definition, targets, shown) =
+        (Definition::of(new), new.targets(), relation::column_count(base.entry().view));
+    let (old_bucket, bucket) = (bucket::find(&old), bucket::find(&targets));
+    let is_stacked =
+        [&definition, &*base.definition].iter().any(|it| Rollup::of_view(it.source()).is_some());
+    old.iter()
+        .zip(&targets)
+        .take(shown)
+        .all(|(old, new)| old.is_key == new.is_key && old.expr.has_type_of(new.expr))
+        && old_bucket.output.min(shown) == bucket.output.min(shown)
+        && old_bucket.of_column().same_as(bucket.of_column())
+        && definition.has_time() == base.definition.has_time()
+        && (!is_stacked || definition.source() == base.definition.source())
+}
+
+/// The caller holds the base's refresh lock. `written` is the view of the query that `query` stands for.
+pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>, written: Option<Oid>) {
     verdict::make_final(base);
     let mut above = base.all_above();
     above.sort_by_key(|above| above.number());
@@ -108,7 +128,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
         Revision::Drop { output } => {
             Some(&*base.definition.names[output]).filter(|name| members[0].has_key(name))
         }
-        Revision::Add { .. } | Revision::Convert => None,
+        Revision::Add { .. } | Revision::Convert | Revision::Replace => None,
     };
     let queries = role::run_as(base.owner, || Queries::of(&members, query, revision));
     if dropped_key.is_some() && base.definition.merging.is_none() && base.entry().horizon.is_some()
@@ -129,6 +149,10 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
         }
     });
 
+    let is_replaced = matches!(revision, Revision::Replace);
+    if is_replaced {
+        start_over(base);
+    }
     let mut replaced = Vec::new();
     let mut set_aside = |rollup: &Rollup, part: Part| {
         rollup.id.find(part).inspect(|&old| {
@@ -145,7 +169,15 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
             set_aside(member.rollup(), part);
         }
     }
-    role::run_as(base.owner, || queries.store(base));
+    role::run_as(base.owner, || {
+        store_views(
+            (base.id, base.owner),
+            queries.plain,
+            queries.with_states,
+            &queries.names,
+            written,
+        )
+    });
     for member in &members {
         if member.rollup().is_level() {
             store_level(member, &members);
@@ -173,10 +205,16 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
     if starts_over {
         start_over(&new);
     }
-    if starts_over || dropped_key.is_some() {
+    if starts_over || is_replaced || dropped_key.is_some() {
         above.iter().for_each(|&above| log::invalidate(above, &RangeSet::everything()));
     }
     // This comes last, as it blocks writers until commit.
+    if is_replaced {
+        new.tables().into_iter().for_each(|table| rollup::require_local(table, "this rollup"));
+        rollups::set_tables(new.id, new.definition.source(), new.tables());
+        history::require_one_time_column(&new);
+        capture::move_to_other_tables(&new);
+    }
     capture::rebuild(base, &new);
     if starts_over || !matches!(revision, Revision::Drop { .. }) {
         txn_changes::changed(new.id, EVERYTHING);
@@ -188,7 +226,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>) {
 
 /// The base's new queries, and the names of their outputs.
 struct Queries {
-    written: Query,
+    plain: Query,
     with_states: Option<Query>,
     names: Vec<String>,
     heirs: Vec<Heir>,
@@ -200,26 +238,26 @@ impl Queries {
         // A conversion keeps the query, so skip the checks: they could fail on a right that the owner has since lost.
         let is_new = !matches!(revision, Revision::Convert);
         check::clauses(query);
-        let (written, _) = forms::completed(query);
+        let (plain, _) = forms::completed(query);
         if is_new {
-            check::require_immutable(written);
+            stability::require_immutable(plain, rollups::trusts_aggregates(base.id));
         }
-        let definition = Definition::of(written);
-        if definition.time_column != base.definition.time_column
-            || definition.bucket_type != base.definition.bucket_type
-        {
+        let definition = Definition::of(plain);
+        let has_same_time = definition.time_column == base.definition.time_column
+            && definition.bucket_type == base.definition.bucket_type;
+        if !has_same_time && !matches!(revision, Revision::Replace) {
             Error::unsupported(
-                "a new key cannot be a time bucket",
+                "a rollup cannot gain or lose its time bucket",
                 "Add a level, or a rollup on this one.",
             )
             .raise();
         }
         if is_new {
-            tables::check(written, &definition);
+            tables::check(plain, &definition);
         }
         let (was_mergeable, has_history) =
             (base.definition.merging.is_some(), base.entry().horizon.is_some());
-        let with_states = match forms::with_states(written) {
+        let with_states = match forms::with_states(plain) {
             Ok(with_states) => Some(with_states).filter(|_| was_mergeable || !has_history),
             Err(_) if !was_mergeable => None,
             Err(obstacle)
@@ -240,7 +278,7 @@ impl Queries {
                 None
             }
         };
-        let stored = with_states.unwrap_or(written);
+        let stored = with_states.unwrap_or(plain);
         let before = forms::outputs(forms::reparsed(base.query(Part::Definition)));
         let names = inherited_names(&members[0], &before, stored, revision);
         let heir = |(output, name): (Output, &String)| {
@@ -250,25 +288,7 @@ impl Queries {
         };
         let outputs = forms::outputs(stored).into_iter().zip(&names);
         let heirs = outputs.filter(|_| !is_new).filter_map(heir).collect();
-        Self { written, with_states, names, heirs }
-    }
-
-    fn store(&self, base: &Rollup) {
-        let store = |query: Query, part: Part| {
-            query.store_as_view(
-                SCHEMA,
-                &base.id.name(part),
-                &self.names[..query.targets().len()],
-                base.owner,
-            )
-        };
-        match self.with_states {
-            Some(with_states) => store(
-                forms::marked(with_states, &[store(self.written, Part::Query)]),
-                Part::Definition,
-            ),
-            None => store(self.written, Part::Definition),
-        };
+        Self { plain, with_states, names, heirs }
     }
 }
 
@@ -294,9 +314,13 @@ fn inherited_names(
     }
     let mut names: Vec<String> = shown.iter().map(|&output| old_names[output].clone()).collect();
     let defaults = all_names(query, &names);
-    for (output, default) in forms::outputs(query).into_iter().zip(defaults).skip(names.len()) {
-        let same = others.iter().position(|&old| {
-            before[old].is_key == output.is_key && before[old].expr.same_as(output.expr)
+    let buckets = (old.rollup().definition.bucket_output, bucket::find(&query.targets()).output);
+    for ((output, default), at) in
+        forms::outputs(query).into_iter().zip(defaults).zip(0..).skip(names.len())
+    {
+        let same = others.iter().position(|&old| match old == buckets.0 || at == buckets.1 {
+            true => (old, at) == buckets,
+            false => before[old].is_key == output.is_key && before[old].expr.same_as(output.expr),
         });
         let is_free = |name: &String| !names.contains(name) && !old_names.contains(name);
         let fresh = || {
@@ -320,9 +344,12 @@ fn store_level(level: &Member, members: &[Member]) {
     let keys: Vec<usize> = outputs
         .filter(|&output| had_all || level.has_key(&parent.definition.names[output]))
         .collect();
+    // A new query may number its tables in another way.
+    let finer = parent.query(Part::Definition).targets()[parent.definition.bucket_output].expr;
+    let time = finer.nodes().into_iter().rfind(|node| node.column().is_some()).unwrap_or(finer);
     let coarsening = Coarsening {
         bucket_output: parent.definition.bucket_output,
-        bucket: level.bucket,
+        bucket: level.bucket.with_columns(|_| time.copy()),
         keys: &keys,
     };
     let view = parent.entry().view;
@@ -335,7 +362,7 @@ fn replace_views(old: &Member, new: &Rollup, revision: Revision<'_>, replaced: &
         _ if new.is_level() => relation::column_count(base.entry().view),
         Revision::Add { .. } => old.columns.len() + 1,
         Revision::Drop { .. } => old.columns.len() - 1,
-        Revision::Convert => old.columns.len(),
+        Revision::Convert | Revision::Replace => old.columns.len(),
     }];
     let was = |output: usize| {
         old.rollup()
@@ -385,11 +412,16 @@ fn drop_all(relations: &[Oid]) {
     }
 }
 
-/// Discards all stored rows and resets the watermark. The base must have no history and no levels.
+/// Discards all stored rows and resets the watermark. The base must have no history.
 fn start_over(base: &Rollup) {
     snapshot::with_next(|snapshot| {
         rollups::set_watermark(base.id, None, snapshot);
-        columnstore::discard_before(base, NULL, snapshot);
-        groups::clear(base, &RangeSet::everything(), snapshot);
+        for member in base.and_levels(Some(snapshot)) {
+            columnstore::discard_before(&member, NULL, snapshot);
+            groups::clear(&member, &RangeSet::everything(), snapshot);
+            for kind in [fault::Kind::Row, fault::Kind::Value] {
+                fault::clear(member.id, kind, &RangeSet::everything(), snapshot);
+            }
+        }
     });
 }

@@ -1,10 +1,11 @@
 //! Removing what is left of a rollup once its view is dropped.
 
 use crate::capture::triggers;
-use crate::catalog::{Entry, Part, RollupId, recipe, rollups};
+use crate::catalog::{Entry, Part, RollupId, inner, recipe, rollups};
 use crate::own_ddl::ddl;
 use crate::pg::lock::{self, Mode};
-use crate::storage;
+use crate::pg::relation;
+use crate::storage::{self, views};
 
 pub fn remove(id: RollupId) {
     storage::lock(Entry::of(id, None).map_or(id, |entry| entry.base))
@@ -23,4 +24,12 @@ pub fn remove(id: RollupId) {
     [Part::Definition, Part::Query, Part::Late, Part::Fence].into_iter().for_each(drop);
     recipe::remove(id);
     rollups::delete(id);
+    drop_unused_accessories();
+}
+
+/// Drops the written queries and the row types that no rollup has any longer.
+pub fn drop_unused_accessories() {
+    for view in inner::accessories().into_iter().filter(|&view| !views::has_dependents(view)) {
+        ddl(&format!("DROP VIEW IF EXISTS {}", relation::qualified_name(view)));
+    }
 }

@@ -2,11 +2,11 @@
 
 use crate::catalog::Part;
 use crate::error::{self, Error};
-use crate::own_ddl::ddl;
+use crate::own_ddl::{ddl, hand_over};
 use crate::pg::lock::Mode;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, text};
-use crate::rollup::{Rollup, security};
+use crate::rollup::{Rollup, outer, security};
 use crate::storage::{self, parts, views};
 
 /// Gives the parts and the levels the view's owner, and the storage table the view's column names.
@@ -36,7 +36,7 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
             parts::hand_over_parts(&member, owner);
         }
         if !security::is_readable_by_owner(&Rollup::get(rollup.id)) {
-            let (name, owner) = (relation::name(view), role::quoted_name(owner));
+            let (name, owner) = (rollup.view_name(), role::quoted_name(owner));
             error::warning(
                 format!(
                     "rollup \"{name}\" can be neither read nor refreshed until its new owner may read its tables"
@@ -60,6 +60,21 @@ pub fn follow_view(rollup: &Rollup, view: Oid) {
         let old = rollup.stored_name(output);
         rename_column(rollup, output, &wanted);
         rename_in_levels(rollup, output, &old, &wanted);
+    }
+}
+
+/// Gives the inner rollups of an outer view, and its written query, the view's owner.
+pub fn follow_outer_view(view: Oid) {
+    let owner = relation::owner(view).expect("the view is locked");
+    for rollup in
+        outer::inner_rollups(view).into_iter().filter(|it| it.owner != owner && it.id.is_ready())
+    {
+        let own_view = rollup.id.oid(Part::Inner);
+        outer::written_query(view)
+            .into_iter()
+            .chain([own_view])
+            .for_each(|part| hand_over(&relation::qualified_name(part), owner));
+        follow_view(&rollup, own_view);
     }
 }
 

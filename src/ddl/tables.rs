@@ -8,18 +8,16 @@ use crate::pg::query::Query;
 use crate::pg::relation::{self, Kind};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, routine};
-use crate::rollup::Rollup;
+use crate::rollup::{Rollup, outer};
 
 /// Checks the relations in FROM. `capture` checks their persistence and children later, once they are locked.
 pub fn check(query: Query, definition: &Definition) {
-    for (item, table) in query.from().iter().zip(&definition.tables) {
+    for (item, table) in query.relations().iter().zip(&definition.tables) {
         let name = relation::name(table.oid);
         if table.is_source && item.is_nullable {
             refuse(
-                format!(
-                    "a FULL JOIN, or any outer join that has its source \"{name}\" on the nullable side"
-                ),
-                "Put the source first, and use JOIN or LEFT JOIN for the lookup tables.",
+                format!("an outer join that can leave out \"{name}\" and each of its other tables"),
+                "Aggregate the table in a subquery, and join that.",
             );
         }
         let may_read = |&(column, _): &(i16, _)| relation::may_select_column(table.oid, column);
@@ -35,6 +33,10 @@ pub fn check(query: Query, definition: &Definition) {
                 format!("the rollup \"{name}\" as a lookup table"),
                 "Join the two rollups when reading.",
             ),
+            None if !outer::inner_rollups(table.oid).is_empty() => refuse(
+                format!("the rollup \"{name}\", which is read from inner rollups"),
+                "Write its query as a subquery, or read it in a plain view.",
+            ),
             None => plain_table(table.oid, &name),
         }
     }
@@ -43,7 +45,7 @@ pub fn check(query: Query, definition: &Definition) {
 fn plain_table(table: Oid, name: &str) {
     if !matches!(relation::kind(table), Some(Kind::Table | Kind::Partitioned)) {
         refuse(
-            format!("\"{name}\", which is a view, a materialized view or a foreign table"),
+            format!("\"{name}\", which is not a table, a rollup or a view of those"),
             "Read plain or partitioned tables, or another rollup. To summarize a stream or an aggregating table, use strata.create_feed.",
         );
     }

@@ -15,6 +15,7 @@ use crate::pg::sql::sql;
 use crate::pg::utility::{Command, CreateMaterializedView, Outcome, Setting, Statement};
 use crate::pg::{Oid, relation, role, routine, setting, transaction};
 use crate::refresh::Window;
+use crate::rollup::outer;
 use crate::{own_ddl, restore, storage};
 
 fn is_rollup(relation: Oid) -> bool {
@@ -24,12 +25,10 @@ fn is_rollup(relation: Oid) -> bool {
 }
 
 fn number_of(view: Oid) -> Option<i32> {
-    Some(
-        Entry::of_view(view)
-            .map(|entry| entry.id)
-            .or_else(|| Some(Distributed::rollup_of_view(view)?.id))?
-            .number(),
-    )
+    let local = Entry::of_view(view)
+        .map(|entry| entry.id)
+        .or_else(|| Some(outer::inner_rollups(view).first()?.id));
+    Some(local.or_else(|| Some(Distributed::rollup_of_view(view)?.id))?.number())
 }
 
 fn is_aggregating(relation: Oid) -> bool {
@@ -99,7 +98,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
         Some(Statement::Alter { relation, settings }) if is_rollup(relation) => {
             let (ours, _) = split(settings);
             if !ours.is_empty() {
-                Options::parse(ours).alter(&resolve::rollup(relation));
+                api::rollups::alter(relation, &Options::parse(ours));
             }
             command.remove_settings(namespaces());
             command.treat_as_view();

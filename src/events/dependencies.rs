@@ -1,10 +1,10 @@
 //! Following DDL on the functions and types that a rollup's query uses.
 
 use super::code_changes;
-use crate::analyze::check;
+use crate::analyze::stability::require_immutable;
 use crate::capture::txn_changes;
 use crate::catalog::distributed::Distributed;
-use crate::catalog::{self, Part, RollupId};
+use crate::catalog::{self, Part, RollupId, inner, rollups};
 use crate::code::claims;
 use crate::error::Error;
 use crate::pg::datum::Row;
@@ -51,7 +51,7 @@ pub fn on_missed_ddl(ddl: &Ddl, touched: &[Oid], bases: &[Rollup]) {
     for base in bases {
         Query::of_view(base.id.oid(Part::Definition))
             .into_iter()
-            .for_each(check::require_immutable);
+            .for_each(|query| require_immutable(query, rollups::trusts_aggregates(base.id)));
         if base.definition.keeps_names && base.entry().horizon.is_some() && ddl.may_alter_type() {
             Error::unsupported(
                 format!("the history of rollup \"{}\" names types and their labels, which this command may change", base.view_name()),
@@ -66,7 +66,9 @@ pub fn on_missed_ddl(ddl: &Ddl, touched: &[Oid], bases: &[Rollup]) {
 /// Invalidates the rollups that depend on what the command has changed.
 fn follow_change() {
     for (id, distributed) in users() {
-        Query::of_view(id.oid(Part::Definition)).into_iter().for_each(check::require_immutable);
+        Query::of_view(id.oid(Part::Definition))
+            .into_iter()
+            .for_each(|query| require_immutable(query, rollups::trusts_aggregates(id)));
         if let Some(rollup) = Rollup::find(id) {
             invalidate(&rollup, distributed);
         }
@@ -98,7 +100,7 @@ fn invalidate(rollup: &Rollup, distributed: Option<Distributed>) {
     let distributed = distributed.map(|found| (found.view, found.horizon));
     let (view, horizon) = distributed.unwrap_or_else(|| {
         let entry = rollup.entry();
-        (entry.view, entry.horizon)
+        (inner::shown_view(entry.view), entry.horizon)
     });
     if rollup.definition.keeps_names && horizon.is_some() {
         require_readable_history(view);
@@ -115,8 +117,8 @@ fn require_readable_history(view: Oid) {
     if sql(CHANGES_TYPE).value() == Some(true) {
         let name = relation::name(view);
         Error::unsupported(
-            format!("the history of rollup \"{name}\" could not be read after this change, as its states name the type and its labels"),
-            "Drop the columns that use first, last, arg_min or arg_max on it, with strata.drop_column, or drop the rollup.",
+            format!("the history of rollup \"{name}\" could not be read after this change, as it names the type or its labels"),
+            "Drop the columns that use first, last, arg_min or arg_max on it, or make text of it, with strata.drop_column, or drop the rollup.",
         )
         .raise();
     }

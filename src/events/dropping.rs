@@ -1,6 +1,6 @@
 //! What a DROP means for the rollups that it takes along.
 
-use crate::catalog::{self, Entry, RollupId, rollups};
+use crate::catalog::{self, Entry, RollupId, inner, rollups};
 use crate::history::guard;
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
@@ -11,7 +11,7 @@ use crate::{capture, restore};
 #[derive(Default)]
 pub struct Dropped {
     pub relations: Vec<Oid>,
-    /// The views among them, each with its name and whether its schema went too.
+    /// The views among them, the user's first, each with its name and whether its schema went too.
     pub views: Vec<(Oid, String, bool)>,
     /// Our own triggers, marked as such, and internal tables, by name.
     pub ours: Vec<(bool, String)>,
@@ -22,7 +22,7 @@ impl Dropped {
     pub fn by_command() -> Self {
         const RELATIONS: &str = "SELECT objid FROM pg_event_trigger_dropped_objects() WHERE classid = 'pg_class'::regclass AND objsubid = 0";
         const VIEWS: &str = "SELECT objid, object_name, schema_name IN (SELECT object_name FROM pg_event_trigger_dropped_objects() WHERE object_type = 'schema')
-            FROM pg_event_trigger_dropped_objects() WHERE object_type = 'view' AND object_name IS NOT NULL";
+            FROM pg_event_trigger_dropped_objects() WHERE object_type = 'view' AND object_name IS NOT NULL ORDER BY schema_name = 'strata_internal', NOT original";
         // Our triggers and parts have their rollup's number in their names.
         const OURS: &str = "SELECT object_type = 'trigger', address_names[cardinality(address_names)]
             FROM pg_event_trigger_dropped_objects()
@@ -37,7 +37,14 @@ impl Dropped {
 
     /// Refuses to lose the history of a view among them, unless the command plainly means that.
     pub fn guard_history(&self, ddl: &Ddl, view: Oid, raw_table: Option<Oid>) {
-        let named = self.views.iter().find(|(dropped, ..)| *dropped == view);
+        let is_inner = |name: &str| {
+            name.strip_prefix("inner_").is_some_and(|number| number.parse::<i32>().is_ok())
+        };
+        let named = self
+            .views
+            .iter()
+            .find(|(dropped, name, _)| *dropped == view && !is_inner(name))
+            .or(self.views.first());
         let is_meant = named.is_some_and(|&(.., has_lost_schema)| has_lost_schema)
             || raw_table.is_none_or(|table| relation::kind(table).is_none())
             || !ddl.dropped_owners().is_empty()
@@ -45,9 +52,11 @@ impl Dropped {
         guard::discard(named.map_or("", |(_, name, _)| name), is_meant);
     }
 
-    /// The rollups among them, the youngest first.
+    /// The rollups among them, and the inner rollups of the outer views, the youngest first.
     pub fn rollups(&self, ddl: &Ddl) -> Vec<RollupId> {
-        let gone = Vec::from_iter(rollups::of_views(&self.relations).into_iter().rev());
+        let gone = Vec::from_iter(
+            rollups::of_views(&self.relations).into_iter().chain(inner::unread()).rev(),
+        );
         for entry in gone.iter().rev().filter_map(|&id| Entry::of(id, None)) {
             if guard::has_own_history(entry, &self.relations) {
                 self.guard_history(ddl, entry.view, guard::raw_table(entry));
@@ -83,7 +92,7 @@ pub fn prepare(ddl: &Ddl) {
         for entry in
             all.filter_map(|id| Entry::of(id, None)).filter(|&it| guard::has_own_history(it, &[]))
         {
-            guard::discard(&relation::name(entry.view), true);
+            guard::discard(&relation::name(inner::shown_view(entry.view)), true);
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::own_ddl::make_private;
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, wakeup};
+use crate::rollup::outer;
 
 /// A role owns the parts of its rollups only so that their code runs with its rights.
 pub fn require_superuser(relation: Oid) {
@@ -53,13 +54,12 @@ pub fn guard_relations(ddl: &Ddl, touched: &[Oid]) -> bool {
 
 /// Readers have no rights on the parts.
 fn require_owners_rights(view: Oid) {
-    const IS_INVOKED: &str = "SELECT option_value::boolean FROM pg_class, pg_options_to_table(reloptions) WHERE oid = $1 AND option_name = 'security_invoker'";
     const READS_LIVE: &str = "SELECT true FROM pg_rewrite JOIN pg_depend ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
         JOIN pg_class ON (refclassid, refobjid) = ('pg_class'::regclass, pg_class.oid)
         WHERE ev_class = $1 AND relkind = 'f' AND relnamespace = 'strata_internal'::regnamespace";
-    let holds = |query: &str| sql(query).bind(view).value() == Some(true);
-    if holds(IS_INVOKED)
-        && (holds(READS_LIVE)
+    if relation::is_security_invoker(view)
+        && (sql(READS_LIVE).bind(view).value() == Some(true)
+            || !outer::inner_rollups(view).is_empty()
             || Aggregating::of_view(view).is_some()
             || !Distributed::of_views(&[view]).is_empty())
     {

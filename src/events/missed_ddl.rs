@@ -3,7 +3,7 @@
 
 use super::dropping::Dropped;
 use super::{dependencies, internals, triggers};
-use crate::catalog::{self, Entry, rollups};
+use crate::catalog::{self, Entry, inner, rollups};
 use crate::pg::event::{self, Ddl};
 use crate::pg::sql::sql;
 use crate::pg::utility::Command;
@@ -44,7 +44,9 @@ pub fn before(command: &mut Command) {
     }
     if ddl.may_drop() {
         let views = rollups::all().into_iter().filter_map(|id| Some(Entry::of(id, None)?.view));
-        let views = views.map(|view| (view, relation::name(view), relation::schema(view)));
+        let views = views
+            .map(|view| (view, inner::shown_view(view)))
+            .map(|(view, shown)| (view, relation::name(shown), relation::schema(shown)));
         BEFORE.set(Inventory { views: views.collect(), ours: ours() });
     }
     command.follow_with(after);

@@ -1,7 +1,8 @@
 //! Naming the user's objects, and not our parts, in what PostgreSQL reports of a DROP or an ALTER.
 
 use crate::catalog::distributed::Distributed;
-use crate::catalog::{self, Entry, RollupId};
+use crate::catalog::{self, Entry, Part, RollupId, inner};
+use crate::ddl::following;
 use crate::ingest::aggregating::Aggregating;
 use crate::ingest::feed::Feed;
 use crate::pg::{relation, text};
@@ -23,8 +24,7 @@ fn owner(id: RollupId) -> Option<Owner> {
     if let Some(feed) = Feed::of(id) {
         return Some(Owner { kind: "feed", name: text::quote(&feed.name).to_string() });
     }
-    named(
-        "rollup",
-        Entry::of(id, None).map(|it| it.view).or_else(|| Some(Distributed::of(id)?.view))?,
-    )
+    let of_written = || Some(following::rollups_of(id.find(Part::Written)?)?.0);
+    let local = Entry::of(id, None).map(|it| inner::shown_view(it.view)).or_else(of_written);
+    named("rollup", local.or_else(|| Some(Distributed::of(id)?.view))?)
 }

@@ -3,8 +3,8 @@
 use super::dropping::{self, Dropped};
 use super::{dependencies, held_types, ingest, internals, unrelated};
 use crate::capture::{self, fence, members};
-use crate::catalog::{self, Entry, Part, RollupId, clocks, jobs, rollups};
-use crate::ddl::{remove, renaming};
+use crate::catalog::{self, Entry, Part, RollupId, clocks, inner, jobs, rollups};
+use crate::ddl::{following, remove, renaming};
 use crate::error::Error;
 use crate::history::partitions::{self, Way};
 use crate::history::{self, verdict};
@@ -12,8 +12,8 @@ use crate::ingest::feed;
 use crate::pg::call::{Call, sql_function};
 use crate::pg::event::Ddl;
 use crate::pg::sql::sql;
-use crate::pg::{Oid, event_objects, setting, wakeup};
-use crate::rollup::Rollup;
+use crate::pg::{Oid, event_objects, relation, setting, wakeup};
+use crate::rollup::{Rollup, outer};
 use crate::storage::guards;
 use crate::{citus, own_ddl, restore, upgrade};
 
@@ -100,13 +100,12 @@ pub(super) fn follow_relations(ddl: &Ddl, touched: Vec<Oid>) {
         }
         for rollup in ready(Entry::of_view(relation).map(|entry| entry.id).into_iter().collect()) {
             if ddl.redefines_view() {
-                Error::unsupported(
-                    "a rollup's view cannot be replaced or given rules",
-                    "Drop the rollup and create it again.",
-                )
-                .raise();
+                refuse_replacement();
             }
             renaming::follow_view(&rollup, relation);
+        }
+        if relation::kind(relation) == Some(relation::Kind::View) {
+            follow_other_view(ddl, relation);
         }
     }
     for rollup in ready(affected) {
@@ -128,11 +127,33 @@ pub(super) fn follow_relations(ddl: &Ddl, touched: Vec<Oid>) {
     follow_security(touched);
 }
 
+fn refuse_replacement() -> ! {
+    Error::unsupported(
+        "a rollup's view cannot be replaced or given rules",
+        "Drop the rollup and create it again.",
+    )
+    .raise()
+}
+
+/// For an outer view, or a view that a rollup's query reads.
+fn follow_other_view(ddl: &Ddl, view: Oid) {
+    if ddl.redefines_view() {
+        if !inner::unread().is_empty()
+            || !outer::inner_rollups(view).is_empty() && !setting::is_replaying_dump()
+        {
+            refuse_replacement();
+        }
+        following::follow_replacement(view);
+    }
+    renaming::follow_outer_view(view);
+}
+
 /// Also for a rollup whose capture is incomplete, as it can still be read.
 fn follow_security(touched: Vec<Oid>) {
     // A dump brings its own guards. One of 0.1.0 gets them when it is converted.
     let is_unfinished =
         |member: &Rollup| setting::is_replaying_dump() && !member.base_id().is_ready();
+    following::require_same_policies(&touched);
     let readers = rollups::reading_or_shown_by(&touched).into_iter().filter_map(Rollup::find);
     readers.for_each(|rollup| guards::follow_but(&rollup, is_unfinished));
 }

@@ -7,7 +7,7 @@ use super::dirty_groups::GroupCollector;
 use super::joined_rows::{self, Change, Join};
 use super::outer_joins;
 use crate::analyze::failing::can_fail;
-use crate::analyze::marker;
+
 use crate::catalog::Part;
 use crate::code::as_role;
 use crate::pg::datum::Row;
@@ -70,7 +70,8 @@ fn within_limit(fetch: impl Fn(i64) -> Rows, estimate: impl FnOnce() -> f64) -> 
 fn unless_join_fails<T>(base: &Rollup, join: impl FnOnce() -> Option<T>) -> Option<T> {
     let query = base.query(Part::Definition);
     let on_clauses = query.conditions().into_iter().filter(|it| it.is_join).map(|it| it.expr);
-    if !on_clauses.chain(marker::split(query).1).any(can_fail) {
+    let filter = query.opened_where().into_iter().filter(|it| it.columns().next().is_some());
+    if !on_clauses.chain(filter).chain(query.function_calls()).any(can_fail) {
         return join();
     }
     trial::is_possible().then(|| trial::attempt(join).ok())??
@@ -197,7 +198,10 @@ impl ChangedRows {
             changes.extend(matches);
         }
         let mut terms: Vec<Vec<&Change>> = vec![Vec::new()];
-        for change in changes.iter().filter(|change| !change.rows.is_empty()) {
+        // The rows of a table in an EXISTS condition count only through its matches.
+        let joined = base.definition.tables.len() - base.query(Part::Definition).existences().len();
+        let counts = |change: &&Change| change.position < joined || change.is_of_matches;
+        for change in changes.iter().filter(counts).filter(|change| !change.rows.is_empty()) {
             let lacks_table =
                 |term: &&Vec<&Change>| term.iter().all(|other| other.position != change.position);
             let longer: Vec<_> = terms
@@ -249,7 +253,10 @@ fn fetch(base: &Rollup, scope: Scope<'_>, snapshot: &Snapshot) -> Option<Rows> {
         _ if scope.has_joined => coarse(scope.times).union(&(JOINED..JOINED + 1).into()),
         _ => coarse(scope.times),
     };
-    let names: String = (0..columns.len()).map(|at| format!("{}, ", Ident::output(at))).collect();
+    let logged = definition.width_of_tables();
+    let name =
+        |at: usize| if at < logged { format!("{}, ", Ident::output(at)) } else { "NULL, ".into() };
+    let names: String = (0..columns.len()).map(name).collect();
     let fetch = |limit: i64| {
         let text = format!(
             "SELECT {names} sign::bigint, position FROM {} LIMIT {limit}",
@@ -259,7 +266,12 @@ fn fetch(base: &Rollup, scope: Scope<'_>, snapshot: &Snapshot) -> Option<Rows> {
         as_role(base.owner, late::BY_INDEX, || {
             let query = Query::of(&text, None);
             for (at, target) in query.targets().into_iter().enumerate().take(columns.len()) {
-                query.set_output(at, target.expr.declared_like(columns[at]));
+                let column = if at < logged {
+                    target.expr.declared_like(columns[at])
+                } else {
+                    columns[at].as_constant(None)
+                };
+                query.set_output(at, column);
             }
             filters.iter().for_each(|&filter| query.add_condition(query.over_outputs(filter)));
             rows.append(query, None, snapshot);

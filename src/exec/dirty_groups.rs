@@ -1,12 +1,13 @@
 //! Collects the groups that have to be computed again, as a superset that SQL can select through an index.
 
 use crate::analyze::Key;
+use crate::analyze::spelling::has_plain_text;
 use crate::catalog::Part;
 use crate::pg::datum::Row;
 use crate::pg::query::Query;
 use crate::pg::{Oid, relation, role, text, types};
 use crate::rollup::Rollup;
-use crate::storage::{has_plain_text, is_any_of};
+use crate::storage::is_any_of;
 use crate::time::TimeType;
 use std::collections::BTreeSet;
 use strata_core::{Dirty, DirtyGroups, KeyTest, MOST_UNINDEXED_RANGES, RANGES_PER_QUERY};

@@ -4,17 +4,18 @@
 //! and removed. Once those that cancel are gone, `Aggregation` runs the query's expressions on the rest.
 
 use super::{outer_joins, source};
+use crate::analyze::joins::{self, mentions};
 
-use crate::analyze::{Definition, marker};
+use crate::analyze::{Definition, Table, marker};
 use crate::catalog::Part;
 use crate::code::as_owner;
 use crate::pg::edit::Output;
 use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::{Query, Target};
-use crate::pg::role;
 use crate::pg::row_counts::RowCounts;
 use crate::pg::snapshot::Snapshot;
+use crate::pg::{role, routine};
 use crate::rollup::Rollup;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use strata_core::sql::{Ident, list};
@@ -48,11 +49,48 @@ pub const NO_LOOPS: &[(&str, &str)] = &[("enable_nestloop", "off"), ("jit", "off
 /// Changes have no statistics, so the planner expects each filter on one to keep a row in 200. Of this form it expects half in all.
 pub fn hide_filters(query: Query, index: usize) {
     query.rewrite_conditions(|condition| {
-        let is_filter = |part: &Expr| outer_joins::mentions(*part, index) == (true, false);
+        let is_filter = |part: &Expr| mentions(*part, index) == (true, false);
         let (filters, mut parts): (Vec<Expr>, Vec<Expr>) =
             condition.expr.conjuncts().into_iter().partition(is_filter);
         parts.extend(Expr::all(&filters).map(|all| Expr::template("coalesce($1, false)", &[all])));
         Expr::all(&parts)
+    });
+}
+
+/// The values of a change of at most this many rows are spelled out for the planner.
+const MOST_SPELLED: i64 = 16;
+
+/// Adds to each equality with a column of a small change that the other side is one of the change's values. The
+/// planner then uses their frequencies, and does not scan a table for a rare value among a few common ones.
+fn spell_out(query: Query, index: usize, table: &Table, rows: &Rows) {
+    let implied = |part: Expr| {
+        let column = joins::equated_column(part, index)?;
+        let (own, other): (Vec<Expr>, Vec<Expr>) =
+            part.children().into_iter().partition(|&it| mentions(it, index).0);
+        let (own, other) = (
+            own[0],
+            *other
+                .first()
+                .filter(|it| it.column().is_some() && it.type_oid() == own[0].type_oid())?,
+        );
+        let place = table.offset + table.column_numbers().iter().position(|&it| it == column)?;
+        let mut arguments = vec![other];
+        rows.for_each(|row| {
+            arguments.push(own.rewrite(|node| {
+                matches!(node.node_kind(), NodeKind::Var { .. })
+                    .then(|| node.as_constant(row.field(place).map(|it| it.copy())))
+            }));
+        });
+        let text =
+            format!("$1 = ANY (ARRAY[{}])", list((2..=arguments.len()).map(|at| format!("${at}"))));
+        routine::is_builtin(own.type_oid())
+            .then(|| role::with_fixed_path(|| Expr::template(&text, &arguments)).with_collations())
+    };
+    query.rewrite_conditions(|condition| {
+        let parts = condition.expr.conjuncts();
+        Expr::all(&Vec::from_iter(
+            parts.iter().copied().chain(parts.iter().copied().filter_map(implied)),
+        ))
     });
 }
 
@@ -65,7 +103,13 @@ pub struct Join<'a> {
 impl<'a> Join<'a> {
     pub fn of(base: &'a Rollup, times: &RangeSet) -> Self {
         let stored = base.query(Part::Definition);
-        let outputs = columns(&base.definition, stored).into_iter();
+        // A table in an EXISTS condition has no columns in the result.
+        let from = stored.from();
+        let shown = |column: Expr| match from.iter().any(|item| mentions(column, item.index).0) {
+            true => column,
+            false => column.as_constant(None),
+        };
+        let outputs = columns(&base.definition, stored).into_iter().map(shown);
         let outputs: Vec<Output> = outputs.map(|expr| Output { expr, is_key: false }).collect();
         let query = role::run_as(role::SYSTEM, || {
             let mut filter = marker::split(stored).1;
@@ -91,26 +135,47 @@ impl<'a> Join<'a> {
     ) {
         let (base, stored) = (self.base, self.query);
         as_owner(base, &[], || {
-            let (query, from) = (stored.copy(), stored.from());
+            let (query, tables) = (stored.copy(), stored.relations());
+            let (existences, mut replaced) = (query.existences(), Vec::new());
             let mut counts = vec![Expr::template(&format!("'{sign}'::bigint"), &[])];
-            for &Change { position, rows, .. } in changes {
-                let table = &base.definition.tables[*position];
+            for change in changes {
+                let (table, index) =
+                    (&base.definition.tables[change.position], tables[change.position].index);
                 let columns =
                     table.joined_columns().chain([base.definition.joined_layouts().len()]);
-                let text =
-                    format!("SELECT {} FROM {}", list(columns.map(Ident::output)), rows.name());
-                counts.extend(query.replace_table(
-                    from[*position].index,
-                    Query::of(&text, Some(rows)),
-                    &table.column_numbers(),
-                ));
+                let text = format!(
+                    "SELECT {} FROM {}",
+                    list(columns.map(Ident::output)),
+                    change.rows.name()
+                );
+                let (stand_in, columns) =
+                    (Query::of(&text, Some(&change.rows)), table.column_numbers());
+                match existences.iter().find(|it| it.table.index == index) {
+                    Some(existence) => {
+                        counts.push(outer_joins::join_matches(query, existence, stand_in, &columns))
+                    }
+                    None => {
+                        counts.extend(query.replace_table(index, stand_in, &columns));
+                        replaced.push((index, change.is_of_matches));
+                    }
+                }
             }
-            let of_matches = changes.iter().filter(|change| change.is_of_matches);
             outer_joins::show_nulls(
                 query,
-                &Vec::from_iter(of_matches.map(|it| from[it.position].index)),
+                &Vec::from_iter(replaced.iter().filter(|it| it.1).map(|it| it.0)),
             );
-            changes.iter().for_each(|change| hide_filters(query, from[change.position].index));
+            replaced.iter().for_each(|&(index, _)| hide_filters(query, index));
+            if let [only] = changes
+                && !only.is_of_matches
+                && only.rows.count() <= MOST_SPELLED
+            {
+                spell_out(
+                    query,
+                    tables[only.position].index,
+                    &base.definition.tables[only.position],
+                    &only.rows,
+                );
+            }
             // This turns an outer join to a change into an inner one.
             counts[1..]
                 .iter()

@@ -1,55 +1,23 @@
-//! Changes to the nullable side of an outer join.
+//! Changes to the nullable side of an outer join, and to a table in an EXISTS condition.
 //!
 //! A ⟕ B is A ⋈ B, plus all of A with NULLs, less A ⋈ M with NULLs, where M is the set of values on which B has
-//! a match. So its change is that of an inner join to ΔB, less that of one to ΔM.
+//! a match. So its change is that of an inner join to ΔB, less that of one to ΔM. EXISTS is A ⋈ M, and
+//! NOT EXISTS is A less that.
 
 use super::joined_rows::{self, Change};
+use crate::analyze::joins::{Irregular, Matching, mentions};
 use crate::catalog::Part;
 use crate::code::as_owner;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
-use crate::pg::routine::{self, Comparison};
 use crate::pg::row_counts::RowCounts;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::{relation, role, text, types};
+use crate::pg::sublink::Existence;
+use crate::pg::{relation, role, text};
 use crate::rollup::Rollup;
-use crate::storage::has_plain_text;
-use pgrx::pg_sys::{TEXTOID, VARCHAROID};
-use std::collections::BTreeSet;
 use strata_core::sql::{Ident, list};
 
-/// A join whose result does not follow from the changed rows in that way.
-pub struct Irregular;
-
-/// Whether `expr` mentions the table at `index`, and whether it mentions any other.
-pub fn mentions(expr: Expr, index: usize) -> (bool, bool) {
-    (
-        expr.columns().any(|(table, _)| table == index),
-        expr.columns().any(|(table, _)| table != index),
-    )
-}
-
-/// If `condition` equates a column of the table at `index` with something of other tables, returns that column.
-fn equated_column(condition: Expr, index: usize) -> Option<i16> {
-    let NodeKind::OpExpr { operator, arguments } = condition.node_kind() else { return None };
-    let [left, right] = arguments.try_into().ok()?;
-    let (own, other): (Expr, Expr) =
-        if mentions(left, index).0 { (left, right) } else { (right, left) };
-    let is_equality =
-        routine::is_builtin(operator) && Comparison::of(operator) == Some(Comparison::Equal);
-    // Matches are counted by the column's own equality. A cast can hide another, as that of `varchar` to `character` does.
-    let column = own.nodes().pop()?;
-    let [declared, compared] = [column, own].map(|it| types::base_type(it.type_oid()));
-    let is_plain = has_plain_text(declared) && declared == compared
-        || [declared, compared] == [VARCHAROID, TEXTOID]
-        || types::is_enum(declared) && column.is(own);
-    let compares_bytes =
-        [condition.input_collation(), column.collation()].into_iter().all(types::compares_bytes);
-    (is_equality && is_plain && compares_bytes && !mentions(other, index).0)
-        .then_some(own.column()?.1)
-}
-
-/// Returns −ΔM for a changed table, or `None` if no outer join can null it.
+/// Returns −ΔM for a changed table, or `None` if it is only inner-joined.
 pub fn changed_matches(
     base: &Rollup,
     change: &Change,
@@ -57,20 +25,7 @@ pub fn changed_matches(
 ) -> Result<Option<Change>, Irregular> {
     let (definition, stored) = (&base.definition, base.query(Part::Definition));
     let table = &definition.tables[change.position];
-    let mut joins = stored.conditions();
-    joins.retain(|join| join.nullable.contains(&table.index));
-    let on = match &joins[..] {
-        [] => return Ok(None),
-        [own] if own.nullable.len() == 1 => own.expr.conjuncts(),
-        _ => return Err(Irregular),
-    };
-    let of_kind =
-        |kind| on.iter().copied().filter(move |&part| mentions(part, table.index) == kind);
-    let keys: Option<BTreeSet<i16>> =
-        of_kind((true, true)).map(|part| equated_column(part, table.index)).collect();
-    let (keys, own): (Vec<i16>, Vec<Expr>) =
-        (Vec::from_iter(keys.ok_or(Irregular)?), of_kind((true, false)).collect());
-
+    let Some(Matching { keys, own }) = Matching::of(stored, table.index)? else { return Ok(None) };
     let place = |column: i16| definition.joined_column((table.index, column));
     let each =
         |item: &dyn Fn(i16) -> String| -> String { keys.iter().map(|&key| item(key)).collect() };
@@ -79,8 +34,8 @@ pub fn changed_matches(
     let text = format!(
         "SELECT * FROM (
              SELECT {changed} sign(count(found) - net)::bigint - sign(count(found))::bigint FROM
-                 (SELECT {selected} sum({count}) AS net FROM {changes} {grouping}) AS changed
-                 LEFT JOIN (SELECT {columns} true AS found FROM {table}) AS now ON {is_equal} true
+                 (SELECT {selected} sum({count}) AS net FROM {changes} {grouping} HAVING sum({count}) <> 0) AS changed
+             LEFT JOIN LATERAL (SELECT {columns} true AS found FROM {table} {limit}) AS now ON {is_equal} true
              GROUP BY {changed} net HAVING (count(found) > 0) <> (count(found) > net)
          ) AS matches",
         changed = each(&|key| format!("changed.key_{key}, ")),
@@ -94,12 +49,14 @@ pub fn changed_matches(
             text::quote(&relation::column_name(table.oid, key))
         )),
         table = relation::qualified_name(table.oid),
+        limit = if keys.is_empty() { "LIMIT greatest(net, 0) + 1" } else { "" },
         is_equal = each(&|key| format!("now.key_{key} = changed.key_{key} AND ")),
     );
     let rows = RowCounts::new(definition.joined_layouts())
         .no_rows()
         .renamed(&format!("matches_{}", change.position));
-    let is_indexed = keys.iter().any(|&key| relation::has_index_on(table.oid, key));
+    let is_indexed =
+        keys.is_empty() || keys.iter().any(|&key| relation::has_index_on(table.oid, key));
     as_owner(base, if is_indexed { &[] } else { joined_rows::NO_LOOPS }, || {
         let query = role::run_as(role::SYSTEM, || Query::of(&text, Some(&change.rows)));
         for &condition in &own {
@@ -142,4 +99,21 @@ pub fn show_nulls(query: Query, tables: &[usize]) {
         parts.retain(|&part| own.is_none_or(|own| mentions(part, own) != (true, false)));
         Some(nulled(Expr::all(&parts)?, own))
     });
+}
+
+/// Replaces an EXISTS condition by a join to `matches`, which has the `columns` of its table and then −ΔM. Returns
+/// by how much each joined row's count changes.
+pub fn join_matches(query: Query, existence: &Existence, matches: Query, columns: &[i16]) -> Expr {
+    let (index, outputs) = (existence.table.index, query.join_instead(existence, matches));
+    // ΔM has applied the conditions on its table alone.
+    for condition in existence.conditions.iter().filter(|&&it| mentions(it, index) != (true, false))
+    {
+        query.add_condition(condition.rewrite(|node| match node.node_kind() {
+            NodeKind::Var { table, column } if table == index => {
+                Some(outputs[columns.iter().position(|&it| it == column)?].declared_like(node))
+            }
+            _ => None,
+        }));
+    }
+    Expr::template(if existence.is_negated { "$1" } else { "-$1" }, &outputs[columns.len()..])
 }

@@ -153,7 +153,7 @@ impl Left {
         }
         error::notice(format!(
             "partition \"{partition}\" {}",
-            outcome.replace('@', &relation::name(view))
+            outcome.replace('@', &relation::name(crate::catalog::inner::shown_view(view)))
         ));
         self.decided_in.set(Some(transaction::subtransaction()));
         self.has_expired.set(verdict == Verdict::Expiry);

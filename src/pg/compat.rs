@@ -193,7 +193,17 @@ pub unsafe fn add_to_range_table(query: *mut pg_sys::Query, entry: *mut pg_sys::
         }
         pg_sys::ffi::pg_guard_ffi_boundary(|| addRTEPermissionInfo(&raw mut (*query).rteperminfos, entry));
     });
-    before_18!({} else { (*query).hasGroupRTE = false });
+    forget_groups(&mut *query);
+}
+
+/// For a query whose range table has lost the entry for its groups.
+pub fn forget_groups(_query: &mut pg_sys::Query) {
+    before_18!({} else { _query.hasGroupRTE = false });
+}
+
+/// The keys, if this is the entry that stands for a query's groups.
+pub fn group_expressions(_entry: &pg_sys::RangeTblEntry) -> *mut pg_sys::List {
+    before_18!({ null_mut() } else { _entry.groupexprs })
 }
 
 /// The first of the timeouts that extensions may register.

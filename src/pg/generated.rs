@@ -40,7 +40,7 @@ pub fn expanded(table: Oid, expr: Expr) -> Expr {
 
 /// The expressions of the virtual columns that a query uses.
 pub fn used_by(query: Query) -> Vec<Expr> {
-    let (from, exprs) = (query.from(), query.expressions());
+    let (from, exprs) = (query.relations(), query.expressions());
     let columns: BTreeSet<(usize, i16)> = exprs.into_iter().flat_map(Expr::columns).collect();
     let of_column = |(index, column)| {
         expression(from.iter().find(|item| item.index == index)?.relation?, column)

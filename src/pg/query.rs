@@ -12,7 +12,7 @@ use pgrx::pg_sys::{self, Node, NodeTag, Oid, RTEKind};
 #[derive(Clone, Copy)]
 pub struct Query(pub(super) *mut pg_sys::Query);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Clause {
     With,
     SetOperation,
@@ -149,12 +149,20 @@ impl Query {
         self.entry_pointers().into_iter().map(|entry| unsafe { *entry }).collect()
     }
 
-    fn flattened<T>(self, node: *mut T) -> Option<Expr> {
+    pub(super) fn flattened<T>(self, node: *mut T) -> Option<Expr> {
         Expr::new(unsafe { compat::flatten(self.0, node.cast()) })
     }
 
     /// The first clause that it has beyond SELECT, FROM, WHERE, GROUP BY, HAVING and ORDER BY.
     pub fn unusual_clause(self) -> Option<Clause> {
+        self.unusual_clauses().next()
+    }
+
+    pub fn has(self, clause: Clause) -> bool {
+        self.unusual_clauses().any(|it| it == clause)
+    }
+
+    pub fn unusual_clauses(self) -> impl Iterator<Item = Clause> {
         let query = self.tree();
         [
             (!query.cteList.is_null(), Clause::With),
@@ -168,7 +176,7 @@ impl Query {
             (!query.rowMarks.is_null(), Clause::RowLocking),
         ]
         .into_iter()
-        .find_map(|(is_there, clause)| is_there.then_some(clause))
+        .filter_map(|(is_there, clause)| is_there.then_some(clause))
     }
 
     pub fn targets(self) -> Vec<Target> {
@@ -195,11 +203,16 @@ impl Query {
         self.flattened(self.tree().havingQual)
     }
 
-    /// The targets, HAVING, the conditions of the joins and WHERE.
+    /// The targets, HAVING, the conditions of the joins and WHERE, and the calls in FROM.
     pub fn expressions(self) -> Vec<Expr> {
-        let targets = self.targets().into_iter().map(|target| target.expr);
-        let conditions = self.conditions().into_iter().map(|condition| condition.expr);
-        targets.chain(self.having()).chain(conditions).collect()
+        let (targets, opens) =
+            (self.targets().into_iter().map(|target| target.expr), self.has(Clause::Subquery));
+        let conditions =
+            self.conditions().into_iter().flat_map(|condition| match opens && !condition.is_join {
+                true => self.opened_where(),
+                false => vec![condition.expr],
+            });
+        targets.chain(self.having()).chain(conditions).chain(self.function_calls()).collect()
     }
 
     pub fn from(self) -> Vec<FromItem> {
@@ -284,9 +297,9 @@ impl Query {
     }
 
     /// Stores the query as a view, without parsing anything again, in a schema that `owner` need
-    /// have no right to create in. There must be a name for each target.
+    /// have no right to create in. There must be a name for each output.
     pub fn store_as_view(self, schema: &str, name: &str, columns: &[String], owner: Oid) -> Oid {
-        assert_eq!(columns.len(), self.entries().len());
+        assert_eq!(columns.len(), self.entries().iter().filter(|entry| !entry.resjunk).count());
         let definitions =
             self.entry_pointers().into_iter().zip(columns).map(|(entry, name)| unsafe {
                 let entry = &mut *entry;

@@ -354,3 +354,8 @@ pub fn regclass(relation: Oid) -> Literal {
 pub fn reported_name(relation: Oid) -> String {
     Value { datum: relation.into(), type_oid: pg_sys::REGCLASSOID }.print()
 }
+
+pub fn is_security_invoker(view: Oid) -> bool {
+    const OPTION: &str = "SELECT option_value::boolean FROM pg_class, pg_options_to_table(reloptions) WHERE oid = $1 AND option_name = 'security_invoker'";
+    super::sql::sql(OPTION).bind(view).value() == Some(true)
+}

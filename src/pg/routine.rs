@@ -40,6 +40,10 @@ pub fn is_immutable(function: Oid) -> bool {
     unsafe { pg_sys::func_volatile(function) as u8 == pg_sys::PROVOLATILE_IMMUTABLE }
 }
 
+pub fn is_volatile(function: Oid) -> bool {
+    unsafe { pg_sys::func_volatile(function) as u8 == pg_sys::PROVOLATILE_VOLATILE }
+}
+
 /// Whether it has never been replaced or altered. OR REPLACE does not tell if there was one to replace.
 pub fn is_first_version(function: Oid) -> bool {
     let cache = pg_sys::SysCacheIdentifier::PROCOID as i32;
@@ -68,8 +72,12 @@ pub fn is_builtin(object: Oid) -> bool {
 
 /// Whether the function is part of pg_strata.
 pub fn is_ours(function: Oid) -> bool {
+    is_part_of("pg_strata", function)
+}
+
+pub fn is_part_of(name: &str, function: Oid) -> bool {
     !is_builtin(function)
-        && extension("pg_strata")
+        && extension(name)
             == Some(unsafe { pg_sys::getExtensionOfObject(pg_sys::ProcedureRelationId, function) })
 }
 

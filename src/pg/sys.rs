@@ -46,6 +46,7 @@ guarded! {
     pub fn transformTargetList(state: *mut ParseState, targets: *mut List, kind: ParseExprKind::Type) -> *mut List;
     pub fn resolveTargetListUnknowns(state: *mut ParseState, targets: *mut List);
     pub fn assign_list_collations(state: *mut ParseState, exprs: *mut List);
+    pub fn expand_grouping_sets(sets: *mut List, is_distinct: bool, most: c_int) -> *mut List;
     pub fn StoreViewQuery(view: Oid, query: *mut Query, replace: bool);
     pub fn SetTuplestoreDestReceiverParams(
         receiver: *mut DestReceiver,

@@ -59,6 +59,11 @@ pub fn is_row(type_oid: Oid) -> bool {
     unsafe { pg_sys::type_is_rowtype(type_oid) }
 }
 
+/// The table or view whose row type this is.
+pub fn relation(type_oid: Oid) -> Option<Oid> {
+    Some(unsafe { pg_sys::get_typ_typrelid(type_oid) }).filter(|&oid| oid != Oid::INVALID)
+}
+
 pub fn is_number(type_oid: Oid) -> bool {
     let (mut category, mut is_preferred) = (0, false);
     unsafe { pg_sys::get_type_category_preferred(type_oid, &mut category, &mut is_preferred) };
@@ -70,6 +75,13 @@ pub fn is_groupable(type_oid: Oid) -> bool {
     let wanted = pg_sys::TYPECACHE_LT_OPR | pg_sys::TYPECACHE_EQ_OPR | pg_sys::TYPECACHE_HASH_PROC;
     let entry = unsafe { &*pg_sys::lookup_type_cache(type_oid, wanted as i32) };
     ![entry.lt_opr, entry.eq_opr, entry.hash_proc].contains(&Oid::INVALID)
+}
+
+pub fn is_sortable(type_oid: Oid) -> bool {
+    unsafe {
+        (*pg_sys::lookup_type_cache(type_oid, pg_sys::TYPECACHE_LT_OPR as i32)).lt_opr
+            != Oid::INVALID
+    }
 }
 
 pub fn is_enum(type_oid: Oid) -> bool {

@@ -42,7 +42,7 @@ impl Expr {
         levels_from(vec![self])
     }
 
-    fn as_query(self) -> Option<Query> {
+    pub(super) fn as_query(self) -> Option<Query> {
         (unsafe { (*self.as_ptr::<Node>()).type_ } == NodeTag::T_Query)
             .then(|| Query(self.as_ptr()))
     }

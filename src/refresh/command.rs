@@ -3,7 +3,7 @@
 use super::{Progress, Run, Window};
 use crate::catalog::{self, RollupId};
 use crate::pg::lock::Mode;
-use crate::pg::relation;
+
 use crate::pg::transaction::{self, Control, Failure};
 use crate::rollup::Rollup;
 use crate::{capture, error, storage};
@@ -16,32 +16,42 @@ pub fn refresh(
     may_commit: bool,
     on_repair: fn(RollupId),
 ) {
+    refresh_all(&[(rollup, window)], force, may_commit, on_repair);
+}
+
+pub fn refresh_all(
+    all: &[(&Rollup, Window)],
+    force: bool,
+    may_commit: bool,
+    on_repair: fn(RollupId),
+) {
     transaction::require_writable(c"REFRESH MATERIALIZED VIEW");
-    let levels = window.bottom_up(rollup);
+    let levels = Vec::from_iter(all.iter().flat_map(|(rollup, window)| window.bottom_up(rollup)));
+    let forced = Vec::from_iter(all.iter().filter(|_| force).map(|(rollup, _)| rollup.base_id()));
     if may_commit {
         Control::take(|control| {
-            run_levels(&levels, force, Some(control), on_repair)
+            run_levels(&levels, &forced, Some(control), on_repair)
                 .unwrap_or_else(|failure| failure.raise())
         });
-    } else if let Err(failure) = run_levels(&levels, force, None, on_repair) {
+    } else if let Err(failure) = run_levels(&levels, &forced, None, on_repair) {
         failure.raise();
     }
 }
 
-/// Refreshes each of `levels` in turn. `force` applies only to the last. Given `control`, each
+/// Refreshes each of `levels` in turn, and those that are `forced` in full. Given `control`, each
 /// batch commits, and an error is returned with the transaction still usable. Otherwise errors are
 /// raised. A bucket on which the query fails is reported only after all the others are stored.
 pub fn run_levels(
     levels: &[(RollupId, Window)],
-    force: bool,
+    forced: &[RollupId],
     control: Option<&Control>,
     on_repair: fn(RollupId),
 ) -> Result<(), Failure> {
     catalog::require_up_to_date();
     let mut fault = None;
-    for (position, &(id, window)) in levels.iter().enumerate() {
+    for &(id, window) in levels {
         let mut run = Run::new(id, window);
-        (run.force, run.commits) = (force && position + 1 == levels.len(), control.is_some());
+        (run.force, run.commits) = (forced.contains(&id), control.is_some());
         let mut reported = 0.0;
         loop {
             let progress = match control {
@@ -51,7 +61,7 @@ pub fn run_levels(
             };
             let Progress::Partial(share) = progress else { break };
             if share >= reported + 0.1 {
-                let name = relation::name(Rollup::get(id).entry().view);
+                let name = Rollup::get(id).view_name();
                 error::notice(format!("rollup \"{name}\" is {:.0}% refreshed", share * 100.0));
                 reported = share;
             }

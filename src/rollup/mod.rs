@@ -1,5 +1,6 @@
 //! `Rollup`, the handle that the rest of the extension uses: a rollup's id, owner and definition.
 
+pub mod outer;
 pub mod security;
 mod timeline;
 
@@ -8,7 +9,7 @@ pub use timeline::Timeline;
 use crate::analyze::merging::Column;
 use crate::analyze::{Definition, Table};
 use crate::catalog::rollups::{self, members_at};
-use crate::catalog::{Entry, Part, RollupId};
+use crate::catalog::{Entry, Part, RollupId, inner};
 use crate::error::{self, Error};
 use crate::pg::executor::Rows;
 use crate::pg::query::Query;
@@ -73,9 +74,12 @@ impl Rollup {
         Self::find(read.into_iter().find_map(|part| RollupId::of_part(part, Part::Live))?)
     }
 
+    /// The name by which the user knows it.
     pub fn view_name(&self) -> String {
-        Entry::of(self.id, None)
-            .map_or_else(|| self.id.to_string(), |entry| relation::name(entry.view))
+        Entry::of(self.id, None).map_or_else(
+            || self.id.to_string(),
+            |entry| relation::name(inner::shown_view(entry.view)),
+        )
     }
 
     /// The rollup that one of its parts belongs to.
@@ -140,7 +144,7 @@ impl Rollup {
         }
     }
 
-    /// The view that has the query as it was written.
+    /// The view that has its query with values, and not states.
     pub fn query_part(&self) -> Part {
         if self.definition.merging.is_some() { Part::Query } else { Part::Definition }
     }
@@ -179,8 +183,9 @@ impl Rollup {
         role::with_identity(self.owner, || relation::may_select_all(table.oid, columns))
     }
 
+    /// Whether it reads more than its source: other tables, or functions in FROM.
     pub fn has_lookups(&self) -> bool {
-        self.definition.tables.len() > 1
+        self.definition.tables.len() + self.definition.functions.len() > 1
     }
 
     pub fn is_level(&self) -> bool {

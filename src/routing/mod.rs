@@ -75,7 +75,7 @@ fn route(query: Query, parameters: Parameters) -> Verdicts {
         }
     }
     let Some((_, fit)) = best else { return verdicts };
-    let name = relation::name(fit.rollup.entry().view);
+    let name = fit.rollup.view_name();
     for (id, reason) in
         verdicts.iter_mut().filter(|(id, reason)| reason.is_none() && *id != fit.rollup.id)
     {

@@ -135,7 +135,7 @@ impl Scanner for RoutedScan {
     }
 
     fn explain(&self) -> Vec<(&'static str, String)> {
-        let name = |rollup: &Rollup| relation::name(rollup.entry().view);
+        let name = |rollup: &Rollup| rollup.view_name();
         let part = |(level, rows): &(Option<Rollup>, i64)| {
             format!("{rows} from {}", level.as_ref().map_or("the table".into(), name))
         };

@@ -17,12 +17,10 @@ sql_function!(strata_refuse_reader, |_| -> bool { Error::GuardedPart.raise() });
 /// security stops it. So while the source has row security, reading a part is an error for all but its owner and roles
 /// that bypass row security. An error, rather than no rows, keeps a dump from silently missing data.
 pub fn guard_part(rollup: &Rollup, part: Oid) {
-    const IS_INVOKED: &str =
-        "SELECT true FROM pg_class WHERE oid = $1 AND 'security_invoker=true' = ANY (reloptions)";
     let (name, is_wanted) =
         (relation::qualified_name(part), relation::has_row_security(raw_table(rollup)));
     if relation::kind(part) == Some(relation::Kind::View) {
-        if is_wanted && sql(IS_INVOKED).bind(part).value() != Some(true) {
+        if is_wanted && !relation::is_security_invoker(part) {
             ddl(&format!("ALTER VIEW {name} SET (security_invoker = true)"));
         }
     } else if is_wanted != relation::has_row_security(part) {

@@ -5,6 +5,7 @@
 
 use super::parts::declarations;
 use crate::analyze::Table;
+use crate::analyze::spelling::has_plain_text;
 use crate::catalog::{self, Part, RollupId, log};
 use crate::error;
 use crate::own_ddl::{ddl, hand_over};
@@ -44,7 +45,7 @@ pub fn indexed_columns(base: &Rollup) -> Vec<usize> {
     let keys = base.definition.keys.iter().filter(|key| key.is_sortable && !base.has_lookups());
     let is_scalar = |&column: &usize| {
         let kind = types::base_type(layouts[column].type_oid());
-        super::has_plain_text(kind) || types::is_enum(kind)
+        has_plain_text(kind) || types::is_enum(kind)
     };
     keys.filter_map(|key| key.joined_column).filter(is_scalar).take(MOST_INDEXED_KEYS).collect()
 }
@@ -88,7 +89,7 @@ pub fn append(
     base: &Rollup,
     rows: impl Iterator<Item = LateRow<impl Iterator<Item = Option<Value>>>>,
 ) {
-    let (tables, width) = (&base.definition.tables, base.definition.joined_layouts().len());
+    let (tables, width) = (&base.definition.tables, base.definition.width_of_tables());
     let rows = rows.map(|LateRow { tick, position, sign, fields }| {
         let heading = [Value::of(tick as i64), Value::of(position as i32), Value::of(sign)];
         let mut row = Vec::from(heading.map(Some));

@@ -57,16 +57,7 @@ pub fn is_in_groups(
     if let Groups::Except(_) = groups { is_in_set.is_not_true() } else { is_in_set }
 }
 
-/// Whether `is_any_of` works for a type: its values read back from their portable text, and `=` is its equality.
-pub fn has_plain_text(type_oid: Oid) -> bool {
-    use pgrx::pg_sys::*;
-    let numbers = [INT2OID, INT4OID, INT8OID, NUMERICOID, FLOAT4OID, FLOAT8OID];
-    let times = [DATEOID, TIMEOID, TIMESTAMPOID, TIMESTAMPTZOID];
-    let others = [BOOLOID, TEXTOID, VARCHAROID, BPCHAROID, UUIDOID, INETOID, BYTEAOID];
-    numbers.into_iter().chain(times).chain(others).any(|plain| plain == type_oid)
-}
-
-/// Returns a condition that `column` is one of `values`, which are text. `None` matches NULL.
+/// Returns a condition that `column` is one of `values`, which are text. `None` matches NULL. The type `has_plain_text`.
 pub fn is_any_of(column: &Ident, values: &BTreeSet<Option<String>>, type_name: &str) -> Predicate {
     let literals = list(values.iter().flatten().map(|value| text::literal(value)));
     let is_null = values.contains(&None).then(|| format!("{column} IS NULL"));

@@ -97,7 +97,9 @@ pub fn hand_over_parts(rollup: &Rollup, owner: Oid) {
     let chunks =
         super::chunks_of(rollup.id.oid(Part::Storage)).into_iter().map(relation::qualified_name);
     let parts = Part::OF_ROLLUP.into_iter().filter(|&part| rollup.id.find(part).is_some());
-    for part in parts.map(|part| rollup.id.qualified(part)).chain(chunks) {
+    let accessories =
+        rollup.written_query().into_iter().chain(rollup.row_types()).map(relation::qualified_name);
+    for part in parts.map(|part| rollup.id.qualified(part)).chain(chunks).chain(accessories) {
         hand_over(&part, owner);
     }
 }

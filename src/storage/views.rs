@@ -178,7 +178,10 @@ pub fn describe(view: Oid) -> String {
     }
     let is_ours = relation::schema_name(relation::schema(view)) == SCHEMA;
     match RollupId::in_name(&relation::name(view)).filter(|_| is_ours).and_then(Rollup::find) {
-        Some(rollup) => format!("rollup {}", relation::qualified_name(rollup.entry().view)),
+        Some(rollup) => format!(
+            "rollup {}",
+            relation::qualified_name(catalog::inner::shown_view(rollup.entry().view))
+        ),
         None => format!("view {}", relation::qualified_name(view)),
     }
 }

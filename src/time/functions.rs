@@ -21,6 +21,26 @@ sql_function!(strata_bucket_offset_date, |call| with_offset(call, Date));
 sql_function!(strata_bucket_offset_timestamp, |call| with_offset(call, Timestamp));
 sql_function!(strata_bucket_zoned, zoned);
 
+sql_function!(strata_uuid_time, |call| Some(uuid_time(call.bytes(0)?)));
+
+/// The time in the bytes of a version 7 UUID, whose first 48 bits are Unix milliseconds.
+fn uuid_time(bytes: &[u8]) -> i64 {
+    const UNIX_EPOCH: i64 = -946_684_800_000_000;
+    let bits = bytes
+        .try_into()
+        .map(u128::from_be_bytes)
+        .ok()
+        .filter(|bits| bits >> 76 & 0xf == 7 && bits >> 62 & 0b11 == 0b10);
+    let bits = bits.unwrap_or_else(|| {
+        Error::invalid(
+            "time_bucket needs a UUID of version 7",
+            "Only those have a time. Leave the others out with WHERE.",
+        )
+        .raise()
+    });
+    UNIX_EPOCH + (bits >> 80) as i64 * 1_000
+}
+
 #[inline]
 fn result(time_type: TimeType, start: Tick) -> i64 {
     time_type

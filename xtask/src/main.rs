@@ -33,6 +33,8 @@ usage: cargo xtask COMMAND
   bench          measure the sketches beside their peers, and their memory
   bench rollups  measure refreshes, reads, writes and the columnstore, beside TimescaleDB where it is installed
   bench orders   measure updates and joins, beside TimescaleDB and pg_ivm where they are installed
+  bench tpch [N…]
+                 measure TPC-H's queries, or those with these numbers, as rollups under changes
   bench scale    measure ten times the history, many keys, sketches and lookup tables
   bench load     measure eight writers on one key, and ten minutes of writes and reads
   bench routing  measure dashboard queries on the table with routing and without, and what the hook costs
@@ -62,6 +64,7 @@ fn main() -> Result<()> {
         ["bench"] => bench::sketches(),
         ["bench", "rollups"] => bench::rollups(),
         ["bench", "orders"] => bench::orders(),
+        ["bench", "tpch", ref numbers @ ..] => bench::tpch(numbers),
         ["bench", "scale"] => bench::scale(),
         ["bench", "load"] => bench::load(),
         ["bench", "routing"] => bench::routing(),

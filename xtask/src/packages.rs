@@ -59,8 +59,9 @@ pub fn install_peers(version: u32) -> Result<()> {
     install(&peers.iter().map(String::as_str).filter(|peer| is_available(peer)).collect::<Vec<_>>())
 }
 
-/// pg_partman and PgBouncer, where apt has them.
+/// pg_partman, PgBouncer and those peers, where apt has them.
 pub fn install_for_tests(version: u32) -> Result<()> {
+    install_peers(version)?;
     let partman = format!("postgresql-{version}-partman");
     let wanted = [&*partman, "pgbouncer"]
         .into_iter()

@@ -115,3 +115,33 @@ pub fn merge_query(columns: &[MergeColumn], from: &str, filter: Option<&Predicat
         list(keys.map(|key| &key.input))
     )
 }
+
+/// Replaces each `$n` in SQL that PostgreSQL has printed, outside strings and quoted names. It
+/// prints no comments or dollar quotes, and no backslash escapes under `standard_conforming_strings`.
+pub fn substitute(printed: &str, parameter: impl Fn(usize) -> String) -> String {
+    let (mut done, mut rest) = (String::new(), printed);
+    while let Some(at) = rest.find(['\'', '"', '$']) {
+        let (mark, after) = rest[at..].split_at(1);
+        done += &rest[..at];
+        rest = if mark == "$" {
+            let digits = after.find(|it: char| !it.is_ascii_digit()).unwrap_or(after.len());
+            done += &after[..digits].parse().map_or(mark.to_owned(), &parameter);
+            &after[digits..]
+        } else {
+            let end = after.find(mark).map_or(after.len(), |end| end + 1);
+            done += mark;
+            done += &after[..end];
+            &after[end..]
+        };
+    }
+    done + rest
+}
+
+#[test]
+fn parameters_are_replaced_only_outside_quotes() {
+    let printed = r#"f($1, '$1 "', 'it''s $2', "$2'", $12)"#;
+    assert_eq!(
+        substitute(printed, |n| format!("<{n}>")),
+        r#"f(<1>, '$1 "', 'it''s $2', "$2'", <12>)"#
+    );
+}

@@ -15,6 +15,7 @@ mod rollups;
 mod routing;
 mod scale;
 mod sketches;
+mod tpch;
 mod writes;
 
 use crate::packages;
@@ -38,6 +39,10 @@ pub fn rollups() -> Result<()> {
 
 pub fn orders() -> Result<()> {
     orders::run(&start(Toolchain::prepare(Profile::Release)?)?)
+}
+
+pub fn tpch(numbers: &[&str]) -> Result<()> {
+    tpch::run(&start(Toolchain::prepare(Profile::Release)?)?, numbers)
 }
 
 pub fn scale() -> Result<()> {
