@@ -74,7 +74,7 @@ impl Expirable {
 
     pub fn time_type(&self) -> TimeType {
         match self {
-            Self::Source { reader, .. } => reader.definition.time_type,
+            Self::Source { reader, .. } => reader.definition.time_type.decoded(),
             Self::Distributed(table, reader) if *table == reader.definition.source() => {
                 reader.definition.time_type
             }

@@ -1,7 +1,7 @@
 //! Finds the time bucket among a query's group keys.
 
 use crate::error::{self, Error};
-use crate::pg::datum::Value;
+use crate::pg::datum::{Interval, Value};
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::{Query, Target};
 use crate::pg::zone::{self, TimeZone};
@@ -11,6 +11,9 @@ use crate::time::zones::{self, Zones};
 use crate::time::{Grid, Length, TimeType};
 use pgrx::pg_sys;
 use strata_core::sql::Ident;
+use strata_time::Tick;
+use strata_time::calendar::SECOND;
+use strata_time::epoch::Epoch;
 
 /// The constant key that a query with no time bucket gets, which puts all its rows in one bucket.
 pub const NO_TIME: &str = "strata_internal.no_time()";
@@ -205,6 +208,23 @@ pub fn of_call(call: Expr) -> Option<Bucket> {
         }
         (bucket.grid(), Length::Interval(bucket.width))
     };
+    // A count has a tick in the right second, and `to_timestamp` of a huge one is exact only on whole minutes.
+    let is_on_minutes = |length: Tick| length % (60 * SECOND) == 0;
+    let is_shifted = |argument: &Expr| match argument.constant().flatten() {
+        Some(offset) if offset.type_oid() == pg_sys::INTERVALOID => {
+            !is_on_minutes(offset.get::<Interval>().elapsed())
+        }
+        Some(origin) if origin.type_oid() == pg_sys::TIMESTAMPTZOID => {
+            !is_on_minutes(origin.word().into())
+        }
+        _ => false,
+    };
+    let is_uneven = matches!(width, Length::Interval(width) if !is_on_minutes(width.elapsed()));
+    if matches!(time_type, TimeType::Count { .. })
+        && (is_uneven || arguments.iter().any(is_shifted))
+    {
+        return None;
+    }
     let column = Some((table, column));
     Some(Bucket {
         output: 0,
@@ -240,20 +260,79 @@ fn truncation(unit: &str, result_type: TimeType, zone: Option<TimeZone>) -> (Gri
     (grid, Length::parse(width, result_type))
 }
 
-/// Returns the table, column and type of a plain time column, looking through casts that keep its ticks.
-fn time_column(expr: Expr) -> Option<(usize, i16, TimeType)> {
+/// Returns the table, column and type of a time column, looking through casts that keep its ticks, and through what decodes it.
+pub fn time_column(expr: Expr) -> Option<(usize, i16, TimeType)> {
     match expr.node_kind() {
         NodeKind::Var { table, column } => Some((table, column, TimeType::of(expr.type_oid())?)),
         NodeKind::RelabelType(inner) => time_column(inner),
-        NodeKind::FuncExpr { function, arguments } => {
-            let widening = [
-                pg_sys::F_INT4_INT2,
-                pg_sys::F_INT8_INT2,
-                pg_sys::F_INT8_INT4,
-                pg_sys::F_TIMESTAMP_DATE,
-            ];
-            widening.contains(&function.to_u32()).then(|| time_column(arguments[0]))?
-        }
+        NodeKind::FuncExpr { function, arguments } => match function.to_u32() {
+            pg_sys::F_INT4_INT2
+            | pg_sys::F_INT8_INT2
+            | pg_sys::F_INT8_INT4
+            | pg_sys::F_TIMESTAMP_DATE => time_column(arguments[0]),
+            pg_sys::F_TO_TIMESTAMP_FLOAT8 => counted_column(arguments[0]),
+            _ if routine::is_ours(function) && routine::name(function) == "timed_uuid_time" => {
+                let NodeKind::FuncExpr { function, arguments } = arguments[0].node_kind() else {
+                    return None;
+                };
+                let (table, column) = (routine::is_ours(function)
+                    && routine::name(function) == "timed_uuid_send")
+                    .then(|| arguments[0].column())??;
+                Some((table, column, TimeType::Uuid))
+            }
+            _ => None,
+        },
         _ => None,
     }
+}
+
+/// Looks through casts from an integer to a wider type, and from `numeric` to `float8`.
+pub fn unwidened(mut number: Expr) -> Expr {
+    use pg_sys::{
+        F_FLOAT8_INT4, F_FLOAT8_INT8, F_FLOAT8_NUMERIC, F_INT8_INT4, F_NUMERIC_INT4, F_NUMERIC_INT8,
+    };
+    const CASTS: [u32; 6] = [
+        F_INT8_INT4,
+        F_NUMERIC_INT4,
+        F_NUMERIC_INT8,
+        F_FLOAT8_INT4,
+        F_FLOAT8_INT8,
+        F_FLOAT8_NUMERIC,
+    ];
+    while let NodeKind::FuncExpr { function, arguments } = number.node_kind()
+        && CASTS.contains(&function.to_u32())
+    {
+        number = arguments[0];
+    }
+    number
+}
+
+/// For the argument of `to_timestamp`: an integer column of seconds, or one of a finer unit that is divided by a constant.
+fn counted_column(seconds: Expr) -> Option<(usize, i16, TimeType)> {
+    let seconds = unwidened(seconds);
+    let (count, epoch) = match seconds.node_kind() {
+        NodeKind::OpExpr { operator, arguments }
+            if routine::is_builtin(operator) && routine::operator_name(operator) == "/" =>
+        {
+            let truncates = TimeType::of(seconds.type_oid()).is_some();
+            let divisor: f64 = unwidened(arguments[1]).constant()??.print().parse().ok()?;
+            // Below a millisecond, a float can round a time into the next second.
+            let units: &[i64] =
+                if truncates { &[1_000, 1_000_000, 1_000_000_000] } else { &[1_000] };
+            (
+                unwidened(arguments[0]),
+                Epoch {
+                    per_second: *units.iter().find(|&&unit| unit as f64 == divisor)?,
+                    truncates,
+                },
+            )
+        }
+        _ => (seconds, Epoch { per_second: 1, truncates: false }),
+    };
+    let ((table, column), kind) = count.column().zip(TimeType::of(count.type_oid()))?;
+    [TimeType::Integer, TimeType::BigInt].contains(&kind).then_some((
+        table,
+        column,
+        TimeType::Count { epoch, is_bigint: kind == TimeType::BigInt },
+    ))
 }

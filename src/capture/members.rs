@@ -8,11 +8,12 @@ use crate::analyze::Table;
 use crate::catalog::members::Leaf;
 use crate::catalog::{self, RollupId};
 use crate::error::{self, Error};
-use crate::pg::datum::{Row, Value};
+use crate::pg::datum::Row;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, generated, relation};
 use crate::rollup::Rollup;
+use crate::time::TimeType;
 use std::collections::{BTreeMap, HashSet};
 use strata_core::sql::Predicate;
 use strata_time::{EVERYTHING, FIRST, LAST, Span};
@@ -29,8 +30,11 @@ struct Member {
 
 fn members(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Member> {
     let definition = &rollup.definition;
-    let time_column =
-        definition.time_column.map(|it| relation::column_name(definition.source(), it));
+    // The bound of a range of UUIDs can fall inside a millisecond, so their partitions count as ranges of an id.
+    let time_column = definition
+        .time_column
+        .filter(|_| definition.time_type != TimeType::Uuid)
+        .map(|it| relation::column_name(definition.source(), it));
     let real_tables = rollup.tables();
     let roots =
         definition.tables.iter().enumerate().filter(|(_, root)| real_tables.contains(&root.oid));
@@ -96,16 +100,16 @@ impl Member {
     }
 
     fn span(&self, rollup: &Rollup) -> Span {
-        let tick = |bound: Option<Value>, open| {
-            bound.map_or(open, |value| rollup.definition.time_type.tick(value.word()))
-        };
+        let time_type = rollup.definition.time_type;
         let bounds = self
             .bounded_by
             .iter()
             .flatten()
             .filter_map(|&partition| relation::own_bounds(partition));
         bounds.fold(FIRST..LAST + 1, |span, (start, end)| {
-            span.start.max(tick(start, FIRST))..span.end.min(tick(end, LAST + 1))
+            let start = start.map_or(FIRST, |value| time_type.tick(value.word()));
+            span.start.max(start)
+                ..span.end.min(end.map_or(LAST + 1, |value| time_type.tick_as_end(value.word())))
         })
     }
 }

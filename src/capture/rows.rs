@@ -5,6 +5,7 @@
 
 use super::buffered_rows::Change;
 use super::{members, txn_changes};
+use crate::time::TimeType;
 
 use crate::catalog::{Part, RollupId};
 use crate::error::Error;
@@ -15,8 +16,8 @@ use crate::pg::types::Layout;
 use crate::pg::{Oid, generated, memory, relation, transaction};
 use crate::rollup::Rollup;
 use crate::storage::late::JOINED;
-use pgrx::pg_sys::{OIDOID, REGCLASSOID};
-use strata_time::{EVERYTHING, FIRST, LAST, NO_TIME};
+use pgrx::pg_sys::{OIDOID, REGCLASSOID, UUIDOID};
+use strata_time::{EVERYTHING, FIRST, LAST, NO_TIME, Tick};
 
 sql_function!(strata_note_row, note_row);
 sql_function!(strata_note_signed, note_signed);
@@ -48,9 +49,17 @@ fn genuine(call: &Call, definition: Oid, table: Oid) -> Rollup {
 }
 
 #[inline]
+fn tick(call: &Call, index: usize, time_type: TimeType) -> Tick {
+    time_type.tick_or_null(match time_type {
+        TimeType::Uuid => call.typed(index, UUIDOID).map(Value::word),
+        _ => call.word(index),
+    })
+}
+
+#[inline]
 fn note_row(call: &Call) -> Option<bool> {
     let rollup = rollup(call)?;
-    txn_changes::changed_row(rollup, rollup.definition.time_type.tick_or_null(call.word(2)));
+    txn_changes::changed_row(rollup, tick(call, 2, rollup.definition.time_type));
     Some(false)
 }
 
@@ -87,7 +96,7 @@ fn note_signed(call: &Call) -> Option<bool> {
     let (definition, table) = (&rollup.definition, &rollup.definition.tables[position]);
     let tick = match definition.time_column {
         _ if !table.is_source => JOINED,
-        Some(_) => definition.time_type.tick_or_null(call.word(FIRST_COLUMN)),
+        Some(_) => tick(call, FIRST_COLUMN, definition.time_type),
         None => NO_TIME.start,
     };
     if table.is_source && !(FIRST + 1..LAST).contains(&tick) {

@@ -104,6 +104,13 @@ fn check(rollup: &Rollup, obstacle: Option<Obstacle>) {
 pub fn create(schema: Oid, request: &Request, defined: Defined) -> Oid {
     let Defined { rollup, columns, obstacle, .. } = defined;
     let (rollup, columns) = (&rollup, &columns);
+    if rollup.definition.time_type != rollup.definition.time_type.decoded() {
+        Error::unsupported(
+            "a rollup on a distributed table cannot bucket a UUID or to_timestamp of a column",
+            "Add a generated column for the time.",
+        )
+        .raise();
+    }
     claims::require_default_path(rollup);
     claims::claim(rollup);
     check(rollup, obstacle);

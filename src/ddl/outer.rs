@@ -119,13 +119,10 @@ pub fn build(schema: Oid, request: &Request, maker: Maker, outer: &Outer) -> Oid
     );
     as_portable_text(|| ddl_by(owner, &statement));
     let view = relation::find(schema, name).expect("the view was just created");
-    if !outer.added_keys.is_empty() {
+    if !outer.costs.is_empty() {
         error::advice(
-            format!(
-                "rollup \"{name}\" stores a row for each value of {}, and its reads go through those rows",
-                list(&outer.added_keys)
-            ),
-            "strata.inner_rollups shows what is stored.",
+            format!("rollup \"{name}\" has its reads go through {}", list(&outer.costs)),
+            "That is slow if those are many. strata.inner_rollups shows what is stored.",
         );
     }
     create::start_and_fill(view, all, request);

@@ -76,7 +76,9 @@ fn stacking(definition: &Definition, below: &Rollup, name: &str) {
         let construct = format!("a rollup with no time bucket cannot be stacked on \"{name}\"");
         Error::unsupported(construct, "Define it on the table, or add a level with fewer keys to one that has no time bucket.").raise()
     };
-    if usize::try_from(time_column - 1) != Ok(below.bucket_output) {
+    if usize::try_from(time_column - 1) != Ok(below.bucket_output)
+        || definition.time_type != definition.time_type.decoded()
+    {
         refuse(
             format!("a column of rollup \"{name}\" other than its bucket as its time"),
             "Bucket the bucket column of the rollup below.",

@@ -134,7 +134,7 @@ fn of_local_time(name: &str, arguments: &[Expr], local: Expr) -> Option<(Expr, E
         _ => (None, local),
     };
     let wanted = if zone.is_some() { TimeType::Timestamptz } else { TimeType::Timestamp };
-    if column.column().is_none() || TimeType::of(column.type_oid()) != Some(wanted) {
+    if bucket::time_column(column).is_none() || TimeType::of(column.type_oid()) != Some(wanted) {
         return None;
     }
     let zone_name = zone.map_or(Some(None), |it| text_of(it).map(Some))?;

@@ -22,12 +22,21 @@ pub fn import(query: Query, keeper: &dyn Keeper) -> (Tree, Block) {
     (importer.tree, block)
 }
 
-/// Refuses an expression that writing out subqueries has made too large.
+/// Refuses an expression that writing out subqueries has made too large, or has given other collations.
 pub fn checked(expr: Expr) -> Expr {
     let mut unvisited = vec![expr];
     for _ in 0..MOST_NODES {
         let Some(node) = unvisited.pop() else {
             check::depth(expr.depth());
+            // COLLATE in a subquery's output is only a column's collation to its reader, and so gives way to others.
+            if expr.nodes().into_iter().any(Expr::is_collate)
+                && !expr.copy().with_collations().same_as(expr)
+            {
+                refuse(
+                    "an output of a subquery that has COLLATE beside a value of another collation",
+                    "Put COLLATE where the two meet.",
+                );
+            }
             return expr;
         };
         unvisited.extend(node.children());
@@ -59,6 +68,10 @@ struct Scope<'a> {
     bindings: RefCell<HashMap<usize, Binding>>,
     parent: Option<&'a Scope<'a>>,
     around: Around,
+    /// While an expression of its groups is read: each key as it was written, and as it has been read.
+    keys: RefCell<Vec<(Expr, Expr)>>,
+    /// As `Grouping::aliases`.
+    aliases: RefCell<Vec<(usize, Expr)>>,
 }
 
 enum Binding {
@@ -82,7 +95,8 @@ impl Scope<'_> {
 /// Where in the join tree a subquery stands.
 #[derive(Clone, Copy, Default)]
 struct Place {
-    is_in_join: bool,
+    /// Whether a join needs an item in its place.
+    needs_item: bool,
     is_nullable: bool,
     /// Whether its conditions have no ON or WHERE to go to, as under a FULL JOIN.
     is_walled: bool,
@@ -116,7 +130,14 @@ impl Importer<'_> {
                 .into_iter()
                 .any(|it| query.has(it))
             || query.expressions().into_iter().flat_map(Expr::nodes).any(is_ordered_by_rows);
-        let scope = Scope { query, bindings: RefCell::default(), parent, around };
+        let scope = Scope {
+            query,
+            bindings: RefCell::default(),
+            parent,
+            around,
+            keys: RefCell::default(),
+            aliases: RefCell::default(),
+        };
         let (mut from, mut filter) = (Vec::new(), Vec::new());
         if let Some(operation) = query.set_operation() {
             let item = self.next_item();
@@ -134,6 +155,9 @@ impl Importer<'_> {
         }
         filter.extend(self.conjuncts(query.where_clause(), &scope));
         let written = query.targets();
+        let keys =
+            written.iter().filter(|it| it.is_key).map(|it| (it.expr, self.expr(it.expr, &scope)));
+        scope.keys.replace(keys.collect());
         let targets: Vec<Expr> =
             written.iter().map(|target| self.expr(target.expr, &scope)).collect();
         let grouping = query.has_groups().then(|| Grouping {
@@ -147,14 +171,17 @@ impl Importer<'_> {
                 sets.iter().map(|set| set.iter().map(|&at| targets[at]).collect()).collect()
             }),
             having: self.conjuncts(query.having(), &scope),
+            aliases: scope.aliases.take(),
         });
         let output_count = written.iter().filter(|it| it.is_output).count();
         let mut block = Block { from, filter, targets, output_count, grouping, top: Some(query) };
         reshape::require_same_sets(query, &block);
+        reshape::reduce_outer_joins(&mut block);
         reshape::merge_grouped_subquery(&self.tree, &mut block, around.minds_order);
         reshape::move_set_functions(&mut block, || self.next_item());
         reshape::group_distinct(&mut block, self.keeper);
-        reshape::add_dependent_keys(&self.tree, &mut block);
+        reshape::add_dependent_keys(&self.tree, &mut block, query.has_dependent_columns());
+        reshape::require_own_aggregates(&self.tree, &block);
         self.depth -= 1;
         block
     }
@@ -165,21 +192,39 @@ impl Importer<'_> {
 
     fn expr(&mut self, expr: Expr, scope: &Scope<'_>) -> Expr {
         checked(expr.rewrite(|node| {
+            if let Some(&(_, key)) =
+                scope.keys.borrow().iter().find(|(written, _)| written.same_as(node))
+            {
+                return Some(key);
+            }
+            if node.is_aggregate() && !scope.keys.borrow().is_empty() {
+                let keys = scope.keys.take();
+                return Some((self.expr(node, scope), scope.keys.replace(keys)).0);
+            }
             if let Some(link) = node.sublink() {
                 return Some(self.sublink(node, link, scope));
             }
             let NodeKind::Var { table, column } = node.node_kind() else { return None };
-            let scope = scope.up(node.levels_up());
+            let (inner, scope) = (scope, scope.up(node.levels_up()));
             if column <= 0 {
                 check::refuse_row_reference();
             }
             if let Some(aliased) = scope.query.aliased(table, column) {
-                return Some(self.expr(aliased, scope));
+                return Some(self.expr(aliased.seen_from(node.levels_up()), inner));
             }
-            Some(match &scope.bindings.borrow()[&table] {
+            let value = match &scope.bindings.borrow()[&table] {
                 Binding::Item(item) => node.as_column(*item, column),
                 Binding::Outputs(outputs) => outputs[column as usize - 1],
-            })
+            };
+            if !node.is_outer()
+                || is_column(value)
+                || !scope.keys.borrow().iter().any(|(_, key)| key.same_as(value))
+            {
+                return Some(value);
+            }
+            let item = self.next_item();
+            scope.aliases.borrow_mut().push((item, value));
+            Some(value.as_column(item, 1))
         }))
     }
 
@@ -225,23 +270,43 @@ impl Importer<'_> {
             JoinTree::Entry(index) => return self.entry(index, scope, place, filter),
             JoinTree::Join { kind, sides, on } => (kind, *sides, on),
         };
+        let has_one_row = |side: &JoinTree| match side {
+            JoinTree::Entry(index) => matches!(scope.query.entry(*index), RangeEntry::Subquery(it)
+                if it.join_trees().is_empty() && it.where_clause().is_none() && !it.has_groups() && it.unusual_clause().is_none()),
+            JoinTree::Join { .. } => false,
+        };
+        let is_always = on.is_none_or(|it| it.constant().flatten().is_some_and(|it| it.get()));
+        let kind = if kind == JoinKind::Left && is_always && has_one_row(&sides[1]) {
+            JoinKind::Inner
+        } else {
+            kind
+        };
         let first_visible =
             if kind == JoinKind::Inner { place.first_visible } else { self.item_count + 1 };
-        let (mut own, mut nulls) = (Vec::new(), From::nulls(kind).into_iter());
+        let (mut own, mut positions) =
+            (Vec::new(), From::nulls(kind).into_iter().zip([place.needs_item, false]));
         let sides = sides.map(|side| {
-            let is_nulled = nulls.next() == Some(true);
+            let (is_nulled, is_last_resort) = positions.next().expect("a join has two sides");
             let is_walled = if is_nulled { kind == JoinKind::Full } else { place.is_walled };
+            let needs_item = kind != JoinKind::Inner || is_last_resort || is_walled;
             let place = Place {
-                is_in_join: true,
+                needs_item,
                 is_nullable: place.is_nullable || is_nulled,
                 is_walled,
                 first_visible,
             };
-            let side = self.from(side, scope, place, if is_nulled { &mut own } else { filter });
-            side.expect("a side of a join has an item")
+            self.from(side, scope, place, if is_nulled { &mut own } else { filter })
         });
         own.extend(self.conjuncts(on, scope));
-        Some(From::Join { kind, sides: Box::new(sides), on: own })
+        match sides {
+            [Some(left), Some(right)] => {
+                Some(From::Join { kind, sides: Box::new([left, right]), on: own })
+            }
+            [left, right] => {
+                filter.extend(own);
+                left.or(right)
+            }
+        }
     }
 
     fn entry(
@@ -288,7 +353,8 @@ impl Importer<'_> {
             RangeEntry::Values(rows) => {
                 let rows =
                     rows.iter().map(|row| row.iter().map(|&it| self.expr(it, scope)).collect());
-                return plain(Source::Values(rows.collect()));
+                let rows: Vec<Vec<Expr>> = rows.collect();
+                return plain(reshape::as_functions(&rows).unwrap_or(Source::Values(rows)));
             }
             RangeEntry::Other => refuse(
                 "XMLTABLE or JSON_TABLE",
@@ -339,7 +405,7 @@ impl Importer<'_> {
             |column: &Expr| column.column().is_some_and(|(item, _)| item >= place.first_visible);
         block.is_simple()
             && !(around.minds_order && block.top.is_some_and(|top| !top.order_by().is_empty()))
-            && !(place.is_in_join && block.from.is_empty())
+            && !(place.needs_item && block.from.is_empty())
             && (!place.is_walled || block.filter.is_empty())
             && (!place.is_nullable || block.outputs().iter().all(goes_with_its_row))
             && self.tree.outer_columns(block).iter().all(is_visible)

@@ -4,8 +4,8 @@ use super::existence::{self, Test};
 use super::tree::{Block, From, Source, Tree, is_stored, numbers};
 use super::window::Bound;
 use crate::pg::clauses::JoinKind;
-use crate::pg::expr::{Expr, NodeKind};
-use crate::pg::types;
+use crate::pg::expr::Expr;
+use crate::pg::{Oid, types};
 
 #[derive(Clone, Default)]
 pub struct Input {
@@ -28,6 +28,13 @@ impl Input {
     pub fn has_all(&self, items: &[usize]) -> bool {
         let own = numbers(&self.from);
         items.iter().all(|item| own.contains(item))
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = Oid> {
+        self.from.iter().flat_map(From::items).filter_map(|(_, source, _)| match source {
+            Source::Table { oid, .. } => Some(*oid),
+            _ => None,
+        })
     }
 
     /// Adds the conditions of another input.
@@ -53,29 +60,39 @@ impl Split {
     }
 
     /// Makes inputs of the parts of a join that can be stored.
-    fn carve(&mut self, tree: &Tree, from: From, is_nullable: bool) -> From {
+    fn carve(&mut self, tree: &Tree, block: &Block, from: From, is_nullable: bool) -> From {
         if can_store(&from, false)
             && has_source(&from)
             && is_within(tree, &from, &numbers(std::slice::from_ref(&from)))
         {
             return self.add(vec![from], is_nullable);
         }
-        let From::Join { kind, sides, on } = from else { return from };
+        let From::Join { kind, sides, mut on } = from else { return from };
         let mut nulls = From::nulls(kind).into_iter();
-        let sides =
-            sides.map(|side| self.carve(tree, side, nulls.next() == Some(true) || is_nullable));
+        let sides = sides
+            .map(|side| self.carve(tree, block, side, nulls.next() == Some(true) || is_nullable));
+        // A condition on one side alone only picks that side's rows, unless the join keeps those without a match.
+        for (side, _) in
+            sides.iter().zip(From::nulls(kind).into_iter().rev()).filter(|(_, is_kept)| !is_kept)
+        {
+            if let From::Item(_, Source::Input(at)) = side {
+                let input = &mut self.inputs[*at];
+                on.retain(|&part| {
+                    condition(tree, block, part)
+                        .filter(|_| input.has_all(&tree.items(part)))
+                        .map(|it| input.restrict(it))
+                        .is_none()
+                });
+            }
+        }
         From::Join { kind, sides: Box::new(sides), on }
     }
 }
 
 /// A side of a FULL JOIN, and an operand on it that is NULL just where that side has no row.
 pub fn anchor(sides: &[From; 2], on: &[Expr]) -> Option<(usize, Expr)> {
-    let operands =
-        on.iter().filter(|it| it.is_operator()).flat_map(|&part| match part.node_kind() {
-            NodeKind::OpExpr { arguments, .. } if part.is_strict() => arguments,
-            _ => Vec::new(),
-        });
-    operands.filter(|it| !types::is_row(it.type_oid())).find_map(|operand| {
+    let operands = on.iter().filter(|it| it.is_strict_operator()).flat_map(|it| it.children());
+    operands.filter(|it| it.is_strict() && !types::is_row(it.type_oid())).find_map(|operand| {
         let is_on = |side: &From| {
             operand.columns().all(|(item, _)| numbers(std::slice::from_ref(side)).contains(&item))
         };
@@ -184,7 +201,7 @@ pub fn split(tree: &Tree, block: &Block) -> Split {
         split.from.push(stand_in);
     }
     for (_, from) in block.from.iter().enumerate().filter(|(at, _)| !groups.concat().contains(at)) {
-        let left = split.carve(tree, from.clone(), false);
+        let left = split.carve(tree, block, from.clone(), false);
         split.from.push(left);
     }
     for (conjunct, stored) in conditions {

@@ -2,7 +2,7 @@
 
 use super::inputs::Input;
 use super::tree::{From, Source, Tree, is_column, is_immutable, is_stored, push_new};
-use super::window::{is_timestamp, without_widening};
+use super::window::is_timestamp;
 use crate::analyze::bucket;
 use crate::analyze::check::refuse;
 use crate::analyze::failing::can_fail;
@@ -17,8 +17,16 @@ pub struct Keys<'a> {
     inputs: &'a [Input],
     /// For each input.
     pub all: Vec<Vec<Expr>>,
-    /// Those that the block does not group by, as the user would name them.
-    pub added: Vec<String>,
+    /// The columns in those that the block does not group by, as the user would name them, each with its input.
+    pub added: Vec<(usize, String)>,
+}
+
+pub fn is_null_with_its_row(expr: Expr) -> bool {
+    expr.columns().next().is_some()
+        && (expr.is_strict()
+            || bucket::is_call(expr)
+                && expr.children().into_iter().all(|it| is_column(it) || it.constant().is_some())
+                && bucket::of_call(expr).is_some())
 }
 
 impl<'a> Keys<'a> {
@@ -26,11 +34,12 @@ impl<'a> Keys<'a> {
         Self { tree, inputs, all: vec![Vec::new(); inputs.len()], added: Vec::new() }
     }
 
-    /// The input that can compute an expression. One that can be nulled has only its columns.
+    /// The input that can compute an expression. One that can be nulled has only what is then NULL too.
     pub fn home(&self, expr: Expr) -> Option<usize> {
         let items = self.tree.items(expr);
-        let is_home =
-            |input: &Input| input.has_all(&items) && (!input.is_nullable || is_column(expr));
+        let is_home = |input: &Input| {
+            input.has_all(&items) && (!input.is_nullable || is_null_with_its_row(expr))
+        };
         self.inputs
             .iter()
             .position(is_home)
@@ -93,7 +102,7 @@ impl<'a> Keys<'a> {
                 let names = Vec::from_iter(
                     self.tree.columns(part).into_iter().filter_map(|it| self.name(it)),
                 );
-                self.added.extend(names);
+                self.added.extend(names.into_iter().map(|name| (input, name)));
                 self.all[input].push(part);
             }
             // The outer query may tell apart values that are equal, such as 1.0 and 1.00.
@@ -153,7 +162,7 @@ impl<'a> Keys<'a> {
         };
         let is_time = |condition: Expr| {
             is_timestamp(key) && !key.nodes().into_iter().any(bucket::is_call)
-                || [INT4OID, INT8OID].contains(&types::base_type(without_widening(key).type_oid()))
+                || [INT4OID, INT8OID].contains(&types::base_type(bucket::unwidened(key).type_oid()))
                     && condition.nodes().into_iter().any(is_range)
         };
         if condition.is_some_and(is_time) {

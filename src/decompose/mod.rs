@@ -65,8 +65,8 @@ pub enum Shape {
 pub struct Outer {
     /// A SELECT that reads the inner rollups.
     pub text: String,
-    /// What is stored for each of its values, though the query does not group by it.
-    pub added_keys: Vec<String>,
+    /// What a read goes through besides the query's own groups, as in "each value of t.c".
+    pub costs: Vec<String>,
 }
 
 /// With `needs_outer`, the shape is `Outer` even if the engine could keep the query as a whole.

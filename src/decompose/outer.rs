@@ -4,7 +4,7 @@
 //! *final* values. Otherwise one input has *states*, which the block merges, and each other repeats a group for each of its rows.
 
 use super::inputs::{self, Split};
-use super::keys::Keys;
+use super::keys::{Keys, is_null_with_its_row};
 use super::summary::Summary;
 use super::tree::{
     self, Block, From, Source, Speller, Tree, clause, has_subquery, is_immutable, is_stored,
@@ -13,13 +13,14 @@ use super::tree::{
 use super::{Keeper, MOST_INNER_ROLLUPS, Outer, too_complex};
 use crate::aggregates::Aggregate;
 use crate::analyze::check::{self, refuse};
-use crate::analyze::{Obstacle, from_states, stability};
+use crate::analyze::{Obstacle, from_states, is_row_count, stability};
 use crate::catalog;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::{Clause, Query};
-use crate::pg::routine;
 use crate::pg::sublink::SubLinkKind;
+use crate::pg::{relation, routine};
 use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use strata_core::sql::{Ident, list};
 
@@ -30,7 +31,7 @@ pub struct Printer<'a> {
     columns: RefCell<HashMap<(usize, i16), String>>,
     subqueries: RefCell<HashMap<usize, Printed>>,
     rollups: RefCell<HashMap<String, Ident>>,
-    added_keys: RefCell<BTreeSet<String>>,
+    costs: RefCell<BTreeSet<String>>,
 }
 
 #[derive(Clone)]
@@ -43,9 +44,16 @@ struct Printed {
 /// How a block gets its aggregates.
 enum Mode {
     Final,
-    /// The input that has states, and each aggregate with its expression in terms of those.
-    States(usize, Vec<(Expr, Expr)>),
+    /// The input that has states, and the aggregates that follow from them.
+    States(usize, Vec<Merged>),
     Rows,
+}
+
+struct Merged {
+    aggregate: Expr,
+    recipe: Expr,
+    /// Its FILTER, if that is applied to the stored groups.
+    filter: Option<Expr>,
 }
 
 fn aggregates_in(exprs: &[Expr]) -> Vec<Expr> {
@@ -67,8 +75,8 @@ fn ignores_duplicates(aggregate: Expr) -> bool {
 
 impl<'a> Printer<'a> {
     pub fn new(tree: &'a Tree, keeper: &'a dyn Keeper) -> Self {
-        let (columns, subqueries, rollups, added_keys) = Default::default();
-        Self { tree, keeper, columns, subqueries, rollups, added_keys }
+        let (columns, subqueries, rollups, costs) = Default::default();
+        Self { tree, keeper, columns, subqueries, rollups, costs }
     }
 
     /// The block as one query that the engine can keep, if it is one.
@@ -106,7 +114,7 @@ impl<'a> Printer<'a> {
         if !summarizes {
             check::refuse_plain_rows();
         }
-        Outer { text, added_keys: self.added_keys.take().into_iter().collect() }
+        Outer { text, costs: self.costs.take().into_iter().collect() }
     }
 
     fn keep(&self, query: &str) -> Ident {
@@ -150,10 +158,13 @@ impl<'a> Printer<'a> {
             Mode::States(_, merged) => aggregates
                 .iter()
                 .copied()
-                .filter(|it| !merged.iter().any(|(own, _)| own.same_as(*it)))
+                .filter(|it| !merged.iter().any(|own| own.aggregate.same_as(*it)))
                 .collect(),
             Mode::Rows => aggregates.clone(),
         };
+        if let Mode::States(_, merged) = &mode {
+            merged.iter().filter_map(|it| it.filter).for_each(|it| keys.add_used_by(it, true));
+        }
         for &aggregate in &from_keys {
             aggregate.children().into_iter().for_each(|it| keys.add_used_by(it, !is_stored(it)));
         }
@@ -168,6 +179,7 @@ impl<'a> Printer<'a> {
             printer: self,
             keys: Vec::new(),
             values: Vec::new(),
+            states: Vec::new(),
             inputs: Vec::new(),
             summarizes: Cell::new(false),
         };
@@ -180,7 +192,25 @@ impl<'a> Printer<'a> {
             };
             level.add_input(summary, &mode, at, &aggregates, repeats);
         }
-        self.added_keys.borrow_mut().extend(keys.added.iter().cloned());
+        let has_states = |at: usize| matches!(mode, Mode::States(home, _) if home == at);
+        let grouped = keys.added.iter().filter(|&&(at, _)| !repeats || is_final || has_states(at));
+        self.costs
+            .borrow_mut()
+            .extend(grouped.map(|(_, column)| format!("each value of {column}")));
+        if let Mode::States(at, merged) = &mode {
+            level.values = merged
+                .iter()
+                .map(|it| (it.aggregate, level.merge(it, split.inputs[*at].is_nullable)))
+                .collect();
+        }
+        for &(item, key) in block.aliases() {
+            let column =
+                level.keys.iter().find(|(it, _)| it.same_as(key)).map(|(_, text)| text.clone());
+            let column = column.unwrap_or_else(|| {
+                refuse("this key inside a subquery", "Group in a subquery, and use its outputs.")
+            });
+            self.columns.borrow_mut().insert((item, 1), column);
+        }
         let text = level.text(block, &split, is_final);
         let goes_through_rows = from_keys
             .iter()
@@ -244,16 +274,48 @@ impl<'a> Printer<'a> {
     /// Finds an input whose states give all the aggregates that count rows, or else says why the first of those has none.
     fn states(&self, split: &Split, aggregates: &[Expr]) -> (Mode, Option<Obstacle>) {
         let recipe = |at: usize, aggregate: Expr| {
-            let is_own =
-                split.inputs[at].has_all(&self.tree.items(aggregate)) && is_stored(aggregate);
-            is_own.then(|| from_states(aggregate, catalog::extension_schema))
+            let (input, NodeKind::Aggref { filter, arguments, .. }) =
+                (&split.inputs[at], aggregate.node_kind())
+            else {
+                return None;
+            };
+            let is_own = |expr: Expr| input.has_all(&self.tree.items(expr)) && is_stored(expr);
+            let filter = filter.filter(|&it| input.is_nullable || !is_own(it));
+            let stored = if filter.is_some() { aggregate.without_filter() } else { aggregate };
+            // A row of NULLs has no state, so the aggregate must skip it. `count(*)` is put right when it is merged.
+            let skips_nulls = match arguments[..] {
+                [] => true,
+                [first, ref rest @ ..] => {
+                    is_null_with_its_row(first)
+                        && rest.iter().all(|it| it.constant().is_some())
+                        && Aggregate::called_by(aggregate).is_some_and(|it| {
+                            routine::is_builtin(it.function)
+                                || ["uniq", "uniq_exact", "quantile"].contains(&it.family.name)
+                        })
+                }
+            };
+            (is_own(stored) && (!input.is_nullable || skips_nulls)).then(|| {
+                from_states(stored, catalog::extension_schema).map(|recipe| Merged {
+                    aggregate,
+                    recipe,
+                    filter,
+                })
+            })
         };
         let (mut best, mut most, mut obstacle) = (Mode::Rows, 0, None);
-        for at in (0..split.inputs.len()).filter(|&at| !split.inputs[at].is_nullable) {
+        // Of several that would do, the one with the most rows gains the most.
+        let mut order = Vec::from_iter(0..split.inputs.len());
+        order.sort_by_key(|&at| {
+            Reverse((
+                split.inputs[at].tables().map(|it| relation::row_estimate(it) as i64).max(),
+                split.inputs[at].is_nullable,
+            ))
+        });
+        for at in order {
             let (mut merged, mut is_complete) = (Vec::new(), true);
             for &aggregate in aggregates {
                 match recipe(at, aggregate) {
-                    Some(Ok(recipe)) => merged.push((aggregate, recipe)),
+                    Some(Ok(found)) => merged.push(found),
                     _ if ignores_duplicates(aggregate) => {}
                     failed => {
                         (is_complete, obstacle) = (false, obstacle.or(failed.and_then(Result::err)))
@@ -282,7 +344,8 @@ fn refuse_aggregate(aggregate: Expr, obstacle: Option<Obstacle>) -> ! {
     };
     refuse(
         format!("this {}, as each read would go through all its rows", routine::name(function)),
-        "Aggregate the table in a subquery that has no now() or other subquery inside its aggregates, and join that.",
+        "Aggregate each table in a subquery of its own, and combine those. Keep now() and subqueries out of an aggregate's arguments. \
+         Give each arm of a UNION ALL a table, and the same collations.",
     )
 }
 
@@ -307,16 +370,21 @@ fn refuse_rows(block: &Block) -> ! {
 /// Prints one block.
 struct Level<'a> {
     printer: &'a Printer<'a>,
-    /// The keys of its inputs, and its aggregates that they give, with their texts.
+    /// The texts of its inputs' keys, of the aggregates that they give, and of the states behind those.
     keys: Vec<(Expr, String)>,
     values: Vec<(Expr, String)>,
+    states: Vec<(Expr, String)>,
     /// What stands in FROM for each input.
     inputs: Vec<String>,
     summarizes: Cell<bool>,
 }
 
+/// The text of a node that is read from a column. That loses the force of a COLLATE inside it, which is therefore repeated.
 fn text_among(known: &[(Expr, String)], node: Expr) -> Option<String> {
-    known.iter().find(|(it, _)| it.same_as(node)).map(|(_, text)| text.clone())
+    let (_, text) = known.iter().find(|(it, _)| it.same_as(node))?;
+    let is_forced =
+        node.nodes().into_iter().any(|it| it.is_collate() && it.collation() == node.collation());
+    Some(if is_forced { format!("({text}{})", node.collate_clause()) } else { text.clone() })
 }
 
 impl Level<'_> {
@@ -337,6 +405,7 @@ impl Level<'_> {
                 .borrow_mut()
                 .extend(key.column().filter(|_| tree::is_column(key)).map(|it| (it, column(at))));
         }
+        let tables = Vec::from_iter(summary.input.tables());
         let count = Ident::output(push_new(&mut summary.outputs, Expr::template("count(*)", &[])));
         let mut has_states = false;
         match mode {
@@ -345,28 +414,8 @@ impl Level<'_> {
             ),
             Mode::States(home, merged) if *home == position => {
                 has_states = true;
-                for &(aggregate, recipe) in merged {
-                    let merge = |state: Expr| {
-                        let family = Aggregate::called_by(state).expect("a state has a family");
-                        let text = format!(
-                            "{}({})",
-                            family.merger(state.type_oid()),
-                            column(push_new(&mut summary.outputs, state))
-                        );
-                        (
-                            state,
-                            if family.is_builtin("count") {
-                                format!("coalesce({text}, 0)")
-                            } else {
-                                text
-                            },
-                        )
-                    };
-                    let states = Vec::from_iter(aggregates_in(&[recipe]).into_iter().map(merge));
-                    self.values.push((
-                        aggregate,
-                        format!("({})", recipe.text(&|node| text_among(&states, node))),
-                    ));
+                for state in merged.iter().flat_map(|it| aggregates_in(&[it.recipe])) {
+                    self.states.push((state, column(push_new(&mut summary.outputs, state))));
                 }
             }
             _ => {}
@@ -379,14 +428,36 @@ impl Level<'_> {
         let groups = Vec::from_iter(reads).join(" UNION ALL ");
         let rows = match () {
             _ if is_final => groups,
-            _ if repeats && !has_states => format!(
-                "SELECT groups.* FROM ({groups}) AS groups, strata_internal.series(1, groups.{count})"
-            ),
+            _ if repeats && !has_states => {
+                let rows = tables
+                    .into_iter()
+                    .map(|table| format!("each row of {}", relation::name(table)));
+                self.printer.costs.borrow_mut().extend(rows);
+                format!(
+                    "SELECT groups.* FROM ({groups}) AS groups, strata_internal.series(1, groups.{count})"
+                )
+            }
             // With no keys, it has a row even where it counts nothing.
             _ if is_total => format!("SELECT * FROM ({groups}) AS groups WHERE {count} > 0"),
             _ => groups,
         };
         self.inputs.push(format!("({rows}) AS {alias}"));
+    }
+
+    /// The text that merges the states of an aggregate.
+    fn merge(&self, &Merged { recipe, filter, .. }: &Merged, is_nullable: bool) -> String {
+        let filter =
+            filter.map(|it| format!(" FILTER (WHERE {})", self.expr(it))).unwrap_or_default();
+        let merged = recipe.text(&|state| {
+            let (family, mut column) =
+                (Aggregate::called_by(state)?, text_among(&self.states, state)?);
+            if is_nullable && is_row_count(state) {
+                column = format!("coalesce({column}, 1)");
+            }
+            let text = format!("{}({column}){filter}", family.merger(state.type_oid()));
+            Some(if family.is_builtin("count") { format!("coalesce({text}, 0)") } else { text })
+        });
+        format!("({merged})")
     }
 
     /// Whether an aggregate is over the groups of a subquery in FROM, which the inputs only join.

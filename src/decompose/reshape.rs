@@ -5,10 +5,12 @@ use super::tree::{
     self, Block, From, Grouping, Source, Tree, has_subquery, is_column, numbers, push_new,
 };
 use crate::analyze::check::refuse;
-use crate::pg::clauses::{FunctionCall, Order};
+use crate::analyze::spelling::has_one_spelling;
+use crate::pg::clauses::{FunctionCall, JoinKind, Order};
 use crate::pg::expr::Expr;
 use crate::pg::query::{Clause, Query};
 use crate::pg::types;
+use pgrx::pg_sys::RECORDOID;
 use strata_core::sql::list;
 
 /// The topmost nodes of `expr` that are among `keys`, as their positions.
@@ -102,8 +104,13 @@ pub fn move_set_functions(block: &mut Block, mut next_item: impl FnMut() -> usiz
         *expr = expr.rewrite(|node| Some(after[before.iter().position(|it| it.same_as(node))?]))
     };
     block.targets.iter_mut().for_each(moved);
-    if let Some(Grouping { keys, sets, having }) = &mut block.grouping {
-        keys.iter_mut().chain(sets.iter_mut().flatten().flatten()).chain(having).for_each(moved);
+    if let Some(Grouping { keys, sets, having, aliases }) = &mut block.grouping {
+        let aliased = aliases.iter_mut().map(|(_, key)| key);
+        keys.iter_mut()
+            .chain(sets.iter_mut().flatten().flatten())
+            .chain(having)
+            .chain(aliased)
+            .for_each(moved);
     }
 }
 
@@ -157,7 +164,8 @@ fn pick_first_rows(block: &mut Block, keys: &[Expr], orders: &[Order], keeper: &
         fields.push(sorted);
     }
     let own = numbers(&block.from);
-    let is_key = |node: Expr| keys.iter().any(|key| key.same_as(node));
+    // A key that has several spellings comes from the row too.
+    let is_key = |node: Expr| keys.iter().any(|key| key.same_as(node) && has_one_spelling(node));
     let is_field = |node: Expr| {
         is_column(node) && !is_key(node) && node.column().is_some_and(|it| own.contains(&it.0))
     };
@@ -169,16 +177,25 @@ fn pick_first_rows(block: &mut Block, keys: &[Expr], orders: &[Order], keeper: &
     if fields.is_empty() {
         return;
     }
-    if let Some(field) = fields.iter().find(|it| !types::is_sortable(it.type_oid())) {
+    if let Some(field) =
+        fields.iter().find(|it| !types::is_sortable(it.type_oid()) || it.type_oid() == RECORDOID)
+    {
         refuse(
             format!(
-                "DISTINCT ON with a column of type {}, which cannot be sorted",
+                "DISTINCT ON with a value of type {}, which cannot be both sorted and stored",
                 types::name(field.type_oid())
             ),
-            "Use GROUP BY, with last(value, time) for each column.",
+            "Sort by single columns, or use GROUP BY with last(value, time) for each column.",
         );
     }
-    let declared = fields.iter().map(|field| field.as_constant(None).text(&|_| None));
+    // A domain inside a stored row could not be altered.
+    let base_type = |field: &Expr| {
+        Some(types::base_type(field.type_oid())).filter(|&it| it != field.type_oid())
+    };
+    let declared = fields.iter().map(|field| match base_type(field) {
+        Some(base) => format!("NULL::{}{}", types::spelling(base), field.collate_clause()),
+        None => field.as_constant(None).text(&|_| None),
+    });
     let row_type = keeper.row_type(Query::of(&format!("SELECT {}", list(declared)), None));
     let (parameters, extreme) = (
         list((1..=fields.len()).map(|at| format!("${at}"))),
@@ -186,10 +203,12 @@ fn pick_first_rows(block: &mut Block, keys: &[Expr], orders: &[Order], keeper: &
     );
     let field = |node: Expr| {
         let number = fields.iter().position(|field| field.same_as(node))? + 1;
-        Some(Expr::template(
-            &format!("(({extreme}(ARRAY[ROW({parameters})::{row_type}]))[1]).c{number}"),
-            &fields,
-        ))
+        let cast = base_type(&node)
+            .map(|_| format!("::{}", types::spelling(node.type_oid())))
+            .unwrap_or_default();
+        let text =
+            format!("(({extreme}(ARRAY[ROW({parameters})::{row_type}]))[1]).c{number}{cast}");
+        Some(Expr::template(&text, &fields).with_collations())
     };
     for target in &mut block.targets {
         *target = target.rewrite(|node| {
@@ -199,7 +218,7 @@ fn pick_first_rows(block: &mut Block, keys: &[Expr], orders: &[Order], keeper: &
 }
 
 /// Adds the columns that the block may use because it groups by their primary key, which an inner rollup does not have.
-pub fn add_dependent_keys(tree: &Tree, block: &mut Block) {
+pub fn add_dependent_keys(tree: &Tree, block: &mut Block, may_have_some: bool) {
     let (own, results) = (numbers(&block.from), block.results());
     let Some(Grouping { keys, sets, .. }) = &mut block.grouping else { return };
     let is_grouped = |node: Expr| node.is_aggregate() || keys.iter().any(|key| key.same_as(node));
@@ -210,8 +229,86 @@ pub fn add_dependent_keys(tree: &Tree, block: &mut Block) {
         columns.into_iter().filter(|it| it.column().is_some_and(|(item, _)| own.contains(&item)))
     {
         if !keys.iter().any(|key| key.same_as(column)) {
+            if !may_have_some {
+                refuse(
+                    "this key inside a subquery or another expression",
+                    "Group in a subquery, and use its outputs.",
+                );
+            }
             keys.push(column);
             sets.iter_mut().flatten().for_each(|set| set.push(column));
         }
     }
+}
+
+/// An aggregate that mentions only the columns of another query would, once printed, be an aggregate of that query.
+pub fn require_own_aggregates(tree: &Tree, block: &Block) {
+    let own = numbers(&block.from);
+    for aggregate in
+        block.results().into_iter().flat_map(Expr::nodes).filter(|it| it.is_aggregate())
+    {
+        let items = tree.items(aggregate);
+        if !items.is_empty() && !items.iter().any(|item| own.contains(item)) {
+            refuse(
+                "an aggregate of only the columns of a query around it",
+                "Use those columns outside the subquery.",
+            );
+        }
+    }
+}
+
+/// Makes inner joins of the outer joins whose rows of NULLs cannot pass WHERE.
+pub fn reduce_outer_joins(block: &mut Block) {
+    fn require(from: &mut From, item: usize) {
+        let From::Join { kind, sides, .. } = from else { return };
+        let Some(side) =
+            sides.iter().position(|it| numbers(std::slice::from_ref(it)).contains(&item))
+        else {
+            return;
+        };
+        *kind = match (*kind, side) {
+            (JoinKind::Left, 1) | (JoinKind::Right, 0) => JoinKind::Inner,
+            (JoinKind::Full, _) => [JoinKind::Left, JoinKind::Right][side],
+            (other, _) => other,
+        };
+        require(&mut sides[side], item);
+    }
+    let operands =
+        block.filter.iter().filter(|it| it.is_strict_operator()).flat_map(|it| it.children());
+    for (item, _) in Vec::from_iter(operands.filter_map(Expr::column)) {
+        block.from.iter_mut().for_each(|from| require(from, item));
+    }
+    for from in std::mem::take(&mut block.from) {
+        from.spread(&mut block.from, &mut block.filter);
+    }
+}
+
+/// VALUES as `unnest` of an array for each column, which the engine can join. `None` where that would change a column's type.
+pub fn as_functions(rows: &[Vec<Expr>]) -> Option<Source> {
+    const MOST_ROWS: usize = 1_000;
+    let call = |column: usize| {
+        let values = Vec::from_iter(rows.iter().map(|row| row[column]));
+        let (first, kind) = (values[0], values[0].type_oid());
+        let is_plain = |it: &Expr| {
+            it.type_oid() == kind
+                && it.collation() == first.collation()
+                && !it.nodes().into_iter().any(Expr::is_collate)
+        };
+        let keeps_type = types::array_type(kind).is_some()
+            && types::element_type(kind).is_none()
+            && !types::is_row(kind)
+            && (first.modifier() < 0 || values.iter().any(|it| it.modifier() != first.modifier()));
+        let text =
+            format!("unnest(ARRAY[{}])", list((1..=values.len()).map(|at| format!("${at}"))));
+        (keeps_type && values.iter().all(is_plain)).then(|| FunctionCall {
+            call: Expr::template(&text, &values).with_collations(),
+            columns: Vec::new(),
+        })
+    };
+    let width = rows.first().filter(|_| rows.len() <= MOST_ROWS)?.len();
+    Some(Source::Functions {
+        calls: (0..width).map(call).collect::<Option<_>>()?,
+        has_ordinality: false,
+        width,
+    })
 }

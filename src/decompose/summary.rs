@@ -5,6 +5,7 @@ use super::inputs::{Input, anchor};
 use super::tree::{self, From, Source, Speller, all, clause, push_new};
 use super::window::{self, Window};
 use super::{MOST_INNER_ROLLUPS, buckets, too_complex};
+use crate::analyze::bucket;
 use crate::analyze::check::refuse;
 use crate::pg::clauses::JoinKind;
 use crate::pg::expr::{Expr, NodeKind};
@@ -141,10 +142,15 @@ impl Summary {
         let Some(time) = bounds.first().map(|it| it.time) else {
             return vec![format!("SELECT {columns} FROM {}", keep(&self.text(Vec::new())))];
         };
+        let column = time
+            .nodes()
+            .into_iter()
+            .find(|&it| tree::is_column(it))
+            .filter(|_| bucket::time_column(time).is_some());
         let is_source = |(item, source, is_nullable): (usize, &Source, bool)| {
             matches!(source, Source::Table { .. })
                 && !is_nullable
-                && time.column().is_some_and(|it| it.0 == item)
+                && column.and_then(Expr::column).is_some_and(|it| it.0 == item)
         };
         if !self.input.from.iter().flat_map(From::items).any(is_source)
             || bounds.iter().any(|it| !it.time.same_as(time))
@@ -164,7 +170,11 @@ impl Summary {
         }
         let (position, bucket) = window::bucket_of(time, &self.keys).expect("it has one now");
         let (window, key) = (Window::of(&bounds, &bucket, limit), self.keys[position]);
-        let edges = self.text(window.edges(&self.expr(time), &self.expr(key)));
+        let edges = self.text(window.edges(
+            &self.expr(time),
+            &self.expr(column.expect("it is the source's")),
+            &self.expr(key),
+        ));
         let mut stored = self.clone();
         let at = push_new(&mut stored.outputs, key);
         let covers = window.covers(&Ident::output(at).to_string());

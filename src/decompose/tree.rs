@@ -43,6 +43,8 @@ pub struct Grouping {
     pub keys: Vec<Expr>,
     pub sets: Option<Vec<Vec<Expr>>>,
     pub having: Vec<Expr>,
+    /// Items of one column, which stand for keys in the subqueries of its results. Those may use a key, and not its columns.
+    pub aliases: Vec<(usize, Expr)>,
 }
 
 #[derive(Clone)]
@@ -155,7 +157,7 @@ impl Tree {
     }
 
     pub fn outer_columns(&self, block: &Block) -> Vec<Expr> {
-        let (own, mut found) = (numbers(&block.from), Vec::new());
+        let (own, mut found) = (block.own_items(), Vec::new());
         let of_from = block.from.iter().flat_map(|from| self.expressions(from));
         let all = of_from
             .chain(block.filter.iter().copied())
@@ -183,6 +185,14 @@ impl Block {
 
     pub fn keys(&self) -> &[Expr] {
         self.grouping.as_ref().map_or(&[], |grouping| &grouping.keys)
+    }
+
+    pub fn aliases(&self) -> &[(usize, Expr)] {
+        self.grouping.as_ref().map_or(&[], |grouping| &grouping.aliases)
+    }
+
+    pub fn own_items(&self) -> Vec<usize> {
+        numbers(&self.from).into_iter().chain(self.aliases().iter().map(|it| it.0)).collect()
     }
 
     /// The targets and HAVING.

@@ -11,9 +11,7 @@ use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::routine::{self, Comparison};
 use crate::pg::{Oid, relation};
 use crate::time::{Length, TimeType};
-use pgrx::pg_sys::{
-    F_FLOAT8_INT4, F_FLOAT8_INT8, F_NUMERIC_INT4, F_NUMERIC_INT8, INTERVALOID, TEXTOID,
-};
+use pgrx::pg_sys::{INTERVALOID, TEXTOID};
 use strata_core::sql::Predicate;
 use strata_time::Tick;
 use strata_time::calendar::{DAY, SECOND};
@@ -36,22 +34,15 @@ pub fn is_timestamp(expr: Expr) -> bool {
         )
 }
 
-/// The integer under a cast to `numeric` or `float8`, as it gets beside `extract(epoch FROM now())`.
-pub fn without_widening(expr: Expr) -> Expr {
-    const CASTS: [u32; 4] = [F_NUMERIC_INT4, F_NUMERIC_INT8, F_FLOAT8_INT4, F_FLOAT8_INT8];
-    match expr.node_kind() {
-        NodeKind::FuncExpr { function, arguments } if CASTS.contains(&function.to_u32()) => {
-            arguments[0]
-        }
-        _ => expr,
-    }
-}
-
-/// The first of `keys` that is a bucket of the column `time`, with its position.
+/// The first of `keys` that is a bucket of `time`, or of the times that it counts, with its position.
 pub fn bucket_of(time: Expr, keys: &[Expr]) -> Option<(usize, Bucket)> {
-    keys.iter().enumerate().find_map(|(at, &key)| {
-        Some((at, bucket::of_call(key).filter(|it| it.column == time.column())?))
-    })
+    let (table, column, kind) = bucket::time_column(time)?;
+    let is_of_it = |it: &Bucket| {
+        it.column == Some((table, column)) && (it.time_type == kind || kind.is_integer())
+    };
+    keys.iter()
+        .enumerate()
+        .find_map(|(at, &key)| Some((at, bucket::of_call(key).filter(is_of_it)?)))
 }
 
 impl Bound {
@@ -64,12 +55,12 @@ impl Bound {
         })?;
         let [left, right] = arguments.try_into().ok()?;
         let sides = [
-            (without_widening(left), comparison, right),
-            (without_widening(right), comparison.commuted(), left),
+            (bucket::unwidened(left), comparison, right),
+            (bucket::unwidened(right), comparison.commuted(), left),
         ];
-        let (time, comparison, limit) = sides
-            .into_iter()
-            .find(|&(time, _, limit)| time.column().is_some() && tree.columns(limit).is_empty())?;
+        let (time, comparison, limit) = sides.into_iter().find(|&(time, _, limit)| {
+            bucket::time_column(time).is_some() && tree.columns(limit).is_empty()
+        })?;
         (!is_immutable(conjunct) && (is_timestamp(time) || bucket_of(time, keys).is_some()))
             .then_some(Self { time, comparison, limit })
     }
@@ -123,6 +114,8 @@ pub struct Window<'a> {
     bounds: &'a [Bound],
     limits: Vec<String>,
     is_integer: bool,
+    /// The units in a second, if the column counts from 1970.
+    per_second: Option<i64>,
     /// No row is this far after the start of its bucket.
     reach: Tick,
     /// Nor this far before it, as a row can be around a change of the clocks.
@@ -132,7 +125,12 @@ pub struct Window<'a> {
 impl<'a> Window<'a> {
     pub fn of(bounds: &'a [Bound], bucket: &Bucket, limit: impl Fn(Expr) -> String) -> Self {
         let is_zoned = bucket.options().iter().any(|it| it.type_oid() == TEXTOID);
-        let is_converted = |it: &Bound| it.time.type_oid() != it.limit.type_oid();
+        let per_second = match bucket.time_type {
+            TimeType::Count { epoch, .. } => Some(epoch.per_second),
+            _ => None,
+        };
+        let is_converted =
+            |it: &Bound| per_second.is_none() && it.time.type_oid() != it.limit.type_oid();
         let width = match bucket.width {
             Length::Integer(width) => width.into(),
             Length::Interval(width) => Tick::from(width.months) * 31 * DAY + width.elapsed(),
@@ -143,7 +141,7 @@ impl<'a> Window<'a> {
         let margin = if is_shifted && (is_zoned || bucket.time_type == TimeType::Timestamp) {
             3 * HOUR
         } else {
-            0
+            per_second.map_or(0, |_| 2 * SECOND)
         };
         let slack = match is_shifted {
             false => 0,
@@ -154,16 +152,25 @@ impl<'a> Window<'a> {
             bounds,
             limits: bounds.iter().map(|it| limit(it.limit)).collect(),
             is_integer,
+            per_second,
             reach: width + slack,
             margin,
         }
     }
 
-    fn moved(&self, limit: &str, by: Tick) -> String {
+    /// A limit as a time like the bucket's, moved by some ticks.
+    fn moved(&self, bound: Bound, limit: &str, by: Tick) -> String {
+        let limit = match self.per_second {
+            Some(per_second) if !is_timestamp(bound.time) => {
+                format!("to_timestamp(({limit})::float8 / {per_second})")
+            }
+            Some(_) => format!("({limit})::timestamptz"),
+            None => format!("({limit})"),
+        };
         match (by, self.is_integer) {
-            (0, _) => format!("({limit})"),
-            (_, true) => format!("(({limit}) + '{by}'::bigint)"),
-            (_, false) => format!("(({limit}) + interval '{by} microseconds')"),
+            (0, _) => limit,
+            (_, true) => format!("({limit} + '{by}'::bigint)"),
+            (_, false) => format!("({limit} + interval '{by} microseconds')"),
         }
     }
 
@@ -179,22 +186,33 @@ impl<'a> Window<'a> {
     pub fn covers(&self, bucket: &str) -> String {
         all(self.each(|bound, limit| {
             let by = if bound.is_lower() { self.margin } else { -self.reach - self.margin };
-            format!("{bucket} {} {}", bound.operator(), self.moved(limit, by))
+            format!("{bucket} {} {}", bound.operator(), self.moved(bound, limit, by))
         }))
     }
 
     /// Selects the other rows of the window. The last condition follows from the others, and lets an index find them.
-    pub fn edges(&self, time: &str, bucket: &str) -> Vec<String> {
-        let far = 2 * (self.reach + self.margin);
-        let near = self.each(|bound, limit| match bound.is_lower() {
-            // An index on an integer cannot be searched by a fraction.
-            _ if self.is_integer => format!(
-                "{time} BETWEEN {}::bigint AND {}::bigint",
-                self.moved(limit, -far - 1),
-                self.moved(limit, far + 1)
-            ),
-            true => format!("{time} <= {}", self.moved(limit, self.reach + 2 * self.margin)),
-            false => format!("{time} >= {}", self.moved(limit, -far)),
+    pub fn edges(&self, time: &str, column: &str, bucket: &str) -> Vec<String> {
+        let far = 2 * (self.reach + self.margin) + 1;
+        // An index on an integer cannot be searched by a fraction.
+        let between = |ends: [String; 2]| {
+            let [start, end] = ends.map(|it| {
+                format!("least(greatest({it}, -9223372036854774784), 9223372036854774784)::bigint")
+            });
+            format!("{column} BETWEEN {start} AND {end}")
+        };
+        let near = self.each(|bound, limit| {
+            let [start, end] = [-far, far].map(|by| self.moved(bound, limit, by));
+            match (self.per_second, bound.is_lower()) {
+                (Some(unit), _) => {
+                    between([start, end].map(|it| format!("extract(epoch FROM {it}) * {unit}")))
+                }
+                _ if self.is_integer => between([start, end]),
+                (_, true) => format!(
+                    "{column} <= {}",
+                    self.moved(bound, limit, self.reach + 2 * self.margin)
+                ),
+                (_, false) => format!("{column} >= {start}"),
+            }
         });
         let inside = self.each(|bound, limit| format!("{time} {} ({limit})", bound.operator()));
         [inside, vec![format!("NOT ({})", self.covers(bucket)), Predicate::any(near).to_string()]]

@@ -64,7 +64,8 @@ const MOST_SPELLED: i64 = 16;
 /// planner then uses their frequencies, and does not scan a table for a rare value among a few common ones.
 fn spell_out(query: Query, index: usize, table: &Table, rows: &Rows) {
     let implied = |part: Expr| {
-        let column = joins::equated_column(part, index)?;
+        let column = (mentions(part, index) == (true, true))
+            .then(|| joins::equated_column(part, index))??;
         let (own, other): (Vec<Expr>, Vec<Expr>) =
             part.children().into_iter().partition(|&it| mentions(it, index).0);
         let (own, other) = (

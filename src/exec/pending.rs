@@ -256,6 +256,11 @@ impl Pending {
         self.stale.buckets.union(&self.tail_in(wanted).buckets).intersection(wanted)
     }
 
+    /// Whether each bucket that is not pending is among the rows of the storage table.
+    pub fn is_all_stored(&self) -> bool {
+        self.lost.is_empty() && !self.has_segments
+    }
+
     /// Appends the rows of `buckets`, which are pending, and returns the plan that gave them.
     pub fn compute(
         &self,

@@ -76,7 +76,7 @@ pub fn mark(rows: &Timeline, times: &RangeSet) {
     let marked = publications(rows.table).into_iter().filter(|it| it.has_marks);
     let names: Vec<Option<String>> = marked.map(|it| Some(it.name)).collect();
     if !names.is_empty() {
-        let column = rows.column_name();
+        let column = rows.description();
         let mark = sql(MARK).bind(relation::qualified_name(rows.table)).bind(column);
         mark.bind(expiry::ticks(times)).bind(names).run();
     }

@@ -65,8 +65,8 @@ fn require_same_time(table: Oid, bases: &[Rollup]) {
         .raise();
     }
     let mut all = all.filter(|rows| rows.column.is_some());
-    let column = all.next().map(|rows| rows.quoted_column());
-    if all.any(|rows| Some(rows.quoted_column()) != column) {
+    let column = all.next().and_then(|rows| rows.description());
+    if all.any(|rows| rows.description() != column) {
         Error::unsupported(
             format!("rows cannot expire from \"{name}\" while its rollups bucket different time columns"),
             "Keep only the rollups on one of them, or do without a retention policy and drop old partitions.",
@@ -89,8 +89,8 @@ pub fn inherit_horizon(new: &Rollup) {
         return;
     }
     let grid = &new.definition.grid;
-    let (table, column) = (new.definition.source(), new.source_rows().quoted_column());
-    let older = readers(table).into_iter().filter(|it| it.source_rows().quoted_column() == column);
+    let (table, column) = (new.definition.source(), new.source_rows().description());
+    let older = readers(table).into_iter().filter(|it| it.source_rows().description() == column);
     if !new.definition.has_time() {
         if readers(table)
             .iter()
@@ -305,7 +305,7 @@ impl Source {
 
     /// On a subscriber, adds the rows at `times` to the history before the publisher's deletes arrive.
     pub fn await_deletes(&self, time_column: &str, times: &RangeSet) {
-        if self.rows.column_name().as_deref() != Some(time_column) {
+        if self.rows.description().as_deref() != Some(time_column) {
             Error::unsupported(
                 format!("the publisher expires rows of \"{}\" by \"{time_column}\", which the rollups here do not bucket", relation::name(self.rows.table)),
                 "Drop those rollups, or take strata.expiring out of the publication and run REFRESH PUBLICATION here.",

@@ -124,13 +124,11 @@ unsafe fn set_tree(node: *mut Node) -> SetTree {
 fn function_call(function: &mut pg_sys::RangeTblFunction) -> FunctionCall {
     let declare = |(name, column): (&mut pg_sys::String, Expr)| unsafe {
         let kind = pg_sys::format_type_with_typemod(column.type_oid(), column.modifier());
-        let collation = (column.collation() != Oid::INVALID)
-            .then(|| text::read(pg_sys::generate_collation_name(column.collation())));
         format!(
             "{} {}{}",
             text::quote(&text::read(name.sval).unwrap_or_default()),
             text::read(kind).unwrap_or_default(),
-            collation.flatten().map(|name| format!(" COLLATE {name}")).unwrap_or_default()
+            column.collate_clause()
         )
     };
     let types = [function.funccoltypes, function.funccoltypmods, function.funccolcollations];
@@ -213,6 +211,11 @@ impl Query {
     pub fn has_groups(self) -> bool {
         let tree = self.tree();
         self.is_aggregating() || !tree.groupingSets.is_null() || !tree.havingQual.is_null()
+    }
+
+    /// Whether it uses columns that it does not group by, because it groups by their primary key.
+    pub fn has_dependent_columns(self) -> bool {
+        !self.tree().constraintDeps.is_null()
     }
 
     fn target_of(self, reference: pg_sys::Index) -> usize {
@@ -307,6 +310,13 @@ impl Expr {
         }
     }
 
+    /// A copy of it for a subquery so many levels further in.
+    pub fn seen_from(self, levels: usize) -> Self {
+        let copy = self.copy();
+        unsafe { pg_sys::IncrementVarSublevelsUp(copy.as_ptr(), levels as i32, 0) };
+        copy
+    }
+
     pub(super) fn tag(self) -> NodeTag {
         unsafe { (*self.as_ptr::<Node>()).type_ }
     }
@@ -322,8 +332,25 @@ impl Expr {
         ![T_CaseWhen, T_List, T_Query, T_SortGroupClause, T_TargetEntry].contains(&self.tag())
     }
 
+    pub fn is_collate(self) -> bool {
+        self.tag() == NodeTag::T_CollateExpr
+    }
+
+    /// `COLLATE` and its collation, or nothing if it has none.
+    pub fn collate_clause(self) -> String {
+        let name = (self.collation() != Oid::INVALID)
+            .then(|| unsafe { text::read(pg_sys::generate_collation_name(self.collation())) });
+        name.flatten().map(|name| format!(" COLLATE {name}")).unwrap_or_default()
+    }
+
     pub fn is_operator(self) -> bool {
         self.tag() == NodeTag::T_OpExpr
+    }
+
+    /// Whether it is an operator that gives NULL for a NULL operand.
+    pub fn is_strict_operator(self) -> bool {
+        self.is_operator()
+            && self.functions().into_iter().all(|function| unsafe { pg_sys::func_strict(function) })
     }
 
     /// Whether this node itself returns a set.
@@ -338,6 +365,14 @@ impl Expr {
     /// Whether it is NULL wherever one of its columns is.
     pub fn is_strict(self) -> bool {
         !unsafe { pg_sys::contain_nonstrict_functions(self.as_ptr()) }
+    }
+
+    /// A copy of an aggregate with no FILTER.
+    pub fn without_filter(self) -> Self {
+        assert!(self.is_aggregate());
+        let copy = self.copy();
+        unsafe { (*copy.as_ptr::<pg_sys::Aggref>()).aggfilter = null_mut() };
+        copy
     }
 
     /// Its argument, if it is NOT.

@@ -60,9 +60,13 @@ impl Value {
         self.type_oid
     }
 
-    /// The bits of a type that is passed by value.
+    /// The bits of a type that is passed by value, or the first half of a UUID.
     #[inline]
     pub fn word(self) -> i64 {
+        if self.type_oid == pg_sys::UUIDOID {
+            // SAFETY: a UUID's datum points to its 16 bytes.
+            return unsafe { self.datum.cast_mut_ptr::<i64>().read_unaligned() };
+        }
         self.datum.value() as i64
     }
 

@@ -12,9 +12,9 @@ use std::ptr::null_mut;
 // called in, which outlives them. After an error, the resource owner closes the store's files.
 
 pub struct Rows {
-    store: *mut pg_sys::Tuplestorestate,
-    descriptor: pg_sys::TupleDesc,
-    context: Context,
+    pub(super) store: *mut pg_sys::Tuplestorestate,
+    pub(super) descriptor: pg_sys::TupleDesc,
+    pub(super) context: Context,
     /// The name under which a query reads these rows.
     name: String,
 }
@@ -56,7 +56,7 @@ impl Rows {
         })
     }
 
-    fn new(descriptor: pg_sys::TupleDesc) -> Self {
+    pub(super) fn new(descriptor: pg_sys::TupleDesc) -> Self {
         Self {
             descriptor,
             store: unsafe { pg_sys::tuplestore_begin_heap(false, false, pg_sys::work_mem) },
@@ -177,6 +177,23 @@ impl Rows {
             }
             pg_sys::ExecDropSingleTupleTableSlot(slot);
         }
+    }
+
+    /// Copies the rows into their context. `None` once they take more than `most_bytes`.
+    pub(super) fn copies(&self, most_bytes: usize) -> Option<Vec<pg_sys::HeapTuple>> {
+        self.context.enter(|| unsafe {
+            let slot =
+                pg_sys::MakeSingleTupleTableSlot(self.descriptor, &pg_sys::TTSOpsMinimalTuple);
+            let (mut copies, mut bytes) = (Vec::new(), 0);
+            self.rewind_for(slot);
+            while bytes <= most_bytes && self.next_into(slot) {
+                let copy = pg_sys::ExecFetchSlotHeapTuple(slot, false, &mut true);
+                bytes += (*copy).t_len as usize + size_of::<pg_sys::HeapTupleData>();
+                copies.push(copy);
+            }
+            pg_sys::ExecDropSingleTupleTableSlot(slot);
+            (bytes <= most_bytes).then_some(copies)
+        })
     }
 
     /// # Safety

@@ -56,6 +56,7 @@ pub mod retyping;
 pub mod role;
 pub mod routine;
 pub mod row_counts;
+pub mod row_index;
 pub mod scans;
 pub mod scoped;
 pub mod search_path;

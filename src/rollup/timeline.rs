@@ -107,9 +107,28 @@ impl Timeline {
         Some(relation::column_name(self.table, self.column?))
     }
 
+    /// The column's name, with its unit if it counts from 1970. Timelines with the same description give a row the same tick.
+    pub fn description(&self) -> Option<String> {
+        self.column_name().map(|name| match self.time_type {
+            TimeType::Count { epoch, .. } => format!(
+                "to_timestamp({name} / {}{})",
+                epoch.per_second,
+                if epoch.truncates { "" } else { ".0" }
+            ),
+            _ => name,
+        })
+    }
+
     /// Returns a query for the `min` or `max` of the time over `rows`. With no time column, any one row has it.
     fn extreme(&self, aggregate: &str, rows: &str) -> String {
         match (self.column, self.quoted_column()) {
+            // A UUID has no `min` or `max`.
+            (Some(_), column) if self.time_type == TimeType::Uuid => {
+                let order = if aggregate == "max" { "DESC" } else { "ASC" };
+                format!(
+                    "SELECT {column} FROM {rows} AND {column} IS NOT NULL ORDER BY 1 {order} LIMIT 1"
+                )
+            }
             (Some(_), column) => format!("SELECT {aggregate}({column}) FROM {rows}"),
             (None, constant) => format!("SELECT {constant} FROM {rows} LIMIT 1"),
         }

@@ -11,6 +11,7 @@ use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
 use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner};
 use crate::pg::memory::Context;
+use crate::pg::row_index::RowIndex;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::{Oid, relation, text};
 use crate::rollup::{Rollup, security};
@@ -35,8 +36,13 @@ pub struct LiveScan {
     rollup: Rollup,
     planned: Planned,
     templates: Vec<Expr>,
-    /// The filters that `rows` were computed with, one for each template.
-    filters: Vec<Expr>,
+    /// The filter of each template that `rows` were computed with. `None` for one that has been dropped.
+    filters: Vec<Option<Expr>>,
+    /// Finds the rows for a dropped equality, whose template is at this position.
+    index: Option<(usize, RowIndex)>,
+    /// The scans that found nothing pending, and whether no other scan can.
+    empty_runs: u32,
+    is_idle: bool,
     rows: Option<Rows>,
     /// Whether the current scan returns `rows`. If false, it has no pending buckets.
     has_rows: bool,
@@ -110,6 +116,9 @@ impl Scanner for LiveScan {
             planned,
             templates,
             filters: Vec::new(),
+            index: None,
+            empty_runs: 0,
+            is_idle: false,
             rows: None,
             has_rows: false,
             runs: 0,
@@ -126,36 +135,49 @@ impl Scanner for LiveScan {
     }
 
     fn open(&mut self, values: &[Option<Value>], query: QueryMemory) -> Option<&Rows> {
-        let mut filters: Vec<Expr> =
+        if self.is_idle {
+            return None;
+        }
+        let filters: Vec<Expr> =
             self.templates.iter().map(|&template| filters::bind(template, values)).collect();
-        let unchanged: Vec<bool> =
-            filters.iter().zip(&self.filters).map(|(now, then)| now.same_as(*then)).collect();
-        self.has_rows = self.rows.is_some() && !unchanged.contains(&false);
-        if self.has_rows {
-            snapshot::with_active(|snapshot| self.start_stream(&filters, query, snapshot));
-            return self.rows();
-        }
-        if self.runs >= MOST_RUNS && self.runs >= self.affordable_runs(query) {
-            for list in [&mut self.templates, &mut self.filters, &mut filters] {
-                *list = list
-                    .iter()
-                    .zip(&unchanged)
-                    .filter(|&(_, &keep)| keep)
-                    .map(|(&expr, _)| expr)
-                    .collect();
-            }
-            self.discard_rows();
-            self.runs = 0;
-        }
+        let has_changed = |at: usize| {
+            self.filters.get(at).is_some_and(|then| then.is_some_and(|it| !it.same_as(filters[at])))
+        };
+        let changed = Vec::from_iter((0..filters.len()).filter(|&at| has_changed(at)));
+        self.has_rows = self.rows.is_some() && changed.is_empty();
         snapshot::with_active(|snapshot| {
-            self.run(&filters, query, snapshot);
+            if !self.has_rows {
+                let drops = self.runs >= MOST_RUNS && self.runs >= self.affordable_runs(query);
+                let is_dropped = |at: usize| {
+                    self.filters.get(at).is_some_and(Option::is_none)
+                        || drops && changed.contains(&at)
+                };
+                let passed = Vec::from_iter(
+                    filters
+                        .iter()
+                        .enumerate()
+                        .map(|(at, &it)| Some(it).filter(|_| !is_dropped(at))),
+                );
+                self.runs = if drops { 0 } else { self.runs };
+                self.run(&passed, query, snapshot);
+                if let Some(rows) = self.rows.as_ref().filter(|_| self.has_rows) {
+                    let mut dropped = (0..filters.len()).filter(|&at| passed[at].is_none());
+                    self.index =
+                        dropped.find_map(|at| Some((at, RowIndex::of(rows, filters[at])?)));
+                }
+            }
             self.start_stream(&filters, query, snapshot);
         });
+        self.index.iter().for_each(|(at, index)| index.search(filters[*at]));
         self.rows()
     }
 
     fn rows(&self) -> Option<&Rows> {
-        self.rows.as_ref().filter(|_| self.has_rows)
+        self.index
+            .as_ref()
+            .map(|(_, index)| index.found())
+            .or(self.rows.as_ref())
+            .filter(|_| self.has_rows)
     }
 
     #[allow(unsafe_code)]
@@ -208,6 +230,7 @@ impl LiveScan {
         if let Some(rows) = self.rows.take() {
             rows.close();
         }
+        self.index.take().into_iter().for_each(|(_, index)| index.close());
     }
 
     /// Returns the buckets that can pass the filters, and those among them that must be computed.
@@ -245,11 +268,11 @@ impl LiveScan {
         self.compressed = Some(stream);
     }
 
-    fn run(&mut self, filters: &[Expr], query: QueryMemory, snapshot: &Snapshot) {
+    fn run(&mut self, filters: &[Option<Expr>], query: QueryMemory, snapshot: &Snapshot) {
         let pending = Pending::of_query(&self.rollup, query.0);
         // A total has one row at most. If a filter hid it, it would be taken for missing.
         let is_total = self.rollup.definition.is_total();
-        let passed = if is_total { &[] } else { filters };
+        let passed = &Vec::from_iter(filters.iter().flatten().copied().filter(|_| !is_total));
         let ((wanted, ranges), mut plan) = (self.buckets(passed, &pending), ReadPlan::default());
         if !ranges.is_empty() || is_total {
             self.discard_rows();
@@ -262,9 +285,14 @@ impl LiveScan {
                     pending.compute_empty(&rows, snapshot);
                 }
             });
-            self.filters = filters.iter().map(|&filter| query.keep(filter)).collect();
+            self.filters = filters.iter().map(|filter| filter.map(|it| query.keep(it))).collect();
             (self.rows, self.has_rows) = (Some(rows), true);
             self.runs += 1;
+        } else {
+            self.empty_runs += 1;
+            self.is_idle = self.empty_runs == MOST_RUNS
+                && pending.is_all_stored()
+                && self.buckets(&[], &pending).1.is_empty();
         }
         pending.confirm(&wanted, &plan, snapshot);
         self.ranges_read = Some(

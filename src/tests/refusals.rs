@@ -12,9 +12,8 @@ fn assert_refused(cases: &[(&str, &str)]) {
     let db = events();
     db.run(&format!("CREATE MATERIALIZED VIEW hourly WITH (strata.continuous) AS {HOURLY}"));
     db.run(
-        "CREATE TABLE names (k text); CREATE VIEW a_view AS TABLE events; CREATE MATERIALIZED VIEW a_matview AS TABLE names;
-         CREATE FUNCTION step(integer, integer) RETURNS integer LANGUAGE sql RETURN $1 + $2; CREATE AGGREGATE total(integer) (SFUNC = step, STYPE = integer);
-         CREATE FUNCTION width() RETURNS interval IMMUTABLE RETURN interval '1 day'",
+        "CREATE TABLE names (k text);  CREATE MATERIALIZED VIEW a_matview AS TABLE names;
+         CREATE FUNCTION step(integer, integer) RETURNS integer LANGUAGE sql RETURN $1 + $2; CREATE AGGREGATE total(integer) (SFUNC = step, STYPE = integer)",
     );
     for (query, words) in cases {
         let query = query.replace("DAY", DAY);
@@ -32,72 +31,24 @@ mod tests {
     use pgrx::pg_test;
 
     #[pg_test]
-    fn a_query_has_at_most_one_bucket_and_that_of_a_column() {
+    fn a_bucket_must_not_follow_the_session() {
         assert_refused(&[
             ("SELECT DAY FROM events", "must aggregate"),
             ("SELECT DAY::date FROM events GROUP BY 1", "not immutable"),
-            (
-                "SELECT DAY, time_bucket('1 hour', ts) AS h FROM events GROUP BY 1, 2",
-                "more than one",
-            ),
             ("SELECT date_trunc('day', ts) FROM events GROUP BY 1", "time zone"),
-            (
-                "SELECT date_trunc('day', ts AT TIME ZONE 'Europe/Berlin') FROM events GROUP BY 1",
-                "AT TIME ZONE",
-            ),
-            ("SELECT time_bucket('1 day', ts::date) FROM events GROUP BY 1", "expression"),
+            ("SELECT time_bucket('1 day', ts::date) FROM events GROUP BY 1", "AT TIME ZONE"),
+            ("SELECT time_bucket('1 day', ts, now()) FROM events GROUP BY 1", "all its values"),
         ]);
     }
 
     #[pg_test]
-    fn a_bucket_s_arguments_must_be_constants() {
+    fn functions_of_rows_must_be_immutable() {
         assert_refused(&[
-            ("SELECT time_bucket(v * interval '1 day', ts) FROM events GROUP BY 1", "constants"),
-            ("SELECT time_bucket('1 day', ts, k) FROM events GROUP BY 1", "constants"),
-            ("SELECT time_bucket('1 day', ts, now()) FROM events GROUP BY 1", "constants"),
-            ("SELECT time_bucket(NULL::interval, ts) FROM events GROUP BY 1", "constants"),
-            ("SELECT time_bucket(width(), ts) FROM events GROUP BY 1", "user-defined"),
-            (
-                "SELECT time_bucket('1 day', ts, interval '1 month') FROM events GROUP BY 1",
-                "months",
-            ),
-        ]);
-    }
-
-    #[pg_test]
-    fn functions_must_be_immutable() {
-        assert_refused(&[
-            ("SELECT DAY FROM events WHERE ts > now() GROUP BY 1", "not immutable"),
-            ("SELECT DAY FROM events WHERE k = current_user GROUP BY 1", "CURRENT_USER"),
             ("SELECT DAY, sum(random()) FROM events GROUP BY 1", "random"),
-            ("SELECT DAY, max(ts)::text FROM events GROUP BY 1", "not immutable"),
+            ("SELECT DAY, max(ts::text) FROM events GROUP BY 1", "not immutable"),
             ("SELECT DAY, json_agg(ts) FROM events GROUP BY 1", "not immutable"),
             ("SELECT DAY, total(v) FROM events GROUP BY 1", "ALTER FUNCTION"),
-        ]);
-    }
-
-    #[pg_test]
-    fn clauses_beyond_group_by_are_refused() {
-        assert_refused(&[
-            ("SELECT DAY, rank() OVER (ORDER BY count(*)) FROM events GROUP BY 1", "window"),
-            ("SELECT DISTINCT DAY FROM events GROUP BY 1", "DISTINCT"),
-            ("SELECT DAY FROM events GROUP BY 1 LIMIT 5", "LIMIT"),
-            ("SELECT DAY FROM events GROUP BY ROLLUP (1, k)", "ROLLUP"),
-            ("SELECT DAY, generate_series(1, 2) FROM events GROUP BY 1", "set-returning"),
-            ("SELECT DAY FROM events WHERE k IN (TABLE names) GROUP BY 1", "subquery"),
-            ("SELECT DAY FROM (TABLE events) AS e GROUP BY 1", "subquery"),
-            ("SELECT DAY FROM events, unnest('{1}'::integer[]) GROUP BY 1", "function"),
-            ("WITH e AS (TABLE events) SELECT DAY FROM e GROUP BY 1", "WITH"),
-            ("SELECT DAY FROM events GROUP BY 1 UNION SELECT now()", "UNION"),
             ("SELECT DAY FROM events TABLESAMPLE SYSTEM (1) GROUP BY 1", "TABLESAMPLE"),
-        ]);
-    }
-
-    #[pg_test]
-    fn joins_must_keep_the_source_s_rows_as_they_are() {
-        assert_refused(&[
-            ("SELECT DAY FROM events FULL JOIN names USING (k) GROUP BY 1", "FULL JOIN"),
-            ("SELECT DAY FROM names LEFT JOIN events USING (k) GROUP BY 1", "nullable"),
         ]);
     }
 
@@ -112,7 +63,6 @@ mod tests {
     #[pg_test]
     fn only_ordinary_tables_can_be_read() {
         assert_refused(&[
-            ("SELECT DAY FROM a_view GROUP BY 1", "a_view"),
             ("SELECT DAY FROM events JOIN a_matview USING (k) GROUP BY 1", "a_matview"),
             ("SELECT DAY FROM events JOIN hourly USING (k) GROUP BY 1", "lookup"),
             ("SELECT DAY FROM events, pg_class GROUP BY 1", "pg_class"),

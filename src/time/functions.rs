@@ -10,6 +10,7 @@ use crate::pg::zone::TimeZone;
 use pgrx::pg_sys::INTERVALOID;
 use std::cell::RefCell;
 use strata_time::calendar::{TIMESTAMPS, add_months};
+use strata_time::epoch::Epoch;
 use strata_time::{FIRST, LAST, Tick};
 
 sql_function!(strata_bucket_smallint, |call| integer(call, SmallInt));
@@ -25,7 +26,6 @@ sql_function!(strata_uuid_time, |call| Some(uuid_time(call.bytes(0)?)));
 
 /// The time in the bytes of a version 7 UUID, whose first 48 bits are Unix milliseconds.
 fn uuid_time(bytes: &[u8]) -> i64 {
-    const UNIX_EPOCH: i64 = -946_684_800_000_000;
     let bits = bytes
         .try_into()
         .map(u128::from_be_bytes)
@@ -38,7 +38,7 @@ fn uuid_time(bytes: &[u8]) -> i64 {
         )
         .raise()
     });
-    UNIX_EPOCH + (bits >> 80) as i64 * 1_000
+    Epoch::MILLISECONDS.tick((bits >> 80) as i64) as i64
 }
 
 #[inline]

@@ -8,6 +8,7 @@ use TimeType::*;
 use pgrx::pg_sys;
 use strata_core::sql::{Ident, Literal, Predicate};
 use strata_time::calendar::{DAY, TIMESTAMPS, iso_8601};
+use strata_time::epoch::Epoch;
 use strata_time::{FIRST, LAST, NULL, RangeSet, Span, Tick};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +19,13 @@ pub enum TimeType {
     Date,
     Timestamp,
     Timestamptz,
+    /// An `integer` or a `bigint` column that `to_timestamp` makes a `timestamptz` of. No bucket has this type or the next.
+    Count {
+        epoch: Epoch,
+        is_bigint: bool,
+    },
+    /// A column of version 7 UUIDs.
+    Uuid,
 }
 
 impl TimeType {
@@ -35,7 +43,20 @@ impl TimeType {
             Date => pg_sys::DATEOID,
             Timestamp => pg_sys::TIMESTAMPOID,
             Timestamptz => pg_sys::TIMESTAMPTZOID,
+            Count { is_bigint, .. } => {
+                if is_bigint {
+                    pg_sys::INT8OID
+                } else {
+                    pg_sys::INT4OID
+                }
+            }
+            Uuid => pg_sys::UUIDOID,
         }
+    }
+
+    /// The type of the times that a column of this type stands for.
+    pub fn decoded(self) -> Self {
+        if matches!(self, Count { .. } | Uuid) { Timestamptz } else { self }
     }
 
     pub fn sql_name(self) -> &'static str {
@@ -46,6 +67,14 @@ impl TimeType {
             Date => "date",
             Timestamp => "timestamp",
             Timestamptz => "timestamptz",
+            Count { is_bigint, .. } => {
+                if is_bigint {
+                    "bigint"
+                } else {
+                    "integer"
+                }
+            }
+            Uuid => "uuid",
         }
     }
 
@@ -61,7 +90,7 @@ impl TimeType {
             SmallInt => i16::MIN.into()..Tick::from(i16::MAX) + 1,
             Integer => i32::MIN.into()..Tick::from(i32::MAX) + 1,
             BigInt => FIRST..LAST + 1,
-            Date | Timestamp | Timestamptz => TIMESTAMPS,
+            Date | Timestamp | Timestamptz | Count { .. } | Uuid => TIMESTAMPS,
         }
     }
 
@@ -76,12 +105,24 @@ impl TimeType {
             // The range of `date` goes past the last timestamp. No bucket function accepts such dates, so clamp them.
             (Date, days) => (Tick::from(days) * DAY).min(TIMESTAMPS.end),
             (BigInt | Timestamp | Timestamptz, _) => word.into(),
+            (Count { epoch, is_bigint }, count) => {
+                epoch.tick(if is_bigint { word } else { count.into() })
+            }
+            (Uuid, _) => Epoch::MILLISECONDS.tick((u64::from_be(word as u64) >> 16) as i64),
         }
     }
 
     #[inline]
     pub fn tick_or_null(self, word: Option<i64>) -> Tick {
         word.map_or(NULL, |word| self.tick(word))
+    }
+
+    /// The first tick past those of all values below this one, which may share its tick.
+    pub fn tick_as_end(self, word: i64) -> Tick {
+        match self {
+            Count { .. } => self.tick(word).max(self.tick(word.saturating_sub(1)) + 1),
+            _ => self.tick(word),
+        }
     }
 
     /// Returns the datum's bits for a finite tick, or `None` if it is out of the type's range.
@@ -115,14 +156,23 @@ impl TimeType {
 
     /// A constant for the least value that is not below `tick`, if there is one.
     pub fn least_from(self, tick: Tick) -> Option<Literal> {
-        self.spelling_of_least(tick)
-            .map(|value| Literal::from_sql(format!("'{value}'::{}", self.sql_name())))
+        Some(Literal::from_sql(match self {
+            Count { epoch, .. } => format!("'{}'::bigint", epoch.least_from(tick)?),
+            Uuid => {
+                let least =
+                    Epoch::MILLISECONDS.least_from(tick).filter(|&least| least < 1 << 48)?;
+                format!("'{:012x}{:020}'::uuid", least.max(0), 0)
+            }
+            _ => format!("'{}'::{}", self.spelling_of_least(tick)?, self.sql_name()),
+        }))
     }
 
     /// Formats a tick as the session would print the value.
     pub fn display(self, tick: Tick) -> String {
         match self.spelling_of_least(tick) {
-            Some(spelling) if !self.is_integer() => Value::parse(&spelling, self.oid()).print(),
+            Some(spelling) if !self.is_integer() => {
+                Value::parse(&spelling, self.decoded().oid()).print()
+            }
             _ => tick.to_string(),
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod calendar;
 pub mod chunks;
+pub mod epoch;
 mod expiry;
 mod grid;
 mod ranges;

@@ -206,7 +206,6 @@ fn bad_columns_change_nothing() {
         ("rank() OVER ()", "0A000", "window"),
         ("generate_series(1, 2)", "0A000", "set-returning"),
         ("count(DISTINCT v)", "0A000", "uniq"),
-        ("time_bucket('1 minute', ts)", "0A000", "more than one time bucket"),
     ] {
         db.expect_error(&add("extra", expression), code, words);
     }

@@ -14,6 +14,7 @@ mod crowds;
 mod defining;
 mod deltas;
 mod departures;
+mod encoded_times;
 mod estate;
 mod expiry;
 mod failures;

@@ -61,7 +61,15 @@ impl Generator {
     /// A join, and a key from it.
     fn join(&mut self) -> (String, &'static str) {
         let kind = self.one(&["", "LEFT", "RIGHT", "FULL"]);
-        match self.0.u8(..7) {
+        match self.0.u8(..9) {
+            5 => (format!("{kind} JOIN generate_series(2, 9) AS g ON g = s.shop"), "g"),
+            6 => (
+                format!(
+                    "{kind} JOIN shops ON shops.id = s.shop AND s.amount > 1 {} JOIN refunds AS r ON r.sale = s.amount",
+                    self.one(&["", "LEFT", "FULL"])
+                ),
+                "r.shop",
+            ),
             0 | 1 => (format!("{kind} JOIN shops ON shops.id = s.shop"), "region"),
             2 => (
                 format!(

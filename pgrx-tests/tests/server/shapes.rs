@@ -69,7 +69,8 @@ fn subqueries_that_filter_or_project_are_merged() {
             "WITH a AS (TABLE sales), b (t, n) AS (SELECT at, 1 FROM a WHERE amount > 2), unused AS (TABLE refunds) SELECT time_bucket('1 day', t), n, count(*) FROM b GROUP BY 1, 2",
             "WITH days AS (SELECT time_bucket('1 day', at) AS day, sum(amount) AS total FROM sales GROUP BY 1) SELECT day, total + 1 FROM days WHERE total > 90",
             "SELECT time_bucket('1 day', at), s.name, count(*) FROM sales LEFT JOIN (SELECT id AS shop, upper(region) AS name FROM shops WHERE id > 2) AS s USING (shop) GROUP BY 1, 2",
-            "SELECT time_bucket('1 day', at), half, count(*) FROM sales, LATERAL (SELECT amount / 2 AS half) AS h GROUP BY 1, 2",
+            "SELECT time_bucket('1 day', at), half, sum(more) FROM sales CROSS JOIN LATERAL (SELECT amount / 2 AS half) AS h
+             LEFT JOIN LATERAL (SELECT coalesce(half, 1) AS more) AS m ON true GROUP BY 1, 2",
             r#"SELECT time_bucket('1 day', at), "it's $1", count(*) FROM (SELECT at, shop || '$1 ''$2"' AS "it's $1" FROM sales) AS s GROUP BY 1, 2"#,
         ],
     );
@@ -86,6 +87,7 @@ fn set_returning_functions_are_joined() {
             "SELECT tag, place, count(*) FROM sales LEFT JOIN unnest(tags) WITH ORDINALITY AS t (tag, place) ON true GROUP BY 1, 2",
             "SELECT region, count(DISTINCT amount) FROM sales, jsonb_array_elements_text(extra) AS e JOIN shops ON shops.id = e::integer GROUP BY 1",
             "SELECT sum(r.n) FROM sales, unnest(ARRAY[ROW(amount, 'x'::text)]) AS r (n integer, x text)",
+            "SELECT name, sum(value) FROM sales, LATERAL (VALUES ('shop', shop), ('amount', amount)) AS v (name, value) GROUP BY 1",
             "SELECT tag, count(*) FROM (SELECT unnest(tags) AS tag FROM sales WHERE amount > 4) AS s GROUP BY 1",
         ],
     );
@@ -133,7 +135,14 @@ fn subqueries_that_aggregate_are_rollups() {
             "SELECT shop, percentile_disc(0.5) WITHIN GROUP (ORDER BY amount) FROM sales WHERE shop IN (SELECT shop FROM refunds GROUP BY 1 HAVING count(*) > 2) GROUP BY 1",
             "SELECT shop, count(*) FROM sales AS s WHERE amount = 1 OR EXISTS (SELECT FROM refunds WHERE shop <> s.shop AND amount = s.amount) GROUP BY 1",
             "SELECT count(*) FROM sales WHERE amount > ALL (SELECT amount FROM refunds) AND shop NOT IN (SELECT shop FROM refunds JOIN shops ON shops.id = shop)",
-            "SELECT size, sum(amount) FROM sales JOIN (VALUES (1, 'small'), (2, 'small'), (2, 'large')) AS sizes (shop, size) USING (shop) GROUP BY 1",
+            "SELECT size, sum(amount) FROM sales JOIN (VALUES (1, '{1}'::integer[]), (2, '{1}'), (2, '{2}')) AS sizes (shop, size) USING (shop) GROUP BY 1",
+            "SELECT half, count(*), (SELECT count(*) FROM refunds WHERE shop = half) AS n FROM (SELECT shop / 2 AS half FROM sales) AS s GROUP BY ROLLUP (half)",
+            "SELECT one, count(*), (SELECT max(shop) + one FROM refunds) AS n FROM (SELECT 1 AS one FROM sales) AS s GROUP BY ROLLUP (one)",
+            "SELECT (SELECT max(id) FROM shops WHERE id < shop) + 1, count(*) FROM sales GROUP BY (SELECT max(id) FROM shops WHERE id < shop)",
+            "SELECT g, count(*) AS n, count(id), avg(amount), count(*) FILTER (WHERE amount IS NULL) AS blank FROM generate_series(0, 9) AS g LEFT JOIN sales ON shop + 1 = g AND id > 3 GROUP BY 1",
+            "SELECT region, count(*), sum(amount) FROM shops LEFT JOIN sales ON shop = shops.id AND at > now() - interval '1 day' GROUP BY 1",
+            "SELECT sum(amount) FILTER (WHERE shop IN (SELECT max(id) FROM shops)), count(*) FROM sales",
+            r#"SELECT max(region COLLATE "C") < (SELECT max(zone COLLATE "POSIX") FROM (TABLE shops) AS s LIMIT 1) FROM shops"#,
             "SELECT known, sum(amount) FROM sales LEFT JOIN (SELECT id AS shop, true AS known FROM shops) AS s USING (shop) GROUP BY 1",
             "SELECT id, top FROM shops, LATERAL (SELECT max(amount) AS top FROM sales WHERE shop = shops.id) AS s",
         ],
@@ -162,6 +171,7 @@ fn distinct_rows_are_groups() {
         &[
             "SELECT DISTINCT shop, amount > 5 FROM sales",
             "SELECT DISTINCT ON (shop) shop, at, amount * 2, tags, extra FROM sales ORDER BY shop, at DESC, id DESC",
+            "SELECT DISTINCT ON (rate) rate, id FROM shops ORDER BY rate, id DESC",
             "SELECT DISTINCT ON (shop) amount FROM sales ORDER BY shop, amount DESC NULLS LAST",
             "SELECT DISTINCT ON (time_bucket('1 day', at)) sales.id, region FROM sales JOIN shops ON shops.id = shop ORDER BY time_bucket('1 day', at), amount, sales.id",
         ],
@@ -235,20 +245,6 @@ fn any_other_time_is_a_key() {
 }
 
 #[test]
-fn a_uuid_of_version_7_has_a_time() {
-    let mut db = database();
-    db.run("CREATE TABLE hits (id uuid PRIMARY KEY); INSERT INTO hits VALUES ('017f22e2-79b0-7cc3-98c4-dc0c0c07398f')");
-    db.expect(
-        "SELECT time_bucket('1 second', id), time_bucket('1 day', id, 'Asia/Tokyo'), time_bucket('1 day', id, interval '1 hour') FROM hits",
-        "2022-02-22 19:22:22+00|2022-02-22 15:00:00+00|2022-02-22 01:00:00+00",
-    );
-    db.expect("SELECT time_bucket(interval '1 day', '2024-01-01 10:00')", "2024-01-01 00:00:00+00");
-    db.expect_error("SELECT time_bucket('1 day', gen_random_uuid())", "22023", "version 7");
-    db.rollup("daily", "SELECT time_bucket('1 day', id), count(*) FROM hits GROUP BY 1");
-    db.change("INSERT INTO hits VALUES ('018f22e2-79b0-7cc3-98c4-dc0c0c07398f')");
-}
-
-#[test]
 fn a_window_moves_with_each_read() {
     assert_kept(
         INNER,
@@ -256,6 +252,8 @@ fn a_window_moves_with_each_read() {
             "SELECT time_bucket('1 hour', at), count(*) FROM sales WHERE at > now() - interval '2 days' GROUP BY 1",
             "SELECT time_bucket('1 day', at, 'Asia/Kolkata'), percentile_disc(0.5) WITHIN GROUP (ORDER BY amount) FROM sales WHERE at BETWEEN now() - interval '8 days' AND now() - interval '1 day' GROUP BY 1",
             "SELECT shop, avg(amount) FROM sales WHERE current_date - 3 <= at AND shop IN (SELECT id FROM shops) GROUP BY 1",
+            "WITH p AS (SELECT now() - interval '3 days' AS since) SELECT region, count(*) FROM shops LEFT JOIN sales ON shop = shops.id CROSS JOIN p WHERE at > since GROUP BY 1",
+            "SELECT time_bucket(5, amount), count(*) FROM sales WHERE amount < coalesce((SELECT max(amount)::float8 FROM refunds), 'infinity') GROUP BY 1",
             "SELECT count(*) FROM sales WHERE at >= (SELECT max(at) - interval '30 days' FROM refunds)",
             "SELECT count(*) FROM (SELECT at FROM sales UNION ALL SELECT at FROM refunds) AS moves WHERE at < now() - interval '3 hours'",
             "SELECT DISTINCT ON (shop) shop, id FROM sales WHERE at > now() - interval '1 day' ORDER BY shop, id",
@@ -279,6 +277,33 @@ fn a_window_moves_with_each_read() {
     }
     db.run("SET test.edge = '2024-01-02 03:25'");
     assert!(source_rows_read(&mut db, "TABLE recent") < 12);
+}
+
+#[test]
+fn distinct_on_leaves_a_domain_free_to_change() {
+    let mut db = database();
+    db.run("CREATE DOMAIN small AS integer; CREATE TABLE readings (device integer, value small); INSERT INTO readings VALUES (1, 2), (1, 3)");
+    db.rollup(
+        "latest",
+        "SELECT DISTINCT ON (device) device, value FROM readings ORDER BY device, value DESC",
+    );
+    db.change("ALTER DOMAIN small ADD CHECK (VALUE < 100); INSERT INTO readings VALUES (1, 4)");
+    db.expect("SELECT pg_typeof(value) FROM latest", "small");
+}
+
+#[test]
+fn a_correlated_subquery_finds_pending_groups_by_their_key() {
+    let mut db = events();
+    db.run("CREATE INDEX ON events (id); CREATE TABLE wanted AS SELECT n FROM generate_series(1, 300) AS n; ANALYZE");
+    db.rollup("r", "SELECT n, (SELECT sum(v) FROM events WHERE id = n) FROM wanted");
+    db.run("UPDATE events SET v = 0 WHERE id IN (2, 250)");
+    let plan = db.value("EXPLAIN (ANALYZE, COSTS off, TIMING off) TABLE r");
+    let removed = plan
+        .split("Rows Removed by Filter: ")
+        .skip(1)
+        .map(|it| it.split_whitespace().next().unwrap().parse::<u32>().unwrap());
+    assert!(removed.max() < Some(1_000), "{plan}");
+    db.check();
 }
 
 #[test]
@@ -348,13 +373,13 @@ fn create_says_what_will_cost_much() {
     );
     assert_eq!(db.status("unequal", "kept_by"), "changed rows; in full after a change to shops");
     db.rollup("above", "SELECT count(*) FROM sales WHERE amount > (SELECT avg(amount) FROM sales)");
-    assert!(db.notices().contains("a row for each value of sales.amount"));
+    assert!(db.notices().contains("go through each value of sales.amount"));
 }
 
 #[test]
 fn a_query_that_would_run_in_full_is_refused() {
     let mut db = shops();
-    db.run("CREATE TEMP VIEW fleeting AS TABLE sales");
+    db.run(r#"CREATE TEMP VIEW fleeting AS TABLE sales; ALTER TABLE shops ALTER zone TYPE text COLLATE "C""#);
     for (query, words) in [
         (
             "SELECT * FROM (TABLE sales) AS s WHERE shop IN (SELECT shop FROM refunds)",
@@ -377,9 +402,15 @@ fn a_query_that_would_run_in_full_is_refused() {
             "SELECT id FROM sales AS s WHERE at = (SELECT max(at) FROM sales WHERE shop = s.shop)",
             "DISTINCT ON",
         ),
+        ("SELECT sum(amount + (SELECT max(id) FROM shops)) FROM sales", "all its rows"),
         (
-            "SELECT sum(amount) FILTER (WHERE shop IN (SELECT max(id) FROM shops)) FROM sales",
-            "all its rows",
+            "SELECT (SELECT count(DISTINCT y) FROM (SELECT region AS y FROM sales) AS s) FROM shops",
+            "a query around it",
+        ),
+        ("SELECT DISTINCT ON (shop) id FROM sales ORDER BY shop, (at, id) DESC", "single columns"),
+        (
+            r#"SELECT count(*) FROM (SELECT region COLLATE "default" AS x, zone FROM shops) AS s WHERE x < zone"#,
+            "COLLATE",
         ),
         (
             "SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY amount) FROM sales GROUP BY ROLLUP (shop)",
