@@ -138,6 +138,7 @@ pub extern "C-unwind" fn _PG_init() {
     pg::utility::install_hook(events::on_utility);
     pg::planner::install_hook(events::on_plan);
     pg::when::install_hook();
+    pg::statistics::install_hook();
     citus::install();
     jobs::preload();
     limits::install();

@@ -1,11 +1,12 @@
 //! How the rows of an outer-joined table, or of one in an EXISTS condition, are matched.
 
+use super::failing::can_fail;
 use super::spelling::has_plain_text;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
 use crate::pg::routine::{self, Comparison};
-use crate::pg::types;
-use pgrx::pg_sys::{TEXTOID, VARCHAROID};
+use crate::pg::{Oid, types};
+use pgrx::pg_sys::{DATEOID, INT2OID, INT4OID, INT8OID, TEXTOID, UUIDOID, VARCHAROID};
 use std::collections::BTreeSet;
 
 /// A join whose result does not follow from the values that gain or lose their matches.
@@ -37,6 +38,42 @@ pub fn equated_column(condition: Expr, index: usize) -> Option<i16> {
         [condition.input_collation(), column.collation()].into_iter().all(types::compares_bytes);
     (is_equality && is_plain && compares_bytes && !mentions(other, index).0)
         .then_some(own.column()?.1)
+}
+
+/// Returns the pairs of columns of two tables that have the same bytes in each row that joins both. Each is a table's index and a column's number.
+pub fn identical_columns(query: Query) -> Vec<[(usize, i16); 2]> {
+    const ONE_SPELLING: [Oid; 7] =
+        [INT2OID, INT4OID, INT8OID, DATEOID, UUIDOID, TEXTOID, VARCHAROID];
+    let pair = |part: Expr| {
+        let [left, right]: [Expr; 2] = part.children().try_into().ok()?;
+        let columns = [left.column()?, right.column()?];
+        let is_plain =
+            left.type_oid() == right.type_oid() && ONE_SPELLING.contains(&left.type_oid());
+        (is_plain && columns.iter().all(|&(index, _)| equated_column(part, index).is_some()))
+            .then_some(columns)
+    };
+    inner_conditions(query).filter_map(pair).collect()
+}
+
+/// Returns conditions on the table at `index` alone, which cannot fail, and without which its rows join nothing.
+pub fn own_filters(query: Query, index: usize) -> Vec<Expr> {
+    let is_preserved = query.from().iter().any(|item| item.index == index && !item.is_nullable);
+    let is_own = |&part: &Expr| {
+        is_preserved
+            && part.nodes().into_iter().all(|node| node.sublink().is_none())
+            && mentions(part, index) == (true, false)
+            && !can_fail(part)
+    };
+    inner_conditions(query).filter(is_own).collect()
+}
+
+/// The parts of WHERE, and of the ON of each inner join.
+fn inner_conditions(query: Query) -> impl Iterator<Item = Expr> {
+    query
+        .conditions()
+        .into_iter()
+        .filter(|it| it.nullable.is_empty())
+        .flat_map(|it| it.expr.conjuncts())
 }
 
 /// A row has a match if the table has one that passes `own`, and has its values in `keys`.

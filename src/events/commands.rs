@@ -79,7 +79,9 @@ pub fn on_utility(command: &mut Command) -> Outcome {
     }
     command.as_ddl().relation_with_other_columns().into_iter().for_each(refuse_column_change);
     let statement = command.statement();
-    if statement.as_ref().is_some_and(may_be_ours) && catalog::is_installed() {
+    // Looking for what a restore has left costs more than a small refresh.
+    let is_known = matches!(statement, Some(Statement::Refresh { view, .. }) if is_rollup(view));
+    if !is_known && statement.as_ref().is_some_and(may_be_ours) && catalog::is_installed() {
         restore::adopt_for_ddl();
     }
     match statement {

@@ -7,7 +7,7 @@ use super::dirty_groups::GroupCollector;
 use super::joined_rows::{self, Change, Join};
 use super::outer_joins;
 use crate::analyze::failing::can_fail;
-
+use crate::analyze::joins;
 use crate::catalog::Part;
 use crate::code::as_role;
 use crate::pg::datum::Row;
@@ -169,15 +169,11 @@ impl ChangedRows {
         if is_too_large {
             return None;
         }
-        let mut changes = Vec::new();
-        for (position, rows) in tables.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
-            changes.push(Change {
-                position,
-                rows: rows.to_rows(|_| 1).renamed(&format!("changes_{position}")),
-                is_of_matches: false,
-            });
-        }
-        let joined = Self::terms(base, &mut changes, scope.times, snapshot);
+        let changed = tables.iter().enumerate().filter(|(_, rows)| !rows.is_empty());
+        let mut changes =
+            Vec::from_iter(changed.map(|(at, rows)| Change::of(base, at, rows, snapshot)));
+        let joined =
+            Self::terms(base, &mut changes, &unrelated(base, &tables), scope.times, snapshot);
         changes.into_iter().for_each(|change| change.rows.close());
         let joined = joined?;
         let changed = Self::netted(base, &joined, scope.times);
@@ -189,6 +185,7 @@ impl ChangedRows {
     fn terms(
         base: &Rollup,
         changes: &mut Vec<Change>,
+        unrelated: &[[usize; 2]],
         times: &RangeSet,
         snapshot: &Snapshot,
     ) -> Option<Rows> {
@@ -202,11 +199,14 @@ impl ChangedRows {
         let joined = base.definition.tables.len() - base.query(Part::Definition).existences().len();
         let counts = |change: &&Change| change.position < joined || change.is_of_matches;
         for change in changes.iter().filter(counts).filter(|change| !change.rows.is_empty()) {
-            let lacks_table =
-                |term: &&Vec<&Change>| term.iter().all(|other| other.position != change.position);
+            let goes_with = |other: &&Change| {
+                let pair =
+                    [change.position.min(other.position), change.position.max(other.position)];
+                other.position != change.position && !unrelated.contains(&pair)
+            };
             let longer: Vec<_> = terms
                 .iter()
-                .filter(lacks_table)
+                .filter(|term| term.iter().all(goes_with))
                 .map(|term| [&term[..], &[change]].concat())
                 .collect();
             terms.extend(longer);
@@ -239,6 +239,20 @@ impl ChangedRows {
             .retain(base.definition.source_table().offset, |word| times.contains(tick(base, word)));
         some
     }
+}
+
+/// Returns the positions, in order, of each two tables whose changed rows cannot join. A term with both is empty.
+fn unrelated(base: &Rollup, changed: &[RowCounts]) -> Vec<[usize; 2]> {
+    let definition = &base.definition;
+    let pair = |columns: [(usize, i16); 2]| {
+        let position = |(index, _)| definition.tables.iter().position(|it| it.index == index);
+        let (one, other) = (position(columns[0])?, position(columns[1])?);
+        let [left, right] = columns.map(|column| definition.joined_column(column));
+        let is_apart =
+            !changed[other].is_empty() && !changed[one].shares_value(left, &changed[other], right);
+        is_apart.then_some([one.min(other), one.max(other)])
+    };
+    joins::identical_columns(base.query(Part::Definition)).into_iter().filter_map(pair).collect()
 }
 
 /// Returns the late rows as joined rows, each followed by its sign and its table's position.

@@ -41,10 +41,44 @@ pub struct Change {
     pub is_of_matches: bool,
 }
 
+impl Change {
+    /// Leaves out the rows that the query's conditions on their table reject. If none is left, that halves the terms.
+    pub fn of(base: &Rollup, position: usize, counts: &RowCounts, snapshot: &Snapshot) -> Self {
+        let (definition, mut rows) = (&base.definition, counts.to_rows(|_| 1));
+        let filters =
+            joins::own_filters(base.query(Part::Definition), definition.tables[position].index);
+        if !filters.is_empty() {
+            let all = std::mem::replace(&mut rows, counts.no_rows());
+            as_owner(base, &[], || {
+                let query = Query::of("SELECT * FROM input", Some(&all));
+                query.set_where(&Vec::from_iter(
+                    filters.iter().map(|&it| over_rows(definition, it)),
+                ));
+                rows.append(query, Some(&all), snapshot);
+            });
+            all.close();
+        }
+        Self { position, rows: rows.renamed(&format!("changes_{position}")), is_of_matches: false }
+    }
+}
+
+/// Rewrites an expression of the definition's query as one of joined rows in table 1.
+fn over_rows(definition: &Definition, expr: Expr) -> Expr {
+    expr.rewrite(|node| match node.node_kind() {
+        NodeKind::Var { table, column } => {
+            Some(node.as_column(1, definition.joined_column((table, column)) as i16 + 1))
+        }
+        _ => None,
+    })
+}
+
 /// Two changes with more pairs of rows than this are never joined by a nested loop.
 const MOST_PAIRS: i64 = 1_000_000;
 
 pub const NO_LOOPS: &[(&str, &str)] = &[("enable_nestloop", "off"), ("jit", "off")];
+
+/// With the default, which is for a cold spinning disk, the planner would rather scan a table than look up a hundredth of it.
+pub const CHEAP_PROBES: &[(&str, &str)] = &[("random_page_cost", "1.1")];
 
 /// Changes have no statistics, so the planner expects each filter on one to keep a row in 200. Of this form it expects half in all.
 pub fn hide_filters(query: Query, index: usize) {
@@ -189,8 +223,8 @@ impl<'a> Join<'a> {
             let mut sizes = Vec::from_iter(inputs.iter().map(|rows| rows.count()));
             sizes.sort_unstable();
             let is_quadratic = matches!(sizes[..], [.., second, first] if first * second > MOST_PAIRS)
-                && query.copy().rescans_input();
-            let settings: &[_] = if is_quadratic { NO_LOOPS } else { &[] };
+                && role::with_settings(CHEAP_PROBES, || query.copy().rescans_input());
+            let settings: &[_] = if is_quadratic { NO_LOOPS } else { CHEAP_PROBES };
             role::with_settings(settings, || out.append_from(query, &inputs, snapshot));
         });
     }
@@ -207,14 +241,7 @@ pub struct Aggregation<'a> {
 impl<'a> Aggregation<'a> {
     pub fn of(rollup: &'a Rollup) -> Self {
         let query = rollup.query(Part::Definition);
-        let over_rows = |expr: Expr| {
-            expr.rewrite(|node| match node.node_kind() {
-                NodeKind::Var { table, column } => Some(
-                    node.as_column(1, rollup.definition.joined_column((table, column)) as i16 + 1),
-                ),
-                _ => None,
-            })
-        };
+        let over_rows = |expr: Expr| over_rows(&rollup.definition, expr);
         let targets =
             query.targets().into_iter().map(|it| Target { expr: over_rows(it.expr), ..it });
         // `Join` has applied WHERE already.

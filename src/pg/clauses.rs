@@ -1,7 +1,7 @@
 //! The structure of an analyzed SELECT: its joins, its range table, its set operations, and the clauses above its groups.
 
 use super::expr::Expr;
-use super::query::Query;
+use super::query::{Clause, Query};
 use super::{compat, list, sys, text};
 use pgrx::pg_sys::{self, Node, NodeTag, Oid, RTEKind};
 use std::ptr::null_mut;
@@ -287,16 +287,23 @@ impl Query {
         copy
     }
 
-    /// The query without a LIMIT that cannot change whether it has a row.
+    /// The query without the LIMIT, and the outputs, that cannot change whether it has a row.
     pub fn for_existence(self) -> Self {
-        let tree = self.tree();
+        let (copy, tree) = (self.copy(), self.tree());
         let limit = Expr::new(tree.limitCount)
             .filter(|it| it.nodes().len() <= 2 && tree.limitOffset.is_null());
-        if limit.and_then(|it| it.simplified().constant()?).is_none_or(|it| it.get::<i64>() <= 0) {
-            return self;
+        if limit.and_then(|it| it.simplified().constant()?).is_some_and(|it| it.get::<i64>() > 0) {
+            copy.set_tree(pg_sys::Query { limitCount: null_mut(), ..copy.tree() });
         }
-        let copy = self.copy();
-        copy.set_tree(pg_sys::Query { limitCount: null_mut(), ..copy.tree() });
+        if !copy.has_groups()
+            && copy.unusual_clauses().all(|it| matches!(it, Clause::With | Clause::Subquery))
+        {
+            copy.set_tree(pg_sys::Query {
+                targetList: null_mut(),
+                sortClause: null_mut(),
+                ..copy.tree()
+            });
+        }
         copy
     }
 }

@@ -49,7 +49,7 @@ pub trait Scanner: Sized + 'static {
 pub struct Request {
     /// The arguments of its `CARRIER`, if it has been added. That condition is not checked.
     pub carried: Option<Vec<Expr>>,
-    /// The conditions that mention no other table.
+    /// The conditions that the scan checks. In them, a parameter stands for each column of a nested loop's outer side.
     pub conditions: Vec<Expr>,
     /// The columns that are used, counted from one, with zero for the whole row.
     pub columns: Vec<i16>,
@@ -203,16 +203,20 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
         let used = [Expr::all_of((*(*table).reltarget).exprs), Expr::all_of(checked)].concat();
         let columns =
             used.into_iter().flat_map(Expr::columns).filter(|&(table, _)| table == index as usize);
-        let own_columns_only =
-            |condition: &Expr| condition.columns().all(|(table, _)| table == index as usize);
-        let conditions =
-            Expr::all_of(pg_sys::extract_actual_clauses((*table).baserestrictinfo, false));
+        // PostgreSQL turns those columns into parameters only after this, so `values` gets them back.
+        const FIRST_OUTER: usize = 1 << 20;
+        let mut of_outer = Vec::new();
+        let mut with_parameters = |condition: Expr| {
+            condition.rewrite(|node| {
+                matches!(node.node_kind(), NodeKind::Var { table, .. } if table != index as usize)
+                    .then_some(())?;
+                of_outer.push(node);
+                Some(node.as_parameter(FIRST_OUTER + of_outer.len() - 1))
+            })
+        };
         let request = Request {
             carried: carriers.first().map(|carrier| carrier.children()),
-            conditions: conditions
-                .into_iter()
-                .filter(|condition| own_columns_only(condition) && !carries(condition))
-                .collect(),
+            conditions: Expr::all_of(checked).into_iter().map(&mut with_parameters).collect(),
             columns: columns.map(|(_, column)| column).collect(),
             siblings: siblings(root, table)
                 .iter()
@@ -220,6 +224,13 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
                 .collect(),
         };
         let Plan { private, filters, values, locks } = S::plan(oid, request);
+        let with_columns = |value: Expr| {
+            value.rewrite(|node| match node.node_kind() {
+                NodeKind::Param(number) => Some(of_outer[number.checked_sub(FIRST_OUTER)?].copy()),
+                _ => None,
+            })
+        };
+        let values = Vec::from_iter(values.into_iter().map(with_columns));
         for locked in locks {
             lock_with_plan(root, locked);
         }
@@ -267,6 +278,7 @@ unsafe fn lock_with_plan(root: *mut PlannerInfo, table: Oid) {
 struct Running<S> {
     scanner: S,
     values: Vec<(*mut pg_sys::ExprState, Oid)>,
+    is_admitted: bool,
     is_open: bool,
     types: Vec<Oid>,
     batch: Batch,
@@ -290,6 +302,7 @@ unsafe extern "C-unwind" fn begin<S: Scanner>(node: *mut ForeignScanState, _flag
         let running = Running {
             scanner: S::begin(table.rd_id, datum::varlena_bytes(private.datum), filters),
             values: Expr::all_of(plan.fdw_exprs).into_iter().map(prepare).collect(),
+            is_admitted: false,
             is_open: false,
             batch: Batch::default(),
             types: (1..=(*table.rd_att).natts)
@@ -348,7 +361,10 @@ unsafe extern "C-unwind" fn fetch<S: Scanner>(node: *mut ForeignScanState) -> *m
             };
             let values: Vec<_> = scan.values.iter().map(evaluate).collect();
             let query = QueryMemory(Context((*(*node).ss.ps.state).es_query_cxt));
-            scan.scanner.admit(compat::role_of_scan(node));
+            if !scan.is_admitted {
+                scan.scanner.admit(compat::role_of_scan(node));
+                scan.is_admitted = true;
+            }
             pg_sys::ExecClearTuple(scan.slot);
             if let Some(rows) = scan.scanner.open(&values, query) {
                 rows.rewind_for(scan.slot);

@@ -67,6 +67,7 @@ pub mod signature;
 pub mod snapshot;
 pub mod sql;
 pub mod statement;
+pub mod statistics;
 pub mod sublink;
 mod sys;
 pub mod table;

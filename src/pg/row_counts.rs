@@ -5,7 +5,7 @@ use super::executor::Rows;
 use super::memory::Context;
 use super::types::Layout;
 use pgrx::pg_sys::{self, Oid};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// Stands in an image for the length of a NULL.
 const NULL: u64 = u64::MAX;
@@ -126,6 +126,19 @@ impl RowCounts {
     /// For a column that is passed by value, the bits that each row has there.
     pub fn words(&self, column: usize) -> impl Iterator<Item = Option<i64>> {
         self.counts.keys().map(move |image| Self::word(image, column))
+    }
+
+    /// Whether some row has the same bytes in `column` as one of `other` has in `other_column`. NULL matches nothing.
+    pub fn shares_value(&self, column: usize, other: &Self, other_column: usize) -> bool {
+        let own: HashSet<&[u64]> = self.values(column).collect();
+        other.values(other_column).any(|value| own.contains(value))
+    }
+
+    fn values(&self, column: usize) -> impl Iterator<Item = &[u64]> {
+        self.counts
+            .keys()
+            .filter_map(move |image| fields(image).nth(column))
+            .filter(|it| it[0] != NULL)
     }
 
     fn word(image: &[u64], column: usize) -> Option<i64> {

@@ -24,6 +24,8 @@ use strata_time::{RangeSet, Span};
 /// If many stored rows are pending, that waits until the runs have cost about as much as merging them all would.
 const MOST_RUNS: u32 = 8;
 const ROWS_PER_RUN: f64 = 1_000.0;
+/// This many scans that find nothing pending cost about as much as a run.
+const EMPTY_PER_RUN: u32 = 32;
 
 #[derive(Serialize, Deserialize)]
 struct Planned {
@@ -147,7 +149,8 @@ impl Scanner for LiveScan {
         self.has_rows = self.rows.is_some() && changed.is_empty();
         snapshot::with_active(|snapshot| {
             if !self.has_rows {
-                let drops = self.runs >= MOST_RUNS && self.runs >= self.affordable_runs(query);
+                let runs = self.runs + self.empty_runs / EMPTY_PER_RUN;
+                let drops = runs >= MOST_RUNS && runs >= self.affordable_runs(query);
                 let is_dropped = |at: usize| {
                     self.filters.get(at).is_some_and(Option::is_none)
                         || drops && changed.contains(&at)
@@ -158,7 +161,9 @@ impl Scanner for LiveScan {
                         .enumerate()
                         .map(|(at, &it)| Some(it).filter(|_| !is_dropped(at))),
                 );
-                self.runs = if drops { 0 } else { self.runs };
+                if drops {
+                    (self.runs, self.empty_runs) = (0, 0);
+                }
                 self.run(&passed, query, snapshot);
                 if let Some(rows) = self.rows.as_ref().filter(|_| self.has_rows) {
                     let mut dropped = (0..filters.len()).filter(|&at| passed[at].is_none());

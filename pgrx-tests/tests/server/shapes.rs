@@ -291,6 +291,11 @@ fn distinct_on_leaves_a_domain_free_to_change() {
     db.expect("SELECT pg_typeof(value) FROM latest", "small");
 }
 
+fn most_rows_removed(plan: &str) -> u32 {
+    let counts = plan.split("Rows Removed by Filter: ").skip(1);
+    counts.map(|it| it.split_whitespace().next().unwrap().parse().unwrap()).max().unwrap_or(0)
+}
+
 #[test]
 fn a_correlated_subquery_finds_pending_groups_by_their_key() {
     let mut db = events();
@@ -298,11 +303,49 @@ fn a_correlated_subquery_finds_pending_groups_by_their_key() {
     db.rollup("r", "SELECT n, (SELECT sum(v) FROM events WHERE id = n) FROM wanted");
     db.run("UPDATE events SET v = 0 WHERE id IN (2, 250)");
     let plan = db.value("EXPLAIN (ANALYZE, COSTS off, TIMING off) TABLE r");
-    let removed = plan
-        .split("Rows Removed by Filter: ")
-        .skip(1)
-        .map(|it| it.split_whitespace().next().unwrap().parse::<u32>().unwrap());
-    assert!(removed.max() < Some(1_000), "{plan}");
+    assert!(most_rows_removed(&plan) < 1_000, "{plan}");
+    db.check();
+}
+
+#[test]
+fn a_nested_loop_finds_pending_groups_by_their_key() {
+    let mut db = events();
+    db.run("CREATE INDEX ON events (id); CREATE TABLE wanted AS SELECT n FROM generate_series(1, 300) AS n; ANALYZE");
+    db.rollup("r", "SELECT id, sum(v) FROM events GROUP BY 1");
+    db.run("UPDATE events SET v = 0 WHERE id IN (2, 250); DELETE FROM events WHERE id IN (3, 251)");
+    db.run("SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off");
+    for from in [
+        "wanted LEFT JOIN r ON id = n",
+        "wanted LEFT JOIN r ON id = n + 1 AND sum > n % 7",
+        "(SELECT coalesce(b.n, 2) AS n FROM wanted AS a LEFT JOIN wanted AS b ON a.n = b.n + 5) AS w LEFT JOIN r ON id = n",
+    ] {
+        let query = format!("SELECT count(id), sum(sum) FROM {from}");
+        let plan = db.value(&format!("EXPLAIN (ANALYZE, COSTS off, TIMING off) {query}"));
+        assert!(plan.contains("loops=300") && most_rows_removed(&plan) < 100, "{plan}");
+        let plain =
+            query.replace("JOIN r ", "JOIN (SELECT id, sum(v) FROM events GROUP BY 1) AS r ");
+        let expected = db.plain_value(&plain);
+        db.expect(&query, &expected);
+    }
+}
+
+#[test]
+fn the_planner_knows_the_columns_of_a_rollup() {
+    let mut db = events();
+    db.rollup("r", "SELECT id % 1000 AS a, id / 1000 AS b, count(*) FROM events GROUP BY 1, 2");
+    db.run("DO $$ BEGIN EXECUTE (SELECT 'ANALYZE ' || inhrelid::regclass FROM pg_inherits WHERE inhparent::regclass::text ~ 'storage_'); END $$");
+    let plan = db.value("EXPLAIN SELECT DISTINCT a FROM r");
+    assert!(plan.split(')').next().unwrap().contains("rows=1000 "), "{plan}");
+}
+
+#[test]
+fn the_outputs_of_exists_are_not_stored() {
+    let mut db = events();
+    db.rollup("r", "SELECT k, count(*) FROM events AS a WHERE EXISTS (SELECT * FROM events AS b WHERE b.k = a.k AND b.v > a.v ORDER BY ts LIMIT 1) GROUP BY 1");
+    db.expect(
+        "SELECT count(*), count(*) FILTER (WHERE query ~ '[.]ts') FROM strata.inner_rollups",
+        "2|0",
+    );
     db.check();
 }
 

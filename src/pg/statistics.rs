@@ -1,0 +1,91 @@
+//! Column statistics for a rollup's view. The planner has none for a UNION ALL, so it gets those of the stored branch.
+
+use super::{SCHEMA, list, relation};
+use pgrx::pg_sys::{
+    self, AppendRelInfo, AttrNumber, NodeTag, PlannerInfo, RTEKind, RangeTblEntry, VariableStatData,
+};
+use std::cell::Cell;
+
+// SAFETY, for this file: the planner passes its live state, whose arrays have an element for each
+// range table entry, and whose lists hold the node types that pathnodes.h states.
+
+thread_local! {
+    static PREVIOUS: Cell<pg_sys::get_relation_stats_hook_type> = const { Cell::new(None) };
+}
+
+pub fn install_hook() {
+    PREVIOUS.set(unsafe { pg_sys::get_relation_stats_hook });
+    unsafe { pg_sys::get_relation_stats_hook = Some(hook) };
+}
+
+unsafe extern "C-unwind" fn hook(
+    root: *mut PlannerInfo,
+    entry: *mut RangeTblEntry,
+    column: AttrNumber,
+    data: *mut VariableStatData,
+) -> bool {
+    unsafe {
+        let is_union = (*entry).rtekind == RTEKind::RTE_SUBQUERY && (*entry).inh && column > 0;
+        is_union && pg_sys::panic::pgrx_extern_c_guard(|| of_view(root, entry, column, data))
+            || PREVIOUS.get().is_some_and(|previous| previous(root, entry, column, data))
+    }
+}
+
+unsafe fn members<'a>(
+    root: *mut PlannerInfo,
+    parent: *mut RangeTblEntry,
+) -> Vec<&'a mut AppendRelInfo> {
+    let mut all = unsafe { list::items::<AppendRelInfo>((*root).append_rel_list) };
+    all.retain(|member| unsafe { entry_at(root, member.parent_relid) } == parent);
+    all
+}
+
+unsafe fn entry_at(root: *mut PlannerInfo, index: pg_sys::Index) -> *mut RangeTblEntry {
+    unsafe { *(*root).simple_rte_array.add(index as usize) }
+}
+
+unsafe fn of_view(
+    root: *mut PlannerInfo,
+    union: *mut RangeTblEntry,
+    column: AttrNumber,
+    data: *mut VariableStatData,
+) -> bool {
+    unsafe {
+        let [stored, live] = &members(root, union)[..] else { return false };
+        let live = &*entry_at(root, live.child_relid);
+        live.rtekind == RTEKind::RTE_RELATION
+            && live.relkind == pg_sys::RELKIND_FOREIGN_TABLE as std::ffi::c_char
+            && relation::schema_name(relation::schema(live.relid)) == SCHEMA
+            && of_member(root, stored, column, data)
+    }
+}
+
+/// Autovacuum analyzes only the partitions of a table, so the largest may have to stand for them all.
+unsafe fn of_member(
+    root: *mut PlannerInfo,
+    member: &AppendRelInfo,
+    column: AttrNumber,
+    data: *mut VariableStatData,
+) -> bool {
+    unsafe {
+        let planned = |member: &AppendRelInfo| {
+            (*(*root).simple_rel_array.add(member.child_relid as usize)).as_ref()
+        };
+        let columns = list::pointers::<pg_sys::Var>(member.translated_vars);
+        let own = columns
+            .get(column as usize - 1)
+            .filter(|it| it.as_ref().is_some_and(|it| it.xpr.type_ == NodeTag::T_Var));
+        let Some((&own, _)) = own.zip(planned(member)) else { return false };
+        let mut found = VariableStatData::default();
+        pg_sys::examine_variable(root, own.cast(), 0, &mut found);
+        if !found.statsTuple.is_null() {
+            // `acl_ok` stays false, so only leakproof operators see the values.
+            ((*data).statsTuple, (*data).freefunc) = (found.statsTuple, found.freefunc);
+            return true;
+        }
+        let partitions = members(root, entry_at(root, member.child_relid));
+        let largest =
+            partitions.into_iter().max_by_key(|it| planned(it).map(|it| it.tuples as u64));
+        largest.is_some_and(|largest| of_member(root, largest, (*own).varattno, data))
+    }
+}
