@@ -5,7 +5,6 @@ use super::joined_rows::Aggregation;
 
 use super::{ChangedRows, Deltas, PartialRows, Prober, source};
 use crate::analyze::Key;
-use crate::analyze::failing::can_fail;
 use crate::capture::txn_changes;
 use crate::catalog::fault::{self, Kind};
 use crate::catalog::log::{self, Invalidations, InvisibleDdl};
@@ -305,13 +304,10 @@ impl Pending {
                 .iter()
                 .find(|key| base.definition.output_like(own, output) == Some(key.output))
         };
-        // A removed row may have a key that no row has now, so a filter that can fail must not see it.
         let translated = |place: fn(&Key) -> Option<usize>| -> Vec<Expr> {
             let moved = |column: i16| Some(place(in_base(column as usize - 1)?)? as i16 + 1);
             let is_fit = |filter: &&Expr| {
-                !times.is_empty()
-                    && !can_fail(**filter)
-                    && filter.columns().all(|(_, it)| moved(it).is_some())
+                !times.is_empty() && filter.columns().all(|(_, it)| moved(it).is_some())
             };
             let translate = |filter: &Expr| {
                 filter.rewrite(|node| match node.node_kind() {

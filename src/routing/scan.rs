@@ -9,7 +9,6 @@
 //! and computing only what it uses. So a row on which the rollup fails cannot fail the query.
 
 use super::{failing, rights, steps};
-use crate::analyze::failing::can_fail;
 use crate::analyze::{bucket, marker};
 use crate::catalog::log::InvisibleDdl;
 use crate::catalog::{Entry, Part, RollupId};
@@ -168,10 +167,8 @@ impl RoutedScan {
         }
         let Asked { steps, filters, .. } = asked;
         let (definition, base) = (&self.rollup.definition, self.rollup.base());
-        // Push down only filters that cannot fail: one that can may be guarded by a condition that is not pushed down.
         let is_on_keys = |filter: &Expr| {
             filter.columns().all(|(_, number)| number as usize != definition.bucket_output + 1)
-                && !can_fail(*filter)
         };
         let on_keys: Vec<Expr> = filters.iter().copied().filter(is_on_keys).collect();
         let pushdown = Pushdown { filters: &on_keys, unused_outputs: &self.planned.unused_outputs };

@@ -1,6 +1,6 @@
 //! Pushes a reader's conditions down to the live query, and works out which buckets they select.
 
-use crate::analyze::failing::DEEPEST;
+use crate::analyze::failing::can_fail;
 use crate::pg::datum::Value;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::routine::{self, Comparison};
@@ -52,10 +52,11 @@ fn is_safe(expr: Expr, may_be_skipped: bool) -> bool {
     is_known && expr.children().into_iter().all(|child| is_safe(child, may_be_skipped))
 }
 
+/// Returns the conditions to push down. One that can fail is left, as what guards it may be.
 pub fn safe(conditions: &[Expr]) -> Vec<Expr> {
     let is_passed = |&condition: &Expr| {
         // A time zone abbreviation may mean something else in the live query than in the reader's session.
-        condition.depth() <= DEEPEST
+        !can_fail(condition)
             && is_safe(condition, false)
             && Zones::of(&[condition]).are_full_names()
     };

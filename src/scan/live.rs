@@ -40,8 +40,8 @@ pub struct LiveScan {
     templates: Vec<Expr>,
     /// The filter of each template that `rows` were computed with. `None` for one that has been dropped.
     filters: Vec<Option<Expr>>,
-    /// Finds the rows for a dropped equality, whose template is at this position.
-    index: Option<(usize, RowIndex)>,
+    /// Finds the rows for the dropped equalities.
+    index: Option<RowIndex>,
     /// The scans that found nothing pending, and whether no other scan can.
     empty_runs: u32,
     is_idle: bool,
@@ -166,23 +166,18 @@ impl Scanner for LiveScan {
                 }
                 self.run(&passed, query, snapshot);
                 if let Some(rows) = self.rows.as_ref().filter(|_| self.has_rows) {
-                    let mut dropped = (0..filters.len()).filter(|&at| passed[at].is_none());
-                    self.index =
-                        dropped.find_map(|at| Some((at, RowIndex::of(rows, filters[at])?)));
+                    let dropped = (0..filters.len()).filter(|&at| passed[at].is_none());
+                    self.index = RowIndex::of(rows, &filters, dropped);
                 }
             }
             self.start_stream(&filters, query, snapshot);
         });
-        self.index.iter().for_each(|(at, index)| index.search(filters[*at]));
+        self.index.iter().for_each(|index| index.search(&filters));
         self.rows()
     }
 
     fn rows(&self) -> Option<&Rows> {
-        self.index
-            .as_ref()
-            .map(|(_, index)| index.found())
-            .or(self.rows.as_ref())
-            .filter(|_| self.has_rows)
+        self.index.as_ref().map(RowIndex::found).or(self.rows.as_ref()).filter(|_| self.has_rows)
     }
 
     #[allow(unsafe_code)]
@@ -235,7 +230,7 @@ impl LiveScan {
         if let Some(rows) = self.rows.take() {
             rows.close();
         }
-        self.index.take().into_iter().for_each(|(_, index)| index.close());
+        self.index.take().into_iter().for_each(RowIndex::close);
     }
 
     /// Returns the buckets that can pass the filters, and those among them that must be computed.

@@ -311,19 +311,22 @@ fn a_correlated_subquery_finds_pending_groups_by_their_key() {
 fn a_nested_loop_finds_pending_groups_by_their_key() {
     let mut db = events();
     db.run("CREATE INDEX ON events (id); CREATE TABLE wanted AS SELECT n FROM generate_series(1, 300) AS n; ANALYZE");
-    db.rollup("r", "SELECT id, sum(v) FROM events GROUP BY 1");
+    db.rollup("r", "SELECT id % 2 AS half, id, sum(v) FROM events GROUP BY 1, 2");
     db.run("UPDATE events SET v = 0 WHERE id IN (2, 250); DELETE FROM events WHERE id IN (3, 251)");
     db.run("SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off");
     for from in [
         "wanted LEFT JOIN r ON id = n",
+        "wanted LEFT JOIN r ON half = n % 2 AND id = n",
         "wanted LEFT JOIN r ON id = n + 1 AND sum > n % 7",
         "(SELECT coalesce(b.n, 2) AS n FROM wanted AS a LEFT JOIN wanted AS b ON a.n = b.n + 5) AS w LEFT JOIN r ON id = n",
     ] {
         let query = format!("SELECT count(id), sum(sum) FROM {from}");
         let plan = db.value(&format!("EXPLAIN (ANALYZE, COSTS off, TIMING off) {query}"));
         assert!(plan.contains("loops=300") && most_rows_removed(&plan) < 100, "{plan}");
-        let plain =
-            query.replace("JOIN r ", "JOIN (SELECT id, sum(v) FROM events GROUP BY 1) AS r ");
+        let plain = query.replace(
+            "JOIN r ",
+            "JOIN (SELECT id % 2 AS half, id, sum(v) FROM events GROUP BY 1, 2) AS r ",
+        );
         let expected = db.plain_value(&plain);
         db.expect(&query, &expected);
     }
@@ -347,6 +350,14 @@ fn the_outputs_of_exists_are_not_stored() {
         "2|0",
     );
     db.check();
+}
+
+#[test]
+fn a_readers_condition_is_not_run_without_its_guard() {
+    let mut db = events();
+    db.rollup("r", "SELECT id % 5 AS rest, sum(v) FROM events GROUP BY 1");
+    db.run("UPDATE events SET v = 0 WHERE id < 10");
+    db.expect("SELECT count(*) FROM r WHERE rest IS DISTINCT FROM 0 AND 10 / rest > 2", "3");
 }
 
 #[test]
