@@ -102,10 +102,8 @@ impl Stream {
         for (key, filter) in &self.filters {
             let (column, test) = (decode(*key), Test::new(filter.load()));
             // Test each run of equal words once. Rows are sorted by key, and equal dictionary entries share one value.
-            let word = |row: usize| column.get(row).map(Value::word);
-            let mut starts =
-                (0..segment.rows).filter(|&row| row == 0 || word(row) != word(row - 1));
-            starts
+            column
+                .run_starts(segment.rows)
                 .any(|row| test.holds(column.get(row), self.formats[*key].type_oid))
                 .then_some(())?;
             columns[*key] = column;

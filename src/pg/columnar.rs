@@ -62,7 +62,9 @@ impl Vector {
     ) -> Option<Self> {
         let entries: Vec<i64> = entries
             .iter()
-            .map(|entry| entry.filter(|entry| entry.type_oid == type_oid).map(Value::word))
+            .map(|entry| {
+                Some(entry.filter(|entry| entry.type_oid == type_oid)?.datum.value() as i64)
+            })
             .collect::<Option<_>>()?;
         for (_, code) in
             codes.iter_mut().enumerate().filter(|(at, _)| nulls.get(*at) != Some(&true))
@@ -74,6 +76,12 @@ impl Vector {
 
     pub fn is_empty(&self) -> bool {
         self.words.is_empty()
+    }
+
+    /// The positions of the first `count` whose datum is not that of the one before.
+    pub fn run_starts(&self, count: usize) -> impl Iterator<Item = usize> {
+        let datum = |at: usize| self.get(at).map(|value| value.datum);
+        (0..count).filter(move |&at| at == 0 || datum(at) != datum(at - 1))
     }
 
     #[inline]

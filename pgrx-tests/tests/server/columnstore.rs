@@ -49,6 +49,15 @@ fn every_type_comes_back_as_it_was() {
 }
 
 #[test]
+fn uuids_that_differ_only_at_their_end_are_told_apart() {
+    let mut db = events();
+    db.rollup("r", "SELECT time_bucket('1 day', ts), lpad(v::text, 32, '0')::uuid AS device, count(*) FROM events GROUP BY 1, 2");
+    db.expect("SELECT strata.compress('r', now())", "1");
+    db.expect("SELECT count(*) FROM r WHERE device = lpad('37', 32, '0')::uuid", "10");
+    db.check();
+}
+
+#[test]
 fn late_changes_to_compressed_chunks_stay_exact() {
     let mut db = ladder();
     stack(&mut db, "stacked", "daily", "time_bucket('1 month', ts)");

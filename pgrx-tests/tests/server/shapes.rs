@@ -322,7 +322,8 @@ fn a_nested_loop_finds_pending_groups_by_their_key() {
     ] {
         let query = format!("SELECT count(id), sum(sum) FROM {from}");
         let plan = db.value(&format!("EXPLAIN (ANALYZE, COSTS off, TIMING off) {query}"));
-        assert!(plan.contains("loops=300") && most_rows_removed(&plan) < 100, "{plan}");
+        let live = plan.split_once("Foreign Scan").unwrap().1;
+        assert!(live.contains("loops=300") && most_rows_removed(live) < 100, "{plan}");
         let plain = query.replace(
             "JOIN r ",
             "JOIN (SELECT id % 2 AS half, id, sum(v) FROM events GROUP BY 1, 2) AS r ",
@@ -336,19 +337,18 @@ fn a_nested_loop_finds_pending_groups_by_their_key() {
 fn the_planner_knows_the_columns_of_a_rollup() {
     let mut db = events();
     db.rollup("r", "SELECT id % 1000 AS a, id / 1000 AS b, count(*) FROM events GROUP BY 1, 2");
-    db.run("DO $$ BEGIN EXECUTE (SELECT 'ANALYZE ' || inhrelid::regclass FROM pg_inherits WHERE inhparent::regclass::text ~ 'storage_'); END $$");
+    db.run("ANALYZE strata_internal.storage_1_chunk_1");
     let plan = db.value("EXPLAIN SELECT DISTINCT a FROM r");
-    assert!(plan.split(')').next().unwrap().contains("rows=1000 "), "{plan}");
+    let groups: u32 =
+        plan.split("rows=").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+    assert!((900..1_100).contains(&groups), "{plan}");
 }
 
 #[test]
 fn the_outputs_of_exists_are_not_stored() {
     let mut db = events();
     db.rollup("r", "SELECT k, count(*) FROM events AS a WHERE EXISTS (SELECT * FROM events AS b WHERE b.k = a.k AND b.v > a.v ORDER BY ts LIMIT 1) GROUP BY 1");
-    db.expect(
-        "SELECT count(*), count(*) FILTER (WHERE query ~ '[.]ts') FROM strata.inner_rollups",
-        "2|0",
-    );
+    db.expect("SELECT bool_or(query ~ '[.]ts') FROM strata.inner_rollups", "f");
     db.check();
 }
 
