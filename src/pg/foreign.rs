@@ -216,7 +216,10 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
         };
         let request = Request {
             carried: carriers.first().map(|carrier| carrier.children()),
-            conditions: Expr::all_of(checked).into_iter().map(&mut with_parameters).collect(),
+            conditions: Expr::all_of(checked)
+                .into_iter()
+                .map(|it| with_parameters(unwrapped(it, index as usize)))
+                .collect(),
             columns: columns.map(|(_, column)| column).collect(),
             siblings: siblings(root, table)
                 .iter()
@@ -255,6 +258,17 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
             outer,
         )
     }
+}
+
+/// Removes the placeholders around a table's own columns, which mean nothing in its scan. Grouping sets bring them.
+fn unwrapped(condition: Expr, index: usize) -> Expr {
+    condition.rewrite(|node| {
+        let is_own = node.tag() == NodeTag::T_PlaceHolderVar
+            && node.columns().any(|(table, _)| table == index);
+        is_own.then(|| {
+            unwrapped(Expr::of(unsafe { (*node.as_ptr::<pg_sys::PlaceHolderVar>()).phexpr }), index)
+        })
+    })
 }
 
 /// A cached plan locks every relation in its range table, scanned or not.
