@@ -42,6 +42,7 @@ pub fn equated_column(condition: Expr, index: usize) -> Option<i16> {
 
 /// Returns the pairs of columns of two tables that have the same bytes in each row that joins both. Each is a table's index and a column's number.
 pub fn identical_columns(query: Query) -> Vec<[(usize, i16); 2]> {
+    // `has_one_spelling` is too wide here: two columns can each have one spelling, and differ in scale or padding.
     const ONE_SPELLING: [Oid; 7] =
         [INT2OID, INT4OID, INT8OID, DATEOID, UUIDOID, TEXTOID, VARCHAROID];
     let pair = |part: Expr| {

@@ -20,6 +20,7 @@ pub mod rollups;
 pub mod runs;
 
 pub use crate::pg::SCHEMA;
+pub use crate::pg::relation::is_internal;
 pub use id::{Part, RollupId};
 pub use rollups::Entry;
 
@@ -198,8 +199,4 @@ pub fn has_rows_about(tables: &[Oid]) -> bool {
             .is_some_and(|table| scan(table, Oid::INVALID, Key::All, None, is_one).contains(&true))
     };
     !tables.is_empty() && COLUMNS.iter().any(has_one)
-}
-
-pub fn is_internal(relation: Oid) -> bool {
-    relation::find_schema(SCHEMA) == Some(relation::schema(relation))
 }

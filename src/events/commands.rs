@@ -52,6 +52,8 @@ fn may_be_ours(statement: &Statement) -> bool {
             !tables.iter().flatten().copied().all(unrelated::is_relation)
         }
         Statement::DropIndexes(missing) => missing.iter().any(Option::is_some),
+        // A registered rollup needs no adoption, and looking for orphans would slow a small refresh.
+        Statement::Refresh { view, .. } => !is_rollup(*view),
         _ => true,
     }
 }
@@ -79,9 +81,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
     }
     command.as_ddl().relation_with_other_columns().into_iter().for_each(refuse_column_change);
     let statement = command.statement();
-    // Looking for what a restore has left costs more than a small refresh.
-    let is_known = matches!(statement, Some(Statement::Refresh { view, .. }) if is_rollup(view));
-    if !is_known && statement.as_ref().is_some_and(may_be_ours) && catalog::is_installed() {
+    if statement.as_ref().is_some_and(may_be_ours) && catalog::is_installed() {
         restore::adopt_for_ddl();
     }
     match statement {

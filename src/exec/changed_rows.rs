@@ -248,8 +248,9 @@ fn unrelated(base: &Rollup, changed: &[RowCounts]) -> Vec<[usize; 2]> {
         let position = |(index, _)| definition.tables.iter().position(|it| it.index == index);
         let (one, other) = (position(columns[0])?, position(columns[1])?);
         let [left, right] = columns.map(|column| definition.joined_column(column));
-        let is_apart =
-            !changed[other].is_empty() && !changed[one].shares_value(left, &changed[other], right);
+        let is_apart = !changed[one].is_empty()
+            && !changed[other].is_empty()
+            && !changed[one].shares_value(left, &changed[other], right);
         is_apart.then_some([one.min(other), one.max(other)])
     };
     joins::identical_columns(base.query(Part::Definition)).into_iter().filter_map(pair).collect()

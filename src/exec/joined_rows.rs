@@ -63,7 +63,7 @@ impl Change {
 }
 
 /// Rewrites an expression of the definition's query as one of joined rows in table 1.
-fn over_rows(definition: &Definition, expr: Expr) -> Expr {
+pub fn over_rows(definition: &Definition, expr: Expr) -> Expr {
     expr.rewrite(|node| match node.node_kind() {
         NodeKind::Var { table, column } => {
             Some(node.as_column(1, definition.joined_column((table, column)) as i16 + 1))

@@ -57,34 +57,27 @@ pub fn changed_matches(
         .renamed(&format!("matches_{}", change.position));
     let is_indexed =
         keys.is_empty() || keys.iter().any(|&key| relation::has_index_on(table.oid, key));
-    as_owner(
-        base,
-        if is_indexed { joined_rows::CHEAP_PROBES } else { joined_rows::NO_LOOPS },
-        || {
-            let query = role::run_as(role::SYSTEM, || Query::of(&text, Some(&change.rows)));
-            for &condition in &own {
-                let of_changes = condition.rewrite(|node| match node.node_kind() {
-                    NodeKind::Var { column, .. } => {
-                        Some(node.as_column(1, place(column) as i16 + 1))
-                    }
-                    _ => None,
-                });
-                query.subquery(1).subquery(1).add_condition(of_changes);
-                query.subquery(1).subquery(2).add_condition(condition.on_table_1());
-            }
-            joined_rows::hide_filters(query.subquery(1).subquery(1), 1);
-            let found = query.targets();
-            let column =
-                |(at, column): (usize, Expr)| match keys.iter().position(|&key| place(key) == at) {
-                    Some(key) => found[key].expr,
-                    None => column.as_constant(None),
-                };
-            let columns =
-                joined_rows::columns(definition, stored).into_iter().enumerate().map(column);
-            query.set_outputs(columns.chain([found[keys.len()].expr]));
-            rows.append(query, Some(&change.rows), snapshot);
-        },
-    );
+    let settings = if is_indexed { joined_rows::CHEAP_PROBES } else { joined_rows::NO_LOOPS };
+    as_owner(base, settings, || {
+        let query = role::run_as(role::SYSTEM, || Query::of(&text, Some(&change.rows)));
+        for &condition in &own {
+            query
+                .subquery(1)
+                .subquery(1)
+                .add_condition(joined_rows::over_rows(definition, condition));
+            query.subquery(1).subquery(2).add_condition(condition.on_table_1());
+        }
+        joined_rows::hide_filters(query.subquery(1).subquery(1), 1);
+        let found = query.targets();
+        let column =
+            |(at, column): (usize, Expr)| match keys.iter().position(|&key| place(key) == at) {
+                Some(key) => found[key].expr,
+                None => column.as_constant(None),
+            };
+        let columns = joined_rows::columns(definition, stored).into_iter().enumerate().map(column);
+        query.set_outputs(columns.chain([found[keys.len()].expr]));
+        rows.append(query, Some(&change.rows), snapshot);
+    });
     Ok(Some(Change { position: change.position, rows, is_of_matches: true }))
 }
 

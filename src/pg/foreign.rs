@@ -203,7 +203,7 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
         let used = [Expr::all_of((*(*table).reltarget).exprs), Expr::all_of(checked)].concat();
         let columns =
             used.into_iter().flat_map(Expr::columns).filter(|&(table, _)| table == index as usize);
-        // PostgreSQL turns those columns into parameters only after this, so `values` gets them back.
+        // PostgreSQL turns a nested loop's outer columns into parameters only after this. Ours stand in until `values` gets the columns back.
         const FIRST_OUTER: usize = 1 << 20;
         let mut of_outer = Vec::new();
         let mut with_parameters = |condition: Expr| {

@@ -359,3 +359,7 @@ pub fn is_security_invoker(view: Oid) -> bool {
     const OPTION: &str = "SELECT option_value::boolean FROM pg_class, pg_options_to_table(reloptions) WHERE oid = $1 AND option_name = 'security_invoker'";
     super::sql::sql(OPTION).bind(view).value() == Some(true)
 }
+
+pub fn is_internal(relation: Oid) -> bool {
+    find_schema(super::SCHEMA) == Some(schema(relation))
+}

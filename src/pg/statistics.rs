@@ -1,6 +1,6 @@
 //! Column statistics for a rollup's view. The planner has none for a UNION ALL, so it gets those of the stored branch.
 
-use super::{SCHEMA, list, relation};
+use super::{list, relation};
 use pgrx::pg_sys::{
     self, AppendRelInfo, AttrNumber, NodeTag, PlannerInfo, RTEKind, RangeTblEntry, VariableStatData,
 };
@@ -55,7 +55,7 @@ unsafe fn of_view(
         let live = &*entry_at(root, live.child_relid);
         live.rtekind == RTEKind::RTE_RELATION
             && live.relkind == pg_sys::RELKIND_FOREIGN_TABLE as std::ffi::c_char
-            && relation::schema_name(relation::schema(live.relid)) == SCHEMA
+            && relation::is_internal(live.relid)
             && of_member(root, stored, column, data)
     }
 }

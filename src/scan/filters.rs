@@ -52,7 +52,8 @@ fn is_safe(expr: Expr, may_be_skipped: bool) -> bool {
     is_known && expr.children().into_iter().all(|child| is_safe(child, may_be_skipped))
 }
 
-/// Returns the conditions to push down. One that can fail is left, as what guards it may be.
+/// Returns the conditions to push down. None of them can fail: its guard might stay behind, and it would
+/// also see the keys of removed rows.
 pub fn safe(conditions: &[Expr]) -> Vec<Expr> {
     let is_passed = |&condition: &Expr| {
         // A time zone abbreviation may mean something else in the live query than in the reader's session.
