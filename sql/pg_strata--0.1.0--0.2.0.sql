@@ -446,6 +446,31 @@ CREATE EVENT TRIGGER strata_ddl_start ON ddl_command_start
     WHEN TAG IN ('ALTER TABLE', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED', 'DROP EXTENSION') EXECUTE FUNCTION strata_internal.on_ddl_start();
 ALTER EVENT TRIGGER strata_ddl_start ENABLE ALWAYS;
 
+-- routing.sql
+
+CREATE FUNCTION strata.suggest(query text) RETURNS TABLE (statement text, row_reduction double precision, reason text)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'strata_suggest';
+CREATE FUNCTION strata.suggest()
+    RETURNS TABLE (statement text, row_reduction double precision, reason text, queries bigint, total_time double precision)
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'strata_suggest_for_statements';
+
+-- A routed count(DISTINCT x).
+CREATE FUNCTION strata_internal.routed_distinct_add(internal, strata.uniq_exact_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_count_distinct_merge';
+CREATE FUNCTION strata_internal.routed_distinct_finish(internal) RETURNS bigint
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_count_distinct_finish';
+CREATE AGGREGATE strata_internal.routed_distinct(strata.uniq_exact_partial) (
+    SFUNC = strata_internal.routed_distinct_add, FINALFUNC = strata_internal.routed_distinct_finish,
+    FINALFUNC_MODIFY = READ_WRITE, STYPE = internal, SSPACE = 1024);
+
+-- What the row of a state was compared by, for a routed query that asks for the first or the latest row.
+CREATE FUNCTION strata_internal.routed_by(strata.first_partial, anyelement) RETURNS anyelement
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_first_by';
+CREATE FUNCTION strata_internal.routed_by(strata.last_partial, anyelement) RETURNS anyelement
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_last_by';
+GRANT EXECUTE ON FUNCTION strata_internal.routed_distinct, strata_internal.routed_by(strata.first_partial, anyelement),
+    strata_internal.routed_by(strata.last_partial, anyelement) TO PUBLIC;
+
 -- privileges.sql
 
 DO $$
@@ -497,6 +522,8 @@ BEGIN
             ('^strata\.expiring$', 'tells a subscriber that the deletes around it are expiry'),
             ('^strata_internal\.on_', 'follows DDL, and what depends on what'),
             ('^strata_internal\.follow_expiry', 'takes the deletes that a subscriber is about to apply for expiry'),
+            ('^strata\.suggest\(', 'what to run so that a query, or the costliest in pg_stat_statements, is routed'),
+            ('^strata_internal\.routed_', 'what a routed query is written with'),
             ('^strata_internal\.no_time', 'the hidden key of a rollup that has no time bucket'),
             ('^strata_internal\.note_', 'what pg_strata''s triggers run for each change'),
             ('^(\(.*|strata_internal\.)timed_uuid', 'a version 7 UUID, as time_bucket takes it'),

@@ -51,6 +51,8 @@ mod ingest;
 
 mod ddl;
 
+mod suggest;
+
 mod upgrade;
 
 mod citus;
@@ -91,7 +93,7 @@ extension_sql_file!(
 extension_sql_file!("../sql/rollups.sql", name = "rollups", requires = ["namesakes"]);
 extension_sql_file!("../sql/history.sql", name = "history", requires = ["namesakes"]);
 extension_sql_file!("../sql/aggregating.sql", name = "aggregating", requires = ["rollups"]);
-extension_sql_file!("../sql/routing.sql", name = "routing", requires = ["rollups"]);
+extension_sql_file!("../sql/routing.sql", name = "routing", requires = ["rollups", "families"]);
 extension_sql_file!("../sql/cluster.sql", name = "cluster");
 extension_sql_file!("../sql/status.sql", name = "status", requires = ["cluster"]);
 extension_sql_file!("../sql/limits.sql", name = "limits");
@@ -126,6 +128,7 @@ pub extern "C-unwind" fn _PG_init() {
     pg::relation::listen(|relation| {
         analyze::forget(relation);
         code::forget(relation);
+        routing::forget(relation);
     });
     pg::transaction::listen(|event| {
         history::on_transaction(event);
@@ -136,10 +139,10 @@ pub extern "C-unwind" fn _PG_init() {
         pg::wakeup::on_transaction(event);
     });
     pg::utility::install_hook(events::on_utility);
-    pg::planner::install_hook(events::on_plan);
     pg::when::install_hook();
-    pg::statistics::install_hook();
+    pg::statistics::install_hook(routing::statistics);
     citus::install();
     jobs::preload();
     limits::install();
+    pg::planner::install_hooks::<events::Planner>();
 }

@@ -11,6 +11,7 @@ pub static ATTACH_AS_NEW: GucSetting<bool> = GucSetting::<bool>::new(false);
 pub static DISCARD_HISTORY: GucSetting<bool> = GucSetting::<bool>::new(false);
 pub static EXPIRE_PUBLISHED: GucSetting<bool> = GucSetting::<bool>::new(false);
 pub static ROUTE: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static ROUTE_HISTORY: GucSetting<bool> = GucSetting::<bool>::new(false);
 
 /// In microseconds.
 pub fn refresh_interval() -> i64 {
@@ -23,6 +24,12 @@ pub fn define() {
         c"Answers queries on a source from its rollups.",
         c"The answer is the same either way.",
         &ROUTE,
+    );
+    setting::define_switch(
+        c"strata.route_history",
+        c"Lets a routed query count expired rows too.",
+        c"A query on a range that the rollups cannot answer whole then fails.",
+        &ROUTE_HISTORY,
     );
     for (name, short, long, setting) in [
         (

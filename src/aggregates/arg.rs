@@ -51,6 +51,8 @@ sql_function!(strata_last_of_arg_max, |call| relabel(call, Kind::ArgMax, Kind::L
 sql_function!(strata_arg_max_of_last, |call| relabel(call, Kind::Last, Kind::ArgMax));
 
 sql_function!(strata_arg_finish, finish);
+sql_function!(strata_first_by, |call| by(call, Kind::First));
+sql_function!(strata_last_by, |call| by(call, Kind::Last));
 
 #[derive(Clone, Copy)]
 struct Types {
@@ -267,9 +269,25 @@ fn value(call: &Call, kind: Kind) -> Opaque {
     let extreme = or_raise(Extreme::read(kind, stored));
     answer(
         call,
-        wire::find_type(extreme.value_type),
+        named_type(call, extreme.value_type),
         extreme.value.map(|value| Candidate::Sent(value.0)),
     )
+}
+
+/// Returns what a state's row was compared by.
+fn by(call: &Call, kind: Kind) -> Opaque {
+    let Some(stored) = call.bytes(0) else { return Opaque::NULL };
+    let extreme = or_raise(Extreme::read(kind, stored));
+    answer(call, named_type(call, extreme.by_type), Some(Candidate::Sent(extreme.by.0)))
+}
+
+/// Looks a type up once for a run of states that name it.
+fn named_type(call: &Call, name: &str) -> Oid {
+    let mut last = call.cached(RefCell::<Option<(String, Oid)>>::default).borrow_mut();
+    match &*last {
+        Some((known, type_oid)) if known == name => *type_oid,
+        _ => last.insert((name.into(), wire::find_type(name))).1,
+    }
 }
 
 /// Converts a state to another family, keeping its row.

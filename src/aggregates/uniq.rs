@@ -4,8 +4,11 @@ use super::keys::with_key;
 use super::{load, merge, or_raise, state_type, store};
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::memory::Context;
+use crate::pg::plan;
+use crate::pg::sorter::Sorter;
+use std::cell::RefCell;
 use strata_states::uniq::{DEFAULT_PRECISION, Uniq};
-use strata_states::uniq_exact::UniqExact;
+use strata_states::uniq_exact::{MOST_BYTES, UniqExact};
 use strata_states::{Kind, State};
 
 type Sketch = Uniq<Context>;
@@ -42,4 +45,36 @@ fn add(call: &Call) -> Opaque {
 fn add_exact(call: &Call) -> Opaque {
     with_key(call, 1, |key| call.transition(Set::empty, |set| or_raise(set.add(key))))
         .unwrap_or_else(|| call.unchanged())
+}
+
+sql_function!(strata_count_distinct_merge, merge_distinct);
+sql_function!(strata_count_distinct_finish, |call| call.state().map_or(0, Distinct::count));
+
+/// The state of a routed `count(DISTINCT x)`. Like that aggregate, and unlike `uniq_exact`, it spills at `work_mem`.
+struct Distinct {
+    memory: Context,
+    set: RefCell<Set>,
+    spilled: Option<Sorter>,
+}
+
+impl Distinct {
+    fn count(&self) -> i64 {
+        let mut set = self.set.borrow_mut();
+        let Some(sorter) = self.spilled else { return set.count() };
+        set.drain(|entry| sorter.add(entry));
+        sorter.count_distinct()
+    }
+}
+
+fn merge_distinct(call: &Call) -> Opaque {
+    let Some(stored) = call.bytes(1) else { return call.unchanged() };
+    let start = |memory| Distinct { memory, set: Set::empty(memory).into(), spilled: None };
+    call.transition(start, |Distinct { memory, set, spilled }| {
+        let set = set.get_mut();
+        if set.bytes() + stored.len() > plan::hash_memory().min(MOST_BYTES) {
+            let sorter = *spilled.get_or_insert_with(|| Sorter::new(call, *memory));
+            set.drain(|entry| sorter.add(entry));
+        }
+        or_raise(set.merge(stored));
+    })
 }

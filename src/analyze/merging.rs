@@ -1,9 +1,10 @@
 //! Classifies a mergeable rollup's columns as keys, states and values, which decides how its rows merge.
 
 use crate::aggregates::Aggregate;
-use crate::pg::Oid;
-use crate::pg::expr::{Expr, SavedExpr};
+use crate::pg::datum::Value;
+use crate::pg::expr::{Expr, NodeKind, SavedExpr};
 use crate::pg::query::{Query, Target};
+use crate::pg::{Oid, routine};
 use strata_core::sql::{Ident, MergeColumn, Role};
 
 pub enum Column {
@@ -89,4 +90,16 @@ impl Merging {
             Column::Value { .. } => false,
         }
     }
+}
+
+/// Returns the horizon from which a column is known, if it was added after rows had expired.
+pub fn first_known(column: Expr) -> Option<Value> {
+    column.nodes().into_iter().find_map(|node| match node.node_kind() {
+        NodeKind::FuncExpr { function, arguments }
+            if routine::name(function) == "since" && routine::is_ours(function) =>
+        {
+            arguments[1].constant()?
+        }
+        _ => None,
+    })
 }

@@ -41,6 +41,9 @@ pub struct Definition {
     pub bucket_type: TimeType,
     /// The group keys besides the bucket.
     pub keys: Vec<Key>,
+    /// The columns of the source that its bucket, its keys and its conditions use.
+    pub grouped_columns: Vec<i16>,
+    pub fingerprints: Fingerprints,
     /// The names of the outputs, which never change. A level has its parent's.
     pub names: Vec<String>,
     /// The output that counts the source rows of each group.
@@ -62,6 +65,39 @@ pub struct Definition {
     pub ancestors: Vec<RollupId>,
     /// Whether it stores the name of a type, a label or a collation that can be renamed.
     pub keeps_names: bool,
+}
+
+/// What a query aggregates and what it selects by, as `Expr::fingerprint`s. They tell which of many rollups to try first.
+pub struct Fingerprints {
+    pub arguments: Vec<u64>,
+    pub conditions: Vec<u64>,
+}
+
+impl Fingerprints {
+    pub fn of(query: Query) -> Self {
+        let arguments = |node: Expr| match node.node_kind() {
+            NodeKind::Aggref { arguments, filter, .. } => {
+                [arguments, Vec::from_iter(filter)].concat()
+            }
+            _ => Vec::new(),
+        };
+        let outputs = query
+            .targets()
+            .into_iter()
+            .flat_map(|target| target.expr.nodes_down_to(Expr::is_aggregate));
+        Self {
+            arguments: outputs.flat_map(arguments).map(Expr::fingerprint).collect(),
+            conditions: marker::split(query).1.into_iter().map(Expr::fingerprint).collect(),
+        }
+    }
+
+    /// How much of this query a rollup lacks, and how many of the rollup's conditions the query does.
+    pub fn distance_to(&self, rollup: &Self) -> usize {
+        let lacking =
+            |wanted: &[u64], given: &[u64]| wanted.iter().filter(|it| !given.contains(it)).count();
+        lacking(&self.arguments, &rollup.arguments)
+            + 2 * lacking(&rollup.conditions, &self.conditions)
+    }
 }
 
 pub struct Key {
@@ -170,6 +206,12 @@ impl Definition {
             .iter()
             .enumerate()
             .filter(|&(output, target)| target.is_key && output != bucket.output);
+        let grouped = targets
+            .iter()
+            .filter(|it| it.is_key)
+            .map(|it| it.expr)
+            .chain(query.conditions().into_iter().map(|it| it.expr));
+        let grouped = used_columns(&Vec::from_iter(grouped.flat_map(Expr::nodes)), source_index);
         let marked = marker::split(query).0;
         let merging = (marked.iter().find(|&&view| RollupId::of_part(view, Part::Query).is_some()))
             .map(|&view| Merging::of(&targets, relation::column_count(view), bucket.of_column()));
@@ -194,6 +236,8 @@ impl Definition {
                         .and_then(|it| joined_column([&tables, &functions], it)),
                 })
                 .collect(),
+            fingerprints: Fingerprints::of(query),
+            grouped_columns: grouped.into_iter().map(|(column, _)| column).collect(),
             names: targets.iter().map(|target| target.name.clone().unwrap_or_default()).collect(),
             row_count_output: (targets.iter().position(|target| is_row_count(target.expr)))
                 .unwrap_or_else(|| error::internals_altered()),

@@ -6,7 +6,7 @@ use crate::pg::columnar::Batch;
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
-use crate::pg::foreign::{self, Plan, QueryMemory, Request, Scanner};
+use crate::pg::foreign::{self, Plan, QueryMemory, Request, Scanner, Selectivity, Size};
 use crate::routing::scan::RoutedScan;
 use crate::scan::live::LiveScan;
 
@@ -14,7 +14,7 @@ sql_function!(strata_live_handler, |_| foreign::handler::<Scan>());
 
 enum Scan {
     Live(Box<LiveScan>),
-    Routed(RoutedScan),
+    Routed(Box<RoutedScan>),
 }
 
 macro_rules! either {
@@ -27,8 +27,11 @@ macro_rules! either {
 }
 
 impl Scanner for Scan {
-    fn estimate(table: Oid, is_added: bool) -> f64 {
-        if is_added { RoutedScan::estimate(table, true) } else { LiveScan::estimate(table, false) }
+    fn estimate(table: Oid, carried: Option<Vec<Expr>>, selectivity: Selectivity<'_>) -> Size {
+        match carried {
+            Some(_) => RoutedScan::estimate(table, carried, selectivity),
+            None => LiveScan::estimate(table, None, selectivity),
+        }
     }
 
     fn plan(table: Oid, request: Request) -> Plan {
@@ -45,7 +48,7 @@ impl Scanner for Scan {
     fn begin(table: Oid, private: &[u8], filters: Vec<Expr>) -> Self {
         match private[0] {
             0 => Self::Live(Box::new(LiveScan::begin(table, &private[1..], filters))),
-            _ => Self::Routed(RoutedScan::begin(table, &private[1..], filters)),
+            _ => Self::Routed(Box::new(RoutedScan::begin(table, &private[1..], filters))),
         }
     }
 

@@ -90,6 +90,16 @@ pub fn members_at(base: RollupId, snapshot: Option<&Snapshot>) -> Vec<RollupId> 
     ids
 }
 
+/// The bases whose source is a relation, as last committed.
+pub fn bases_on(source: Oid) -> Vec<RollupId> {
+    const SOURCE: usize = 13;
+    let read = |row: &Row| {
+        Some(row.get::<RollupId>(0))
+            .filter(|&id| id == row.get(4) && row.get::<Oid>(SOURCE) == source)
+    };
+    table::scan(table("rollup"), Oid::INVALID, Key::All, None, read).into_iter().flatten().collect()
+}
+
 /// Registers a base. `tables` are all the relations that it reads, except a rollup that it is stacked on.
 pub fn add_base(id: RollupId, view: Oid, source: Oid, tables: Vec<Oid>) {
     const ADD: &str =

@@ -54,12 +54,17 @@ pub fn spans(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> RangeS
     spans.intersection(buckets)
 }
 
-/// Decodes the compressed rows in `buckets`. `None` if no segment overlaps them.
-pub fn rows_in(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> Option<Rows> {
+/// Decodes the compressed rows in `buckets`. `None` if no segment overlaps them. The caller must still apply the filters.
+pub fn rows_in(
+    rollup: &Rollup,
+    buckets: &RangeSet,
+    pushdown: Pushdown<'_>,
+    snapshot: &Snapshot,
+) -> Option<Rows> {
     let segments = Some(segments::overlapping(rollup, buckets, snapshot))
         .filter(|segments| !segments.is_empty())?;
     let rows = rollup.no_rows();
-    Stream::of(rollup, segments, buckets.clone(), Default::default(), Context::current())
+    Stream::of(rollup, segments, buckets.clone(), pushdown, Context::current())
         .for_each(snapshot, |fields| rows.push_fields(fields));
     Some(rows)
 }

@@ -7,12 +7,11 @@ use crate::analyze::{bucket, check, forms};
 use crate::catalog::{SCHEMA, rollups};
 use crate::decompose::{Shape, decompose};
 use crate::error::Error;
-use crate::pg::datum::Value;
 use crate::pg::edit::Output;
-use crate::pg::expr::{Expr, NodeKind};
+use crate::pg::expr::Expr;
 use crate::pg::lock::{self, Mode};
 use crate::pg::query::{Clause, Query};
-use crate::pg::{Oid, relation, role, routine, text, types};
+use crate::pg::{Oid, relation, role, text, types};
 use crate::rollup::Rollup;
 use crate::storage::{self, views};
 use strata_time::Tick;
@@ -153,18 +152,6 @@ fn since(horizon: Tick, query: Query, expr: Expr, is_key: bool) -> Expr {
         &format!("CASE WHEN {SCHEMA}.since($1::{kind}, {first}) IS NOT FALSE THEN $2 END"),
         &[time, expr],
     )
-}
-
-/// Returns the horizon that `since` put into a column when it was added, if any.
-pub(super) fn first_known(column: Expr) -> Option<Value> {
-    column.nodes().into_iter().find_map(|node| match node.node_kind() {
-        NodeKind::FuncExpr { function, arguments }
-            if routine::name(function) == "since" && routine::is_ours(function) =>
-        {
-            arguments[1].constant()?
-        }
-        _ => None,
-    })
 }
 
 fn drop_from(subject: Subject) {

@@ -10,7 +10,7 @@ use crate::pg::{Oid, generated, relation, text};
 use crate::rollup::Rollup;
 
 /// Whether the table, or each of its leaves, has an index that starts with the column.
-fn is_indexed(table: Oid, column: i16) -> bool {
+pub fn is_indexed(table: Oid, column: i16) -> bool {
     const LEAVES: &str = "SELECT relation, attnum::integer FROM strata_internal.family($1, NULL)
         JOIN pg_attribute ON (attrelid, attname) = (relation, $2::name) WHERE is_leaf";
     let leaves = sql(LEAVES).bind(table).bind(relation::column_name(table, column));

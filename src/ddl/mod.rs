@@ -5,7 +5,7 @@ pub mod costs;
 pub mod create;
 pub mod first_last;
 pub mod following;
-mod indexes;
+pub mod indexes;
 pub mod level;
 pub mod options;
 pub mod outer;

@@ -2,7 +2,7 @@
 
 use crate::aggregates::state_kind;
 use crate::analyze::marker;
-use crate::analyze::merging::Column;
+use crate::analyze::merging::{self, Column};
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::{Oid, relation, role, routine};
 use crate::rollup::Rollup;
@@ -130,7 +130,7 @@ fn states(rollup: &Rollup, output: usize) -> Vec<(String, Option<Kind>)> {
         states.extend(state.filter(|state| !states.contains(state)));
     }
     // A column added after rows expired has incomplete states before that horizon, so show NULL there.
-    if let Some(horizon) = super::columns::first_known(expr) {
+    if let Some(horizon) = merging::first_known(expr) {
         let (definition, bucket) =
             (&rollup.definition, Ident::output(rollup.definition.bucket_output));
         let is_known = definition

@@ -15,12 +15,31 @@ mod unrelated;
 
 pub use commands::on_utility;
 
-use crate::pg::planner::Planning;
+use crate::pg::planner::{Chooser, Planned, Planning};
+use crate::pg::query::Query;
 use crate::pg::setting;
 use crate::{citus, restore, routing};
 
-/// For every statement that is planned. Returns whether any part of it is routed.
-pub fn on_plan(planning: &Planning) -> bool {
+pub struct Planner;
+
+impl Chooser for Planner {
+    type Saved = Query;
+
+    fn before(planning: &Planning) -> Option<Result<Planned, Query>> {
+        on_plan(planning);
+        planning.is_free_summary().then(|| routing::before_planner(planning))?
+    }
+
+    fn after(planning: &Planning, statement: Query, plain: Planned) -> Planned {
+        routing::after_planner(planning, statement, plain)
+    }
+
+    fn is_outdated(premise: &[u8]) -> bool {
+        routing::is_outdated(premise)
+    }
+}
+
+fn on_plan(planning: &Planning) {
     if setting::is_replaying_dump() {
         planning.inserted_table().into_iter().for_each(restore::on_insert);
         // A script sets the sequences after the rows of all tables.
@@ -35,5 +54,4 @@ pub fn on_plan(planning: &Planning) -> bool {
     if setting::has_citus() {
         citus::on_plan(planning.query);
     }
-    planning.is_free_aggregate() && routing::on_plan(planning.query, planning.parameters)
 }

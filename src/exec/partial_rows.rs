@@ -25,8 +25,6 @@ pub struct PartialRows<'a> {
     pub(super) target: &'a Rollup,
     filters: &'a [Expr],
     unused_outputs: Vec<usize>,
-    /// Whether rows from a finer level keep that level's bucket instead of getting the target's.
-    keeps_buckets: bool,
     /// What `Piece::Late` stands for.
     deltas: Option<&'a Deltas>,
     /// Keys and states. If the target is not mergeable, each group has at most one row.
@@ -44,16 +42,10 @@ impl<'a> PartialRows<'a> {
             target,
             filters: pushdown.filters,
             unused_outputs: [pushdown.unused_outputs, &target.omitted_outputs()].concat(),
-            keeps_buckets: false,
             deltas: None,
             rows: target.no_rows(),
             frozen: OnceCell::new(),
         }
-    }
-
-    /// Keeps each row's original bucket, for a routed query that does its own bucketing.
-    pub fn with_own_buckets(self) -> Self {
-        Self { keeps_buckets: true, ..self }
     }
 
     /// Lets the rows include `deltas`. A group whose rows are all subtracted is then left out of the merge.
@@ -124,7 +116,7 @@ impl<'a> PartialRows<'a> {
         for buckets in with_chunks(from, time).groups(RANGES_PER_QUERY) {
             self.add(None, snapshot, || self.project(from, stored(from, &buckets, groups)));
         }
-        if let Some(rows) = columnstore::rows_in(from, time, snapshot) {
+        if let Some(rows) = columnstore::rows_in(from, time, Pushdown::default(), snapshot) {
             self.add_rows(
                 from,
                 &rows,
@@ -210,11 +202,7 @@ impl<'a> PartialRows<'a> {
             query.add_condition(filter.with_columns(column));
         }
         query.set_outputs((0..definition.output_count()).map(|output| match &definition.merging {
-            Some(merging)
-                if output == definition.bucket_output
-                    && from.id != self.target.id
-                    && !self.keeps_buckets =>
-            {
+            Some(merging) if output == definition.bucket_output && from.id != self.target.id => {
                 merging.bucket.load().with_columns(|_| column(output))
             }
             Some(merging) if merging.is_needed(output, unused) => column(output),

@@ -23,7 +23,7 @@ use crate::storage::{Pushdown, late};
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use strata_core::{ReadPlan, RollupSpec, Stale, State, Tail, plan_read};
-use strata_time::{NO_TIME, RangeSet, Span, Tick};
+use strata_time::{FIRST, NO_TIME, NULL, RangeSet, Span, Tick};
 
 pub struct Pending {
     pub rollup: Rollup,
@@ -110,7 +110,7 @@ impl Pending {
             let lost = InvisibleDdl::by(rollup.id, snapshot).moved;
             Self { is_materialized_only: true, lost, ..Self::nothing(rollup, entry) }
         } else {
-            Self::read(rollup, entry, snapshot)
+            Self::read(rollup, entry, FIRST..NULL, snapshot)
         };
         // Buckets whose values failed to compute are pending too. Readers compute them from their stored states.
         pending.stale.buckets =
@@ -125,7 +125,12 @@ impl Pending {
 
     /// Returns the pending set, ignoring `materialized_only`.
     pub fn in_full(rollup: &Rollup, snapshot: &Snapshot) -> Self {
-        Self::read(rollup, Entry::of(rollup.id, Some(snapshot)), snapshot)
+        Self::in_full_at(rollup, FIRST..NULL, snapshot)
+    }
+
+    /// As `in_full`, for a reader of whole buckets within `times`. It says nothing true of other times.
+    pub fn in_full_at(rollup: &Rollup, times: Span, snapshot: &Snapshot) -> Self {
+        Self::read(rollup, Entry::of(rollup.id, Some(snapshot)), times, snapshot)
     }
 
     fn nothing(rollup: &Rollup, entry: Option<Entry>) -> Self {
@@ -147,14 +152,14 @@ impl Pending {
         }
     }
 
-    fn read(rollup: &Rollup, entry: Option<Entry>, snapshot: &Snapshot) -> Self {
+    fn read(rollup: &Rollup, entry: Option<Entry>, times: Span, snapshot: &Snapshot) -> Self {
         for table in rollup.tables() {
             lock::relation(table, Mode::AccessShare);
             rollup::require_local(table, "a rollup that was created on a local table");
         }
         security::require_owner_sees_all(rollup);
         let mut pending = Self::nothing(rollup, entry);
-        let state = pending.read_state(entry, snapshot);
+        let state = pending.read_state(entry, times, snapshot);
         pending.below = rollup.below().map(|below| Self::under(rollup, &below, snapshot).into());
         pending.is_tail_cheap = match &pending.below {
             Some(below) => below.is_tail_cheap,
@@ -166,7 +171,7 @@ impl Pending {
         pending
     }
 
-    fn read_state(&mut self, entry: Option<Entry>, snapshot: &Snapshot) -> State {
+    fn read_state(&mut self, entry: Option<Entry>, times: Span, snapshot: &Snapshot) -> State {
         let (rollup, base, stored) = (&self.rollup, &self.base, self.stale.stored.clone());
         let mut state = State::default();
         match entry {
@@ -195,7 +200,11 @@ impl Pending {
         let logged = Invalidations::read(base.id, Some(snapshot)).ranges();
         changes.dirty =
             changes.dirty.union(&logged).union(&txn_changes::unlogged(base.id, snapshot));
-        changes.late_rows = late::sample(base, stored.end, snapshot);
+        changes.late_rows = late::sample(
+            base,
+            times.start..if base.has_lookups() { stored.end } else { stored.end.min(times.end) },
+            snapshot,
+        );
         if base.has_lookups()
             && !late::is_signed(base.id)
             && log::has_released_lookup_changes(base.id, snapshot)

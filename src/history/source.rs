@@ -96,6 +96,7 @@ pub fn inherit_horizon(new: &Rollup) {
             .iter()
             .any(|base| base.entry().horizon.max(rollups::source_horizon(base.id)).is_some())
         {
+            rollups::set_source_horizon(new.id, NO_TIME.end);
             let (name, table) = (new.view_name(), relation::name(table));
             let hint = "For figures that include them, regroup an older rollup when you read it.";
             error::warning(

@@ -277,6 +277,19 @@ impl Query {
             .collect()
     }
 
+    /// Whether it has LIMIT 1, and no OFFSET.
+    pub fn keeps_first_row(self) -> bool {
+        let tree = self.tree();
+        let limit = Expr::new(tree.limitCount).filter(|it| {
+            it.nodes().len() <= 2 && it.nodes().pop().and_then(Expr::constant).is_some()
+        });
+        tree.limitOffset.is_null()
+            && tree.limitOption != pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES
+            && limit
+                .and_then(|it| it.simplified().constant()?)
+                .is_some_and(|it| it.get::<i64>() == 1)
+    }
+
     pub fn without_distinct(self) -> Self {
         let copy = self.copy();
         copy.set_tree(pg_sys::Query {
@@ -309,12 +322,86 @@ impl Query {
 }
 
 impl Expr {
-    /// How many queries further out the table of a Var is.
+    /// How many queries further out the table of a Var, or the groups of an aggregate, are.
     pub fn levels_up(self) -> usize {
         match self.tag() {
             NodeTag::T_Var => unsafe { (*self.as_ptr::<pg_sys::Var>()).varlevelsup as usize },
+            NodeTag::T_Aggref => unsafe { (*self.as_ptr::<pg_sys::Aggref>()).agglevelsup as usize },
+            NodeTag::T_GroupingFunc => unsafe {
+                (*self.as_ptr::<pg_sys::GroupingFunc>()).agglevelsup as usize
+            },
             _ => 0,
         }
+    }
+
+    /// Whether it is a column or an aggregate of an enclosing query.
+    pub fn is_outer(self) -> bool {
+        self.levels_up() > 0
+    }
+
+    /// Whether it is an aggregate with DISTINCT.
+    pub fn is_distinct(self) -> bool {
+        self.is_aggregate() && unsafe { !(*self.as_ptr::<pg_sys::Aggref>()).aggdistinct.is_null() }
+    }
+
+    /// The conditions and results of a CASE, and its ELSE.
+    pub fn case_arms(self) -> Option<(Vec<(Self, Self)>, Self)> {
+        let case = (self.tag() == NodeTag::T_CaseExpr)
+            .then(|| unsafe { &*self.as_ptr::<pg_sys::CaseExpr>() })?;
+        let operand = Self::new(case.arg);
+        let arm = |when: &mut pg_sys::CaseWhen| {
+            let test = Self::of(when.expr);
+            // The comparison has a placeholder for the operand, and a nested CASE or array cast may have its own.
+            let places = test
+                .nodes()
+                .into_iter()
+                .filter(|node| node.tag() == NodeTag::T_CaseTestExpr)
+                .count();
+            let with_operand = |operand: Self| {
+                test.rewrite(|node| (node.tag() == NodeTag::T_CaseTestExpr).then(|| operand.copy()))
+            };
+            Some((
+                operand.map_or(Some(test), |it| (places == 1).then(|| with_operand(it)))?,
+                Self::of(when.result),
+            ))
+        };
+        Some((
+            unsafe { list::items(case.args) }.into_iter().map(arm).collect::<Option<_>>()?,
+            Self::of(case.defresult),
+        ))
+    }
+
+    /// Whether its value is set by a node above it, as that of a subquery's output is in the test of IN.
+    pub fn is_placeholder(self) -> bool {
+        match self.tag() {
+            NodeTag::T_Param => {
+                (unsafe { (*self.as_ptr::<pg_sys::Param>()).paramkind })
+                    != pg_sys::ParamKind::PARAM_EXTERN
+            }
+            tag => [NodeTag::T_CaseTestExpr, NodeTag::T_CoerceToDomainValue].contains(&tag),
+        }
+    }
+
+    /// Whether it calls a volatile function, at any depth.
+    pub fn is_volatile(self) -> bool {
+        unsafe { pg_sys::contain_volatile_functions(self.as_ptr()) }
+    }
+
+    /// The same comparison with its sides exchanged.
+    pub fn commuted(self) -> Option<Self> {
+        let copy = (self.is_operator() && self.children().len() == 2).then(|| self.copy())?;
+        let call = copy.as_ptr::<pg_sys::OpExpr>();
+        (unsafe { pg_sys::get_commutator((*call).opno) } != Oid::INVALID).then(|| {
+            unsafe { pg_sys::CommuteOpExpr(call) };
+            copy
+        })
+    }
+
+    /// A copy of it for the query so many levels further out, which all its columns belong to.
+    pub fn lifted(self, levels: usize) -> Self {
+        let copy = self.copy();
+        unsafe { pg_sys::IncrementVarSublevelsUp(copy.as_ptr(), -(levels as i32), 0) };
+        copy
     }
 
     /// A copy of it for a subquery so many levels further in.
@@ -333,10 +420,23 @@ impl Expr {
         self.tag() == NodeTag::T_GroupingFunc
     }
 
+    pub fn is_window_call(self) -> bool {
+        self.tag() == NodeTag::T_WindowFunc
+    }
+
     /// Whether it has a type, which a list, a subquery and the other parts of a larger node do not.
     pub fn is_value(self) -> bool {
-        use NodeTag::{T_CaseWhen, T_List, T_Query, T_SortGroupClause, T_TargetEntry};
+        use NodeTag::*;
+        let clauses = [
+            T_FromExpr,
+            T_JoinExpr,
+            T_RangeTblFunction,
+            T_TableFunc,
+            T_TableSampleClause,
+            T_CommonTableExpr,
+        ];
         ![T_CaseWhen, T_List, T_Query, T_SortGroupClause, T_TargetEntry].contains(&self.tag())
+            && !clauses.contains(&self.tag())
     }
 
     pub fn is_collate(self) -> bool {

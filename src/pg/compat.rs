@@ -127,7 +127,14 @@ pub unsafe fn mutate_children(
 
 /// Rewrites references to a join's or a grouping's columns in terms of the tables' columns.
 pub unsafe fn flatten(query: *mut pg_sys::Query, node: *mut Node) -> *mut Node {
-    let node = before_18!({ node } else { pg_sys::flatten_group_exprs(null_mut(), query, node) });
+    flatten_joins(
+        query,
+        before_18!({ node } else { pg_sys::flatten_group_exprs(null_mut(), query, node) }),
+    )
+}
+
+/// As `flatten`, for the columns of joins alone.
+pub unsafe fn flatten_joins(query: *mut pg_sys::Query, node: *mut Node) -> *mut Node {
     before_16!({
         pg_sys::flatten_join_alias_vars(query, node)
     } else {
@@ -178,22 +185,65 @@ pub unsafe fn set_signal_handler(signal: u32, handler: unsafe extern "C-unwind" 
     })
 }
 
-/// Without the entry that stands for the query's groups, which is the last.
-pub fn range_table_without_groups(query: *mut pg_sys::Query) -> Vec<*mut pg_sys::RangeTblEntry> {
-    let entries = unsafe { list::pointers::<pg_sys::RangeTblEntry>((*query).rtable) };
-    before_18!({ entries } else { entries.into_iter().filter(|&entry| unsafe { (*entry).rtekind != pg_sys::RTEKind::RTE_GROUP }).collect() })
+pub unsafe fn mutate_query(
+    query: *mut pg_sys::Query,
+    mutator: Mutator,
+    context: *mut c_void,
+) -> *mut pg_sys::Query {
+    let flags = pg_sys::QTW_IGNORE_JOINALIASES as c_int;
+    before_16!({
+        let untyped = std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> *mut Node>(mutator);
+        pg_sys::query_tree_mutator(query, Some(untyped), context, flags)
+    } else {
+        pg_sys::query_tree_mutator_impl(query, Some(mutator), context, flags)
+    })
 }
 
-/// The entry needs no rights. No expression may mention the query's groups afterwards.
-pub unsafe fn add_to_range_table(query: *mut pg_sys::Query, entry: *mut pg_sys::RangeTblEntry) {
-    (*query).rtable = list::of(range_table_without_groups(query).into_iter().chain([entry]));
+/// Has a relation that is new to the query need no rights.
+pub unsafe fn need_no_rights(_query: *mut pg_sys::Query, _entry: *mut pg_sys::RangeTblEntry) {
     before_16!({} else {
         unsafe extern "C-unwind" {
             fn addRTEPermissionInfo(all: *mut *mut pg_sys::List, entry: *mut pg_sys::RangeTblEntry) -> *mut c_void;
         }
-        pg_sys::ffi::pg_guard_ffi_boundary(|| addRTEPermissionInfo(&raw mut (*query).rteperminfos, entry));
+        pg_sys::ffi::pg_guard_ffi_boundary(|| addRTEPermissionInfo(&raw mut (*_query).rteperminfos, _entry));
     });
-    forget_groups(&mut *query);
+}
+
+/// Appends the range table of `inner`, with the rights that it needs.
+pub unsafe fn append_range_table(query: *mut pg_sys::Query, inner: *mut pg_sys::Query) {
+    before_16!({
+        (*query).rtable = pg_sys::list_concat((*query).rtable, (*inner).rtable);
+    } else {
+        let (tables, rights) = (&raw mut (*query).rtable, &raw mut (*query).rteperminfos);
+        pg_sys::CombineRangeTables(tables, rights, (*inner).rtable, (*inner).rteperminfos);
+    })
+}
+
+/// The view that a subquery in the range table was expanded from.
+pub unsafe fn expanded_view(entry: &pg_sys::RangeTblEntry) -> Option<Oid> {
+    before_16!({
+        let old = list::items::<pg_sys::RangeTblEntry>((*entry.subquery).rtable).into_iter().next()?;
+        let is_view = old.rtekind == pg_sys::RTEKind::RTE_RELATION && old.relkind as u8 == pg_sys::RELKIND_VIEW;
+        is_view.then_some(old.relid)
+    } else {
+        Some(entry.relid).filter(|&view| view != Oid::INVALID)
+    })
+}
+
+/// Whether each column says which outer joins can null it.
+pub const MARKS_NULLABLE: bool = before_16!({ false } else { true });
+
+/// `joins` are range table indexes.
+pub unsafe fn set_nulling_joins(_column: *mut pg_sys::Var, _joins: &[usize]) {
+    before_16!({} else {
+        let add = |all, &join: &usize| pg_sys::bms_add_member(all, join as c_int);
+        (*_column).varnullingrels = _joins.iter().fold(null_mut(), add);
+    })
+}
+
+/// Replaces the keys, if this is the entry that stands for a query's groups.
+pub fn set_group_expressions(_entry: &mut pg_sys::RangeTblEntry, _keys: *mut pg_sys::List) {
+    before_18!({} else { _entry.groupexprs = _keys })
 }
 
 /// For a query whose range table has lost the entry for its groups.
@@ -312,4 +362,24 @@ pub unsafe fn null_like(_column: *mut pg_sys::Var, _model: *mut pg_sys::Var) {
     unsafe {
         (*_column).varnullingrels = pg_sys::bms_copy((*_model).varnullingrels);
     }
+}
+
+/// A copy of the next value of a sort of datums that has no NULL.
+pub unsafe fn next_sorted(sort: *mut pg_sys::Tuplesortstate) -> Option<pg_sys::Datum> {
+    let (mut value, mut is_null) = (pg_sys::Datum::null(), false);
+    let is_found = before_16!({
+        pg_sys::tuplesort_getdatum(sort, true, &mut value, &mut is_null, null_mut())
+    } else {
+        pg_sys::tuplesort_getdatum(sort, true, true, &mut value, &mut is_null, null_mut())
+    });
+    is_found.then_some(value)
+}
+
+/// From PostgreSQL 18, a NOT NULL constraint may be NOT VALID. `column` counts from zero.
+pub unsafe fn is_never_null(columns: pg_sys::TupleDesc, column: usize) -> bool {
+    before_18!({
+        (*(*columns).attrs.as_ptr().add(column)).attnotnull
+    } else {
+        (*(*columns).compact_attrs.as_ptr().add(column)).attnullability as u8 == pg_sys::ATTNULLABLE_VALID
+    })
 }

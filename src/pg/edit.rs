@@ -154,6 +154,14 @@ impl Query {
         unsafe { (*self.0).havingQual = std::ptr::null_mut() };
     }
 
+    /// Leaves the outputs from `first` on to GROUP BY.
+    pub fn hide_outputs_from(self, first: usize) {
+        self.entry_pointers()
+            .into_iter()
+            .skip(first)
+            .for_each(|entry| unsafe { (*entry).resjunk = true });
+    }
+
     /// The relations that it names itself need no rights.
     pub fn waive_rights(self) {
         unsafe { super::compat::waive_rights(self.0) }

@@ -4,6 +4,7 @@ use super::datum::Value;
 use super::{list, types};
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 use std::ffi::c_void;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ptr::NonNull;
 
 /// A node of an analyzed expression. It is always a live node that the tree walkers know.
@@ -314,6 +315,24 @@ impl Expr {
             !pg_sys::contain_volatile_functions(self.as_ptr())
                 && !pg_sys::contain_subplans(self.as_ptr())
         }
+    }
+
+    /// A number that is the same for equal expressions, even if their tables are numbered otherwise. It calls none of their functions.
+    pub fn fingerprint(self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for node in self.nodes() {
+            match node.node_kind() {
+                NodeKind::Var { column, .. } => column.hash(&mut hasher),
+                NodeKind::Const(Some(value)) => match types::Layout::of(value.type_oid) {
+                    layout if layout.by_value => (value.word() as i16).hash(&mut hasher),
+                    layout => value.bytes(layout).hash(&mut hasher),
+                },
+                _ => {
+                    node.functions().iter().for_each(|function| function.to_u32().hash(&mut hasher))
+                }
+            }
+        }
+        hasher.finish()
     }
 
     /// Whether they are the very same node.

@@ -2,7 +2,7 @@
 
 use super::call::Opaque;
 use super::columnar::{Batch, Vector};
-use super::datum::{self, Value};
+use super::datum::Value;
 use super::executor::Rows;
 use super::expr::{Expr, NodeKind};
 use super::memory::{self, Context};
@@ -19,8 +19,8 @@ use std::ptr::null_mut;
 pub const CARRIER: &str = "routed";
 
 pub trait Scanner: Sized + 'static {
-    /// The rows to expect before any filter.
-    fn estimate(table: Oid, is_added: bool) -> f64;
+    /// `carried` is as in `Request`.
+    fn estimate(table: Oid, carried: Option<Vec<Expr>>, selectivity: Selectivity<'_>) -> Size;
 
     fn plan(table: Oid, request: Request) -> Plan;
 
@@ -44,6 +44,17 @@ pub trait Scanner: Sized + 'static {
     fn explain(&self) -> Vec<(&'static str, String)>;
 
     fn end(&mut self);
+}
+
+/// Estimates the share of so many rows that passes those of a scan's conditions that are picked.
+pub type Selectivity<'a> = &'a mut dyn FnMut(&dyn Fn(Expr) -> bool, f64) -> f64;
+
+pub struct Size {
+    /// The rows before any condition, and the share of them that passes.
+    pub rows: f64,
+    pub selectivity: f64,
+    /// The cost of all that comes before the first row.
+    pub startup_cost: f64,
 }
 
 pub struct Request {
@@ -116,6 +127,19 @@ unsafe fn is_added(root: *mut PlannerInfo, table: *mut RelOptInfo) -> bool {
     }
 }
 
+/// The arguments of a condition, if it is the `CARRIER` of an added table.
+unsafe fn carried(
+    root: *mut PlannerInfo,
+    table: *mut RelOptInfo,
+    condition: Expr,
+) -> Option<Vec<Expr>> {
+    let NodeKind::FuncExpr { function, arguments } = condition.node_kind() else { return None };
+    let is_carrier = unsafe { is_added(root, table) }
+        && routine::name(function) == CARRIER
+        && routine::is_ours(function);
+    is_carrier.then_some(arguments)
+}
+
 unsafe fn siblings<'a>(
     root: *mut PlannerInfo,
     table: *mut RelOptInfo,
@@ -149,8 +173,28 @@ unsafe extern "C-unwind" fn size<S: Scanner>(
     oid: Oid,
 ) {
     unsafe {
-        (*table).tuples = S::estimate(oid, is_added(root, table));
+        let clauses = list::pointers::<pg_sys::RestrictInfo>((*table).baserestrictinfo);
+        let carried =
+            |clause: &*mut pg_sys::RestrictInfo| carried(root, table, Expr::of((**clause).clause));
+        let selectivity = |clauses: &[*mut pg_sys::RestrictInfo]| {
+            pg_sys::clauselist_selectivity(
+                root,
+                list::of(clauses.to_vec()),
+                0,
+                pg_sys::JoinType::JOIN_INNER,
+                null_mut(),
+            )
+        };
+        let size = S::estimate(oid, clauses.iter().find_map(carried), &mut |is_picked, rows| {
+            (*table).tuples = rows;
+            let mut picked = clauses.clone();
+            picked.retain(|&clause| is_picked(Expr::of((*clause).clause)));
+            selectivity(&picked)
+        });
+        (*table).tuples = size.rows;
         pg_sys::set_baserel_size_estimates(root, table);
+        (*table).rows = pg_sys::clamp_row_est(size.rows * size.selectivity);
+        (*table).fdw_private = memory::boxed(size.startup_cost).cast();
     }
 }
 
@@ -158,9 +202,10 @@ unsafe extern "C-unwind" fn size<S: Scanner>(
 #[pg_guard]
 unsafe extern "C-unwind" fn paths(root: *mut PlannerInfo, table: *mut RelOptInfo, _oid: Oid) {
     unsafe {
-        let cost = (*table).rows * pg_sys::cpu_tuple_cost;
+        let startup = *(*table).fdw_private.cast::<f64>();
+        let cost = startup + (*table).rows * pg_sys::cpu_tuple_cost;
         let add = |outer| {
-            let path = &mut (*compat::foreign_path(root, table, 0.0, cost, outer)).path;
+            let path = &mut (*compat::foreign_path(root, table, startup, cost, outer)).path;
             path.rows = path.param_info.as_ref().map_or(path.rows, |joined| joined.ppi_rows);
             // A path that is no better than the plain one is discarded, so it must have fewer rows.
             path.rows = path
@@ -191,10 +236,7 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
 ) -> *mut pg_sys::ForeignScan {
     unsafe {
         let index = (*table).relid;
-        let carries = |condition: &Expr| {
-            is_added(root, table)
-                && matches!(condition.node_kind(), NodeKind::FuncExpr { function, .. } if routine::name(function) == CARRIER && routine::is_ours(function))
-        };
+        let carries = |condition: &Expr| carried(root, table, *condition).is_some();
         let (carriers, checked): (Vec<Expr>, Vec<Expr>) =
             Expr::all_of(pg_sys::extract_actual_clauses(clauses, false))
                 .into_iter()
@@ -237,16 +279,7 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
         for locked in locks {
             lock_with_plan(root, locked);
         }
-        let private = pg_sys::makeConst(
-            pg_sys::BYTEAOID,
-            -1,
-            Oid::INVALID,
-            -1,
-            datum::varlena(&private),
-            false,
-            false,
-        );
-        let private = Expr::list(&[vec![Expr::of(private)], filters].concat());
+        let private = Expr::list(&[vec![Expr::of_bytes(&private)], filters].concat());
         pg_sys::make_foreignscan(
             targets,
             checked,
@@ -310,11 +343,11 @@ unsafe extern "C-unwind" fn begin<S: Scanner>(node: *mut ForeignScanState, _flag
         let plan = &*(*node).ss.ps.plan.cast::<pg_sys::ForeignScan>();
         let table = &*(*node).ss.ss_currentRelation;
         let mut filters = Expr::all_of(plan.fdw_private);
-        let private = filters.remove(0).constant().flatten().expect("the private data comes first");
+        let private = filters.remove(0).bytes();
         let prepare =
             |value: Expr| (pg_sys::ExecInitExpr(value.as_ptr(), node.cast()), value.type_oid());
         let running = Running {
-            scanner: S::begin(table.rd_id, datum::varlena_bytes(private.datum), filters),
+            scanner: S::begin(table.rd_id, &private, filters),
             values: Expr::all_of(plan.fdw_exprs).into_iter().map(prepare).collect(),
             is_admitted: false,
             is_open: false,

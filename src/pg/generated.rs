@@ -1,6 +1,6 @@
 //! Virtual generated columns, which a stored row does not have.
 
-use super::expr::{Expr, NodeKind};
+use super::expr::Expr;
 use super::query::Query;
 use super::relation;
 use pgrx::pg_sys::{self, Oid};
@@ -28,14 +28,6 @@ pub fn inputs(table: Oid, column: i16) -> Vec<i16> {
         }
     }
     inputs
-}
-
-/// `expr`, whose columns are all of `table`, with the virtual ones spelled out.
-pub fn expanded(table: Oid, expr: Expr) -> Expr {
-    expr.rewrite(|node| match node.node_kind() {
-        NodeKind::Var { column, .. } => expression(table, column),
-        _ => None,
-    })
 }
 
 /// The expressions of the virtual columns that a query uses.

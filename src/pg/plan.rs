@@ -19,6 +19,11 @@ pub fn hash_mem_multiplier() -> f64 {
     unsafe { pg_sys::hash_mem_multiplier }
 }
 
+/// The bytes that one hash table may take.
+pub fn hash_memory() -> usize {
+    ((work_mem_kilobytes() << 10) as f64 * hash_mem_multiplier()) as usize
+}
+
 pub fn work_mem_kilobytes() -> u64 {
     unsafe { pg_sys::work_mem as u64 }
 }

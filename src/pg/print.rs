@@ -26,11 +26,25 @@ fn with_parameters(expr: Expr, name: Namer<'_>, texts: &mut Vec<String>) -> Expr
 
 impl Expr {
     pub fn text(self, name: Namer<'_>) -> String {
+        self.printed(name, true)
+    }
+
+    /// For messages: with no implicit casts, under any settings.
+    pub fn short_text(self, name: Namer<'_>) -> String {
+        self.printed(name, false)
+    }
+
+    fn printed(self, name: Namer<'_>, has_implicit_casts: bool) -> String {
         let mut texts = Vec::new();
         let expr = with_parameters(self, name, &mut texts);
         // SAFETY: with no Var left, the expression needs no context.
         let printed = unsafe {
-            text::read(pg_sys::deparse_expression(expr.as_ptr(), null_mut(), false, true))
+            text::read(pg_sys::deparse_expression(
+                expr.as_ptr(),
+                null_mut(),
+                false,
+                has_implicit_casts,
+            ))
         };
         substitute(&printed.unwrap_or_default(), |number| texts[number - 1].clone())
     }

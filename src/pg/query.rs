@@ -9,7 +9,8 @@ use pgrx::pg_sys::{self, Node, NodeTag, Oid, RTEKind};
 // SAFETY, for this file: a `Query` is a live tree of our own, whose lists hold the node types that
 // parsenodes.h states.
 
-#[derive(Clone, Copy)]
+/// Two are equal if they are the very same tree.
+#[derive(Clone, Copy, PartialEq)]
 pub struct Query(pub(super) *mut pg_sys::Query);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,8 +53,11 @@ pub struct Condition {
     pub is_join: bool,
     /// For an outer join, the tables that are NULL where it does not hold.
     pub nullable: Vec<usize>,
-    /// Where the tree has it.
-    place: *mut *mut Node,
+    /// The items of FROM whose joined rows it is tested on.
+    pub items: Vec<usize>,
+    /// Where the tree has it, and the `JoinExpr` or `FromExpr` that it belongs to.
+    pub(super) place: *mut *mut Node,
+    pub(super) node: *mut Node,
 }
 
 impl Query {
@@ -222,6 +226,7 @@ impl Query {
         self.walk_from(self.tree().jointree.cast(), false, &mut Vec::new())
     }
 
+    /// Each comes after those of the joins below it.
     pub fn conditions(self) -> Vec<Condition> {
         let mut conditions = Vec::new();
         self.walk_from(self.tree().jointree.cast(), false, &mut conditions);
@@ -280,7 +285,15 @@ impl Query {
         let always = || Expr::of(unsafe { pg_sys::makeBoolConst(true, false) });
         let expr =
             self.flattened(unsafe { *place }).or_else(|| (!nullable.is_empty()).then(always));
-        conditions.extend(expr.map(|expr| Condition { expr, is_join, nullable, place }));
+        let indexes = || items.iter().map(|item| item.index).collect();
+        conditions.extend(expr.map(|expr| Condition {
+            expr,
+            is_join,
+            nullable,
+            items: indexes(),
+            place,
+            node,
+        }));
         items
     }
 
@@ -378,9 +391,14 @@ impl Query {
 
     /// How many rows the planner expects of a query on tables.
     pub fn estimate(self) -> f64 {
-        unsafe {
-            (*(*pg_sys::pg_plan_query(self.0, c"".as_ptr(), 0, std::ptr::null_mut())).planTree)
-                .plan_rows
-        }
+        self.rows_and_cost().0
+    }
+
+    pub fn rows_and_cost(self) -> (f64, f64) {
+        let options = pg_sys::CURSOR_OPT_PARALLEL_OK as i32;
+        let plan = unsafe {
+            &*(*pg_sys::pg_plan_query(self.0, c"".as_ptr(), options, std::ptr::null_mut())).planTree
+        };
+        (plan.plan_rows, plan.total_cost)
     }
 }

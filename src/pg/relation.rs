@@ -95,6 +95,24 @@ pub fn required_columns(table: Oid) -> Vec<bool> {
     })
 }
 
+/// Whether a column has a NOT NULL constraint that holds for all rows.
+pub fn is_required(table: Oid, column: i16) -> bool {
+    // SAFETY: the relation is open, and the column is within its descriptor.
+    with_open(table, |open| unsafe {
+        (1..=(*(*open).rd_att).natts).contains(&column.into())
+            && super::compat::is_never_null((*open).rd_att, column as usize - 1)
+    })
+}
+
+/// The pages that a table has now.
+pub fn page_count(table: Oid) -> u32 {
+    // SAFETY: a plain table has storage.
+    let count = |open| unsafe {
+        pg_sys::RelationGetNumberOfBlocksInFork(open, pg_sys::ForkNumber::MAIN_FORKNUM)
+    };
+    if kind(table) == Some(Kind::Table) { with_open(table, count) } else { 0 }
+}
+
 pub fn trigger_names(table: Oid) -> Vec<String> {
     // SAFETY: the relation is open, and has as many triggers as it says.
     with_open(table, |open| unsafe {
@@ -271,6 +289,23 @@ pub fn partition_bounds(table: Oid) -> Vec<Bounds> {
     with_open(table, |open| unsafe {
         bounds_of((*pg_sys::RelationGetPartitionDesc(open, true)).boundinfo)
     })
+}
+
+/// The one column that a table is partitioned by range on, if it is.
+pub fn range_key(table: Oid) -> Option<i16> {
+    let cache = pg_sys::SysCacheIdentifier::PARTRELID;
+    let is_range = |strategy: Value| strategy.word() as u8 == b'r';
+    with_cached_row(cache, table, None, sys::PG_PARTITIONED_PARTSTRAT, pg_sys::CHAROID, is_range)
+        .filter(|&it| it)?;
+    let columns = with_cached_row(
+        cache,
+        table,
+        None,
+        sys::PG_PARTITIONED_PARTATTRS,
+        pg_sys::INT2ARRAYOID,
+        Value::get::<Vec<Option<i64>>>,
+    )?;
+    Some(columns[0]? as i16).filter(|&column| column > 0 && columns.len() == 1)
 }
 
 /// Makes this backend know every partition that has been committed, and so all that a snapshot sees.

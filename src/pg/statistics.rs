@@ -1,8 +1,10 @@
-//! Column statistics for a rollup's view. The planner has none for a UNION ALL, so it gets those of the stored branch.
+//! Column statistics that the planner lacks. A rollup's view, which is a UNION ALL, gets those of its stored branch.
+//! The foreign table of a routed query borrows those of the columns that its own stand for.
 
 use super::{list, relation};
 use pgrx::pg_sys::{
-    self, AppendRelInfo, AttrNumber, NodeTag, PlannerInfo, RTEKind, RangeTblEntry, VariableStatData,
+    self, AppendRelInfo, AttrNumber, NodeTag, Oid, PlannerInfo, RTEKind, RangeTblEntry,
+    VariableStatData,
 };
 use std::cell::Cell;
 
@@ -11,9 +13,60 @@ use std::cell::Cell;
 
 thread_local! {
     static PREVIOUS: Cell<pg_sys::get_relation_stats_hook_type> = const { Cell::new(None) };
+    static LENDER: Cell<fn(Oid, i16) -> Option<Borrowed>> = const { Cell::new(|_, _| None) };
 }
 
-pub fn install_hook() {
+/// The statistics of a column, with another number of distinct values.
+pub struct Borrowed {
+    pub table: Oid,
+    pub column: i16,
+    pub distinct: f64,
+}
+
+/// A copy of what ANALYZE has recorded of a column.
+fn recorded(table: Oid, column: i16) -> Option<pg_sys::HeapTuple> {
+    let is_inherited = relation::kind(table) == Some(relation::Kind::Partitioned);
+    let (cache, none) = (pg_sys::SysCacheIdentifier::STATRELATTINH as i32, pg_sys::Datum::null());
+    let row = unsafe {
+        pg_sys::SearchSysCacheCopy(cache, table.into(), column.into(), is_inherited.into(), none)
+    };
+    (!row.is_null()).then_some(row)
+}
+
+unsafe fn fields<'a>(row: pg_sys::HeapTuple) -> &'a mut pg_sys::FormData_pg_statistic {
+    unsafe { &mut *pg_sys::heap_tuple_get_struct(row) }
+}
+
+/// How many values a column had when it was last analyzed.
+pub fn distinct_values(table: Oid, column: i16) -> Option<f64> {
+    let distinct = f64::from(unsafe { fields(recorded(table, column)?) }.stadistinct);
+    Some(if distinct < 0.0 { -distinct * relation::row_estimate(table) } else { distinct })
+        .filter(|&it| it >= 1.0)
+}
+
+unsafe fn of_added(table: Oid, column: AttrNumber, data: *mut VariableStatData) -> bool {
+    unsafe extern "C-unwind" fn leave(_row: pg_sys::HeapTuple) {}
+    let Some(from) = relation::is_internal(table).then(|| LENDER.get()(table, column)).flatten()
+    else {
+        return false;
+    };
+    let is_alike =
+        relation::column_type(from.table, from.column) == relation::column_type(table, column);
+    let Some(row) = is_alike.then(|| recorded(from.table, from.column)).flatten() else {
+        return false;
+    };
+    unsafe {
+        fields(row).stadistinct = from.distinct.max(1.0) as f32;
+        // `acl_ok` stays false, so only leakproof operators see the values.
+        (*data).statsTuple = row;
+        (*data).freefunc = Some(leave);
+    }
+    true
+}
+
+/// `lender` is asked about the columns of the foreign tables that `Query::read_instead` adds.
+pub fn install_hook(lender: fn(Oid, i16) -> Option<Borrowed>) {
+    LENDER.set(lender);
     PREVIOUS.set(unsafe { pg_sys::get_relation_stats_hook });
     unsafe { pg_sys::get_relation_stats_hook = Some(hook) };
 }
@@ -26,7 +79,11 @@ unsafe extern "C-unwind" fn hook(
 ) -> bool {
     unsafe {
         let is_union = (*entry).rtekind == RTEKind::RTE_SUBQUERY && (*entry).inh && column > 0;
-        is_union && pg_sys::panic::pgrx_extern_c_guard(|| of_view(root, entry, column, data))
+        let is_added = (*entry).relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE
+            && !(*entry).inFromCl
+            && column > 0;
+        is_added && pg_sys::panic::pgrx_extern_c_guard(|| of_added((*entry).relid, column, data))
+            || is_union && pg_sys::panic::pgrx_extern_c_guard(|| of_view(root, entry, column, data))
             || PREVIOUS.get().is_some_and(|previous| previous(root, entry, column, data))
     }
 }

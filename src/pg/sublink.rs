@@ -84,13 +84,7 @@ impl Query {
                 false,
             )
         };
-        Self(memory::boxed(pg_sys::Query {
-            type_: NodeTag::T_Query,
-            commandType: pg_sys::CmdType::CMD_SELECT,
-            targetList: list::of([entry]),
-            jointree: unsafe { pg_sys::makeFromExpr(std::ptr::null_mut(), std::ptr::null_mut()) },
-            ..Default::default()
-        }))
+        Self(memory::boxed(pg_sys::Query { targetList: list::of([entry]), ..Self::empty().tree() }))
     }
 
     /// The parts of WHERE that test whether one table has a row.

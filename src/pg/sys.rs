@@ -8,6 +8,8 @@ use std::ffi::{c_char, c_int};
 
 pub const PG_REWRITE_EV_ACTION: u32 = 8;
 pub const BTORDER_PROC: i16 = 1;
+pub const PG_PARTITIONED_PARTSTRAT: u32 = 2;
+pub const PG_PARTITIONED_PARTATTRS: u32 = 5;
 pub const PG_PARTITIONED_PARTCLASS: u32 = 6;
 pub const PG_PARTITIONED_PARTCOLLATION: u32 = 7;
 pub const PG_AGGREGATE_AGGTRANSFN: u32 = 4;

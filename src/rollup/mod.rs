@@ -207,7 +207,7 @@ impl Rollup {
     }
 
     /// This rollup, its parent, and so on down to the base.
-    pub fn and_finer(&self) -> impl Iterator<Item = Self> {
+    pub fn and_finer(&self) -> impl Iterator<Item = Self> + use<> {
         std::iter::successors(Some(self.clone()), Self::parent)
     }
 

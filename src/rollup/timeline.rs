@@ -5,7 +5,7 @@ use crate::catalog::{Part, RollupId};
 use crate::pg::datum::Row;
 use crate::pg::expr::Expr;
 use crate::pg::query::Query;
-use crate::pg::snapshot::Snapshot;
+use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::{KeptQuery, sql};
 use crate::pg::{Oid, relation, role, text};
 use crate::time::TimeType;
@@ -73,9 +73,15 @@ impl Rollup {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kept {
+    Tail,
+    Count,
+}
+
 thread_local! {
     /// Cached plans for `tail`. Every read runs it, and planning it over many partitions costs more than the rest.
-    static TAIL_QUERIES: RefCell<HashMap<RollupId, Rc<KeptQuery>>> = RefCell::default();
+    static TAIL_QUERIES: RefCell<HashMap<(RollupId, Kept), Rc<KeptQuery>>> = RefCell::default();
 }
 
 impl Timeline {
@@ -220,10 +226,14 @@ impl Timeline {
 
     /// How many rows the planner expects in `ranges` that pass `conditions`, which are on range table entry 1.
     pub fn estimate(&self, ranges: &RangeSet, conditions: &[Expr]) -> f64 {
+        self.rows_and_cost(ranges, conditions).0
+    }
+
+    pub fn rows_and_cost(&self, ranges: &RangeSet, conditions: &[Expr]) -> (f64, f64) {
         role::run_as(self.reader, || {
             let query = Query::of(&format!("SELECT FROM {}", self.rows_in(ranges)), None);
             conditions.iter().for_each(|condition| query.add_condition(condition.copy()));
-            query.estimate()
+            query.rows_and_cost()
         })
     }
 
@@ -243,6 +253,33 @@ impl Timeline {
         self.select_all(&query, snapshot).into_iter().flatten().collect()
     }
 
+    /// Counts the rows in `ranges` that have been committed, up to `most`. The table must have an index on the time.
+    pub fn count_up_to(&self, most: usize, ranges: &RangeSet) -> usize {
+        let query = format!(
+            "SELECT count(*) FROM (SELECT FROM {} LIMIT {most}) AS found",
+            self.rows_in(ranges)
+        );
+        let count = |snapshot: &Snapshot| {
+            self.by_index(Kept::Count, query, snapshot, |row| row.get::<i64>(0))
+        };
+        snapshot::with_latest(count).unwrap_or(0) as usize
+    }
+
+    /// Runs a query for rows at the end of the table, and keeps its plan. The planner cannot tell that they are all there.
+    fn by_index<T: Send>(
+        &self,
+        kind: Kept,
+        query: String,
+        snapshot: &Snapshot,
+        read: impl FnMut(&Row) -> T,
+    ) -> Option<T> {
+        let kept = TAIL_QUERIES
+            .with_borrow_mut(|kept| Rc::clone(kept.entry((self.rollup, kind)).or_default()));
+        let settings =
+            [("enable_seqscan", "off"), ("jit", "off"), ("max_parallel_workers_per_gather", "0")];
+        role::with_settings(&settings, || kept.rows(query, self.reader, snapshot, read)).pop()
+    }
+
     /// Returns ranges that cover all the rows outside `stored`.
     pub fn tail(&self, stored: Span, snapshot: &Snapshot) -> RangeSet {
         let (early, watermark) = (FIRST..stored.start, stored.end);
@@ -258,13 +295,6 @@ impl Timeline {
             let occupied = specials.into_iter().filter(|(column, _)| row.get(*column));
             late.into_iter().chain(occupied.map(|(_, span)| span)).collect()
         };
-        let kept =
-            TAIL_QUERIES.with_borrow_mut(|kept| Rc::clone(kept.entry(self.rollup).or_default()));
-        // Force an index scan: the planner cannot tell that matching rows are all at the end of the table.
-        let settings =
-            [("enable_seqscan", "off"), ("jit", "off"), ("max_parallel_workers_per_gather", "0")];
-        role::with_settings(&settings, || kept.rows(query, self.reader, snapshot, read))
-            .pop()
-            .unwrap_or_default()
+        self.by_index(Kept::Tail, query, snapshot, read).unwrap_or_default()
     }
 }

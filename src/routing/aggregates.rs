@@ -1,158 +1,216 @@
 //! Rewrites a query's aggregates as merges of the states that a rollup stores.
 
-use super::Reason;
-use super::fit::{Terms, try_rewrite};
+use super::reason::{Reason, Wanted, try_rewrite};
+use super::template;
+use super::terms::Terms;
 use crate::aggregates::{Aggregate, plain_merger};
 use crate::analyze::from_states;
+use crate::analyze::spelling::has_plain_text;
 use crate::catalog;
 use crate::pg::expr::{Expr, NodeKind};
-use crate::pg::sql::sql;
-use crate::pg::{Oid, role, routine};
+use crate::pg::{Oid, role, routine, types};
 use strata_core::family::PlainRule;
 
-/// Parses an expression as the system role, so that the reader's `search_path` and privileges do not affect it.
-fn template(text: &str, arguments: &[Expr]) -> Expr {
-    role::run_as(role::SYSTEM, || Expr::template(text, arguments))
+/// A state that the query needs for each partial row, whether or not the rollup stores it.
+#[derive(Clone)]
+pub struct State {
+    /// The aggregate that makes it, one of PostgreSQL's or of ours.
+    pub name: String,
+    pub arguments: Vec<Expr>,
 }
 
 impl Terms {
     pub fn of_aggregate(&self, aggregate: Expr) -> Result<Expr, Reason> {
-        let NodeKind::Aggref { function, .. } = aggregate.node_kind() else {
-            panic!("it is an aggregate")
+        if aggregate.is_outer() || aggregate.is_volatile() {
+            return Err(
+                "an aggregate calls a volatile function, or belongs to an outer query".into()
+            );
+        }
+        let found = self.attempt(|| self.of_states(aggregate)).or_else(|cause| {
+            let others = self
+                .attempt(|| self.of_keys(aggregate))
+                .ok()
+                .or_else(|| self.of_own_group(aggregate));
+            others.ok_or(cause)
+        });
+        let is_alike = |found: &Expr| {
+            found.type_oid() == aggregate.type_oid() && found.collation() == aggregate.collation()
         };
-        let name = routine::name(function);
-        let is_blind = aggregate.is_distinct()
-            || Aggregate::of(function).is_some_and(|it| it.family.ignores_duplicates);
-        let of_keys = || {
-            try_rewrite(aggregate, |node| {
-                aggregate
-                    .children()
-                    .iter()
-                    .any(|child| child.is(node))
-                    .then(|| self.of_argument(node))
-            })
-            .ok()
+        let cause = match found {
+            Ok(found) if is_alike(&found) => return Ok(found),
+            Ok(_) => Reason::from(""),
+            Err(cause) => cause,
         };
-        let found = self
-            .of_states(aggregate)
-            .or_else(|| is_blind.then(of_keys)?)
-            .or_else(|| self.of_own_group(aggregate));
-        found.filter(|found| found.type_oid() == aggregate.type_oid() && found.collation() == aggregate.collation()).ok_or_else(|| {
-            let is_stored = self.outputs.iter().any(|output| output.same_as(aggregate));
-            match is_stored {
-                true => format!("its {name} cannot be merged, and the query's groups are not exactly its own"),
-                false => format!("it stores nothing that this {name} follows from"),
-            }
+        let shown = self.offer.describe(aggregate);
+        Err(match self.offer.outputs.iter().any(|output| output.same_as(aggregate)) {
+            true if cause.text.is_empty() => format!(
+                "its {shown} cannot be merged, and the query's groups are not exactly its own"
+            )
+            .into(),
+            true => cause,
+            false => Reason {
+                text: format!(
+                    "it does not store {shown}{}{}",
+                    if cause.text.is_empty() { "" } else { ", and " },
+                    cause.text
+                ),
+                wanted: [vec![Wanted::Aggregate(aggregate)], cause.wanted].concat(),
+            },
         })
     }
 
-    /// Rewrites one child of an Aggref: its FILTER, or a TargetEntry that holds an argument.
-    fn of_argument(&self, child: Expr) -> Result<Expr, Reason> {
-        match child.is_target_entry() {
-            true => {
-                try_rewrite(child, |node| (!node.is(child)).then(|| self.of_rows_strictly(node)))
-            }
-            false => self.of_rows(child),
+    /// For an aggregate to which a row that comes twice makes no difference, and which is of keys alone.
+    fn of_keys(&self, aggregate: Expr) -> Result<Expr, Reason> {
+        if !aggregate.is_distinct()
+            && !Aggregate::called_by(aggregate).is_some_and(|it| it.family.ignores_duplicates)
+        {
+            return Err("".into());
         }
+        try_rewrite(
+            aggregate,
+            |node| if node.is(aggregate) { None } else { self.replace(node, false) },
+        )
     }
 
     fn of_own_group(&self, aggregate: Expr) -> Option<Expr> {
         let output = self
+            .offer
             .outputs
             .iter()
             .position(|output| output.same_as(aggregate))
             .filter(|_| self.has_same_groups)?;
         self.needs_same_groups.set(true);
+        let merger = plain_merger(PlainRule::Any, aggregate.type_oid());
+        Some(template(&format!("{merger}($1)"), &[self.column(output)]).with_collations())
+    }
+
+    fn of_states(&self, aggregate: Expr) -> Result<Expr, Reason> {
+        if let Some(counted) = self.of_distinct_count(aggregate) {
+            return counted;
+        }
+        let schema = || match Aggregate::called_by(aggregate)
+            .filter(|it| !routine::is_builtin(it.function))
+        {
+            Some(own) => routine::quoted_schema(own.function),
+            None => catalog::extension_schema(),
+        };
+        let recipe =
+            role::run_as(role::SYSTEM, || from_states(aggregate, schema)).map_err(|_| "")?;
+        let merged = try_rewrite(recipe, |node| match node.node_kind() {
+            NodeKind::Aggref { function, arguments, filter, .. } => {
+                let known = Aggregate::of(function).expect("a recipe has only states");
+                let state = State { name: routine::name(function), arguments };
+                let merged = self.merged(
+                    &state,
+                    node.type_oid(),
+                    filter,
+                    &known.merger(node.type_oid()).to_string(),
+                );
+                Some(merged.map(|it| {
+                    if known.is_builtin("count") { template("coalesce($1, 0)", &[it]) } else { it }
+                }))
+            }
+            NodeKind::Var { .. } if !node.is_outer() => Some(Err("".into())),
+            _ => None,
+        });
+        Ok(merged?.with_collations())
+    }
+
+    /// For `count(DISTINCT x)`, where `uniq_exact` tells values apart as that does.
+    fn of_distinct_count(&self, aggregate: Expr) -> Option<Result<Expr, Reason>> {
+        let NodeKind::Aggref { arguments, filter, .. } = aggregate.node_kind() else { return None };
+        let is_count =
+            aggregate.is_distinct() && Aggregate::called_by(aggregate)?.is_builtin("count");
+        let (&argument, kind) = arguments
+            .first()
+            .filter(|_| is_count)
+            .map(|it| (it, types::base_type(it.type_oid())))?;
+        ((has_plain_text(kind) || types::is_enum(kind))
+            && types::compares_bytes(argument.collation()))
+        .then_some(())?;
+        let state = State { name: "uniq_exact_state".into(), arguments };
         Some(
-            template(
-                &format!("{}($1)", plain_merger(PlainRule::Any, aggregate.type_oid())),
-                &[self.column(output)],
-            )
-            .with_collations(),
+            self.merged(&state, Oid::INVALID, filter, "strata_internal.routed_distinct")
+                .map(Expr::with_collations)
+                .map_err(|cause| {
+                    let counted = argument
+                        .case_arms()
+                        .and_then(|(arms, _)| arms.first().map(|arm| arm.1))
+                        .unwrap_or(argument);
+                    match cause.text.is_empty() {
+                        true => Reason::wanting(
+                            format!("it has no uniq_exact({})", self.offer.describe(counted)),
+                            Wanted::Call("uniq_exact", counted, None),
+                        ),
+                        false => cause,
+                    }
+                }),
         )
     }
 
-    fn of_states(&self, aggregate: Expr) -> Option<Expr> {
-        let recipe =
-            role::run_as(role::SYSTEM, || from_states(aggregate, catalog::extension_schema))
-                .ok()?;
-        let merged = try_rewrite(recipe, |node| match node.node_kind() {
-            NodeKind::Aggref { .. } => Some(self.merge_of(node).ok_or_else(Reason::new)),
-            NodeKind::Var { .. } => Some(Err(Reason::new())),
-            _ => None,
-        });
-        Some(merged.ok()?.with_collations())
-    }
-
-    fn merge_of(&self, state: Expr) -> Option<Expr> {
-        let NodeKind::Aggref { function, filter, .. } = state.node_kind() else { return None };
-        let stored = |filter: Option<Expr>| {
-            let is_same = |output: &usize| self.is_state(*output, state, filter, false);
-            (0..self.outputs.len()).find(is_same).or_else(|| {
-                (0..self.outputs.len()).find(|&output| self.is_state(output, state, filter, true))
-            })
-        };
-        // If no state has this FILTER, one on the keys can be applied to the stored rows instead.
-        let (output, filter) = match stored(filter) {
-            Some(output) => (output, None),
-            None => (stored(None)?, Some(self.of_rows(filter?).ok()?)),
-        };
-        let merge = format!(
-            "{}($1)",
-            Aggregate::called_by(self.outputs[output])?.merger(self.outputs[output].type_oid())
-        ) + if filter.is_some() { " FILTER (WHERE $2)" } else { "" };
-        let is_count = Aggregate::of(function).is_some_and(|it| it.is_builtin("count"));
-        let arguments: Vec<Expr> = [self.column(output)].into_iter().chain(filter).collect();
-        Some(template(&if is_count { format!("coalesce({merge}, 0)") } else { merge }, &arguments))
-    }
-
-    /// Whether `output` is the aggregate `wanted` with `filter` as its FILTER. With `as_row_count`,
-    /// tests instead whether the output is `count(*)` and `wanted` is equivalent to that.
-    fn is_state(
+    /// Merges a state of type `kind` over the partial rows that pass `filter`.
+    fn merged(
         &self,
-        output: usize,
-        wanted: Expr,
+        state: &State,
+        kind: Oid,
         filter: Option<Expr>,
-        as_row_count: bool,
-    ) -> bool {
-        let (
-            NodeKind::Aggref { function, arguments, .. },
-            NodeKind::Aggref {
-                function: own,
-                arguments: own_arguments,
-                filter: own_filter,
-                is_distinct_or_ordered: false,
-            },
-        ) = (wanted.node_kind(), self.outputs[output].node_kind())
-        else {
-            return false;
-        };
-        let are_same = |one: &[Expr], other: &[Expr]| {
-            one.len() == other.len()
-                && one.iter().zip(other).all(|(one, other)| one.same_as(*other))
-        };
-        are_same(filter.as_slice(), own_filter.as_slice())
-            && if as_row_count {
-                own_arguments.is_empty()
-                    && self.counts_rows(own, &[])
-                    && self.counts_rows(function, &arguments)
-            } else {
-                function == own && are_same(&arguments, &own_arguments)
+        merger: &str,
+    ) -> Result<Expr, Reason> {
+        let conditions = filter.map(Expr::conjuncts).unwrap_or_default();
+        if let Some(stored) = self.stored(state, &conditions).filter(|_| filter.is_some()) {
+            return Ok(template(&format!("{merger}($1)"), &[stored]));
+        }
+        // Conditions on the keys are applied to the partial rows. A state must have the others as its own FILTER.
+        let (mut on_keys, mut others, mut cause) = (Vec::new(), Vec::new(), None);
+        for condition in conditions {
+            match self.of_rows(condition) {
+                Ok(rewritten) => on_keys.push(rewritten),
+                Err(reason) => {
+                    others.push(condition);
+                    cause.get_or_insert(reason);
+                }
             }
+        }
+        let partial = match cause {
+            Some(cause) => self.stored(state, &others).ok_or(cause)?,
+            None => self.derived(state, kind)?,
+        };
+        let clause = if on_keys.is_empty() { "" } else { " FILTER (WHERE $2)" };
+        Ok(template(
+            &format!("{merger}($1){clause}"),
+            &Vec::from_iter([partial].into_iter().chain(Expr::all(&on_keys))),
+        ))
     }
 
-    /// Whether the call is `count(*)`, or `count` of something that is never NULL.
-    fn counts_rows(&self, function: Oid, arguments: &[Expr]) -> bool {
-        const REQUIRED: &str = "SELECT attnotnull AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = $1 AND contype = 'n' AND NOT convalidated)
-            FROM pg_attribute WHERE (attrelid, attnum) = ($1, $2)";
-        let is_required = |number: i16| {
-            sql(REQUIRED).bind(self.rollup.definition.source()).bind(i32::from(number)).value()
-                == Some(true)
+    /// The column that has a state, with exactly these conditions as its FILTER.
+    pub fn stored(&self, state: &State, conditions: &[Expr]) -> Option<Expr> {
+        let are_same = |one: &[Expr], other: &[Expr]| {
+            one.len() == other.len() && one.iter().zip(other).all(|(a, b)| a.same_as(*b))
         };
-        Aggregate::of(function).is_some_and(|it| it.is_builtin("count"))
-            && arguments.iter().all(|argument| {
-                argument.constant().flatten().is_some()
-                    || argument.column().is_some_and(|(_, number)| is_required(number))
-            })
+        let is_it = |output: &Expr| match output.node_kind() {
+            NodeKind::Aggref { function, arguments, filter, is_distinct_or_ordered: false } => {
+                are_same(&arguments, &state.arguments)
+                    && are_same(&filter.map(Expr::conjuncts).unwrap_or_default(), conditions)
+                    && routine::name(function) == state.name
+                    && Aggregate::of(function).is_some()
+            }
+            _ => false,
+        };
+        // In an outer join's row of NULLs the state is NULL, so the aggregate must be one that skips that row.
+        let decisive =
+            if state.name.starts_with("first") || state.name.starts_with("last") { 1 } else { 0 };
+        let skips_nulls = !self.offer.is_nullable
+            || state
+                .arguments
+                .get(decisive)
+                .into_iter()
+                .chain(conditions)
+                .any(|&it| self.goes_null(it));
+        self.offer
+            .outputs
+            .iter()
+            .position(is_it)
+            .filter(|_| skips_nulls)
+            .map(|output| self.column(output))
     }
 }

@@ -3,14 +3,17 @@
 //! The scan computes every key, step and state that a routed query uses, for each of the table's
 //! rows that passes the conditions. That must not raise an error that the original query would not.
 
-use super::Reason;
+use super::offer::{Offer, are_same};
+use super::reason::Reason;
+use super::steps;
+use super::terms::Terms;
 use crate::analyze::failing::can_fail;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::routine;
 
 /// Returns each node of `expr`, with whether it is always evaluated when `expr` is. A user's
 /// function may be inlined, and then skip any argument.
-pub fn evaluated(expr: Expr) -> Vec<(Expr, bool)> {
+fn evaluated(expr: Expr) -> Vec<(Expr, bool)> {
     let (mut nodes, mut unvisited) = (Vec::new(), vec![(expr, true)]);
     while let Some((node, is_sure)) = unvisited.pop() {
         nodes.push((node, is_sure));
@@ -39,12 +42,56 @@ pub fn in_safe_order(own: Vec<Expr>, others: Vec<Expr>) -> Vec<Expr> {
     all
 }
 
-/// Requires the conditions that can fail to be in the same order in both, since an earlier one may guard a later.
-pub fn require_same_order(own: &[Expr], written: &[Expr]) -> Result<(), Reason> {
-    let failing = |all: &[Expr]| all.iter().copied().filter(|&one| can_fail(one)).collect();
-    let own: Vec<Expr> = failing(own);
-    if own.is_empty() || own.iter().zip::<Vec<_>>(failing(written)).all(|(a, b)| a.same_as(b)) {
+/// Requires the conditions that can fail to be in the same order in the rollup and the query, since an earlier one may guard a later.
+pub fn require_same_order(offer: &Offer, written: &[Expr], is_guarded: bool) -> Result<(), Reason> {
+    let failing = |all: &[Expr]| {
+        Vec::from_iter(all.iter().copied().filter(|&one| can_fail(offer.spelled(one))))
+    };
+    let own = failing(&offer.conditions);
+    if own.is_empty()
+        || !is_guarded && own.iter().zip(failing(written)).all(|(a, b)| are_same(*a, b))
+    {
         return Ok(());
     }
-    Err("a condition of its WHERE could fail on rows that an earlier one of the query skips".into())
+    Err(format!("its condition {} could fail on rows that the query skips", offer.describe(own[0]))
+        .into())
+}
+
+/// Refuses a rewrite that could fail on rows that the query skips. `of_rows` are the new conditions and keys.
+pub fn require_no_new_errors(
+    terms: &Terms,
+    used: &[usize],
+    (of_rows, aggregates): (&[Expr], &[Expr]),
+    is_guarded: bool,
+) -> Result<(), Reason> {
+    let nodes = |exprs: &[Expr]| Vec::from_iter(exprs.iter().flat_map(|&expr| evaluated(expr)));
+    let (in_rows, in_aggregates) = (nodes(of_rows), nodes(aggregates));
+    let is_sure = |part: Expr| {
+        !is_guarded && in_rows.iter().any(|&(node, is_sure)| is_sure && node.same_as(part))
+    };
+    for step in terms.steps.borrow().iter().map(|step| terms.on_bucket(step.expr)) {
+        // The planner itself evaluates the arguments of a condition, for its estimates.
+        let is_condition = of_rows.iter().any(|it| it.same_as(step));
+        if !is_condition && !is_sure(step) && !steps::has_safe_arguments(step) {
+            return Err(
+                "an expression of the time could fail where the query would not evaluate it".into(),
+            );
+        }
+    }
+    let is_skipped = |part: Expr| {
+        let mut all = in_rows.iter().chain(&in_aggregates);
+        !is_sure(part) && (is_guarded || all.any(|&(node, is_sure)| !is_sure && node.same_as(part)))
+    };
+    let offer = &terms.offer;
+    match used
+        .iter()
+        .find(|&&at| is_skipped(terms.column(at)) && can_fail(offer.spelled(offer.outputs[at])))
+    {
+        Some(&output) => {
+            let shown = offer.describe(offer.outputs[output]);
+            Err(format!("its {shown} could fail on rows for which the query would not evaluate it")
+                .into())
+        }
+        None => Ok(()),
+    }
 }

@@ -8,7 +8,7 @@ use crate::pg::zone::TimeZone;
 use crate::time::TimeType;
 use crate::time::zones::Zones;
 use strata_time::calendar::{DAY, TIMESTAMPS};
-use strata_time::{FIRST, NULL, RangeSet, Span, Tick, Zone};
+use strata_time::{FIRST, NULL, RangeSet, Span, Tick, Zone, ZoneSpan};
 
 pub fn has_columns(expr: Expr) -> bool {
     expr.columns().next().is_some()
@@ -170,11 +170,11 @@ impl BucketColumn {
         if is_zoned(given) == is_zoned(self.time_type) {
             return Some((tick, tick));
         }
-        let offset = TimeZone::of_session()
-            .span_at(Some(tick).filter(|tick| TIMESTAMPS.contains(tick))?)
-            .offset;
+        let near = Some(tick).filter(|tick| TIMESTAMPS.contains(tick))? - 2 * DAY;
+        let ZoneSpan { offset, until } = TimeZone::of_session().span_at(near);
         let shifted = if is_zoned(given) { tick + offset } else { tick - offset };
         // Widen the bounds for a change of UTC offset, which is never more than a day.
-        Some((shifted - 2 * DAY, shifted + 2 * DAY))
+        let margin = if until.is_some_and(|change| change <= tick + 2 * DAY) { 2 * DAY } else { 0 };
+        Some((shifted - margin, shifted + margin))
     }
 }

@@ -9,7 +9,7 @@ use crate::pg::columnar::Batch;
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
-use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner};
+use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner, Selectivity, Size};
 use crate::pg::memory::Context;
 use crate::pg::row_index::RowIndex;
 use crate::pg::snapshot::{self, Snapshot};
@@ -60,7 +60,7 @@ pub struct LiveScan {
 
 impl Scanner for LiveScan {
     /// Estimates the row count. It only has to tell a short tail from a rollup that is mostly computed live.
-    fn estimate(table: Oid, _: bool) -> f64 {
+    fn estimate(table: Oid, _: Option<Vec<Expr>>, selectivity: Selectivity<'_>) -> Size {
         const GROUPS_PER_BUCKET: f64 = 20.0;
         const MOST: f64 = 20_000.0;
         let rollup = Rollup::of_part(table, Part::Live);
@@ -79,7 +79,8 @@ impl Scanner for LiveScan {
             }
             _ => MOST,
         };
-        live + entry.map_or(0, |entry| entry.compressed_rows) as f64
+        let rows = live + entry.map_or(0, |entry| entry.compressed_rows) as f64;
+        Size { rows, selectivity: selectivity(&|_| true, rows), startup_cost: 0.0 }
     }
 
     fn plan(table: Oid, request: Request) -> Plan {

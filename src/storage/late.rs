@@ -18,7 +18,7 @@ use crate::rollup::Rollup;
 use crate::time::TimeType;
 use strata_core::sql::{Ident, list};
 use strata_core::{LateRows, RANGES_PER_QUERY};
-use strata_time::{FIRST, LAST, RangeSet, Tick};
+use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
 
 /// The tick of a joined table's row, which has no time. No row of the source is saved with it.
 pub const JOINED: Tick = FIRST;
@@ -103,19 +103,58 @@ pub fn append(
 
 /// Reads the times of all the late rows.
 pub fn read(base: &Rollup, snapshot: &Snapshot) -> LateRows {
-    read_times(base, LAST, usize::MAX, snapshot)
+    read_times(base, FIRST..LAST, usize::MAX, snapshot)
 }
 
-/// As `read`, for the times before `before`. It skips the rest of a bucket that has many, so that a backlog costs a reader little.
-pub fn sample(base: &Rollup, before: Tick, snapshot: &Snapshot) -> LateRows {
+/// As `read`, for some times. It skips the rest of a bucket that has many, so that a backlog costs a reader little.
+pub fn sample(base: &Rollup, times: Span, snapshot: &Snapshot) -> LateRows {
     const MOST_IN_BUCKET: usize = 16;
-    read_times(base, before.min(LAST), MOST_IN_BUCKET, snapshot)
+    // The rows of joined tables come first, and can change any time.
+    let start = if base.has_lookups() { FIRST } else { times.start.max(FIRST) };
+    read_times(base, start..times.end.min(LAST), MOST_IN_BUCKET, snapshot)
 }
 
-fn read_times(base: &Rollup, before: Tick, most_in_bucket: usize, snapshot: &Snapshot) -> LateRows {
-    let (mut found, mut next) = (LateRows::default(), Some(FIRST));
-    let Some(late) = base.id.find(Part::Late) else { return found };
+/// Reads the first `most` of the source's late rows at `times`. Also returns whether any of them is a removed row.
+pub fn first_rows(
+    base: &Rollup,
+    times: Span,
+    most: usize,
+    snapshot: &Snapshot,
+) -> (LateRows, bool) {
+    let (mut found, mut has_removed, is_signed) = (LateRows::default(), false, is_signed(base.id));
+    visit_rows(base, times.start.max(JOINED + 1)..times.end.min(LAST), snapshot, &mut |row| {
+        found.times.push(row.get(0));
+        has_removed |= is_signed && row.get::<i32>(2) < 0;
+        found.times.len() < most
+    });
+    (found, has_removed)
+}
+
+/// Whether a joined table has late rows.
+pub fn has_joined(base: &Rollup, snapshot: &Snapshot) -> bool {
+    read_times(base, JOINED..JOINED + 1, 1, snapshot).joined.is_some()
+}
+
+/// Visits the late rows at `times` in order, for as long as `visit` returns true.
+fn visit_rows(
+    base: &Rollup,
+    times: Span,
+    snapshot: &Snapshot,
+    visit: &mut dyn FnMut(&Row) -> bool,
+) {
+    let Some(late) = base.id.find(Part::Late).filter(|_| !times.is_empty()) else { return };
     let index = catalog::find(&index_name(base.id)).unwrap_or_else(|| error::internals_altered());
+    table::scan_while(
+        late,
+        index,
+        Key::FirstIn(times.start as i64, times.end as i64),
+        Some(snapshot),
+        visit,
+    );
+}
+
+fn read_times(base: &Rollup, times: Span, most_in_bucket: usize, snapshot: &Snapshot) -> LateRows {
+    let (mut found, mut next, before) = (LateRows::default(), Some(times.start), times.end);
     while let Some(start) = next.take().filter(|&start| start < before) {
         let (mut bucket_end, mut in_bucket) = (start, 0);
         let mut visit = |row: &Row| {
@@ -132,20 +171,14 @@ fn read_times(base: &Rollup, before: Tick, most_in_bucket: usize, snapshot: &Sna
             next = (in_bucket >= most_in_bucket).then_some(bucket_end);
             next.is_none()
         };
-        table::scan_while(
-            late,
-            index,
-            Key::FirstIn(start as i64, before as i64),
-            Some(snapshot),
-            &mut visit,
-        );
+        visit_rows(base, start..before, snapshot, &mut visit);
     }
     found
 }
 
 /// Invalidates all that the late rows can change, so that the source supplies it instead.
 pub fn invalidate(base: &Rollup, snapshot: &Snapshot) {
-    let rows = sample(base, LAST, snapshot);
+    let rows = sample(base, FIRST..LAST, snapshot);
     let buckets = if rows.joined.is_some() {
         RangeSet::everything()
     } else {

@@ -5,6 +5,7 @@
 
 mod changes;
 pub mod family;
+pub mod normalized;
 mod pieces;
 mod read;
 mod refresh;

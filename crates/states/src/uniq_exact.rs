@@ -37,6 +37,22 @@ impl<A: Memory> UniqExact<A> {
         self.index.len() as i64
     }
 
+    /// About how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        self.entries.len() + self.index.capacity() * size_of::<(u32, u32)>()
+    }
+
+    /// Gives each key to `take`, as bytes that are equal only for equal keys, and forgets them.
+    pub fn drain(&mut self, mut take: impl FnMut(&[u8])) {
+        let mut rest = &self.entries[..];
+        while let Some(entry) = first_entry(rest) {
+            take(entry);
+            rest = &rest[entry.len()..];
+        }
+        self.entries.clear();
+        self.index = HashTable::new_in(self.entries.allocator().clone());
+    }
+
     /// Indexes the last entry, which begins at `start`, or removes it if it is a duplicate.
     #[inline]
     fn keep_if_new(&mut self, start: usize) -> Result<()> {

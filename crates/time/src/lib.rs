@@ -2,6 +2,7 @@
 
 pub mod calendar;
 pub mod chunks;
+mod density;
 pub mod epoch;
 mod expiry;
 mod grid;
@@ -11,6 +12,7 @@ mod step;
 pub mod steps;
 mod zone;
 
+pub use density::Density;
 pub use expiry::Expiry;
 pub use grid::Grid;
 pub use ranges::RangeSet;

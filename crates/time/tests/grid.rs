@@ -184,14 +184,18 @@ fn many_late_rows_leave_few_ranges_and_none_of_them_gone() {
 
 #[test]
 fn steps_are_found_by_asking_even_where_a_clock_goes_back() {
-    use strata_time::steps::{follow, is_flat};
+    use strata_time::steps::{self, follow, test_points};
+    let is_flat = |span: &strata_time::Span, step: &dyn Fn(Tick) -> Tick| {
+        steps::is_flat(&test_points(span, &[ODD], &[-3 * DAY]), step)
+    };
     let local_day = |time: Tick| (time + ODD.span_at(time).offset).div_euclid(DAY);
     let hour = |start: Tick| start..start + HOUR;
-    assert!(is_flat(&hour(5 * DAY), &[ODD], local_day));
+    assert!(is_flat(&hour(5 * DAY), &local_day));
     // It starts and ends in one day, with a minute of the next in between.
     let odd = hour(40 * DAY - 90 * MINUTE);
     assert_eq!(local_day(odd.start), local_day(odd.end - 1));
-    assert!(!is_flat(&odd, &[ODD], local_day));
+    assert!(!is_flat(&odd, &local_day));
+    assert!(!is_flat(&hour(odd.start + 3 * DAY), &|time| local_day(time - 3 * DAY)));
     assert!(follow(&steady(fixed(HOUR)), 0..9 * DAY, local_day));
     assert!(!follow(&steady(fixed(HOUR)), 51 * DAY..59 * DAY, local_day));
 }
@@ -206,5 +210,22 @@ fn a_digest_changes_with_any_offset_or_its_time() {
         Changes(&[(DAY, 2 * HOUR), (9 * DAY, 0)]),
     ] {
         assert_ne!(digest, other.digest());
+    }
+}
+
+#[test]
+fn a_format_is_constant_within_its_finest_pattern() {
+    for (format, unit) in [
+        ("YYYY", Some("year")),
+        ("yyyy \"quarter\" Q", Some("quarter")),
+        ("FMMonth YYYY", Some("month")),
+        ("IYYY-IW", Some("day")),
+        ("YYYY-MM-DD\"T\"HH24:00", Some("hour")),
+        ("HH12:MI", Some("minute")),
+        ("HH24:MI:SS", None),
+        ("YYYY TZ", None),
+        ("\\\"SS\\\"", None),
+    ] {
+        assert_eq!(strata_time::steps::unit_of_format(format), unit, "{format}");
     }
 }

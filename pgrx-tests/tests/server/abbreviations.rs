@@ -33,6 +33,7 @@ fn no_session_changes_what_is_stored_or_gets_another_sessions_answer() {
         db.rollup("r", &format!("SELECT time_bucket('1 day', at, 'EST'), {key} AS hour, count(*) FROM t GROUP BY 1, 2"));
         let (mut other, query) =
             (db.another(), format!("SELECT {key}, count(*) FROM t GROUP BY 1"));
+        other.run(crate::routing::EAGER);
         other.run(&format!("SET timezone = 'Europe/Berlin'; PREPARE q AS {query}"));
         assert_eq!(routed_to(&mut other, "EXECUTE q"), "r", "{key}");
         other.run(setting);

@@ -119,7 +119,7 @@ fn drop_extension_needs_cascade_and_leaves_the_sources() {
     estate::write(&mut db);
     db.run("CREATE EXTENSION pg_strata; SELECT strata.create_rollup('again', 'SELECT time_bucket(10, n), k, count(*) FROM ticks GROUP BY 1, 2')");
     db.expect(
-        "SELECT sum(count) = (SELECT count(*) FROM (TABLE ticks OFFSET 0) AS unrouted) FROM again",
+        "SELECT sum(count) = (SELECT count(*) FROM (TABLE ticks LIMIT 1e9) AS unrouted) FROM again",
         "t",
     );
 }

@@ -122,7 +122,7 @@ fn other_triggers_see_the_rows_written_so_far() {
     let mut db = hourly();
     db.run(
         "CREATE FUNCTION compare() RETURNS trigger LANGUAGE plpgsql AS
-         $$ BEGIN ASSERT (SELECT sum(n) FROM hourly) = (SELECT count(*) FROM (TABLE events OFFSET 0) AS unrouted); RETURN coalesce(NEW, OLD); END $$;
+         $$ BEGIN ASSERT (SELECT sum(n) FROM hourly) = (SELECT count(*) FROM (TABLE events LIMIT 1e9) AS unrouted); RETURN coalesce(NEW, OLD); END $$;
          CREATE TRIGGER a_before BEFORE INSERT OR DELETE ON events FOR EACH ROW EXECUTE FUNCTION compare();
          CREATE TRIGGER a_after AFTER INSERT OR DELETE ON events FOR EACH ROW EXECUTE FUNCTION compare()",
     );

@@ -80,6 +80,7 @@ fn rollups_levels_history_segments_and_routing_keep_a_null_value() {
     db.change("INSERT INTO events (ts, k) VALUES ('2024-01-03 04:05', 'a')");
     db.expect("SELECT * FROM strata.verify('daily')", "");
 
+    db.run(crate::routing::EAGER);
     let routed = query("2 days") + " ORDER BY 1, 2";
     let plan = db.value(&format!("SET strata.route = on; EXPLAIN {routed}"));
     assert!(plan.contains("live_"), "{plan}");

@@ -1,6 +1,6 @@
 //! A routed query has the rows, the errors and the refusals that it has with routing off.
 
-use crate::routing::routed_to;
+use crate::routing::{EAGER, routed_to};
 use strata_server_tests::{Session, database, output, start_server};
 
 /// The sorted rows of the last statement, or the SQLSTATE and the message. All is rolled back.
@@ -26,11 +26,15 @@ pub fn harmless(db: &mut Session, statements: &str) -> String {
 
 #[track_caller]
 fn gives(db: &mut Session, query: &str, rollup: &str, expected: &str) {
-    assert_eq!(routed_to(db, query), rollup, "{query}");
+    let reasons = |db: &mut Session| {
+        db.try_rows(&format!("SELECT reason FROM strata.explain_routing($q${query}$q$)"))
+    };
+    assert_eq!(routed_to(db, query), rollup, "{query}\n{:?}", reasons(db));
     assert_eq!(harmless(db, query), expected, "{query}");
 }
 
 fn create_hits(db: &mut Session) {
+    db.run(EAGER);
     db.run(
         "CREATE TABLE hits (at timestamptz NOT NULL, k text, code text, v integer); CREATE INDEX ON hits (at);
          INSERT INTO hits SELECT timestamptz '2024-01-01' + n * interval '1 minute', 'a', '200', 1 FROM generate_series(1, 5000) AS n",
@@ -132,6 +136,7 @@ fn conditions_that_guard_each_other_keep_their_order() {
 #[test]
 fn an_expression_of_time_fails_only_on_the_rows_that_are_there() {
     let mut db = database();
+    db.run(EAGER);
     db.run("CREATE TABLE t (at bigint, k text); CREATE INDEX ON t (at); INSERT INTO t SELECT n, 'a' FROM generate_series(0, 4999) AS n");
     db.rollup("r", "SELECT time_bucket(10, at), k, count(*) FROM t GROUP BY 1, 2");
     db.run("INSERT INTO t VALUES (-9223372036854775808, 'b')");
@@ -140,7 +145,7 @@ fn an_expression_of_time_fails_only_on_the_rows_that_are_there() {
     gives(
         &mut db,
         "SELECT count(DISTINCT CASE WHEN at >= 0 THEN time_bucket(100, at) END) FROM t",
-        "",
+        "r",
         "50",
     );
     gives(&mut db, "SELECT at / 0 FROM t WHERE k = 'none' GROUP BY 1", "", "");
@@ -273,6 +278,7 @@ fn errors_have_no_backtrace_whatever_the_environment() {
 #[test]
 fn a_key_is_spelled_as_in_one_of_the_rows_that_the_query_reads() {
     let mut db = crate::fixtures::events();
+    db.run(EAGER);
     db.run("ALTER TABLE events ADD price numeric DEFAULT 1.0");
     db.rollup(
         "priced",
@@ -282,9 +288,8 @@ fn a_key_is_spelled_as_in_one_of_the_rows_that_the_query_reads() {
     const LATER: &str =
         "SELECT price, count(*) FROM events WHERE ts > '2024-01-02 12:00' GROUP BY 1";
     db.run("UPDATE events SET price = 1.00 WHERE ts > '2024-01-02 12:00'");
-    for step in ["", "REFRESH MATERIALIZED VIEW priced"] {
-        db.run(step);
-        db.expect(&format!("SELECT bool_or(used) FROM strata.explain_routing($${LATER}$$)"), "t");
-        db.expect(LATER, "1.00|1223");
-    }
+    db.expect(LATER, "1.00|1223");
+    db.run("REFRESH MATERIALIZED VIEW priced");
+    db.expect(&format!("SELECT bool_or(used) FROM strata.explain_routing($${LATER}$$)"), "t");
+    db.expect(LATER, "1.00|1223");
 }

@@ -8,7 +8,7 @@ fn with_pending_changes() -> Session {
     db.run("UPDATE events SET v = -v WHERE id % 50 = 0");
     db.run("INSERT INTO events (ts, k, v) VALUES ('2024-01-12 01:00', 'a', 1), (NULL, 'a', 2), ('infinity', 'b', 3), ('-infinity', 'b', 4)");
     // The subquery keeps the oracle from being routed. Changing the setting would discard prepared plans.
-    let unrouted = HOURLY.replace("events", "(TABLE events OFFSET 0) AS events");
+    let unrouted = HOURLY.replace("events", "(TABLE events LIMIT 1e9) AS events");
     db.run(&format!("CREATE VIEW oracle AS {unrouted}; ANALYZE"));
     db
 }

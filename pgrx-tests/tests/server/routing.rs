@@ -6,6 +6,9 @@ use strata_server_tests::{Session, database, skip};
 pub const MINUTES: &str = "SELECT time_bucket('15 minutes', ts) AS bucket, k, size, count(*) AS n, sum(v) AS total, count(v) AS known, min(v) AS low, max(v) AS top,
     stddev(v), uniq(v), quantile(v % 40, 0.5), count(*) FILTER (WHERE v > 25) AS high, max(note) AS note, last(v, id) FROM events GROUP BY 1, 2, 3";
 
+/// The planner routes only where that pays. With rows this dear, it does on small tables.
+pub const EAGER: &str = "SET cpu_tuple_cost = 10";
+
 /// A row every 40 seconds around the end of summer time in Europe and America, and a rollup with two levels.
 pub fn create_busy_events(db: &mut Session, partitioning: &str) {
     db.run(&format!("CREATE TABLE events (id serial, ts timestamptz, k text, size numeric, v integer, note text COLLATE \"POSIX\") {partitioning}; CREATE INDEX ON events (ts)"));
@@ -21,6 +24,7 @@ pub fn create_busy_events(db: &mut Session, partitioning: &str) {
     );
     db.run(&format!("CREATE MATERIALIZED VIEW quarters WITH (strata.continuous) AS {MINUTES}"));
     db.run("SELECT strata.add_level('hours', 'quarters', '1 hour'); SELECT strata.add_level('days', 'hours', '1 day', '{k}'); SET strata.route = on");
+    db.run(EAGER);
 }
 
 fn busy() -> Session {
@@ -40,7 +44,7 @@ pub fn routed_to(db: &mut Session, query: &str) -> String {
 }
 
 /// Its columns' names and types, and its sorted rows.
-fn answer(db: &mut Session, query: &str) -> (String, Vec<String>) {
+pub fn answer(db: &mut Session, query: &str) -> (String, Vec<String>) {
     let columns = format!(
         "{:?}",
         db.client
@@ -66,7 +70,7 @@ pub fn same_either_way(db: &mut Session, query: &str) {
 }
 
 #[track_caller]
-fn routes(db: &mut Session, query: &str, rollup: &str) {
+pub fn routes(db: &mut Session, query: &str, rollup: &str) {
     assert_eq!(
         routed_to(db, query),
         rollup,
@@ -94,6 +98,15 @@ fn the_coarsest_level_that_nests_is_used() {
         ("floor(extract(epoch FROM ts) / 1800) * 1800", "quarters"),
         ("time_bucket('10 minutes', ts)", ""),
         ("extract(minute FROM ts)", ""),
+        ("extract(hour FROM ts)", "hours"),
+        ("extract(hour FROM ts AT TIME ZONE 'Asia/Kolkata')", "quarters"),
+        ("date_part('isodow', ts)", "days"),
+        ("to_char(ts, 'YYYY \"week\" IW')", "days"),
+        ("to_char(ts, 'HH24:MI:SS')", ""),
+        ("date_trunc('week', ts + interval '1 day') - interval '1 day'", "days"),
+        ("(ts + interval '5 minutes')::date", ""),
+        ("(ts + interval '1 month')::date", ""),
+        ("ts::time BETWEEN '09:00' AND '16:59:59.999999'", "days"),
     ] {
         routes(
             &mut db,
@@ -140,12 +153,16 @@ fn the_reason_is_given_where_it_is_not() {
     for (query, reason) in [
         ("SELECT note, count(*) FROM events GROUP BY 1", "column \"note\" is not one of its keys"),
         ("SELECT count(*) FROM events WHERE v > 5", "column \"v\""),
-        ("SELECT count(DISTINCT v) FROM events", "stores nothing that this count"),
+        ("SELECT count(DISTINCT v) FROM events", "it has no uniq_exact(v)"),
         (
             "SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY v % 40) FROM events",
             "percentile_cont",
         ),
-        ("SELECT sum(v + 1) FROM events", "this sum"),
+        (
+            "SELECT sum(v + 1) FROM events",
+            "(v + 1) is of type integer, so only the table can tell whether it overflows",
+        ),
+        ("SELECT sum(CASE WHEN k = 'a' THEN id END) FROM events", "it has no sum(id)"),
         ("SELECT size::text, count(*) FROM events GROUP BY 1", "equal values can differ"),
         ("SELECT count(*) FROM events WHERE random() < 2", "volatile"),
         (
@@ -160,13 +177,16 @@ fn the_reason_is_given_where_it_is_not() {
             "SELECT time_bucket('20 minutes', ts), count(*) FROM events GROUP BY 1",
             "whole buckets of 00:15:00",
         ),
-        ("SELECT count(*) FROM events, generate_series(1, 2)", "joins"),
         (
-            "SELECT (SELECT count(*) FROM events WHERE k = wanted) FROM unnest('{a}'::text[]) AS wanted",
-            "outer",
+            "SELECT count(*) FROM events JOIN generate_series(1, 2) AS n ON n = v",
+            "column \"v\" is not one of its keys",
         ),
-        ("SELECT k, count(*) FROM events GROUP BY ROLLUP (k)", "grouping sets"),
-        ("SELECT max(ts) FROM events", "this max"),
+        (
+            "SELECT count(*) FROM (TABLE events LIMIT 9) AS few",
+            "through a subquery, which groups, limits",
+        ),
+        ("SELECT max(ts) FROM events", "it does not store max(ts)"),
+        ("SELECT DISTINCT ON (k) k, v FROM events ORDER BY k, ts DESC", "ts can be NULL"),
         ("SELECT k FROM events WHERE id < 5", "does not aggregate"),
         ("SELECT count(*) FROM pg_am", "does not read \"events\""),
     ] {
@@ -231,7 +251,8 @@ fn history_and_staleness_never_show() {
         "UPDATE events SET v = 0 WHERE id % 1001 = 0",
     ] {
         db.run(change);
-        routes(&mut db, query, "days");
+        assert_ne!(routed_to(&mut db, query), "", "{change}");
+        same_either_way(&mut db, query);
     }
     // The check is the plain query still, or it would find nothing.
     let storage = db.status("quarters", "storage");
@@ -266,7 +287,7 @@ fn a_cached_plan_stays_right() {
                 .replace("$1", &format!("'{unit}'"))
                 .replace("$2", "'2024-10-27 03:03'")
                 .replace("$3", "'{a, c}'")
-                .replace("FROM events", "FROM (TABLE events OFFSET 0) AS events");
+                .replace("FROM events", "FROM (TABLE events LIMIT 1e9) AS events");
             assert_eq!(db.value(&execute.replace("day", unit)), db.value(&plain), "{change}");
         }
     }
@@ -322,6 +343,7 @@ fn integer_date_and_local_time_are_routed() {
         db.run(&format!("SET strata.route = on; SET timezone = 'Europe/Berlin'; CREATE TABLE t (at {kind}); CREATE INDEX ON t (at); INSERT INTO t SELECT {time} FROM generate_series(0, 9999) AS n"));
         db.run(&format!("CREATE MATERIALIZED VIEW r WITH (strata.continuous) AS SELECT time_bucket({width}, at), count(*) FROM t GROUP BY 1"));
         // Around a skipped hour, PostgreSQL's own index scan and its operator disagree.
+        db.run(EAGER);
         db.run("SET enable_indexscan = off; SET enable_bitmapscan = off");
         routes(&mut db, &format!("SELECT {bucket}, count(*) FROM t WHERE {range} GROUP BY 1"), "r");
     }

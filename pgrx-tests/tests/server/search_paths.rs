@@ -227,6 +227,7 @@ fn routing_needs_the_rights_that_a_body_does() {
         ));
         db.rollup("r", "SELECT time_bucket('1 hour', at), sum(weigh(at)) FROM hits GROUP BY 1");
         db.run(&format!("SET ROLE {reader}"));
+        db.run(crate::routing::EAGER);
         let query = "SELECT sum(weigh(at)) FROM hits";
         assert_eq!(routed_to(&mut db, query), "r");
         db.another().run(&format!("REVOKE {loss} FROM PUBLIC"));

@@ -70,6 +70,7 @@ fn a_change_costs_its_rows() {
 #[test]
 fn queries_are_routed_to_them_with_changes_pending() {
     let mut db = timeless();
+    db.run(crate::routing::EAGER);
     db.rollup("failing", "SELECT note, sum(100 / v) FROM events GROUP BY 1");
     db.run("UPDATE events SET v = v - 1 WHERE id IN (1, 7)");
     for query in [

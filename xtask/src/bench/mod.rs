@@ -15,6 +15,7 @@ mod rollups;
 mod routing;
 mod scale;
 mod sketches;
+mod slowdowns;
 mod tpch;
 mod writes;
 
@@ -56,7 +57,8 @@ pub fn feeds() -> Result<()> {
 pub fn routing() -> Result<()> {
     let [server, plain] = start_with_and_without()?;
     routing::planning([&server, &plain])?;
-    routing::run(&server)
+    routing::run(&server)?;
+    slowdowns::run(&server)
 }
 
 pub fn ddl() -> Result<()> {
@@ -82,6 +84,7 @@ fn start_with_and_without() -> Result<[Server; 2]> {
             &format!("shared_preload_libraries = '{libraries}'"),
             "shared_buffers = 2GB",
             "max_wal_size = 8GB",
+            "max_locks_per_transaction = 256",
             "autovacuum = off",
             "strata.worker = off",
         ])?;

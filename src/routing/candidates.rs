@@ -1,0 +1,136 @@
+//! Finds the rollups that may answer a site. This is all that routing costs a query on a table with no rollup.
+
+use super::site::{Site, SiteKind};
+use crate::aggregates::Aggregate;
+use crate::analyze::Definition;
+use crate::catalog::{self, Part, RollupId, rollups};
+use crate::pg::expr::NodeKind;
+use crate::pg::{Oid, lock, relation};
+use crate::rollup::Rollup;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+
+pub type Bases = Rc<[(RollupId, Rc<Definition>)]>;
+
+thread_local! {
+    static BASES: RefCell<HashMap<Oid, Bases>> = RefCell::default();
+    static CHANGES: Cell<u64> = const { Cell::new(0) };
+}
+
+/// A change to any relation may be that of a rollup on another.
+pub fn forget(_relation: Option<Oid>) {
+    CHANGES.set(CHANGES.get() + 1);
+    BASES.with_borrow_mut(HashMap::clear);
+}
+
+/// Returns the bases whose source is a table or a rollup's view, those with fewer keys and wider buckets first.
+pub fn bases_of(source: Oid) -> Bases {
+    BASES.with_borrow(|known| known.get(&source).cloned()).unwrap_or_else(|| {
+        let changes = CHANGES.get();
+        let bases = find_bases(source);
+        if changes == CHANGES.get() {
+            BASES.with_borrow_mut(|known| known.insert(source, Rc::clone(&bases)));
+        }
+        bases
+    })
+}
+
+fn find_bases(source: Oid) -> Bases {
+    let mut ids = match relation::kind(source) {
+        Some(relation::Kind::View) if catalog::is_installed() => rollups::bases_on(source),
+        Some(relation::Kind::Table | relation::Kind::Partitioned) => {
+            let names = relation::trigger_names(source).into_iter();
+            let ours =
+                names.filter(|name| name.starts_with("strata_") && name.contains("_insert_"));
+            ours.filter_map(|name| RollupId::in_name(&name)).collect()
+        }
+        _ => Vec::new(),
+    };
+    ids.dedup();
+    ids.retain(|_| catalog::is_installed());
+    let found =
+        ids.into_iter().filter_map(Rollup::find).filter(|base| base.definition.source() == source);
+    let mut bases = Vec::from_iter(found.map(|base| (base.id, base.definition)));
+    bases.sort_by_key(|(id, definition)| (coarseness(definition), id.number()));
+    bases.into()
+}
+
+/// Sorts a rollup that is likely to have fewer rows first.
+fn coarseness(definition: &Definition) -> (usize, i128) {
+    (
+        definition.keys.len(),
+        if definition.has_time() { -definition.width.ticks() } else { i128::MIN },
+    )
+}
+
+pub fn is_source(relation: Oid) -> bool {
+    !bases_of(relation).is_empty()
+}
+
+/// Returns a base and its levels, each before those that it is made from.
+pub fn levels_of(base: RollupId) -> Vec<Rollup> {
+    let mut levels =
+        Vec::from_iter(rollups::members(base).into_iter().rev().filter_map(Rollup::find));
+    levels.sort_by_key(|level| coarseness(&level.definition));
+    levels
+}
+
+/// Locks a rollup and its finer levels, or returns `None` rather than wait for DDL, as the table can answer instead.
+pub fn locked(id: RollupId) -> Option<Rollup> {
+    let is_locked = |id: RollupId, part| {
+        id.find(part).is_some_and(|table| lock::try_relation(table) && id.find(part) == Some(table))
+    };
+    let are_locked = |id: RollupId| is_locked(id, Part::Live) && is_locked(id, Part::Storage);
+    let rollup = are_locked(id).then(|| Rollup::find(id))??;
+    let base = rollup.base_id();
+    let is_whole = rollup.definition.ancestors.iter().all(|&finer| are_locked(finer));
+    (is_whole && (base.find(Part::Late).is_none() || is_locked(base, Part::Late))).then_some(rollup)
+}
+
+/// The columns of its source that a site uses. They rule most rollups out at a glance.
+#[derive(Default)]
+pub struct UsedColumns {
+    grouped: BTreeSet<i16>,
+    aggregated: BTreeSet<i16>,
+}
+
+impl UsedColumns {
+    pub fn of(site: &Site, index: usize) -> Self {
+        let mut used = Self::default();
+        let targets =
+            site.query.targets().into_iter().map(|target| target.expr).chain(site.query.having());
+        let of_rows = site.query.conditions().into_iter().map(|it| (it.expr, false));
+        for (expr, is_picked) in
+            targets.map(|it| (it, site.kind == SiteKind::FirstRow)).chain(of_rows)
+        {
+            for node in expr.nodes_down_to(|node| node.is_aggregate()) {
+                let own = |(table, column): (usize, i16)| (table == index).then_some(column);
+                match node.node_kind() {
+                    NodeKind::Var { table, column } if !node.is_outer() => {
+                        if is_picked { &mut used.aggregated } else { &mut used.grouped }
+                            .extend(own((table, column)))
+                    }
+                    // The count of a column that is never NULL is that of the rows.
+                    NodeKind::Aggref { .. }
+                        if !Aggregate::called_by(node).is_some_and(|it| it.is_builtin("count")) =>
+                    {
+                        let columns = node
+                            .nodes()
+                            .into_iter()
+                            .filter(|it| !it.is_outer() && it.children().is_empty());
+                        used.aggregated.extend(columns.filter_map(|it| own(it.column()?)));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        used
+    }
+
+    pub fn may_be_in(&self, definition: &Definition) -> bool {
+        let stored = &definition.source_table().used_columns;
+        self.grouped.iter().all(|column| definition.grouped_columns.contains(column))
+            && self.aggregated.iter().all(|&column| stored.iter().any(|&(it, _)| it == column))
+    }
+}
