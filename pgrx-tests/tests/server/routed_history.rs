@@ -8,7 +8,7 @@ use strata_server_tests::{Session, database};
 fn with_history(partitioning: &str) -> Session {
     let mut db = database();
     create_busy_events(&mut db, partitioning);
-    db.run("RESET cpu_tuple_cost; CREATE TABLE everything AS TABLE events");
+    db.run("RESET cpu_tuple_cost; RESET cpu_operator_cost; CREATE TABLE everything AS TABLE events");
     db.run(&expire("events", "2024-10-30 12:07"));
     db.run("SET strata.route_history = on");
     db

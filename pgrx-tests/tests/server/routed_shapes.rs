@@ -233,7 +233,6 @@ fn a_distinct_count_spills_as_the_tables_does() {
     db.run("DROP VIEW days, hours; CREATE MATERIALIZED VIEW ids WITH (strata.continuous) AS SELECT time_bucket('1 day', at), store, uniq_exact(id / 2) FROM orders GROUP BY 1, 2");
     db.run("SET work_mem = '64kB'; SET hash_mem_multiplier = 1; SET log_temp_files = 0; SET client_min_messages = log");
     let query = "SELECT count(DISTINCT id / 2), count(DISTINCT id / 2) + 1 FROM orders";
-    db.run("SET cpu_operator_cost = 100");
     assert_eq!(routed_to(&mut db, query), "ids");
     db.expect(query, "8501|8502");
     assert!(db.notices().contains("temporary file"));

@@ -7,7 +7,7 @@ pub const MINUTES: &str = "SELECT time_bucket('15 minutes', ts) AS bucket, k, si
     stddev(v), uniq(v), quantile(v % 40, 0.5), count(*) FILTER (WHERE v > 25) AS high, max(note) AS note, last(v, id) FROM events GROUP BY 1, 2, 3";
 
 /// The planner routes only where that pays. With rows this dear, it does on small tables.
-pub const EAGER: &str = "SET cpu_tuple_cost = 10";
+pub const EAGER: &str = "SET cpu_tuple_cost = 10; SET cpu_operator_cost = 1000";
 
 /// A row every 40 seconds around the end of summer time in Europe and America, and a rollup with two levels.
 pub fn create_busy_events(db: &mut Session, partitioning: &str) {
