@@ -27,7 +27,7 @@ impl Chooser for Planner {
 
     fn before(planning: &Planning) -> Option<Result<Planned, Query>> {
         on_plan(planning);
-        planning.is_free_summary().then(|| routing::before_planner(planning))?
+        routing::before_planner(planning)
     }
 
     fn after(planning: &Planning, statement: Query, plain: Planned) -> Planned {

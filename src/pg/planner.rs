@@ -1,6 +1,6 @@
 //! The hooks that let us choose among plans: around the planner, and before a plan starts to run.
 
-use super::expr::Expr;
+use super::expr::{Expr, NodeKind};
 use super::query::Query;
 use super::{compat, list, memory};
 use pgrx::pg_sys::panic::pgrx_extern_c_guard as guard;
@@ -21,19 +21,37 @@ impl Parameters {
 
     /// With parameters and stable functions as they are now. It is good for estimates only.
     pub fn estimate(self, expr: Expr) -> Expr {
+        Expr::of(unsafe { pg_sys::estimate_expression_value(self.planner(), expr.as_ptr()) })
+    }
+
+    /// A copy of a statement with constants for the parameters that its plan is made for, as the planner will put in.
+    pub fn bind(self, statement: Query) -> Query {
+        if self.0.is_null() {
+            return statement.copy();
+        }
+        let planner = self.planner();
+        statement.copy().rewritten(0, &mut |node, _| {
+            let inner =
+                if let NodeKind::RelabelType(inner) = node.node_kind() { inner } else { node };
+            (matches!(inner.node_kind(), NodeKind::Param(_)) && !inner.is_placeholder()).then(
+                || Expr::of(unsafe { pg_sys::eval_const_expressions(planner, node.as_ptr()) }),
+            )
+        })
+    }
+
+    /// As much of a planner's state as simplifying needs.
+    pub(super) fn planner(self) -> *mut pg_sys::PlannerInfo {
         let glob = memory::boxed(pg_sys::PlannerGlobal {
             type_: NodeTag::T_PlannerGlobal,
             boundParams: self.0,
             ..Default::default()
         });
-        let parse = memory::boxed(pg_sys::Query { type_: NodeTag::T_Query, ..Default::default() });
-        let root = memory::boxed(pg_sys::PlannerInfo {
+        memory::boxed(pg_sys::PlannerInfo {
             type_: NodeTag::T_PlannerInfo,
             glob,
-            parse,
+            parse: Query::empty().0,
             ..Default::default()
-        });
-        Expr::of(unsafe { pg_sys::estimate_expression_value(root, expr.as_ptr()) })
+        })
     }
 }
 
@@ -75,15 +93,17 @@ impl Planning {
             .then(|| self.query.range_entry(tree.resultRelation as usize).relid)
     }
 
-    /// Whether it may sum rows up or pick the first of them, and is neither in a restricted operation, as all our own
-    /// are, nor in a parallel one.
-    pub fn is_free_summary(&self) -> bool {
+    /// Whether it may sum rows up, or pick the first of them.
+    pub fn may_summarize(&self) -> bool {
         let tree = self.query.tree();
-        let picks = tree.hasWindowFuncs
-            || !tree.distinctClause.is_null()
+        let picks = !tree.distinctClause.is_null()
             || !tree.sortClause.is_null() && !tree.limitCount.is_null();
-        (picks || self.query.has_groups() || self.query.has_inner_queries())
-            && unsafe { !pg_sys::InSecurityRestrictedOperation() && !pg_sys::IsInParallelMode() }
+        picks || tree.hasWindowFuncs || self.query.has_groups() || self.query.has_inner_queries()
+    }
+
+    /// Whether it is neither in a restricted operation, as all our own statements are, nor in a parallel one.
+    pub fn is_free(&self) -> bool {
+        unsafe { !pg_sys::InSecurityRestrictedOperation() && !pg_sys::IsInParallelMode() }
     }
 
     /// Plans another form of the statement, and spoils that tree.

@@ -1,6 +1,7 @@
 //! Merging a subquery into the query that reads it. The planner does so too, but only after our hook has run.
 
 use super::expr::{Expr, NodeKind};
+use super::planner::Parameters;
 use super::query::{Clause, Query};
 use super::{compat, list, text};
 use pgrx::pg_sys::{self, Node, NodeTag, Oid, RTEKind};
@@ -208,6 +209,38 @@ impl Query {
                 }
             }
         }
+    }
+
+    /// The query, or a copy with the body of each SQL function in FROM that the planner would inline.
+    pub fn with_functions_inlined(self) -> Self {
+        const DEEPEST: usize = 16;
+        let calls = |query: Self| {
+            let entries = query
+                .and_inner()
+                .into_iter()
+                .flat_map(|it| unsafe { list::items::<pg_sys::RangeTblEntry>(it.tree().rtable) });
+            Vec::from_iter(entries.filter(|entry| entry.rtekind == RTEKind::RTE_FUNCTION))
+        };
+        let query = if calls(self).is_empty() { return self } else { self.copy() };
+        for _ in 0..DEEPEST {
+            let mut has_inlined = false;
+            for entry in calls(query) {
+                // Named and default arguments have to be in their places first.
+                let planner = Parameters::UNKNOWN.planner();
+                entry.functions =
+                    unsafe { pg_sys::eval_const_expressions(planner, entry.functions.cast()) }
+                        .cast();
+                let body = unsafe { pg_sys::inline_set_returning_function(planner, entry) };
+                if !body.is_null() {
+                    (entry.rtekind, entry.subquery, entry.functions, has_inlined) =
+                        (RTEKind::RTE_SUBQUERY, body, null_mut(), true);
+                }
+            }
+            if !has_inlined {
+                break;
+            }
+        }
+        query
     }
 
     fn is_inlined(self, cte: &pg_sys::CommonTableExpr) -> bool {

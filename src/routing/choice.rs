@@ -35,8 +35,13 @@ pub struct Decision {
 /// Keeps a copy of a statement that may be routed, as the planner spoils it. If only planning it would cost more
 /// than a routed plan does in all, returns that plan instead.
 pub fn before_planner(planning: &Planning) -> Option<Result<Planned, Query>> {
-    let (statement, queries) =
-        (planning.query, settings::ROUTE.get().then(|| planning.query.and_inner())?);
+    // The body of a function may sum up a table whose rows have expired.
+    let has_functions = settings::ROUTE_HISTORY.get();
+    ((planning.may_summarize() || has_functions) && settings::ROUTE.get() && planning.is_free())
+        .then_some(())?;
+    let statement =
+        if has_functions { planning.query.with_functions_inlined() } else { planning.query };
+    let queries = statement.and_inner();
     queries
         .iter()
         .any(|query| query.tables().into_iter().chain(query.views()).any(candidates::is_source))

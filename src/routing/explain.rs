@@ -24,7 +24,8 @@ pub fn parse(text: &str) -> Query {
         )
         .raise()
     };
-    Query::parse(text).unwrap_or_else(refuse).expanded()
+    let statement = Query::parse(text).unwrap_or_else(refuse).expanded();
+    if settings::ROUTE_HISTORY.get() { statement.with_functions_inlined() } else { statement }
 }
 
 /// The expired rows that are in the range of one of a statement's sites.

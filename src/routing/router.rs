@@ -68,7 +68,7 @@ impl Router {
 
     /// Routes a copy of the statement. Only the sites that `is_wanted` picks by their position, and those with history, are tried.
     pub fn route(&mut self, statement: Query, is_wanted: &dyn Fn(usize) -> bool) -> Routed {
-        let statement = statement.copy();
+        let statement = self.parameters.bind(statement);
         statement.inline_ctes();
         let mut routed = Routed {
             statement,

@@ -37,7 +37,7 @@ usage: cargo xtask COMMAND
                  measure TPC-H's queries, or those with these numbers, as rollups under changes
   bench scale    measure ten times the history, many keys, sketches and lookup tables
   bench load     measure eight writers on one key, and ten minutes of writes and reads
-  bench routing  measure dashboard queries on the table with routing and without, and what the hook costs
+  bench routing  measure dashboard queries on the table with routing and without, and the worst that routing costs
   bench ddl      measure what the extension adds to DDL on other tables
   bench limits   measure what the limits cost, twenty greedy clients, and a build of ten million groups
   bench cluster  measure rows read and bytes sent on one, two and four Citus workers

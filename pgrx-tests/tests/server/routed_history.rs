@@ -8,7 +8,9 @@ use strata_server_tests::{Session, database};
 fn with_history(partitioning: &str) -> Session {
     let mut db = database();
     create_busy_events(&mut db, partitioning);
-    db.run("RESET cpu_tuple_cost; RESET cpu_operator_cost; CREATE TABLE everything AS TABLE events");
+    db.run(
+        "RESET cpu_tuple_cost; RESET cpu_operator_cost; CREATE TABLE everything AS TABLE events",
+    );
     db.run(&expire("events", "2024-10-30 12:07"));
     db.run("SET strata.route_history = on");
     db
@@ -125,6 +127,18 @@ fn a_cached_plan_and_a_cursor_follow_the_horizon_and_the_parameters() {
     db.expect("EXECUTE n ('2024-11-01')", "7041");
     db.run("BEGIN; DECLARE c CURSOR FOR SELECT count(*) FROM events GROUP BY k ORDER BY 1; FETCH ALL c");
     db.expect("FETCH BACKWARD 1 c", "6667");
+}
+
+#[test]
+fn functions_count_expired_rows_too() {
+    let mut db = with_history("");
+    db.run(
+        "CREATE FUNCTION report(since timestamptz = '2024-10-27') RETURNS SETOF bigint STABLE LANGUAGE sql AS 'SELECT count(*) FROM events WHERE ts >= since';
+         CREATE FUNCTION all_rows() RETURNS SETOF events STABLE LANGUAGE sql AS 'TABLE events';
+         CREATE FUNCTION total() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN count(*) FROM events; END'",
+    );
+    db.expect("SELECT * FROM report()", "17841");
+    db.expect("SELECT count(*), total() FROM all_rows()", "20001|20001");
 }
 
 #[test]

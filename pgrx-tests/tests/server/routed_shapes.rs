@@ -228,6 +228,21 @@ fn aggregates_are_derived_with_the_right_nulls_and_digits() {
 }
 
 #[test]
+fn a_drivers_parameters_count_as_the_constants_that_they_are() {
+    let mut db = shop();
+    db.run("PREPARE q (varchar, integer, interval) AS SELECT to_char(at + $3, $1), sum(total - coalesce(discount, $2)) FROM orders GROUP BY 1");
+    for (arguments, rollup) in
+        [("'YYYY-MM', 0, '1 day'", "days"), ("'HH24', 1, '2 hours'", "hours"), ("'SS', 0, '0'", "")]
+    {
+        for _ in 0..3 {
+            let execute = format!("EXECUTE q ({arguments})");
+            assert_eq!(routed_to(&mut db, &execute), rollup, "{arguments}");
+            harmless(&mut db, &execute);
+        }
+    }
+}
+
+#[test]
 fn a_distinct_count_spills_as_the_tables_does() {
     let mut db = shop();
     db.run("DROP VIEW days, hours; CREATE MATERIALIZED VIEW ids WITH (strata.continuous) AS SELECT time_bucket('1 day', at), store, uniq_exact(id / 2) FROM orders GROUP BY 1, 2");
