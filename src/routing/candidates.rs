@@ -7,40 +7,45 @@ use crate::catalog::{self, Part, RollupId, rollups};
 use crate::pg::expr::NodeKind;
 use crate::pg::{Oid, lock, relation};
 use crate::rollup::Rollup;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 pub type Bases = Rc<[(RollupId, Rc<Definition>)]>;
 
+/// The bases that read a relation, as its source or not. Their definitions are loaded only for a query that is worth that.
+struct Readers {
+    ids: Vec<RollupId>,
+    bases: OnceCell<Bases>,
+}
+
 thread_local! {
-    static BASES: RefCell<HashMap<Oid, Bases>> = RefCell::default();
+    static READERS: RefCell<HashMap<Oid, Rc<Readers>>> = RefCell::default();
     static CHANGES: Cell<u64> = const { Cell::new(0) };
 }
 
 /// A change to any relation may be that of a rollup on another.
-pub fn forget(_relation: Option<Oid>) {
+pub fn forget() {
     CHANGES.set(CHANGES.get() + 1);
-    BASES.with_borrow_mut(HashMap::clear);
+    READERS.with_borrow_mut(HashMap::clear);
 }
 
-/// Returns the bases whose source is a table or a rollup's view, those with fewer keys and wider buckets first.
-pub fn bases_of(source: Oid) -> Bases {
-    BASES.with_borrow(|known| known.get(&source).cloned()).unwrap_or_else(|| {
+fn readers(relation: Oid) -> Rc<Readers> {
+    READERS.with_borrow(|known| known.get(&relation).cloned()).unwrap_or_else(|| {
         let changes = CHANGES.get();
-        let bases = find_bases(source);
+        let readers = Rc::new(Readers { ids: find_readers(relation), bases: OnceCell::new() });
         if changes == CHANGES.get() {
-            BASES.with_borrow_mut(|known| known.insert(source, Rc::clone(&bases)));
+            READERS.with_borrow_mut(|known| known.insert(relation, Rc::clone(&readers)));
         }
-        bases
+        readers
     })
 }
 
-fn find_bases(source: Oid) -> Bases {
-    let mut ids = match relation::kind(source) {
-        Some(relation::Kind::View) if catalog::is_installed() => rollups::bases_on(source),
+fn find_readers(relation: Oid) -> Vec<RollupId> {
+    let mut ids = match relation::kind(relation) {
+        Some(relation::Kind::View) if catalog::is_installed() => rollups::bases_on(relation),
         Some(relation::Kind::Table | relation::Kind::Partitioned) => {
-            let names = relation::trigger_names(source).into_iter();
+            let names = relation::trigger_names(relation).into_iter();
             let ours =
                 names.filter(|name| name.starts_with("strata_") && name.contains("_insert_"));
             ours.filter_map(|name| RollupId::in_name(&name)).collect()
@@ -48,12 +53,23 @@ fn find_bases(source: Oid) -> Bases {
         _ => Vec::new(),
     };
     ids.dedup();
-    ids.retain(|_| catalog::is_installed());
-    let found =
-        ids.into_iter().filter_map(Rollup::find).filter(|base| base.definition.source() == source);
-    let mut bases = Vec::from_iter(found.map(|base| (base.id, base.definition)));
-    bases.sort_by_key(|(id, definition)| (coarseness(definition), id.number()));
-    bases.into()
+    if ids.is_empty() || catalog::is_installed() { ids } else { Vec::new() }
+}
+
+/// Returns the bases whose source is a table or a rollup's view, those with fewer keys and wider buckets first.
+pub fn bases_of(source: Oid) -> Bases {
+    let readers = readers(source);
+    let load = || {
+        let found = readers
+            .ids
+            .iter()
+            .filter_map(|&id| Rollup::find(id))
+            .filter(|base| base.definition.source() == source);
+        let mut bases = Vec::from_iter(found.map(|base| (base.id, base.definition)));
+        bases.sort_by_key(|(id, definition)| (coarseness(definition), id.number()));
+        bases.into()
+    };
+    Rc::clone(readers.bases.get_or_init(load))
 }
 
 /// Sorts a rollup that is likely to have fewer rows first.
@@ -64,8 +80,9 @@ fn coarseness(definition: &Definition) -> (usize, i128) {
     )
 }
 
+/// It also holds for a table that rollups only join.
 pub fn is_source(relation: Oid) -> bool {
-    !bases_of(relation).is_empty()
+    !readers(relation).ids.is_empty()
 }
 
 /// Returns a base and its levels, each before those that it is made from.

@@ -172,8 +172,9 @@ fn decide(
     let mut plan_with = |is_wanted: &dyn Fn(usize) -> bool| {
         let mut router = Router::new(planning.parameters, with_history, attempts);
         let routed = router.route(statement, is_wanted);
+        let is_whole = !with_history || require_no_expired_rows(planning, &routed, &router).is_ok();
         premise = router.premise;
-        let is_worth_planning = !routed.optional.is_empty() && routed.least_cost < cost;
+        let is_worth_planning = is_whole && !routed.optional.is_empty() && routed.least_cost < cost;
         Some((
             is_worth_planning
                 .then(|| trial::attempt(|| planning.plan(routed.statement)).ok())??,

@@ -256,7 +256,7 @@ impl Estimate {
             .copied()
             .filter(is_key)
             .map(|key| profile::distinct(rollup, key))
-            .product::<Option<f64>>();
+            .product::<f64>();
         let states = Vec::from_iter(
             fit.used.iter().filter(|it| !is_key(it)).map(|&output| fit.offer().outputs[output]),
         );
@@ -267,8 +267,7 @@ impl Estimate {
             let (rows, compressed) =
                 (profile.stored.rows_in(times), profile.compressed.rows_in(times));
             stored_rows += rows;
-            merged_rows +=
-                groups.map_or(rows, |groups| rows.min(groups * profile.buckets(level, times)));
+            merged_rows += rows.min(groups * profile.buckets(level, times));
             cost += (rows - compressed) * (STORED_ROW + PAGE / profile.rows_per_page.max(1.0))
                 + compressed * COMPRESSED_ROW;
             cost += rows

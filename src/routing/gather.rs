@@ -47,7 +47,7 @@ struct Tests {
     shifts: Vec<Tick>,
 }
 
-pub struct Gathering<'a> {
+pub struct RoutedRows<'a> {
     rollup: &'a Rollup,
     /// The outputs of its definition.
     outputs: &'a [Expr],
@@ -59,7 +59,7 @@ pub struct Gathering<'a> {
     supplied: Supplied,
 }
 
-impl Gathering<'_> {
+impl RoutedRows<'_> {
     /// Returns `None`, for a retry, if DDL on the source may have made the rows inconsistent.
     pub fn run(
         rollup: &Rollup,
@@ -70,7 +70,7 @@ impl Gathering<'_> {
         let outputs = Vec::from_iter(
             rollup.query(Part::Definition).targets().into_iter().map(|target| target.expr),
         );
-        let mut gathering = Gathering {
+        let mut found = RoutedRows {
             rollup,
             outputs: &outputs,
             asked,
@@ -91,7 +91,7 @@ impl Gathering<'_> {
         let before = ddl();
         let expired = before.iter().flat_map(|(_, expired)| expired.iter()).collect();
         let rest = match rights::require_usable(rollup) {
-            Ok(()) => gathering.add_from_rollups(&expired),
+            Ok(()) => found.add_from_rollups(&expired),
             Err(reason) if asked.route.horizon.is_some() => history::refuse(
                 format!(
                     "rollup \"{}\" cannot supply expired rows: {}",
@@ -102,7 +102,7 @@ impl Gathering<'_> {
             ),
             Err(_) => RangeSet::everything(),
         };
-        let (rows, supplied) = gathering.with_source(&rest);
+        let (rows, supplied) = found.with_source(&rest);
         if ddl() != before {
             rows.close();
             return None;

@@ -30,7 +30,6 @@ pub mod steps;
 mod stored;
 mod terms;
 
-pub use candidates::forget;
 pub use choice::{after_planner, before_planner, outlook};
 pub use cost::{require_nesting, rough_cost};
 pub use explain::parse;
@@ -39,9 +38,15 @@ pub use profile::statistics;
 pub use router::{attempt, fit_of};
 
 use crate::pg::expr::Expr;
-use crate::pg::role;
+use crate::pg::{Oid, role};
 
 /// Parses an expression as the system role, so that the reader's `search_path` and privileges do not affect it.
 fn template(text: &str, arguments: &[Expr]) -> Expr {
     role::run_as(role::SYSTEM, || Expr::template(text, arguments))
+}
+
+/// Forgets what is known of a relation that has changed, or of all.
+pub fn forget(relation: Option<Oid>) {
+    candidates::forget();
+    profile::forget(relation);
 }

@@ -3,6 +3,7 @@
 use super::backlog::Backlog;
 use super::{candidates, route};
 use crate::catalog::RollupId;
+use crate::pg::zone::TimeZone;
 use crate::pg::{snapshot, transaction, trial};
 use serde::{Deserialize, Serialize};
 use strata_time::Span;
@@ -13,6 +14,9 @@ pub struct Premise {
     backlogs: Vec<(i32, Span, bool)>,
     /// When it was planned. `None` for a plan that must never run as it is.
     planned_at: Option<i64>,
+    /// The session's time zone and the parameters of a bucket decide which rollups are of use.
+    zone: String,
+    pub has_unknown_buckets: bool,
 }
 
 impl Premise {
@@ -29,7 +33,8 @@ impl Premise {
     }
 
     pub fn as_of_now(self) -> Vec<u8> {
-        route::encode(&Self { planned_at: Some(transaction::clock()), ..self })
+        let planned_at = (!self.has_unknown_buckets).then(transaction::clock);
+        route::encode(&Self { planned_at, zone: TimeZone::of_session().name(), ..self })
     }
 
     /// Under `strata.route_history`, only the horizon and the parameters of each run say what must be routed.
@@ -42,7 +47,11 @@ pub fn is_outdated(premise: &[u8]) -> bool {
     /// In microseconds. A plan that is younger has been made for this run.
     const FRESH: i64 = 2_000;
     let premise: Premise = route::decode(premise);
-    let Some(planned_at) = premise.planned_at else { return true };
+    let Some(planned_at) =
+        premise.planned_at.filter(|_| premise.zone == TimeZone::of_session().name())
+    else {
+        return true;
+    };
     let is_heavy = |(id, times, _): &(i32, Span, bool)| {
         let Some(base) = candidates::locked(RollupId::new(*id)) else { return false };
         snapshot::with_active(|snapshot| Backlog::of(&base, times.clone(), snapshot))

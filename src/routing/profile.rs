@@ -10,10 +10,10 @@ use crate::storage::chunks;
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use strata_time::calendar::SECOND;
+use strata_time::calendar::{MINUTE, SECOND};
 use strata_time::{Density, FIRST, LAST, RangeSet, Tick};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Profile {
     pub stored: Density,
     /// Those of them that are in the columnstore.
@@ -23,37 +23,55 @@ pub struct Profile {
     pub rows_per_page: f64,
     watermark: Option<Tick>,
     measured_at: i64,
+    /// The storage table and its chunks. VACUUM and ANALYZE tell of these when they have changed much.
+    relations: Rc<[Oid]>,
 }
 
 thread_local! {
     static KNOWN: RefCell<HashMap<RollupId, Rc<Profile>>> = RefCell::default();
 }
 
+pub fn forget(relation: Option<Oid>) {
+    KNOWN.with_borrow_mut(|all| {
+        all.retain(|_, it| relation.is_some_and(|relation| !it.relations.contains(&relation)))
+    });
+}
+
 impl Profile {
     /// The rollup must be locked.
     pub fn of(rollup: &Rollup) -> Rc<Self> {
-        const KEPT_FOR: i64 = 10 * SECOND as i64;
-        /// With fewer rows, one refresh can change the picture.
-        const SETTLED: f64 = 10_000.0;
         let (now, watermark) = (transaction::clock(), rollup.entry().watermark);
-        let is_current = |it: &Rc<Self>| {
-            now - it.measured_at < KEPT_FOR
-                && (it.watermark == watermark || it.stored.total() * it.reduction > SETTLED)
-        };
-        KNOWN.with_borrow(|all| all.get(&rollup.id).cloned()).filter(is_current).unwrap_or_else(
-            || {
-                let profile = Rc::new(Self {
-                    watermark,
-                    measured_at: now,
-                    ..Self::measure(rollup, watermark.unwrap_or(FIRST))
-                });
-                KNOWN.with_borrow_mut(|all| {
-                    all.retain(|_, it| now - it.measured_at < KEPT_FOR);
-                    all.insert(rollup.id, Rc::clone(&profile))
-                });
-                profile
-            },
-        )
+        let known = KNOWN
+            .with_borrow(|all| all.get(&rollup.id).cloned())
+            .and_then(|it| it.as_of(now, watermark));
+        let profile = known.unwrap_or_else(|| {
+            Rc::new(Self {
+                watermark,
+                measured_at: now,
+                ..Self::measure(rollup, watermark.unwrap_or(FIRST))
+            })
+        });
+        KNOWN.with_borrow_mut(|all| all.insert(rollup.id, Rc::clone(&profile)));
+        profile
+    }
+
+    /// Carries a measurement forward to another watermark, as if rows had come at the same rate. `None` if it is too old for that.
+    fn as_of(self: Rc<Self>, now: i64, watermark: Option<Tick>) -> Option<Rc<Self>> {
+        /// With fewer source rows, one refresh can change the picture.
+        const SETTLED: f64 = 10_000.0;
+        let is_settled = self.stored.total() * self.reduction > SETTLED;
+        (Tick::from(now - self.measured_at) < if is_settled { 10 * MINUTE } else { SECOND })
+            .then_some(())?;
+        if self.watermark == watermark {
+            return Some(self);
+        }
+        let (mut later, (from, to)) =
+            (Self { watermark, ..(*self).clone() }, self.watermark.zip(watermark)?);
+        let (span, rows) =
+            later.stored.0.last_mut().filter(|(span, _)| is_settled && span.end == from)?;
+        (0..=self.stored.times().length() / 10).contains(&(to - from)).then_some(())?;
+        (*rows, span.end) = (*rows * (to - span.start) as f64 / (from - span.start) as f64, to);
+        Some(Rc::new(later))
     }
 
     fn measure(rollup: &Rollup, watermark: Tick) -> Self {
@@ -89,7 +107,9 @@ impl Profile {
             }
         }
         let reduction = sampled.unwrap_or(counts.1 as f64 / counts.0.max(1) as f64).max(1.0);
-        Self { stored, compressed, reduction, rows_per_page, ..Self::default() }
+        let relations =
+            chunks.iter().map(|&(chunk, _)| chunk).chain([rollup.id.oid(Part::Storage)]).collect();
+        Self { stored, compressed, reduction, rows_per_page, relations, ..Self::default() }
     }
 
     pub fn source_rows(&self, times: &RangeSet) -> f64 {
@@ -147,10 +167,10 @@ fn origin(rollup: &Rollup, output: usize) -> (Oid, i16) {
         .unwrap_or_else(|| (rollup.id.oid(Part::Storage), rollup.stored_number(output)))
 }
 
-/// How many values a key has, if ANALYZE has found that out.
-pub fn distinct(rollup: &Rollup, output: usize) -> Option<f64> {
+/// How many values a key has. Without statistics it is the planner's own guess.
+pub fn distinct(rollup: &Rollup, output: usize) -> f64 {
     let (table, column) = origin(rollup, output);
-    distinct_values(table, column)
+    distinct_values(table, column).unwrap_or(pgrx::pg_sys::DEFAULT_NUM_DISTINCT.into())
 }
 
 /// The statistics for a column of a routed scan. Its keys have the values that they have in the source.

@@ -11,6 +11,7 @@ use super::site::{self, Site, SiteKind};
 use super::{rights, route};
 use crate::analyze::Fingerprints;
 use crate::catalog::{Part, RollupId};
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::planner::Parameters;
 use crate::pg::query::{FromItem, Query};
 use crate::pg::{Oid, generated, transaction, trial};
@@ -235,6 +236,10 @@ impl Router {
             expired.map(|it| it.horizon_in(&rollup).ok_or("it has not kept them")).transpose()?;
         let estimate = Estimate::of(&fit, &rollup, self.parameters, horizon)?;
         self.premise.add(rollup.base_id(), estimate.times.clone(), estimate.is_backlog_heavy);
+        let is_parameter = |node: Expr| matches!(node.node_kind(), NodeKind::Param(_));
+        let mut buckets = fit.steps().into_iter().filter(|step| !step.is_comparison);
+        self.premise.has_unknown_buckets |=
+            buckets.any(|step| step.expr.nodes().into_iter().any(is_parameter));
         estimate.require_saving()?;
         Ok(Choice { rollup, fit, estimate })
     }

@@ -1,6 +1,6 @@
 //! The foreign scan that replaces the source in a routed query. `gather` finds its rows.
 
-use super::gather::{Asked, Gathering, Supplied};
+use super::gather::{Asked, RoutedRows, Supplied};
 use super::route::{self, Route};
 use crate::catalog::{Part, RollupId};
 use crate::pg::columnar::Batch;
@@ -135,7 +135,7 @@ impl Scanner for RoutedScan {
         };
         while self.rows.is_none() {
             if let Some((rows, supplied)) = snapshot::with_active(|snapshot| {
-                Gathering::run(&self.rollup, asked, memory, snapshot)
+                RoutedRows::run(&self.rollup, asked, memory, snapshot)
             }) {
                 (self.rows, self.supplied) = (Some(rows), supplied);
             }

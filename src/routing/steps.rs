@@ -179,13 +179,13 @@ impl Finder {
                 let ((_, sides, at), comparison) = (self.call(node)?, Comparison::of(operator)?);
                 (![Comparison::Equal, Comparison::Different].contains(&comparison)).then_some(())?;
                 let chain = match self.call(sides[at]) {
-                    // A time of day rises within each day.
+                    // A time of day rises within each hour, and no wider bucket is likely to be on one side of it.
                     Some((name, arguments, 0))
                         if name == "time"
                             && [TIMESTAMPOID, TIMESTAMPTZOID]
                                 .contains(&arguments[0].type_oid()) =>
                     {
-                        found.push(truncated("day", arguments[0]));
+                        found.push(truncated("hour", arguments[0]));
                         self.follows(arguments[0], &mut found)?
                     }
                     _ => self.follows(sides[at], &mut found)?,

@@ -159,9 +159,10 @@ fn an_expression_of_time_fails_only_on_the_rows_that_are_there() {
     db.run(
         "PREPARE lazy (bigint, text) AS SELECT at / $1 FROM t WHERE md5(k)::name = $2 GROUP BY 1",
     );
-    gives(&mut db, "EXECUTE q (0, 'none')", "r", "");
-    gives(&mut db, "EXECUTE lazy (0, 'none')", "r", "");
-    gives(&mut db, "EXECUTE q (0, 'a')", "r", "22012 division by zero");
+    gives(&mut db, "EXECUTE q (5000, 'a')", "r", "0");
+    gives(&mut db, "EXECUTE q (0, 'none')", "", "");
+    gives(&mut db, "EXECUTE lazy (0, 'none')", "", "");
+    gives(&mut db, "EXECUTE q (0, 'a')", "", "22012 division by zero");
 }
 
 #[test]

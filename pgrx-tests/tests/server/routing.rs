@@ -106,7 +106,7 @@ fn the_coarsest_level_that_nests_is_used() {
         ("date_trunc('week', ts + interval '1 day') - interval '1 day'", "days"),
         ("(ts + interval '5 minutes')::date", ""),
         ("(ts + interval '1 month')::date", ""),
-        ("ts::time BETWEEN '09:00' AND '16:59:59.999999'", "days"),
+        ("ts::time BETWEEN '09:00' AND '16:59:59.999999'", "hours"),
     ] {
         routes(
             &mut db,
@@ -272,9 +272,9 @@ fn a_cached_plan_stays_right() {
     for (change, rollup) in [
         ("SELECT", "days"),
         ("INSERT INTO events (ts, k) VALUES ('2024-10-28', 'c')", "days"),
-        ("SET timezone = 'Asia/Kathmandu'", "days"),
-        ("SET timezone = 'UTC+0:07'", "days"),
-        ("DROP VIEW days", "hours"),
+        ("SET timezone = 'Asia/Kathmandu'", "quarters"),
+        ("SET timezone = 'UTC+0:07'", ""),
+        ("RESET timezone; DROP VIEW days", "hours"),
         ("SELECT strata.drop_column('quarters', 'high')", "hours"),
         (&format!("GRANT SELECT ON events TO {role}; SET ROLE {role}"), "hours"),
         ("SET strata.route = off", ""),
