@@ -98,7 +98,7 @@ impl Decision {
             self.planned.depend_on_role();
         }
         if !planning.is_starting && (!self.rollups.is_empty() || self.premise.has_heavy_backlog()) {
-            self.planned.keep_premise(planning, statement, &self.premise.as_of_now());
+            self.planned.keep_premise(planning, statement, &self.premise.dated());
         }
         self.planned
     }

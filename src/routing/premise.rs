@@ -32,7 +32,7 @@ impl Premise {
         self.backlogs.iter().any(|&(.., is_heavy)| is_heavy)
     }
 
-    pub fn as_of_now(self) -> Vec<u8> {
+    pub fn dated(self) -> Vec<u8> {
         let planned_at = (!self.has_unknown_buckets).then(transaction::clock);
         route::encode(&Self { planned_at, zone: TimeZone::of_session().name(), ..self })
     }

@@ -72,7 +72,7 @@ fn filters(expr: Expr) -> Vec<Expr> {
 
 #[derive(Clone)]
 pub enum Change {
-    Rollup(Design),
+    Rollup(Box<Design>),
     Columns {
         base: RollupId,
         columns: Vec<Column>,
@@ -124,7 +124,11 @@ impl Proposal {
                             "no rollup of \"{}\" has the query's keys and buckets",
                             relation::name(table)
                         );
-                        return Ok(Self { change: Change::Rollup(design), reduction, reason });
+                        return Ok(Self {
+                            change: Change::Rollup(design.into()),
+                            reduction,
+                            reason,
+                        });
                     }
                     Ok(found) => {
                         best = best.into_iter().chain([found]).max_by(|a, b| a.1.total_cmp(&b.1))
@@ -198,7 +202,7 @@ impl Proposal {
                 // Sharing must not cost either query most of what it would gain.
                 let least = self.reduction.min(other.reduction).min(12.0 * LEAST_REDUCTION) / 2.0;
                 (
-                    Change::Rollup(design),
+                    Change::Rollup(design.into()),
                     Some(reduction).filter(|&it| it >= least.max(LEAST_REDUCTION))?,
                 )
             }

@@ -343,3 +343,28 @@ fn the_local_time_of_a_timestamp_is_followed_through_two_zones() {
         }
     }
 }
+
+/// The spellings are those that Django 5.2 and SQLAlchemy 2.1 send.
+#[test]
+fn what_query_builders_write() {
+    let django = [
+        r#"SELECT ("orders"."at" AT TIME ZONE 'America/New_York')::date AS "d", COUNT("orders"."id") AS "n" FROM "orders" GROUP BY 1"#,
+        r#"SELECT DATE_TRUNC('month', "orders"."at" AT TIME ZONE 'America/New_York') AS "d", COUNT(DISTINCT "orders"."customer") AS "n" FROM "orders" GROUP BY 1"#,
+        r#"SELECT SUM("orders"."units") FROM "orders" WHERE (("orders"."at" AT TIME ZONE 'America/New_York')::date >= '2024-10-25'::date AND EXTRACT(DOW FROM "orders"."at" AT TIME ZONE 'America/New_York') + 1 = 2)"#,
+        r#"SELECT "stores"."name", (SELECT SUM(U0."total") AS "s" FROM "orders" U0 WHERE U0."store" = ("stores"."id") GROUP BY U0."store") AS "r" FROM "stores""#,
+        r#"SELECT COUNT(*) AS "__count" FROM "orders" WHERE EXISTS(SELECT 1 AS "a" FROM "stores" U0 WHERE (U0."id" = ("orders"."store") AND U0."region" = 'US') LIMIT 1)"#,
+        r#"SELECT DISTINCT DATE_TRUNC('month', "orders"."at" AT TIME ZONE 'America/New_York') AS "datetimefield" FROM "orders" WHERE "orders"."at" IS NOT NULL ORDER BY 1 ASC"#,
+        r#"SELECT AVG("s") FROM (SELECT DATE_TRUNC('day', "orders"."at" AT TIME ZONE 'America/New_York') AS "d", SUM("orders"."total") AS "s" FROM "orders" GROUP BY 1) subquery"#,
+        r#"SELECT DISTINCT "stores"."name" FROM "stores" INNER JOIN "orders" ON ("stores"."id" = "orders"."store") WHERE "orders"."status" = 'open'"#,
+    ];
+    let sqlalchemy = [
+        "SELECT count(*) AS count_1 FROM (SELECT orders.id AS id, orders.at AS at, orders.total AS total FROM orders) AS anon_1",
+        "SELECT EXTRACT(hour FROM orders.at) AS h, avg(orders.discount) AS avg_1 FROM orders GROUP BY h",
+        "SELECT sum(CASE WHEN (orders.status = 'paid') THEN orders.total ELSE 0 END) AS sum_1, sum(CASE WHEN (orders.store = 2) THEN 1 ELSE 0 END) AS sum_2 FROM orders",
+        "SELECT orders.status, orders.store, sum(orders.units) AS sum_1 FROM orders GROUP BY ROLLUP(orders.status, orders.store)",
+        "SELECT date_trunc('week', timezone('Europe/Berlin', orders.at)) AS w, sum(orders.total * 2) AS sum_1 FROM orders GROUP BY w",
+    ];
+    let mut db = shop();
+    db.run("DROP VIEW days");
+    all_route(&mut db, "hours", &[&django[..], &sqlalchemy].concat());
+}
