@@ -289,6 +289,10 @@ impl Query {
 
     /// Whether it neither changes nor locks rows itself.
     pub fn is_plain_select(self) -> bool {
-        self.tree().commandType == pg_sys::CmdType::CMD_SELECT && !self.has(Clause::RowLocking)
+        self.is_select() && !self.has(Clause::RowLocking)
+    }
+
+    pub fn is_select(self) -> bool {
+        self.tree().commandType == pg_sys::CmdType::CMD_SELECT
     }
 }

@@ -236,7 +236,7 @@ fn require_no_expired_rows(
     routed: &Routed,
     router: &Router,
 ) -> Result<(), (Expired, String)> {
-    for query in routed.statement.and_inner().into_iter().filter(|query| query.is_plain_select()) {
+    for query in routed.statement.and_inner().into_iter().filter(|query| query.is_select()) {
         for (item, table) in
             query.from().into_iter().filter_map(|item| Some((item.index, item.relation?)))
         {

@@ -60,6 +60,21 @@ fn arithmetic(expr: Expr) -> Option<(String, Vec<Expr>)> {
         .then_some((name, arguments))
 }
 
+/// Whether an exact number cannot be infinite. An infinite factor makes NaN of a row's zero, which a sum hides.
+fn is_finite(expr: Expr) -> bool {
+    let all = |parts: Vec<Expr>| !parts.is_empty() && parts.into_iter().all(is_finite);
+    let results = |(arms, otherwise): (Vec<(Expr, Expr)>, Expr)| {
+        arms.into_iter().map(|arm| arm.1).chain([otherwise]).collect()
+    };
+    expr.type_oid() != NUMERICOID
+        || expr.modifier() >= 0
+        || expr.constant().is_some_and(|value| value.is_none_or(|it| !it.print().contains("Inf")))
+        || uncast(expr).is_some_and(is_finite)
+        || all(expr.coalesced())
+        || arithmetic(expr).is_some_and(|(_, operands)| all(operands))
+        || expr.case_arms().is_some_and(|case| all(results(case)))
+}
+
 /// Whether it is a zero that leaves a sum of `others` with the digits that it has.
 fn is_plain_zero(constant: Expr, others: Expr) -> bool {
     const HEADER: i32 = 4;
@@ -151,7 +166,7 @@ impl Terms {
         if let Some(stored) = self.stored_as("count", expr) {
             return Ok(stored);
         }
-        if self.is_required(expr) {
+        if self.counts_rows(expr) {
             return Ok(self.column(self.offer.row_count));
         }
         let is_time = self.offer.time.is_some_and(|time| time.same_as(expr));
@@ -253,8 +268,8 @@ impl Terms {
         let of_keys =
             [left, right].map(|it| self.of_rows_strictly(it).ok().map(|it| cast(it, NUMERICOID)));
         let sides = match (operator, of_keys) {
-            ("*", [Some(factor), _]) => [factor, sum(right)?],
-            ("*", [_, Some(factor)]) => [sum(left)?, factor],
+            ("*", [Some(factor), _]) if is_finite(left) => [factor, sum(right)?],
+            ("*", [_, Some(factor)]) if is_finite(right) => [sum(left)?, factor],
             ("*", _) => return Err(self.lacks_state("sum", whole)),
             _ if operands.iter().all(|&it| self.is_null_for_all_or_none(it)) => {
                 [sum(left)?, sum(right)?]

@@ -5,7 +5,7 @@
 use super::aggregates::State;
 use super::reason::{Reason, Wanted, try_rewrite};
 use super::template;
-use super::terms::Terms;
+use super::terms::{Terms, holds_in_snapshot};
 use crate::analyze::spelling::has_one_spelling;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::{Query, Target};
@@ -180,6 +180,7 @@ impl<'a> FirstRow<'a> {
         let columns = Vec::from_iter(
             known.filter_map(|it| offer.item_of(it)).map(|(_, column)| i64::from(column)),
         );
-        sql(UNIQUE).bind(offer.items[0].relation).bind(columns).value() == Some(true)
+        let test = || sql(UNIQUE).bind(offer.items[0].relation).bind(columns.clone());
+        !offer.has_history && test().value() == Some(true) && holds_in_snapshot(test())
     }
 }

@@ -28,11 +28,13 @@ pub struct Fit {
 /// Returns the conditions that restrict the times of an item's rows: its restrictions, and comparisons in WHERE, which
 /// no row of NULLs passes.
 pub fn time_conditions(query: Query, index: usize) -> Vec<Expr> {
-    let above = query
-        .where_clause()
-        .into_iter()
-        .flat_map(Expr::conjuncts)
-        .filter(|it| it.is_strict_operator());
+    let above = query.where_clause().into_iter().flat_map(Expr::conjuncts).filter(|it| {
+        it.is_strict_operator()
+            && it
+                .children()
+                .into_iter()
+                .all(|side| side.is_strict() || side.columns().next().is_none())
+    });
     let all = Site::restrictions(query, index).into_iter().map(|(it, _)| it).chain(above);
     let is_own =
         |node: Expr| node.column().is_none_or(|(table, _)| table == index) && !node.is_outer();

@@ -22,6 +22,8 @@ pub struct Offer {
     pub conditions: Vec<Expr>,
     /// Whether an outer join of the site can put NULLs in place of the source.
     pub is_nullable: bool,
+    /// Whether it must answer for expired rows too, of which today's constraints say nothing.
+    pub has_history: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -111,6 +113,7 @@ impl Offer {
             time: bucket.column.map(|_| translated(bucket.time)),
             conditions: inner.chain(marker::split(own).1).map(translated).collect(),
             is_nullable: source.is_nullable,
+            has_history: false,
             items: pairs.iter().map(|&(_, item)| item).collect(),
         })
     }

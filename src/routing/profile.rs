@@ -78,7 +78,7 @@ impl Profile {
         let chunks = chunks::before(rollup, LAST + 1);
         let pages =
             Vec::from_iter(chunks.iter().map(|&(chunk, _)| f64::from(relation::page_count(chunk))));
-        let (rows_per_page, sampled) = sample(rollup, pages.iter().sum());
+        let (rows_per_page, sampled) = sample(rollup, pages.iter().sum(), FEW_PAGES);
         let (segments, counts, first) = snapshot::with_latest(|snapshot| {
             let all = RangeSet::everything();
             let counts =
@@ -126,12 +126,14 @@ impl Profile {
     }
 }
 
-/// Reads a few pages of the storage table. Returns their rows for each page, and the mean of their row counts.
-fn sample(rollup: &Rollup, pages: f64) -> (f64, Option<f64>) {
-    const PAGES: f64 = 10.0;
+const FEW_PAGES: f64 = 10.0;
+
+/// Reads about `wanted` pages of the storage table. Returns their rows for each page, and the mean of their row counts.
+fn sample(rollup: &Rollup, pages: f64, wanted: f64) -> (f64, Option<f64>) {
+    const MOST_PAGES: f64 = 1_000.0;
     const USUAL_ROWS: f64 = 80.0;
     let count = text::quote(&rollup.stored_name(rollup.definition.row_count_output));
-    let percent = (100.0 * PAGES / pages).min(100.0);
+    let percent = (100.0 * wanted / pages).min(100.0);
     let query = format!(
         "SELECT {count}, tableoid, (ctid::text::point)[0] FROM {} TABLESAMPLE SYSTEM ({percent}) REPEATABLE (0)",
         rollup.id.qualified(Part::Storage)
@@ -139,13 +141,17 @@ fn sample(rollup: &Rollup, pages: f64) -> (f64, Option<f64>) {
     let rows = sql(&query).by(rollup.owner).rows(|row| {
         (row.optional::<i64>(0).unwrap_or(0), (row.get::<Oid>(1), row.get::<f64>(2) as u32))
     });
+    // Pages that hold only dead rows say nothing of the live ones.
+    if rows.is_empty() && percent < 100.0 && wanted < MOST_PAGES {
+        return sample(rollup, pages, 10.0 * wanted);
+    }
     if rows.is_empty() {
         return (if percent < 100.0 { USUAL_ROWS } else { 0.0 }, None);
     }
-    let seen = if percent < 100.0 {
+    let seen = if percent < 100.0 && wanted == FEW_PAGES {
         HashSet::<_>::from_iter(rows.iter().map(|row| row.1)).len() as f64
     } else {
-        pages
+        pages.min(wanted)
     };
     (
         rows.len() as f64 / seen.max(1.0),

@@ -231,7 +231,7 @@ impl Router {
         expired: Option<Expired>,
     ) -> Result<Choice, Reason> {
         let rollup = candidates::locked(id).ok_or("it is being changed")?;
-        let fit = fit_of(site, item, &rollup)?;
+        let fit = fit_of(site, item, &rollup, expired.is_some())?;
         let horizon =
             expired.map(|it| it.horizon_in(&rollup).ok_or("it has not kept them")).transpose()?;
         let estimate = Estimate::of(&fit, &rollup, self.parameters, horizon)?;
@@ -246,7 +246,12 @@ impl Router {
 }
 
 /// Matches a site to a rollup that is locked, and checks all but the cost.
-pub fn fit_of(site: &Site, item: &FromItem, rollup: &Rollup) -> Result<Fit, Reason> {
+pub fn fit_of(
+    site: &Site,
+    item: &FromItem,
+    rollup: &Rollup,
+    has_history: bool,
+) -> Result<Fit, Reason> {
     let definition = &rollup.definition;
     let time_type =
         definition.source_table().used_columns.first().map(|(_, layout)| layout.type_oid());
@@ -266,7 +271,7 @@ pub fn fit_of(site: &Site, item: &FromItem, rollup: &Rollup) -> Result<Fit, Reas
     };
     refusal.map_or(Ok(()), Err)?;
     let own = Query::of_view(rollup.id.oid(Part::Definition)).ok_or("it is being changed")?;
-    let fit = Fit::of(site, Offer::of(own, site, item)?)?;
+    let fit = Fit::of(site, Offer { has_history, ..Offer::of(own, site, item)? })?;
     rights::require_usable(rollup)?;
     rights::require_computable(site, &fit, rollup)?;
     Ok(fit)

@@ -143,10 +143,17 @@ impl Site {
 
 /// Whether a query does nothing with the rows of its one item but aggregate them all.
 fn is_only_summed(query: Query) -> bool {
+    let takes_all_rows = |node: Expr| match node.node_kind() {
+        NodeKind::Aggref { arguments, filter, .. } => {
+            filter.is_none() && arguments.into_iter().all(Expr::is_strict)
+        }
+        _ => true,
+    };
     query.from().len() == 1
         && query.conditions().is_empty()
         && query.has_groups()
         && query.targets().iter().all(|target| !target.is_key)
+        && query.expressions().into_iter().flat_map(Expr::nodes).all(takes_all_rows)
 }
 
 /// What keeps a subquery from being pulled up with the same rows and errors.

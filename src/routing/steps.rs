@@ -126,9 +126,8 @@ impl Finder {
             }
             _ => return None,
         };
-        // `timestamptz(date, time)` has the time of day as a second shift.
-        (name != "timestamptz" && name != "timestamp" || arguments.len() == 1 || kind != DATEOID)
-            .then_some(())?;
+        // A second argument is another shift: a time of day, or a precision to round to.
+        (name != "timestamptz" && name != "timestamp" || arguments.len() == 1).then_some(())?;
         let before = self.follows(arguments[at], found)?;
         let chain = Chain {
             conversions: before.conversions + conversions,

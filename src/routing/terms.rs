@@ -5,7 +5,8 @@ use super::reason::{FirstRefusal, Reason, Wanted, try_rewrite};
 use super::steps::{Finder, Step};
 use crate::analyze::spelling::has_one_spelling;
 use crate::pg::expr::{Expr, NodeKind};
-use crate::pg::{Oid, relation, routine, types};
+use crate::pg::sql::{Sql, sql};
+use crate::pg::{Oid, relation, routine, snapshot, types};
 use std::cell::{Cell, RefCell};
 
 /// A limit on cost: the scan groups by each step, and tests each on every bucket.
@@ -189,11 +190,36 @@ impl Terms {
         refusal.check().map(|()| rewritten)
     }
 
-    /// Whether it is a column that is NULL in no row of its table.
+    /// Whether it is a column that is NULL in no row that the query counts.
     pub fn is_required(&self, expr: Expr) -> bool {
-        let column = if let NodeKind::RelabelType(inner) = expr.node_kind() { inner } else { expr };
-        self.offer.item_of(column).is_some_and(|(item, number)| {
-            !item.is_nullable && relation::is_required(item.relation, number)
-        })
+        const WAS_REQUIRED: &str = "SELECT true FROM pg_attribute WHERE (attrelid, attnum) = ($1, $2) AND attnotnull
+            AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = $1 AND contype = 'n' AND NOT convalidated)";
+        // A row with no time never expires.
+        let is_time = self.offer.time.is_some_and(|time| time.same_as(expr));
+        (is_time || !self.offer.has_history)
+            && self.required_column(expr).is_some_and(|(table, column)| {
+                holds_in_snapshot(sql(WAS_REQUIRED).bind(table).bind(i32::from(column)))
+            })
     }
+
+    /// Whether counting it is a way to count rows, as ORMs do with a primary key. That holds for expired rows too.
+    pub fn counts_rows(&self, expr: Expr) -> bool {
+        const IS_KEY: &str = "SELECT true FROM pg_index WHERE indrelid = $1 AND indisprimary AND $2::smallint = ANY (indkey)";
+        self.is_required(expr)
+            || self.required_column(expr).is_some_and(|(table, column)| {
+                holds_in_snapshot(sql(IS_KEY).bind(table).bind(i32::from(column)))
+            })
+    }
+
+    fn required_column(&self, expr: Expr) -> Option<(Oid, i16)> {
+        let column = if let NodeKind::RelabelType(inner) = expr.node_kind() { inner } else { expr };
+        let (item, number) = self.offer.item_of(column)?;
+        (!item.is_nullable && relation::is_required(item.relation, number))
+            .then_some((item.relation, number))
+    }
+}
+
+/// Runs a test of the catalogs as the query sees them. A constraint that is newer says nothing of the rows that it sees.
+pub fn holds_in_snapshot(test: Sql<'_>) -> bool {
+    snapshot::with_active(|snapshot| test.at(snapshot).value() == Some(true))
 }

@@ -37,7 +37,7 @@ fn has_nesting_buckets(need: Need<'_>, fit: &Fit, rollup: &Rollup) -> bool {
 /// Returns the rollups that can answer a site, whatever that costs.
 fn fitting(need: Need<'_>) -> Vec<(Rollup, Fit)> {
     let fit = |rollup: Rollup| {
-        let fit = attempt(|| routing::fit_of(need.site, need.item, &rollup)).ok()?;
+        let fit = attempt(|| routing::fit_of(need.site, need.item, &rollup, false)).ok()?;
         has_nesting_buckets(need, &fit, &rollup).then_some((rollup, fit))
     };
     rollups(need).into_iter().filter_map(fit).collect()

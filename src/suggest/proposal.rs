@@ -3,6 +3,7 @@
 use super::buckets::Bucket;
 use super::design::{Column, Design, Growth, unused_name};
 use super::{LEAST_REDUCTION, sample};
+use crate::aggregates::Aggregate;
 use crate::catalog::RollupId;
 use crate::ddl::indexes;
 use crate::pg::edit::as_portable_text;
@@ -59,6 +60,25 @@ impl Need<'_> {
             }
         }
         columns
+    }
+
+    /// Whether the query wants only the first or the last row by a column, of the whole table.
+    fn is_at_an_end_of(&self, column: i16) -> bool {
+        let (query, targets) = (self.site.query, self.site.query.targets());
+        let is_it = |expr: Expr| expr.column() == Some((self.item.index, column));
+        let is_extreme = |expr: Expr| {
+            let family = Aggregate::called_by(expr).map(|it| it.family.name);
+            matches!(family, Some("min" | "max"))
+                && expr.columns().all(|it| it == (self.item.index, column))
+        };
+        let takes_one = match query.order_by().first() {
+            _ if query.has_groups() => targets.iter().all(|target| is_extreme(target.expr)),
+            first => {
+                query.distinct_on().is_none()
+                    && first.is_some_and(|it| is_it(targets[it.target].expr))
+            }
+        };
+        takes_one && query.conditions().is_empty()
     }
 }
 
@@ -181,6 +201,12 @@ impl Proposal {
                 .for_each(|it| query.add_condition(it.on_table_1()));
             Ok(query.estimate())
         };
+        // A rollup needs the index on its time anyway.
+        if let Change::Rollup(design) = &self.change
+            && design.bucket.as_ref().is_some_and(|bucket| need.is_at_an_end_of(bucket.column))
+        {
+            return Err("an index on its time answers it as fast as a rollup would".into());
+        }
         let rows = attempt(|| role::with_fixed_path(estimate))?;
         match routing::rough_cost(rows / self.reduction) + rows / 20.0 * row_cost() < cost {
             true => Ok(self),

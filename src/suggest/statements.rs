@@ -5,7 +5,7 @@ use super::{LEAST_REDUCTION, existing, may_read, propose, sites};
 use crate::error::Error;
 use crate::pg::query::Query;
 use crate::pg::sql::sql;
-use crate::pg::{role, routine};
+use crate::pg::{Oid, role, routine};
 use crate::routing::attempt;
 use pgrx::PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
 use strata_core::normalized::{Guess, with_constants};
@@ -46,9 +46,23 @@ fn parse(text: &str, unit: &'static str) -> Option<Query> {
     let query = parsed(false).or_else(|| parsed(true))?;
     let mut nodes = query.nodes_at_any_depth().into_iter().map(|(node, _)| node);
     let is_trusted = |function| routine::is_builtin(function) || routine::is_ours(function);
-    nodes
-        .all(|node| node.domain_cast().is_none() && node.functions().into_iter().all(is_trusted))
-        .then_some(query)
+    let mut tables = query.and_inner().into_iter().flat_map(Query::tables);
+    (nodes.all(|node| node.domain_cast().is_none() && node.functions().into_iter().all(is_trusted))
+        && !tables.any(plans_with_others_code))
+    .then_some(query)
+}
+
+/// Whether planning a query on a table may call a function of another role that is no superuser. The planner
+/// evaluates the constant parts of its indexes, statistics, constraints and partition keys.
+fn plans_with_others_code(table: Oid) -> bool {
+    const CALLS: &str = "WITH tables AS (SELECT 'pg_class'::regclass::oid AS class, relation FROM strata_internal.family($1, NULL)),
+            parts AS (TABLE tables UNION SELECT classid, objid FROM pg_depend JOIN tables ON (refclassid, refobjid) = (class, relation)
+                      WHERE classid IN ('pg_class'::regclass, 'pg_statistic_ext'::regclass, 'pg_constraint'::regclass))
+        SELECT true FROM parts JOIN pg_depend ON (classid, objid) = (class, relation)
+        LEFT JOIN pg_operator ON (refclassid, refobjid) = (pg_operator.tableoid, pg_operator.oid)
+        JOIN pg_proc ON pg_proc.oid = CASE refclassid WHEN 'pg_proc'::regclass THEN refobjid ELSE oprcode::oid END
+        JOIN pg_roles ON pg_roles.oid = proowner WHERE NOT rolsuper AND proowner <> $2 LIMIT 1";
+    sql(CALLS).bind(table).bind(role::current()).value() == Some(true)
 }
 
 fn of_query(text: &str) -> Vec<Proposal> {

@@ -167,3 +167,23 @@ fn explain_routing_says_what_is_left_out() {
     );
     assert!(!reason(&mut db, "ts > '2024-10-31'").contains("expired"));
 }
+
+#[test]
+fn todays_constraints_say_nothing_of_expired_rows() {
+    let mut db = database();
+    db.run(
+        "CREATE TABLE readings (id integer PRIMARY KEY, at timestamptz NOT NULL, value integer);
+         INSERT INTO readings SELECT n, timestamptz '2024-01-01' + n * interval '1 minute', CASE WHEN n > 100 THEN 10 END FROM generate_series(1, 3000) AS n;
+         CREATE MATERIALIZED VIEW hours WITH (strata.continuous) AS SELECT time_bucket('1 hour', at), sum(value) FROM readings GROUP BY 1",
+    );
+    db.run(&expire("readings", "2024-01-02"));
+    db.run("ALTER TABLE readings ALTER value SET NOT NULL; SET strata.route_history = on");
+    db.expect("SELECT count(id), count(at), sum(value) FROM readings", "3000|3000|29000");
+    for query in [
+        "SELECT avg(value) FROM readings",
+        "SELECT count(*) FROM (SELECT * FROM readings FOR SHARE) AS locked",
+    ] {
+        db.expect_error(query, "55000", "no rollup can answer");
+    }
+    db.expect("SELECT count(*) FROM (VALUES (1)) AS one LEFT JOIN readings ON at < '2024-01-02' WHERE (at IS NULL) = true", "0");
+}

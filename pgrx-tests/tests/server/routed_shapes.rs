@@ -368,3 +368,47 @@ fn what_query_builders_write() {
     db.run("DROP VIEW days");
     all_route(&mut db, "hours", &[&django[..], &sqlalchemy].concat());
 }
+
+#[test]
+fn a_constraint_that_is_newer_than_the_snapshot_is_not_relied_on() {
+    let mut db = shop();
+    let query = "SELECT count(customer) FROM orders";
+    db.run("DROP VIEW days, hours; CREATE MATERIALIZED VIEW days WITH (strata.continuous) AS SELECT time_bucket('1 day', at), count(*) FROM orders GROUP BY 1");
+    let before = db.value(query);
+    db.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+    db.another().run("UPDATE orders SET customer = 0 WHERE customer IS NULL; ALTER TABLE orders ALTER customer SET NOT NULL");
+    db.expect(query, &before);
+    db.run("COMMIT");
+    routes(&mut db, query, "days");
+}
+
+#[test]
+fn what_a_rewrite_would_hide_stays_on_the_table() {
+    let mut db = shop();
+    stays(
+        &mut db,
+        "SELECT sum(units * factor) FROM orders, (VALUES (numeric 'Infinity'), (1)) AS given (factor)",
+        "it has no sum",
+    );
+    stays(
+        &mut db,
+        "SELECT count(*) FROM orders WHERE at::timestamp(0)::timestamptz <= '2024-10-27 03:00'",
+        "other than in a bucket",
+    );
+    for sum in ["sum(number) FILTER (WHERE store = 7)", "sum(CASE WHEN store = 7 THEN number END)"]
+    {
+        db.expect_error(&format!("SELECT {sum} FROM (SELECT status::integer AS number, store FROM orders OFFSET 0) AS q"), "22P02", "invalid input");
+    }
+}
+
+#[test]
+fn dead_rows_in_storage_do_not_turn_routing_off() {
+    let mut db = shop();
+    db.run("DROP VIEW days");
+    for _ in 0..12 {
+        db.run("BEGIN; UPDATE orders SET units = 9 WHERE id % 7 = 0; REFRESH MATERIALIZED VIEW hours; ROLLBACK");
+    }
+    let mut db = db.another();
+    db.run(EAGER);
+    routes(&mut db, "SELECT store, count(*) FROM orders GROUP BY 1", "hours");
+}

@@ -151,7 +151,12 @@ fn the_costliest_statements_share_rollups() {
     queries.iter().for_each(|query| db.run(query));
     db.run("SELECT url, count(*) FROM \"Sales\" GROUP BY 1");
     db.run("SELECT CASE WHEN shop > 9 THEN planted(shop) END, count(*) FROM \"Sales\" GROUP BY 1");
-    db.notices();
+    let role = db.new_role();
+    db.run(&format!(
+        "ALTER FUNCTION planted OWNER TO {role}; CREATE TABLE theirs AS TABLE \"Sales\"; CREATE INDEX ON theirs (id) WHERE shop > planted(0);
+         ANALYZE theirs; SELECT shop, sum(total) FROM theirs GROUP BY 1"
+    ));
+    let mut db = db.another();
     let rows = db.rows(
         "SELECT statement, queries, total_time > 0 AND row_reduction > 8 FROM strata.suggest()",
     );
@@ -162,4 +167,17 @@ fn the_costliest_statements_share_rollups() {
         same_either_way(&mut db, query);
     }
     db.expect("SELECT statement FROM strata.suggest()", "");
+}
+
+#[test]
+fn what_the_index_on_the_time_answers_is_not_suggested() {
+    let mut db = sales();
+    db.run("DROP INDEX \"Sales_at_idx\"");
+    for query in
+        ["SELECT total FROM \"Sales\" ORDER BY at DESC LIMIT 1", "SELECT max(at) FROM \"Sales\""]
+    {
+        for statement in db.rows(&format!("SELECT statement FROM strata.suggest($q${query}$q$)")) {
+            assert!(!statement.contains("CREATE INDEX"), "{statement}");
+        }
+    }
 }
