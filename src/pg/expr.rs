@@ -325,6 +325,8 @@ impl Expr {
                 NodeKind::Var { column, .. } => column.hash(&mut hasher),
                 NodeKind::Const(Some(value)) => match types::Layout::of(value.type_oid) {
                     layout if layout.by_value => (value.word() as i16).hash(&mut hasher),
+                    // A literal of unknown type is a C string.
+                    layout if layout.length == -2 => value.print().hash(&mut hasher),
                     layout => value.bytes(layout).hash(&mut hasher),
                 },
                 _ => {

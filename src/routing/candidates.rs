@@ -5,7 +5,8 @@ use crate::aggregates::Aggregate;
 use crate::analyze::Definition;
 use crate::catalog::{self, Part, RollupId, rollups};
 use crate::pg::expr::NodeKind;
-use crate::pg::{Oid, lock, relation};
+use crate::pg::query::Query;
+use crate::pg::{Oid, lock, relation, routine};
 use crate::rollup::Rollup;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
@@ -43,7 +44,9 @@ fn readers(relation: Oid) -> Rc<Readers> {
 
 fn find_readers(relation: Oid) -> Vec<RollupId> {
     let mut ids = match relation::kind(relation) {
-        Some(relation::Kind::View) if catalog::is_installed() => rollups::bases_on(relation),
+        Some(relation::Kind::View) if reads_our_relations(relation) && catalog::is_installed() => {
+            rollups::bases_on(relation)
+        }
         Some(relation::Kind::Table | relation::Kind::Partitioned) => {
             let names = relation::trigger_names(relation).into_iter();
             let ours =
@@ -54,6 +57,13 @@ fn find_readers(relation: Oid) -> Vec<RollupId> {
     };
     ids.dedup();
     if ids.is_empty() || catalog::is_installed() { ids } else { Vec::new() }
+}
+
+/// A query on any other view must not read our catalog, for which it might have to wait.
+fn reads_our_relations(view: Oid) -> bool {
+    let tree = Some(view).filter(|&it| !routine::is_builtin(it)).and_then(Query::of_view);
+    let queries = tree.map(Query::and_inner).unwrap_or_default();
+    queries.into_iter().flat_map(Query::tables).any(relation::is_internal)
 }
 
 /// Returns the bases whose source is a table or a rollup's view, those with fewer keys and wider buckets first.

@@ -3,7 +3,7 @@
 
 use crate::fixtures::restored_copy;
 use crate::harmless_routing::harmless;
-use crate::routing::routed_to;
+use crate::routing::{EAGER, routed_to};
 use strata_server_tests::{Session, database, empty_database_on, output};
 
 const READS: &str = "SELECT time_bucket('1 hour', at) AS hour, count(*) FILTER (WHERE is_read(method)) AS n FROM hits GROUP BY 1";
@@ -32,6 +32,7 @@ fn a_body_means_what_it_does_to_its_author_whoever_runs_it() {
     let mut db = hits();
     db.rollup("reads", READS);
     db.run("SELECT strata.add_level('daily', 'reads', '1 day')");
+    db.run(EAGER);
     assert_eq!((&*routed_to(&mut db, TOTAL), &*harmless(&mut db, TOTAL)), ("daily", "2000"));
 
     let mut other = db.another();
@@ -42,6 +43,7 @@ fn a_body_means_what_it_does_to_its_author_whoever_runs_it() {
     other.expect("SELECT count(*) FROM strata.verify('reads')", "0");
     other.run("REFRESH MATERIALIZED VIEW reads");
     db.check();
+    other.run(EAGER);
     assert_eq!((&*routed_to(&mut other, TOTAL), &*harmless(&mut other, TOTAL)), ("", "0"));
     assert_eq!(routed_to(&mut other, "SELECT count(*) FROM hits"), "daily");
 
