@@ -141,6 +141,10 @@ pub enum Error {
         is_integer: bool,
     },
 
+    SumOutOfRange {
+        is_integer: bool,
+    },
+
     NotCountable(Oid),
 
     TypeMismatch {
@@ -460,6 +464,12 @@ impl Error {
                 ERRCODE_T_R_SERIALIZATION_FAILURE,
                 format!("could not serialize access: {cause}"),
                 "The transaction should succeed if it is retried.",
+            ),
+            // The messages are those of PostgreSQL's own sums.
+            Self::SumOutOfRange { is_integer } => say(
+                ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
+                if is_integer { "bigint out of range" } else { "value out of range: overflow" }.into(),
+                "A sum is too large for its type. Sum the values as numeric.",
             ),
             Self::BucketOutOfRange { is_integer } => say(
                 if is_integer {

@@ -22,6 +22,8 @@ mod catalog;
 
 mod aggregates;
 
+mod kernel;
+
 mod analyze;
 
 mod decompose;
@@ -141,6 +143,7 @@ pub extern "C-unwind" fn _PG_init() {
     pg::utility::install_hook(events::on_utility);
     pg::when::install_hook();
     pg::statistics::install_hook(routing::statistics);
+    pg::grouping::install_hook::<kernel::Kernel>();
     citus::install();
     jobs::preload();
     limits::install();

@@ -6,7 +6,7 @@ use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 pub static WORKER: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(4);
 static REFRESH_INTERVAL_MS: GucSetting<i32> = GucSetting::<i32>::new(5_000);
-pub static BATCH_ROWS: GucSetting<i32> = GucSetting::<i32>::new(500_000);
+pub static BATCH_ROWS: GucSetting<i32> = GucSetting::<i32>::new(5_000_000);
 pub static ATTACH_AS_NEW: GucSetting<bool> = GucSetting::<bool>::new(false);
 pub static DISCARD_HISTORY: GucSetting<bool> = GucSetting::<bool>::new(false);
 pub static EXPIRE_PUBLISHED: GucSetting<bool> = GucSetting::<bool>::new(false);

@@ -40,12 +40,14 @@ pub fn compute(
 /// The planner expects a group for each distinct time, and so never aggregates in parallel. We split the range into
 /// UNION ALL arms of whole buckets, which share no groups, so each worker can finish some by itself.
 pub fn compute_many(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot, rows: &Rows) {
-    const SLICES: Tick = 12;
+    /// Small enough that the sketches of a slice's groups fit in memory.
+    const SLICE_ROWS: f64 = 80_000.0;
     let (source, grid) = (rollup.source_rows(), &rollup.definition.grid);
     let is_fit = ranges.len() == 1 && rollup.below().is_none() && source.is_searchable();
     let extent = || Some(grid.cut_below(source.first(ranges, snapshot)?)..ranges.hull()?.end);
+    let count = || ((source.estimate(ranges, &[]) / SLICE_ROWS) as Tick).clamp(12, 64);
     let slices =
-        is_fit.then(extent).flatten().map(|extent| grid.split(extent, SLICES)).unwrap_or_default();
+        is_fit.then(extent).flatten().map(|extent| grid.split(extent, count())).unwrap_or_default();
     if slices.len() < 2 {
         return compute(rollup, &ranges.clone().into(), Pushdown::default(), snapshot, rows);
     }

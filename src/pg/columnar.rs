@@ -84,6 +84,37 @@ impl Vector {
         (0..count).filter(move |&at| at == 0 || datum(at) != datum(at - 1))
     }
 
+    pub(super) fn is_same(&self, one: usize, other: usize) -> bool {
+        self.words.get(one) == self.words.get(other) && self.nulls.get(one) == self.nulls.get(other)
+    }
+
+    /// Copies some of its rows, which are in order, to the start of `words` and `nulls`.
+    pub(super) fn copy_into(
+        &self,
+        rows: &[usize],
+        layout: Layout,
+        words: &mut [i64],
+        nulls: &mut [bool],
+    ) {
+        fn copy<T: Copy>(from: &[T], rows: &[usize], to: &mut [T]) {
+            match rows {
+                &[first, .., last] if last - first + 1 == rows.len() => {
+                    to[..rows.len()].copy_from_slice(&from[first..=last])
+                }
+                _ => to.iter_mut().zip(rows).for_each(|(to, &row)| *to = from[row]),
+            }
+        }
+        if self.is_empty() || self.nulls.is_empty() {
+            nulls[..rows.len()].fill(self.is_empty());
+        } else {
+            copy(&self.nulls, rows, nulls);
+        }
+        if !self.is_empty() {
+            assert!(Layout::of(self.type_oid).length == layout.length);
+            copy(&self.words, rows, words);
+        }
+    }
+
     #[inline]
     pub fn get(&self, at: usize) -> Option<Value> {
         let word = self.words.get(at).filter(|_| self.nulls.get(at) != Some(&true))?;

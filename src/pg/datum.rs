@@ -124,6 +124,15 @@ impl Value {
         digits.unwrap_or_default()
     }
 
+    pub fn plus_numeric(self, other: Self) -> Self {
+        let [one, other] = [self, other].map(|it| it.require(&[pg_sys::NUMERICOID]).datum);
+        // SAFETY: the types were just checked.
+        let datum = unsafe {
+            pg_sys::DirectFunctionCall2Coll(builtin!(numeric_add), Oid::INVALID, one, other)
+        };
+        Self { datum, ..self }
+    }
+
     /// The elements of an array of any shape, in storage order.
     pub fn elements(self) -> Vec<Option<Value>> {
         let type_oid = types::element_type(self.type_oid).expect("the value is an array");

@@ -95,12 +95,10 @@ impl Rows {
     fn run(&self, query: Query, inputs: &[&Self], snapshot: &Snapshot) {
         let source = c"<pg_strata rollup>".as_ptr();
         unsafe {
-            let plan = pg_sys::pg_plan_query(
-                query.0,
-                source,
-                pg_sys::CURSOR_OPT_PARALLEL_OK as i32,
-                null_mut(),
-            );
+            let options = pg_sys::CURSOR_OPT_PARALLEL_OK as i32;
+            let plan = super::grouping::as_own(|| {
+                pg_sys::pg_plan_query(query.0, source, options, null_mut())
+            });
             let receiver = pg_sys::CreateDestReceiver(pg_sys::CommandDest::DestTuplestore);
             sys::SetTuplestoreDestReceiverParams(
                 receiver,

@@ -322,13 +322,64 @@ unsafe fn lock_with_plan(root: *mut PlannerInfo, table: Oid) {
     }
 }
 
+/// The part of a running scan that `Decoded` takes rows from.
+pub(super) struct Decoding {
+    pub(super) batch: Batch,
+    /// The node's function and its filter as the executor made them. Limits put their own in place of these.
+    unwatched: (pg_sys::ExecProcNodeMtd, *mut pg_sys::ExprState),
+}
+
+impl Decoding {
+    /// # Safety
+    /// `node` must be its scan.
+    pub(super) unsafe fn is_unwatched(&self, node: *mut ForeignScanState) -> bool {
+        let (plan, address) =
+            (unsafe { &(*node).ss.ps }, |it: pg_sys::ExecProcNodeMtd| it.map(|it| it as usize));
+        address(plan.ExecProcNodeReal) == address(self.unwatched.0) && plan.qual == self.unwatched.1
+    }
+}
+
+unsafe fn is_ours(routine: *mut pg_sys::FdwRoutine) -> bool {
+    let own: unsafe extern "C-unwind" fn(_, _, _) = paths;
+    unsafe { routine.as_ref() }
+        .and_then(|it| it.GetForeignPaths)
+        .is_some_and(|it| std::ptr::fn_addr_eq(it, own))
+}
+
+/// Whether a query scans one of our foreign tables itself, once its views are merged into it.
+pub(super) unsafe fn is_read_by(root: *mut PlannerInfo) -> bool {
+    unsafe {
+        let mut tables = (1..(*root).simple_rel_array_size as usize)
+            .filter_map(|at| (*(*root).simple_rel_array.add(at)).as_ref());
+        tables.any(|table| is_ours(table.fdwroutine))
+    }
+}
+
+/// `None` for another wrapper's scan.
+pub(super) unsafe fn decoding(node: *mut ForeignScanState) -> Option<*mut Decoding> {
+    unsafe { is_ours((*node).fdwroutine).then(|| (*node).fdw_state.cast()) }
+}
+
+/// Evaluates the scan's filter on one of its decoded rows.
+pub(super) unsafe fn passes(node: *mut ForeignScanState, columns: &[Vector], row: usize) -> bool {
+    unsafe {
+        let (slot, context) = ((*node).ss.ss_ScanTupleSlot, (*node).ss.ps.ps_ExprContext);
+        store(columns, row, slot);
+        (*context).ecxt_scantuple = slot;
+        pg_sys::MemoryContextReset((*context).ecxt_per_tuple_memory);
+        pg_sys::ExecQual((*node).ss.ps.qual, context)
+    }
+}
+
+/// `decoding` comes first, so that it can be found without knowing `S`.
+#[repr(C)]
 struct Running<S> {
+    decoding: Decoding,
     scanner: S,
     values: Vec<(*mut pg_sys::ExprState, Oid)>,
     is_admitted: bool,
     is_open: bool,
     types: Vec<Oid>,
-    batch: Batch,
     /// The store yields minimal tuples, and the scan's own slot takes only heap tuples.
     slot: *mut TupleTableSlot,
 }
@@ -351,7 +402,10 @@ unsafe extern "C-unwind" fn begin<S: Scanner>(node: *mut ForeignScanState, _flag
             values: Expr::all_of(plan.fdw_exprs).into_iter().map(prepare).collect(),
             is_admitted: false,
             is_open: false,
-            batch: Batch::default(),
+            decoding: Decoding {
+                batch: Batch::default(),
+                unwatched: ((*node).ss.ps.ExecProcNode, (*node).ss.ps.qual),
+            },
             types: (1..=(*table.rd_att).natts)
                 .map(|at| pg_sys::SPI_gettypeid(table.rd_att, at))
                 .collect(),
@@ -365,20 +419,23 @@ unsafe extern "C-unwind" fn begin<S: Scanner>(node: *mut ForeignScanState, _flag
     }
 }
 
-/// As `ExecStoreVirtualTuple`, into a slot that owns no tuple. The batch has the slot's columns.
+/// As `ExecStoreVirtualTuple`, into a slot that owns no tuple and has these columns.
 #[inline]
-unsafe fn store_next(batch: &mut Batch, slot: *mut TupleTableSlot) -> bool {
-    let Some(row) = batch.rows.next() else { return false };
+unsafe fn store(columns: &[Vector], row: usize, slot: *mut TupleTableSlot) {
     unsafe {
-        for (at, column) in batch.columns.iter().enumerate() {
+        for (at, column) in columns.iter().enumerate() {
             let field = column.get(row);
             *(*slot).tts_isnull.add(at) = field.is_none();
             *(*slot).tts_values.add(at) = field.map_or(pg_sys::Datum::null(), |field| field.datum);
         }
         (*slot).tts_flags &= !(pg_sys::TTS_FLAG_EMPTY as u16);
-        (*slot).tts_nvalid = batch.columns.len() as i16;
+        (*slot).tts_nvalid = columns.len() as i16;
     }
-    true
+}
+
+#[inline]
+unsafe fn store_next(batch: &mut Batch, slot: *mut TupleTableSlot) -> bool {
+    batch.rows.next().map(|row| unsafe { store(&batch.columns, row, slot) }).is_some()
 }
 
 /// A row of a batch needs no call of PostgreSQL, and a guard would cost more than the row.
@@ -388,7 +445,7 @@ unsafe extern "C-unwind" fn iterate<S: Scanner>(
     unsafe {
         let output = (*node).ss.ss_ScanTupleSlot;
         let owns_tuple = u32::from((*output).tts_flags) & pg_sys::TTS_FLAG_SHOULDFREE != 0;
-        if !owns_tuple && store_next(&mut running::<S>(node).batch, output) {
+        if !owns_tuple && store_next(&mut running::<S>(node).decoding.batch, output) {
             output
         } else {
             fetch::<S>(node)
@@ -429,19 +486,19 @@ unsafe extern "C-unwind" fn fetch<S: Scanner>(node: *mut ForeignScanState) -> *m
             );
             pg_sys::ExecStoreVirtualTuple(output);
         } else {
-            if scan.batch.rows.as_slice().is_empty() {
-                scan.batch = scan.scanner.next().unwrap_or_default();
+            if scan.decoding.batch.rows.as_slice().is_empty() {
+                scan.decoding.batch = scan.scanner.next().unwrap_or_default();
                 let fits = |(column, &wanted): (&Vector, &Oid)| {
                     column.is_empty() || column.type_oid == wanted
                 };
-                let columns = &scan.batch.columns;
+                let columns = &scan.decoding.batch.columns;
                 assert!(
                     columns.is_empty()
                         || columns.len() == scan.types.len()
                             && columns.iter().zip(&scan.types).all(fits)
                 );
             }
-            store_next(&mut scan.batch, output);
+            store_next(&mut scan.decoding.batch, output);
         }
         output
     }
@@ -450,7 +507,7 @@ unsafe extern "C-unwind" fn fetch<S: Scanner>(node: *mut ForeignScanState) -> *m
 #[pg_guard]
 unsafe extern "C-unwind" fn rescan<S: Scanner>(node: *mut ForeignScanState) {
     let scan = unsafe { running::<S>(node) };
-    (scan.is_open, scan.batch) = (false, Batch::default());
+    (scan.is_open, scan.decoding.batch) = (false, Batch::default());
 }
 
 #[pg_guard]

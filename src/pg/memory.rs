@@ -174,6 +174,38 @@ impl Kept {
     }
 }
 
+/// Room for one value, and for all that it allocates, in a context of its own. The value is freed and never dropped.
+pub struct Refillable<T> {
+    context: Context,
+    value: *mut T,
+}
+
+impl<T> Refillable<T> {
+    /// It must not outlive `parent`.
+    pub fn new(parent: Context) -> Self {
+        Self { context: parent.child(), value: std::ptr::null_mut() }
+    }
+
+    pub fn get(&mut self) -> Option<&mut T> {
+        // SAFETY: the value lives until the next `clear`.
+        unsafe { self.value.as_mut() }
+    }
+
+    pub fn clear(&mut self) {
+        self.value = std::ptr::null_mut();
+        // SAFETY: the context holds only the value, which is no longer borrowed.
+        unsafe { pg_sys::MemoryContextReset(self.context.0) };
+    }
+
+    /// Replaces the value with one that allocates only in the context that `make` is given.
+    pub fn refill(&mut self, make: impl FnOnce(Context) -> T) -> (&mut T, Context) {
+        self.clear();
+        let context = self.context;
+        self.value = context.boxed(make(context));
+        (self.get().expect("it was just made"), context)
+    }
+}
+
 /// Starts loading what lies just before `bytes`. A heap page is filled from its end, so in a scan
 /// that is the next row, which the processor does not expect and would otherwise wait for.
 #[inline]

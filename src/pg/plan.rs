@@ -2,7 +2,7 @@
 
 use super::expr::Expr;
 use super::memory::Context;
-use super::{compat, list, routine, sys, text};
+use super::{compat, grouping, list, routine, sys, text};
 use pgrx::pg_sys::NodeTag::*;
 use pgrx::pg_sys::{self, Plan, PlanState};
 use std::collections::BTreeSet;
@@ -118,6 +118,7 @@ unsafe fn demand(plan: *const Plan) -> f64 {
             T_GatherMerge => with_workers((*plan.cast::<pg_sys::GatherMerge>()).num_workers),
             T_Append => all((*plan.cast::<pg_sys::Append>()).appendplans).sum(),
             T_MergeAppend => all((*plan.cast::<pg_sys::MergeAppend>()).mergeplans).sum(),
+            T_CustomScan if grouping::is_ours(plan.cast()) => below + hash_mem_multiplier(),
             T_CustomScan => {
                 below + 1.0 + all((*plan.cast::<pg_sys::CustomScan>()).custom_plans).sum::<f64>()
             }
@@ -228,6 +229,7 @@ unsafe fn private_bytes(node: *mut PlanState) -> u64 {
                 let state = &*node.cast::<pg_sys::WindowAggState>();
                 bytes_in(state.aggcontext) + bytes_in(state.partcontext)
             }
+            T_CustomScanState => grouping::holdings(node).map_or(0, |(memory, _)| memory.bytes()),
             T_MemoizeState => (*node.cast::<pg_sys::MemoizeState>()).mem_used,
             T_SetOpState => bytes_in((*node.cast::<pg_sys::SetOpState>()).tableContext),
             T_RecursiveUnionState => {
@@ -262,6 +264,10 @@ unsafe fn describe(node: *mut PlanState) -> (String, Cause) {
                 ("hashed SubPlan", Cause::Table)
             }
             T_AggState => return describe_aggregate(node),
+            T_CustomScanState if let Some((_, row)) = grouping::holdings(node) => {
+                let calls = Expr::of(row).nodes().into_iter().filter(|it| it.is_aggregate());
+                return describe_calls("StrataAggregate", true, calls.map(Expr::as_ptr));
+            }
             T_HashJoinState => {
                 let kind =
                     if (*(*node).plan).parallel_aware { "Parallel Hash Join" } else { "Hash Join" };
@@ -299,15 +305,23 @@ unsafe fn describe_aggregate(node: *mut PlanState) -> (String, Cause) {
         AGG_HASHED => "HashAggregate",
         _ => "MixedAggregate",
     };
-    let spelling = |one: &pg_sys::AggStatePerTransData| {
-        let call = unsafe { &*one.aggref };
+    unsafe { describe_calls(kind, strategy >= AGG_HASHED, calls.iter().map(|one| one.aggref)) }
+}
+
+unsafe fn describe_calls(
+    kind: &str,
+    is_hashed: bool,
+    calls: impl Iterator<Item = *mut pg_sys::Aggref>,
+) -> (String, Cause) {
+    let spelling = |call: *mut pg_sys::Aggref| {
+        let call = unsafe { &*call };
         routine::name(call.aggfnoid) + if call.aggdistinct.is_null() { "" } else { "(DISTINCT)" }
     };
-    let mut names: Vec<String> = calls.iter().map(spelling).collect();
+    let mut names: Vec<String> = calls.map(spelling).collect();
     names.sort();
     names.dedup();
     let cause = Cause::Grouping {
-        is_hashed: strategy >= AGG_HASHED,
+        is_hashed,
         counts_distinct: names
             .iter()
             .any(|name| name == "count(DISTINCT)" || name.starts_with("uniq_exact")),

@@ -1,6 +1,6 @@
 //! What the catalogs say about functions, operators and extensions.
 
-use super::datum::Value;
+use super::datum::{FromValue, Value};
 use super::expr::Expr;
 use super::table::with_cached_row;
 use super::{compat, list, sys, text};
@@ -121,19 +121,46 @@ pub fn defaults_beyond(function: Oid, given: usize) -> Option<Expr> {
     is_short.then(|| Expr::of(unsafe { pg_sys::stringToNode(text::c_string(&tree)) }))
 }
 
+pub(super) struct Aggregate {
+    pub transition: Oid,
+    pub finish: Option<Oid>,
+    /// Whether `finish` also takes a NULL for each of the aggregate's arguments.
+    pub finish_takes_inputs: bool,
+    /// The text of the first state.
+    pub initial: Option<String>,
+}
+
+fn aggregate_column<T: FromValue>(aggregate: Oid, column: u32, type_oid: Oid) -> Option<T> {
+    with_cached_row(
+        pg_sys::SysCacheIdentifier::AGGFNOID,
+        aggregate,
+        None,
+        column,
+        type_oid,
+        Value::get,
+    )
+}
+
+pub(super) fn aggregate(aggregate: Oid) -> Aggregate {
+    let steps = aggregate_steps(aggregate);
+    Aggregate {
+        transition: steps[0],
+        finish: steps.get(1).copied(),
+        finish_takes_inputs: aggregate_column(
+            aggregate,
+            sys::PG_AGGREGATE_AGGFINALEXTRA,
+            pg_sys::BOOLOID,
+        ) == Some(true),
+        initial: aggregate_column(aggregate, sys::PG_AGGREGATE_AGGINITVAL, pg_sys::TEXTOID),
+    }
+}
+
 /// The transition and final functions of an aggregate.
 pub fn aggregate_steps(aggregate: Oid) -> Vec<Oid> {
     let columns = [sys::PG_AGGREGATE_AGGTRANSFN, sys::PG_AGGREGATE_AGGFINALFN];
-    let steps = columns.into_iter().filter_map(|column| {
-        with_cached_row(
-            pg_sys::SysCacheIdentifier::AGGFNOID,
-            aggregate,
-            None,
-            column,
-            pg_sys::REGPROCOID,
-            Value::get,
-        )
-    });
+    let steps = columns
+        .into_iter()
+        .filter_map(|column| aggregate_column(aggregate, column, pg_sys::REGPROCOID));
     steps.filter(|&step| step != Oid::INVALID).collect()
 }
 

@@ -14,6 +14,8 @@ pub const PG_PARTITIONED_PARTCLASS: u32 = 6;
 pub const PG_PARTITIONED_PARTCOLLATION: u32 = 7;
 pub const PG_AGGREGATE_AGGTRANSFN: u32 = 4;
 pub const PG_AGGREGATE_AGGFINALFN: u32 = 5;
+pub const PG_AGGREGATE_AGGFINALEXTRA: u32 = 12;
+pub const PG_AGGREGATE_AGGINITVAL: u32 = 21;
 
 unsafe extern "C" {
     pub static mut row_security: bool;

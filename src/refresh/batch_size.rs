@@ -13,8 +13,11 @@ const MOST_RANGES: usize = 128;
 /// With no index each batch scans the whole table, so a full build is limited to about this many batches.
 const UNINDEXED_BATCHES: i64 = 8;
 
+/// From this many rows, parallel workers pay for their start.
+const MANY_ROWS: i64 = 200_000;
+
 /// Returns the first part of `work`, up to the bucket where it reaches about `strata.batch_rows` rows. If it
-/// has that many, also returns the batch's time span from its first row, as a guess for the next batch.
+/// has that many, or `MANY_ROWS`, also returns the batch's time span from its first row, as a guess for the next batch.
 pub fn choose(
     rollup: &Rollup,
     work: &RangeSet,
@@ -45,10 +48,27 @@ pub fn choose(
             return (guess, last_length);
         }
     }
-    let Some(last) = source.nth(&batch, rows - 1, snapshot) else { return (batch, None) };
+    let length_to = |end: Tick| {
+        let first =
+            source.is_searchable().then(|| source.first(&batch.hull()?.into(), snapshot))??;
+        Some(end - grid.cut_below(first))
+    };
+    let whole = || (batch.clone(), batch.hull().and_then(|hull| length_to(hull.end)));
+    let may_skip_count = rows > MANY_ROWS && source.is_searchable();
+    if may_skip_count {
+        if source.nth(&batch, MANY_ROWS, snapshot).is_none() {
+            return (batch, None);
+        }
+        if !next.backoff.is_on()
+            && (MANY_ROWS as f64..1.4 * rows as f64).contains(&source.estimate(&batch, &[]))
+        {
+            return whole();
+        }
+    }
+    let Some(last) = source.nth(&batch, rows - 1, snapshot) else {
+        return if may_skip_count { whole() } else { (batch, None) };
+    };
     // A batch can end inside a bucket only past the watermark, where rows are merged in rather than recomputed.
     let end = if may_split && last >= watermark { last + 1 } else { grid.cut_above(last + 1) };
-    let first =
-        source.is_searchable().then(|| source.first(&batch.hull()?.into(), snapshot)).flatten();
-    (batch.within(FIRST..end), first.map(|first| end - grid.cut_below(first)))
+    (batch.within(FIRST..end), length_to(end))
 }

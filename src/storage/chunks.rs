@@ -13,7 +13,7 @@ use crate::pg::relation::{self, Bounds};
 use crate::rollup::Rollup;
 use crate::time::Length;
 use std::collections::BTreeSet;
-use strata_core::sql::{Literal, list};
+use strata_core::sql::{Ident, Literal, list};
 use strata_time::calendar::DEFAULT_ORIGIN;
 use strata_time::{FIRST, LAST, RangeSet, Span, Step, Tick};
 
@@ -71,8 +71,20 @@ pub fn buckets_of(rollup: &Rollup, rows: &Rows) -> BTreeSet<Tick> {
     buckets
 }
 
-/// Creates any missing chunks for the `rows` from `cut` on. Returns the spans of all the chunks that they belong in.
-pub fn provide(rollup: &Rollup, rows: &Rows, cut: Option<Tick>) -> RangeSet {
+/// Fills a new chunk with the rows of a span, before it has indexes.
+pub type Load<'a> = &'a mut dyn FnMut(Ident, Span);
+
+/// Creates any missing chunks for the `rows` from `cut` on. Returns the spans of all the chunks that they belong in,
+/// but for those that `load` has filled. It is called if there are enough rows for each new chunk to gain from that.
+pub fn provide(
+    rollup: &Rollup,
+    rows: &Rows,
+    cut: Option<Tick>,
+    load: Option<Load<'_>>,
+) -> RangeSet {
+    const LEAST_LOADED: i64 = 5_000;
+    /// Each load goes through all the rows.
+    const MOST_LOADS: usize = 16;
     let definition = &rollup.definition;
     let buckets = buckets_of(rollup, rows).split_off(&cut.unwrap_or(FIRST));
     if buckets.is_empty() {
@@ -83,23 +95,31 @@ pub fn provide(rollup: &Rollup, rows: &Rows, cut: Option<Tick>) -> RangeSet {
     let homeless: Vec<Tick> =
         buckets.iter().copied().filter(|&bucket| !covered.contains(bucket)).collect();
     if !homeless.is_empty() {
-        for span in strata_time::chunks::missing(
+        let missing = strata_time::chunks::missing(
             &definition.grid,
             rollups::chunk_interval(rollup.id)
                 .map(|it| step(Length::parse(&it, definition.bucket_type))),
             &covered,
             &homeless,
-        ) {
-            add_chunk(rollup, span.clone());
-            chunks.push(span);
+        );
+        let mut load = load.filter(|_| {
+            missing.len() <= MOST_LOADS && rows.count() >= LEAST_LOADED * missing.len() as i64
+        });
+        for span in missing {
+            let chunk = create_chunk(rollup);
+            match &mut load {
+                Some(load) => load(chunk.clone(), span.clone()),
+                None => chunks.push(span.clone()),
+            }
+            attach(rollup, &chunk, span);
         }
     }
     chunks.into_iter().filter(|chunk| buckets.range(chunk.clone()).next().is_some()).collect()
 }
 
-/// Creates a table and then attaches it, because CREATE TABLE ... PARTITION OF would block readers.
-fn add_chunk(rollup: &Rollup, span: Span) {
-    let (storage, time_type) = (rollup.id.qualified(Part::Storage), rollup.definition.bucket_type);
+/// Creates a table to attach later, because CREATE TABLE ... PARTITION OF would block readers.
+fn create_chunk(rollup: &Rollup) -> Ident {
+    let storage = rollup.id.qualified(Part::Storage);
     let number = relation::partition_bounds(rollup.id.oid(Part::Storage)).len() + 1;
     let is_free = |name: &String| catalog::find(name).is_none();
     let name = (number..)
@@ -113,6 +133,11 @@ fn add_chunk(rollup: &Rollup, span: Span) {
     ));
     hand_over(&chunk, rollup.owner);
     guards::guard_part(rollup, catalog::table(&name));
+    chunk
+}
+
+fn attach(rollup: &Rollup, chunk: &Ident, span: Span) {
+    let (storage, time_type) = (rollup.id.qualified(Part::Storage), rollup.definition.bucket_type);
     let [start, end] = [span.start, span.end]
         .map(|bound| time_type.least_from(bound).unwrap_or(Literal::from_sql("MAXVALUE")));
     // Attaching builds the owner's indexes, and so runs the owner's code.

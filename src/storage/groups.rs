@@ -10,8 +10,8 @@ use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
 use crate::rollup::Rollup;
 use strata_core::Groups;
-use strata_core::sql::{Predicate, list};
-use strata_time::{NULL, RangeSet, Tick};
+use strata_core::sql::{Ident, Predicate, list};
+use strata_time::{NULL, RangeSet, Span, Tick};
 
 /// A query for the storage table's rows, with the columns of the definition.
 pub fn select_all(rollup: &Rollup) -> String {
@@ -45,7 +45,7 @@ pub fn group_table(rollup: &Rollup, buckets: &RangeSet, cut: Option<Tick>) -> Gr
 /// Returns a `GroupTable` for the chunks that `rows` belong in, creating any missing. `None` if no row is to be stored.
 pub fn for_rows(rollup: &Rollup, rows: &Rows) -> Option<GroupTable> {
     let cut = (!rows.is_empty()).then(|| rollup.entry().cut)?;
-    let chunks = chunks::provide(rollup, rows, cut);
+    let chunks = chunks::provide(rollup, rows, cut, None);
     (!chunks.is_empty()).then(|| group_table(rollup, &chunks, cut))
 }
 
@@ -73,8 +73,31 @@ fn make_room(rollup: &Rollup, rows: &Rows) {
 
 /// Inserts groups that are not stored yet. Like the other writes here, it returns the number of rows written.
 pub fn insert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
+    if rows.is_empty() {
+        return 0;
+    }
     make_room(rollup, rows);
-    for_rows(rollup, rows).map_or(0, |chunks| chunks.insert(rows, snapshot))
+    let (definition, cut, mut loaded) = (&rollup.definition, rollup.entry().cut, 0);
+    let insert_into = |table: Ident, buckets: &RangeSet| {
+        let whole = group_table(rollup, buckets, cut);
+        let input_filter = whole.input_filter.clone().and(
+            &definition
+                .bucket_type
+                .condition(&group_table::fresh(definition.bucket_output), buckets),
+        );
+        GroupTable { table, input_filter, ..whole }.insert(rows, snapshot)
+    };
+    let mut loaded_spans = RangeSet::default();
+    let mut load = |chunk, span: Span| {
+        loaded_spans = loaded_spans.union(&span.clone().into());
+        loaded += insert_into(chunk, &span.into());
+    };
+    match chunks::provide(rollup, rows, cut, Some(&mut load)).is_empty() {
+        true => loaded,
+        false => {
+            loaded + insert_into(rollup.id.qualified(Part::Storage), &loaded_spans.complement())
+        }
+    }
 }
 
 /// Stores the groups that are new or have changed.

@@ -31,6 +31,7 @@ mod guarded_parts;
 mod harmless_routing;
 mod history_guards;
 mod joins;
+mod kernel;
 mod known_faults;
 mod levels;
 mod limits;

@@ -1,0 +1,193 @@
+//! Runs a GROUP BY with the kernel, in passes that each fit in the memory that a hash table may have.
+//!
+//! Once a pass is full, the rows of new groups go to spills by their hash, and each spill gets a pass of its own.
+
+mod accumulator;
+
+use crate::pg::datum::Value;
+use crate::pg::expr::Expr;
+use crate::pg::grouping::{Aggregator, Inputs};
+use crate::pg::input_batch::{InputBatch, Spill};
+use crate::pg::memory::{Context, Refillable};
+use crate::pg::types::{self, Layout};
+use crate::pg::{Oid, plan, routine};
+use accumulator::{Accumulator, Method};
+use allocator_api2::vec::Vec as VecIn;
+use strata_kernel::{Group, Groups, Key, SKIP};
+
+const SPILLS: usize = 32;
+
+/// The equalities under which only the same bytes are equal.
+const BY_BYTES: [&str; 13] = [
+    "booleq",
+    "int2eq",
+    "int4eq",
+    "int8eq",
+    "cash_eq",
+    "date_eq",
+    "time_eq",
+    "timestamp_eq",
+    "timestamptz_eq",
+    "enum_eq",
+    "uuid_eq",
+    "byteaeq",
+    "texteq",
+];
+
+struct Pass {
+    groups: Groups<Context>,
+    accumulators: VecIn<Accumulator, Context>,
+    /// How many groups have been returned.
+    returned: usize,
+}
+
+pub struct Kernel {
+    inputs: Inputs,
+    key_layouts: Vec<Layout>,
+    methods: Vec<Method>,
+    pass: Refillable<Pass>,
+    /// The spills that wait for their pass, each with the number of times that its rows have been spilled.
+    waiting: Vec<(Spill, u64)>,
+    key_bytes: Vec<u8>,
+    passes: u64,
+    most_bytes: u64,
+}
+
+impl Aggregator for Kernel {
+    fn takes(keys: &[(Expr, Oid)], aggregates: &[Expr]) -> bool {
+        let is_by_bytes = |&(key, equality): &(Expr, Oid)| {
+            routine::is_builtin(equality)
+                && BY_BYTES.contains(&&*routine::name(equality))
+                && Layout::of(key.type_oid()).fits_batch()
+                && (key.collation() != Oid::INVALID || routine::name(equality) != "texteq")
+                && types::compares_bytes(key.collation())
+        };
+        (1..=Key::MOST).contains(&keys.len())
+            && keys.iter().all(is_by_bytes)
+            && aggregates.iter().all(|&it| Method::of(it).is_some())
+    }
+
+    fn begin(inputs: Inputs, aggregates: Vec<Expr>, batch: &InputBatch, memory: Context) -> Self {
+        Self {
+            key_layouts: inputs.keys.iter().map(|&column| batch.layout(column)).collect(),
+            inputs,
+            methods: aggregates
+                .into_iter()
+                .map(|it| Method::of(it).expect("the planner has checked it"))
+                .collect(),
+            pass: Refillable::new(memory),
+            waiting: Vec::new(),
+            key_bytes: Vec::new(),
+            passes: 0,
+            most_bytes: 0,
+        }
+    }
+
+    fn advance(&mut self, batch: &mut InputBatch) -> bool {
+        loop {
+            match self.pass.get() {
+                None => self.run_pass(batch, None, 0),
+                Some(pass) if pass.returned < pass.groups.count() => {
+                    pass.returned += 1;
+                    return true;
+                }
+                Some(_) => {
+                    let Some((spill, depth)) = self.waiting.pop() else { return false };
+                    self.run_pass(batch, Some(&spill), depth);
+                    spill.close();
+                }
+            }
+        }
+    }
+
+    fn emit(&mut self, row: &mut Vec<Option<Value>>) {
+        let pass = self.pass.get().expect("a group has been found");
+        let group = pass.returned as Group - 1;
+        let mut keys = pass.groups.keys(group);
+        row.extend(self.key_layouts.iter().map(|layout| match layout.is_by_value() {
+            true => keys.word().map(|word| layout.of_word(word)),
+            false => keys.bytes(&mut self.key_bytes).map(|bytes| layout.of_bytes(bytes)),
+        }));
+        row.extend(pass.accumulators.iter().map(|it| it.finish(group)));
+    }
+
+    fn reset(&mut self) {
+        self.pass.clear();
+        self.waiting.drain(..).for_each(|(spill, _)| spill.close());
+    }
+
+    fn explain(&self, batch: &InputBatch) -> Vec<(&'static str, u64)> {
+        let all = [
+            ("Passes", self.passes),
+            ("Peak Memory in kB", self.most_bytes.div_ceil(1024)),
+            ("Rows Read as Columns", batch.decoded_rows),
+        ];
+        all.into_iter().filter(|&(_, value)| value > 0).collect()
+    }
+}
+
+impl Kernel {
+    fn run_pass(&mut self, batch: &mut InputBatch, spill: Option<&Spill>, depth: u64) {
+        let (pass, memory) = self.pass.refill(|memory| {
+            let mut accumulators = VecIn::new_in(memory);
+            accumulators
+                .extend(self.methods.iter().map(|&method| Accumulator::new(method, memory)));
+            Pass { groups: Groups::new(memory), accumulators, returned: 0 }
+        });
+        let mut spills: [Option<Spill>; SPILLS] = Default::default();
+        let (mut key, mut groups, mut chosen, mut may_add) =
+            (Key::default(), Vec::new(), Vec::new(), true);
+        while batch.fill(spill) {
+            let keys = Vec::from_iter(
+                self.inputs
+                    .keys
+                    .iter()
+                    .map(|&at| (at, batch.column(at), batch.layout(at).is_by_value())),
+            );
+            groups.clear();
+            for row in 0..batch.rows() {
+                let is_repeated = || {
+                    keys.iter().all(|(_, it, _)| {
+                        it.words[row] == it.words[row - 1] && it.nulls[row] == it.nulls[row - 1]
+                    })
+                };
+                if let Some(&group) = groups.last().filter(|&&group| group != SKIP && is_repeated())
+                {
+                    groups.push(group);
+                    continue;
+                }
+                key.clear();
+                for &(at, column, is_by_value) in &keys {
+                    match column.nulls[row] {
+                        true => key.push_null(),
+                        false if is_by_value => key.push_word(column.words[row]),
+                        false => key.push_bytes(batch.bytes(at, row)),
+                    }
+                }
+                groups.push(pass.groups.find(&key, may_add).unwrap_or_else(|| {
+                    batch.spill(row, &mut spills[key.hash(depth + 1) as usize % SPILLS]);
+                    SKIP
+                }));
+            }
+            for (accumulator, arguments) in
+                pass.accumulators.iter_mut().zip(&self.inputs.aggregates)
+            {
+                chosen.clone_from(&groups);
+                if let Some(filter) = arguments.filter.map(|at| batch.column(at)) {
+                    let rows = chosen.iter_mut().zip(filter.words).zip(filter.nulls);
+                    rows.for_each(|((group, &word), &is_null)| {
+                        *group = if is_null || word == 0 { SKIP } else { *group }
+                    });
+                }
+                accumulator.update(pass.groups.count(), &mut chosen, batch, &arguments.columns);
+            }
+            let bytes = memory.bytes();
+            self.most_bytes = self.most_bytes.max(bytes);
+            // A group that has spilled a row must not start in this pass, even if states shrink.
+            may_add &=
+                bytes < plan::hash_memory() as u64 && pass.groups.count() < SKIP as usize / 4;
+        }
+        self.waiting.extend(spills.into_iter().flatten().map(|spill| (spill, depth + 1)));
+        self.passes += 1;
+    }
+}
