@@ -62,6 +62,14 @@ impl Method {
         };
         Some(Self { call, result: Layout::of(call.type_oid()), by })
     }
+
+    pub fn reads_bytes(self) -> bool {
+        matches!(self.by, Loop::Totals)
+    }
+
+    pub fn calls_functions(self) -> bool {
+        matches!(self.by, Loop::Functions)
+    }
 }
 
 enum Kept {

@@ -6,13 +6,14 @@ mod accumulator;
 
 use crate::pg::datum::Value;
 use crate::pg::expr::Expr;
-use crate::pg::grouping::{Aggregator, Inputs};
+use crate::pg::grouping::{Aggregator, Inputs, state_number};
 use crate::pg::input_batch::{InputBatch, Spill};
 use crate::pg::memory::{Context, Refillable};
 use crate::pg::types::{self, Layout};
 use crate::pg::{Oid, plan, routine};
 use accumulator::{Accumulator, Method};
 use allocator_api2::vec::Vec as VecIn;
+use std::collections::BTreeSet;
 use strata_kernel::{Group, Groups, Key, SKIP};
 
 const SPILLS: usize = 32;
@@ -39,6 +40,8 @@ struct Pass {
     accumulators: VecIn<Accumulator, Context>,
     /// How many groups have been returned.
     returned: usize,
+    /// Whether it has all the groups of the query.
+    is_whole: bool,
 }
 
 pub struct Kernel {
@@ -62,19 +65,36 @@ impl Aggregator for Kernel {
                 && (key.collation() != Oid::INVALID || routine::name(equality) != "texteq")
                 && types::compares_bytes(key.collation())
         };
+        // We would update a state that several aggregates share once for each of them.
+        let mut states = BTreeSet::new();
+        let is_taken = |&call: &Expr| {
+            Method::of(call)
+                .is_some_and(|it| !it.calls_functions() || states.insert(state_number(call)))
+        };
         (1..=Key::MOST).contains(&keys.len())
             && keys.iter().all(is_by_bytes)
-            && aggregates.iter().all(|&it| Method::of(it).is_some())
+            && aggregates.iter().all(is_taken)
     }
 
-    fn begin(inputs: Inputs, aggregates: Vec<Expr>, batch: &InputBatch, memory: Context) -> Self {
+    fn begin(
+        inputs: Inputs,
+        aggregates: Vec<Expr>,
+        batch: &mut InputBatch,
+        memory: Context,
+    ) -> Self {
+        let methods = Vec::from_iter(
+            aggregates.into_iter().map(|it| Method::of(it).expect("the planner has checked it")),
+        );
+        let summed = methods
+            .iter()
+            .zip(&inputs.aggregates)
+            .filter(|(method, _)| method.reads_bytes())
+            .flat_map(|(_, it)| &it.columns);
+        inputs.keys.iter().chain(summed).for_each(|&column| batch.detoast(column));
         Self {
             key_layouts: inputs.keys.iter().map(|&column| batch.layout(column)).collect(),
             inputs,
-            methods: aggregates
-                .into_iter()
-                .map(|it| Method::of(it).expect("the planner has checked it"))
-                .collect(),
+            methods,
             pass: Refillable::new(memory),
             waiting: Vec::new(),
             key_bytes: Vec::new(),
@@ -111,6 +131,10 @@ impl Aggregator for Kernel {
         row.extend(pass.accumulators.iter().map(|it| it.finish(group)));
     }
 
+    fn rewind(&mut self) -> bool {
+        self.pass.get().filter(|pass| pass.is_whole).map(|pass| pass.returned = 0).is_some()
+    }
+
     fn reset(&mut self) {
         self.pass.clear();
         self.waiting.drain(..).for_each(|(spill, _)| spill.close());
@@ -132,7 +156,7 @@ impl Kernel {
             let mut accumulators = VecIn::new_in(memory);
             accumulators
                 .extend(self.methods.iter().map(|&method| Accumulator::new(method, memory)));
-            Pass { groups: Groups::new(memory), accumulators, returned: 0 }
+            Pass { groups: Groups::new(memory), accumulators, returned: 0, is_whole: false }
         });
         let mut spills: [Option<Spill>; SPILLS] = Default::default();
         let (mut key, mut groups, mut chosen, mut may_add) =
@@ -187,6 +211,7 @@ impl Kernel {
             may_add &=
                 bytes < plan::hash_memory() as u64 && pass.groups.count() < SKIP as usize / 4;
         }
+        pass.is_whole = spill.is_none() && spills.iter().all(Option::is_none);
         self.waiting.extend(spills.into_iter().flatten().map(|spill| (spill, depth + 1)));
         self.passes += 1;
     }

@@ -95,7 +95,8 @@ impl Decoded {
                     passes
                 });
             }
-            for (Cells { layout, words, nulls }, &column) in cells.iter_mut().zip(&self.columns) {
+            for (Cells { layout, words, nulls, .. }, &column) in cells.iter_mut().zip(&self.columns)
+            {
                 batch.columns[column].copy_into(&rows, *layout, &mut words[..], &mut nulls[..]);
             }
             for figures in self.passed.iter().filter_map(|&node| (*node).instrument.as_mut()) {

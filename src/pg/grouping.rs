@@ -38,11 +38,18 @@ pub trait Aggregator: Sized {
     /// Whether it can group by these keys, each with the function of its equality, and compute these aggregates.
     fn takes(keys: &[(Expr, Oid)], aggregates: &[Expr]) -> bool;
     /// It must not outlive `memory`.
-    fn begin(inputs: Inputs, aggregates: Vec<Expr>, batch: &InputBatch, memory: Context) -> Self;
+    fn begin(
+        inputs: Inputs,
+        aggregates: Vec<Expr>,
+        batch: &mut InputBatch,
+        memory: Context,
+    ) -> Self;
     /// Goes on to the next group, if there is one. The values of the one before are no longer used.
     fn advance(&mut self, batch: &mut InputBatch) -> bool;
     /// Appends the group's keys and aggregates.
     fn emit(&mut self, row: &mut Vec<Option<Value>>);
+    /// Starts again at the first group, if it still has them all.
+    fn rewind(&mut self) -> bool;
     /// Forgets all groups, and closes its spills.
     fn reset(&mut self);
     /// Lines for EXPLAIN ANALYZE.
@@ -161,6 +168,12 @@ unsafe fn parts(
     }
 }
 
+/// Planned aggregates with the same number, such as `stddev(x)` and `variance(x)`, have one state in PostgreSQL's node.
+pub fn state_number(aggregate: Expr) -> i32 {
+    assert!(aggregate.is_aggregate());
+    unsafe { (*aggregate.as_ptr::<pg_sys::Aggref>()).aggtransno }
+}
+
 /// Returns the child's columns.
 fn inputs(keys: &[Expr], aggregates: &[Expr]) -> (Vec<Expr>, Inputs) {
     let mut columns: Vec<Expr> = Vec::new();
@@ -226,7 +239,17 @@ unsafe fn add_paths<A: Aggregator>(
             (list::items::<pg_sys::Path>((*output).pathlist).first()?.rows, &*(*output).reltarget);
         // Sorted input may do better than spilling. In our own queries the planner takes each time for a group, so this says nothing.
         let group_bytes = f64::from(outputs.width) + 32.0 * (1 + aggregates.len()) as f64;
-        (IS_OWN.get() || groups * group_bytes < super::plan::hash_memory() as f64).then_some(())?;
+        let all_groups = || {
+            pg_sys::estimate_num_groups(
+                root,
+                Expr::list(&keys),
+                (*input).rows,
+                null_mut(),
+                null_mut(),
+            )
+        };
+        (IS_OWN.get() || all_groups() * group_bytes < super::plan::hash_memory() as f64)
+            .then_some(())?;
         let encoded = bincode::serde::encode_to_vec(inputs, bincode::config::standard())
             .expect("writing to memory cannot fail");
         let (steps, row) = ((keys.len() + aggregates.len()) as f64, [keys, aggregates].concat());
@@ -377,11 +400,11 @@ unsafe extern "C-unwind" fn begin<A: Aggregator>(
                 pg_sys::get_func_name(function),
             );
         }
-        let (batch, memory) =
+        let (mut batch, memory) =
             (InputBatch::of((*node).ss.ps.lefttree), Context((*state).es_query_cxt));
         let own = memory.child();
         (*node.cast::<State>()).memory = own.0;
-        let aggregator = A::begin(inputs, aggregates, &batch, own);
+        let aggregator = A::begin(inputs, aggregates, &mut batch, own);
         let types = row.into_iter().map(Expr::type_oid).collect();
         (*node.cast::<State>()).running =
             memory.keep(Running { aggregator, batch, types, row: Vec::new() }).cast();
@@ -429,6 +452,9 @@ unsafe extern "C-unwind" fn rescan<A: Aggregator>(node: *mut CustomScanState) {
     unsafe {
         let (Running { aggregator, batch, .. }, child) =
             (running::<A>(node), (*node).ss.ps.lefttree);
+        if (*child).chgParam.is_null() && aggregator.rewind() {
+            return;
+        }
         aggregator.reset();
         batch.has_ended = false;
         // With a changed parameter, it is rescanned at its next row.

@@ -32,6 +32,8 @@ pub(super) struct Cells {
     pub(super) layout: Layout,
     pub(super) words: Box<[i64; MOST_ROWS]>,
     pub(super) nulls: Box<[bool; MOST_ROWS]>,
+    /// Whether its values are detoasted as they come. An aggregate such as `count` never looks at them.
+    is_detoasted: bool,
 }
 
 /// Rows that wait in a temporary file.
@@ -67,6 +69,7 @@ impl InputBatch {
                 layout: Layout::of(pg_sys::SPI_gettypeid(descriptor, number)),
                 words: Box::new([0; MOST_ROWS]),
                 nulls: Box::new([false; MOST_ROWS]),
+                is_detoasted: false,
             };
             let columns = Vec::from_iter((1..=(*descriptor).natts).map(column));
             Self {
@@ -101,11 +104,16 @@ impl InputBatch {
         Column { words: &words[..self.rows], nulls: &nulls[..self.rows] }
     }
 
+    /// Lets `bytes` be asked of a column, from the next batch on.
+    pub fn detoast(&mut self, column: usize) {
+        self.columns[column].is_detoasted = true;
+    }
+
     /// The bytes of a value that is neither NULL nor passed by value.
     #[inline]
     pub fn bytes(&self, column: usize, row: usize) -> &[u8] {
-        let Cells { layout, words, nulls } = &self.columns[column];
-        assert!(row < self.rows && !nulls[row] && !layout.by_value);
+        let Cells { layout, words, nulls, is_detoasted } = &self.columns[column];
+        assert!(*is_detoasted && row < self.rows && !nulls[row] && !layout.by_value);
         match usize::try_from(layout.length) {
             Ok(length) => unsafe { std::slice::from_raw_parts(words[row] as *const u8, length) },
             Err(_) => unsafe { datum::varlena_bytes(words[row].into()) },
@@ -147,13 +155,15 @@ impl InputBatch {
                 if ((*slot).tts_nvalid as usize) < count {
                     slot_getsomeattrs_int(slot, count as i32);
                 }
-                for (at, Cells { layout, words, nulls }) in self.columns.iter_mut().enumerate() {
+                for (at, Cells { layout, words, nulls, is_detoasted }) in
+                    self.columns.iter_mut().enumerate()
+                {
                     let (datum, is_null) =
                         (*(*slot).tts_values.add(at), *(*slot).tts_isnull.add(at));
                     let kept = if is_null || layout.by_value {
                         datum
                     } else {
-                        room.keep(datum, layout.length)
+                        room.keep(datum, layout.length, *is_detoasted)
                     };
                     (words[self.rows], nulls[self.rows]) = (kept.value() as i64, is_null);
                 }
@@ -217,14 +227,18 @@ struct Room {
 
 impl Room {
     #[inline]
-    unsafe fn keep(&mut self, datum: Datum, length: i16) -> Datum {
+    unsafe fn keep(&mut self, datum: Datum, length: i16, detoasts: bool) -> Datum {
         const BLOCK: usize = 4_096;
         unsafe {
             let value = datum.cast_mut_ptr::<pg_sys::varlena>();
-            if length < 0
-                && (pgrx::varatt_is_1b_e(value)
-                    || !(pgrx::varatt_is_1b(value) || pgrx::varatt_is_4b_u(value)))
-            {
+            let is_external = length < 0 && pgrx::varatt_is_1b_e(value);
+            let is_compressed =
+                length < 0 && !(pgrx::varatt_is_1b(value) || pgrx::varatt_is_4b_u(value));
+            // A pointer to anything but a TOAST table does not outlast its row.
+            let is_fleeting = is_external
+                && u32::from(pgrx::vartag_external(value))
+                    != pg_sys::vartag_external::VARTAG_ONDISK;
+            if is_fleeting || detoasts && (is_external || is_compressed) {
                 let outer = (&raw mut pg_sys::CurrentMemoryContext).replace(self.context.0);
                 let whole = pg_detoast_datum_packed(value);
                 pg_sys::CurrentMemoryContext = outer;

@@ -217,7 +217,7 @@ impl Transitions {
         }
     }
 
-    /// The aggregate's result, in the current context or in that of the states. Ask once for each group.
+    /// The aggregate's result, in the current context or in that of the states.
     pub fn finish(&self, group: Group) -> Option<Value> {
         let initial = self.initial.map_or(NULL, |value| NullableDatum { value, isnull: false });
         let state = self.states.get(group as usize).copied().flatten().unwrap_or(initial);

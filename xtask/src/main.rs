@@ -32,6 +32,7 @@ usage: cargo xtask COMMAND
                  build a .deb and a tarball into dist/, and try them
   bench          measure the sketches beside their peers, and their memory
   bench rollups  measure refreshes, reads, writes and the columnstore, beside TimescaleDB where it is installed
+  bench kernel   measure first builds against a scan, and the columnstore against a plain table
   bench orders   measure updates and joins, beside TimescaleDB and pg_ivm where they are installed
   bench tpch [N…]
                  measure TPC-H's queries, or those with these numbers, as rollups under changes
@@ -63,6 +64,7 @@ fn main() -> Result<()> {
         ["lint"] => checks::lint(),
         ["bench"] => bench::sketches(),
         ["bench", "rollups"] => bench::rollups(),
+        ["bench", "kernel"] => bench::kernel(),
         ["bench", "orders"] => bench::orders(),
         ["bench", "tpch", ref numbers @ ..] => bench::tpch(numbers),
         ["bench", "scale"] => bench::scale(),

@@ -36,7 +36,7 @@ fn with_data(rows: usize) -> Session {
 
 const AGGREGATES: &str = "count(*), count(word), sum(small), sum(many), sum(big), sum(real), sum(double), sum(noise), sum(odd), sum(exact), sum(exact * 0), sum(span),
     min(small), max(small), min(real), max(real), min(double), max(double), min(day), max(at), min(exact), md5(max(word)), min(name COLLATE \"C\"), max(mood), max(ARRAY[small]),
-    avg(small), avg(big), avg(noise), avg(exact), avg(span), stddev(noise), var_pop(many), bool_and(flag), bit_xor(many),
+    avg(small), avg(big), avg(noise), avg(exact), avg(span), var_pop(many), bool_and(flag), bit_xor(many),
     uniq(word), uniq_exact(small), quantile(noise, 0.5), md5(quantile_state(noise)::text), first(name, at), arg_max(id, n), ohlc(at, noise, 1), stats(noise),
     sum(10 / many) FILTER (WHERE many <> 0), count(*) FILTER (WHERE flag), uniq(big) FILTER (WHERE false), avg(noise) FILTER (WHERE false)";
 
@@ -107,6 +107,8 @@ fn having_rescans_and_cursors() {
     ] {
         assert!(agrees(&mut db, query).contains("StrataAggregate"), "{query}");
     }
+    let rescanned = "SELECT most, (SELECT sum(c) FROM (SELECT uniq(n) + quantile(n, 0.5) AS c FROM @ GROUP BY word HAVING min(n) < most) AS q) FROM generate_series(0, 9) AS most";
+    assert!(agrees(&mut db, rescanned).contains("Passes: 1\n"));
     db.run(
         "BEGIN; DECLARE groups SCROLL CURSOR FOR SELECT small, count(*) FROM data, one GROUP BY 1",
     );
@@ -150,4 +152,30 @@ fn compressed_rows_are_aggregated_as_columns() {
         assert!(plan.contains("Rows Read as Columns"), "{plan}");
         db.expect(&query, &wanted);
     }
+}
+
+#[test]
+fn a_value_that_is_only_counted_is_not_fetched() {
+    let mut db = with_data(500);
+    const FETCHED: &str = "SELECT pg_stat_get_xact_blocks_fetched(reltoastrelid) FROM pg_class WHERE relname = 'data'";
+    db.run("BEGIN");
+    let before = db.value(FETCHED);
+    assert!(
+        agrees(&mut db, "SELECT small, count(word) FROM @ GROUP BY 1").contains("StrataAggregate")
+    );
+    db.expect(FETCHED, &before);
+    agrees(&mut db, "SELECT small, md5(max(word)) FROM @ GROUP BY 1");
+    assert_ne!(db.value(FETCHED), before);
+}
+
+#[test]
+fn a_chunk_that_is_loaded_before_it_is_attached_has_its_rows_and_indexes() {
+    let mut db = with_data(24_000);
+    db.run("CREATE INDEX ON data (at); INSERT INTO data (at) VALUES (NULL), ('infinity')");
+    db.rollup(
+        "minutes",
+        "SELECT time_bucket('1 minute', at) AS bucket, flag, sum(exact) FROM data GROUP BY 1, 2",
+    );
+    db.change("UPDATE data SET flag = NOT flag, exact = 1 WHERE n % 5000 = 0");
+    db.expect("SELECT count(*), bool_and(indisvalid) FROM pg_index WHERE indrelid::regclass::text LIKE '%storage\\_2\\_chunk%'", "6|t");
 }

@@ -7,6 +7,7 @@ mod contenders;
 mod crowd;
 mod ddl;
 mod feeds;
+mod kernel;
 mod limits;
 mod load;
 mod memory;
@@ -36,6 +37,10 @@ pub fn sketches() -> Result<()> {
 
 pub fn rollups() -> Result<()> {
     rollups::run(&start(Toolchain::prepare(Profile::Release)?)?)
+}
+
+pub fn kernel() -> Result<()> {
+    kernel::run(&start(Toolchain::prepare(Profile::Release)?)?)
 }
 
 pub fn orders() -> Result<()> {
