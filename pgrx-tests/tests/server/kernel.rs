@@ -107,7 +107,7 @@ fn having_rescans_and_cursors() {
     ] {
         assert!(agrees(&mut db, query).contains("StrataAggregate"), "{query}");
     }
-    let rescanned = "SELECT most, (SELECT sum(c) FROM (SELECT uniq(n) + quantile(n, 0.5) AS c FROM @ GROUP BY word HAVING min(n) < most) AS q) FROM generate_series(0, 9) AS most";
+    let rescanned = "SELECT most, (SELECT sum(c::numeric) FROM (SELECT uniq(n) + quantile(n, 0.5) AS c FROM @ GROUP BY word HAVING min(n) < most) AS q) FROM generate_series(0, 9) AS most";
     assert!(agrees(&mut db, rescanned).contains("Passes: 1\n"));
     db.run(
         "BEGIN; DECLARE groups SCROLL CURSOR FOR SELECT small, count(*) FROM data, one GROUP BY 1",
@@ -177,5 +177,5 @@ fn a_chunk_that_is_loaded_before_it_is_attached_has_its_rows_and_indexes() {
         "SELECT time_bucket('1 minute', at) AS bucket, flag, sum(exact) FROM data GROUP BY 1, 2",
     );
     db.change("UPDATE data SET flag = NOT flag, exact = 1 WHERE n % 5000 = 0");
-    db.expect("SELECT count(*), bool_and(indisvalid) FROM pg_index WHERE indrelid::regclass::text LIKE '%storage\\_2\\_chunk%'", "6|t");
+    db.expect("SELECT count(*), bool_and(indisvalid) FROM pg_index JOIN pg_class ON oid = indrelid WHERE relispartition AND pg_relation_size(oid) > 8192", "6|t");
 }
