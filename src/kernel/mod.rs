@@ -6,7 +6,7 @@ mod accumulator;
 
 use crate::pg::datum::Value;
 use crate::pg::expr::Expr;
-use crate::pg::grouping::{Aggregator, Inputs, state_number};
+use crate::pg::grouping::{Aggregator, GroupKey, Inputs, state_number};
 use crate::pg::input_batch::{InputBatch, Spill};
 use crate::pg::memory::{Context, Refillable};
 use crate::pg::types::{self, Layout};
@@ -57,8 +57,8 @@ pub struct Kernel {
 }
 
 impl Aggregator for Kernel {
-    fn takes(keys: &[(Expr, Oid)], aggregates: &[Expr]) -> bool {
-        let is_by_bytes = |&(key, equality): &(Expr, Oid)| {
+    fn takes(keys: &[GroupKey], aggregates: &[Expr]) -> bool {
+        let is_by_bytes = |&(key, equality): &GroupKey| {
             routine::is_builtin(equality)
                 && BY_BYTES.contains(&&*routine::name(equality))
                 && Layout::of(key.type_oid()).fits_batch()

@@ -34,9 +34,12 @@ pub struct Arguments {
     pub filter: Option<usize>,
 }
 
+/// A key, and the function of its equality.
+pub type GroupKey = (Expr, Oid);
+
 pub trait Aggregator: Sized {
-    /// Whether it can group by these keys, each with the function of its equality, and compute these aggregates.
-    fn takes(keys: &[(Expr, Oid)], aggregates: &[Expr]) -> bool;
+    /// Whether it can group by these keys, and compute these aggregates.
+    fn takes(keys: &[GroupKey], aggregates: &[Expr]) -> bool;
     /// It must not outlive `memory`.
     fn begin(
         inputs: Inputs,
@@ -128,7 +131,7 @@ unsafe extern "C-unwind" fn hook<A: Aggregator>(
 unsafe fn parts(
     root: *mut PlannerInfo,
     output: *mut RelOptInfo,
-) -> Option<(Vec<(Expr, Oid)>, Vec<Expr>)> {
+) -> Option<(Vec<GroupKey>, Vec<Expr>)> {
     unsafe {
         let query = &*(*root).parse;
         (query.groupingSets.is_null() && !query.hasTargetSRFs).then_some(())?;

@@ -36,7 +36,7 @@ fn with_data(rows: usize) -> Session {
 
 const AGGREGATES: &str = "count(*), count(word), sum(small), sum(many), sum(big), sum(real), sum(double), sum(noise), sum(odd), sum(exact), sum(exact * 0), sum(span),
     min(small), max(small), min(real), max(real), min(double), max(double), min(day), max(at), min(exact), md5(max(word)), min(name COLLATE \"C\"), max(mood), max(ARRAY[small]),
-    avg(small), avg(big), avg(noise), avg(exact), avg(span), var_pop(many), bool_and(flag), bit_xor(many),
+    avg(small), avg(big), avg(noise), avg(exact), avg(-span), var_pop(many), bool_and(flag), bit_xor(many),
     uniq(word), uniq_exact(small), quantile(noise, 0.5), md5(quantile_state(noise)::text), first(name, at), arg_max(id, n), ohlc(at, noise, 1), stats(noise),
     sum(10 / many) FILTER (WHERE many <> 0), count(*) FILTER (WHERE flag), uniq(big) FILTER (WHERE false), avg(noise) FILTER (WHERE false)";
 
