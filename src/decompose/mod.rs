@@ -94,9 +94,7 @@ pub fn is_expanded(relation: Oid) -> bool {
         && !catalog::is_internal(relation)
         && aggregating::of_view(relation).is_none()
         && Distributed::of_views(&[relation]).is_empty()
-        && Query::of_view(relation).is_some_and(|query| {
-            !query.and_inner().into_iter().flat_map(Query::tables).any(catalog::is_internal)
-        })
+        && Query::of_view(relation).is_some_and(|query| !query.reads_internal())
 }
 
 fn is_kept_as_written(query: Query) -> bool {

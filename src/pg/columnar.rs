@@ -80,12 +80,12 @@ impl Vector {
 
     /// The positions of the first `count` whose datum is not that of the one before.
     pub fn run_starts(&self, count: usize) -> impl Iterator<Item = usize> {
-        let datum = |at: usize| self.get(at).map(|value| value.datum);
-        (0..count).filter(move |&at| at == 0 || datum(at) != datum(at - 1))
+        (0..count).filter(move |&at| at == 0 || !self.is_same(at - 1, at))
     }
 
     pub(super) fn is_same(&self, one: usize, other: usize) -> bool {
-        self.words.get(one) == self.words.get(other) && self.nulls.get(one) == self.nulls.get(other)
+        let datum = |at: usize| self.get(at).map(|value| value.datum);
+        datum(one) == datum(other)
     }
 
     /// Copies some of its rows, which are in order, to the start of `words` and `nulls`.

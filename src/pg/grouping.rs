@@ -7,7 +7,7 @@ use super::datum::Value;
 use super::expr::{Expr, NodeKind};
 use super::input_batch::InputBatch;
 use super::memory::{self, Context};
-use super::{foreign, list, routine, scoped, text};
+use super::{foreign, list, private, routine, scoped, text};
 use pgrx::pg_guard;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard as guard;
 use pgrx::pg_sys::{self, CustomScanState, NodeTag, Oid, PlannerInfo, RelOptInfo, TupleTableSlot};
@@ -253,8 +253,7 @@ unsafe fn add_paths<A: Aggregator>(
         };
         (IS_OWN.get() || all_groups() * group_bytes < super::plan::hash_memory() as f64)
             .then_some(())?;
-        let encoded = bincode::serde::encode_to_vec(inputs, bincode::config::standard())
-            .expect("writing to memory cannot fail");
+        let encoded = private::encode(&inputs);
         let (steps, row) = ((keys.len() + aggregates.len()) as f64, [keys, aggregates].concat());
         let target = pg_sys::create_empty_pathtarget();
         (*target).exprs = Expr::list(&columns);
@@ -381,11 +380,7 @@ unsafe extern "C-unwind" fn begin<A: Aggregator>(
         let plan = &*(*node).ss.ps.plan.cast::<pg_sys::CustomScan>();
         let flags = flags & !(pg_sys::EXEC_FLAG_REWIND as i32);
         (*node).ss.ps.lefttree = pg_sys::ExecInitNode(plan.scan.plan.lefttree, state, flags);
-        let (inputs, _): (Inputs, _) = bincode::serde::decode_from_slice(
-            &Expr::all_of(plan.custom_private)[0].bytes(),
-            bincode::config::standard(),
-        )
-        .expect("the planner wrote it");
+        let inputs: Inputs = private::decode(&Expr::all_of(plan.custom_private)[0].bytes());
         let row = Vec::from_iter(
             list::items::<pg_sys::TargetEntry>(plan.custom_scan_tlist)
                 .into_iter()

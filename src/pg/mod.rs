@@ -50,6 +50,7 @@ pub mod plan;
 pub mod planner;
 pub mod policy;
 pub mod print;
+pub mod private;
 pub mod pullup;
 pub mod query;
 pub mod relation;

@@ -322,6 +322,11 @@ impl Query {
             .collect()
     }
 
+    /// Whether it names a relation of our own schema, at any depth.
+    pub fn reads_internal(self) -> bool {
+        self.and_inner().into_iter().flat_map(Self::tables).any(super::relation::is_internal)
+    }
+
     /// The views that it names itself, once they are expanded.
     pub fn views(self) -> Vec<Oid> {
         let entries =

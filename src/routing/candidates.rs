@@ -61,9 +61,7 @@ fn find_readers(relation: Oid) -> Vec<RollupId> {
 
 /// A query on any other view must not read our catalog, for which it might have to wait.
 fn reads_our_relations(view: Oid) -> bool {
-    let tree = Some(view).filter(|&it| !routine::is_builtin(it)).and_then(Query::of_view);
-    let queries = tree.map(Query::and_inner).unwrap_or_default();
-    queries.into_iter().flat_map(Query::tables).any(relation::is_internal)
+    !routine::is_builtin(view) && Query::of_view(view).is_some_and(Query::reads_internal)
 }
 
 /// Returns the bases whose source is a table or a rollup's view, those with fewer keys and wider buckets first.

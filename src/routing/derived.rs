@@ -4,8 +4,8 @@
 
 use super::aggregates::State;
 use super::reason::{Reason, Wanted};
-use super::template;
 use super::terms::Terms;
+use super::{cast, template};
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::{Oid, routine, types};
 use pgrx::pg_sys::{FLOAT8OID, INT2OID, INT4OID, INT8OID, NUMERICOID};
@@ -14,14 +14,6 @@ type Derived = Result<Expr, Reason>;
 
 fn is_null(expr: Expr) -> bool {
     expr.constant().is_some_and(|value| value.is_none())
-}
-
-fn cast(expr: Expr, kind: Oid) -> Expr {
-    if expr.type_oid() == kind {
-        expr
-    } else {
-        template(&format!("$1::{}", types::spelling(kind)), &[expr])
-    }
 }
 
 fn builtin_call(expr: Expr) -> Option<(String, Vec<Expr>)> {

@@ -38,11 +38,19 @@ pub use profile::statistics;
 pub use router::{attempt, fit_of};
 
 use crate::pg::expr::Expr;
-use crate::pg::{Oid, role};
+use crate::pg::{Oid, role, types};
 
 /// Parses an expression as the system role, so that the reader's `search_path` and privileges do not affect it.
 fn template(text: &str, arguments: &[Expr]) -> Expr {
     role::run_as(role::SYSTEM, || Expr::template(text, arguments))
+}
+
+fn cast(expr: Expr, kind: Oid) -> Expr {
+    if expr.type_oid() == kind {
+        expr
+    } else {
+        template(&format!("$1::{}", types::spelling(kind)), &[expr])
+    }
 }
 
 /// Forgets what is known of a relation that has changed, or of all.

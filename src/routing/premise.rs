@@ -1,10 +1,10 @@
 //! `Premise`: what a choice of plan has assumed, and a cached plan checks before each run.
 
 use super::backlog::Backlog;
-use super::{candidates, route};
+use super::candidates;
 use crate::catalog::RollupId;
 use crate::pg::zone::TimeZone;
-use crate::pg::{snapshot, transaction, trial};
+use crate::pg::{private, snapshot, transaction, trial};
 use serde::{Deserialize, Serialize};
 use strata_time::Span;
 
@@ -34,19 +34,19 @@ impl Premise {
 
     pub fn dated(self) -> Vec<u8> {
         let planned_at = (!self.has_unknown_buckets).then(transaction::clock);
-        route::encode(&Self { planned_at, zone: TimeZone::of_session().name(), ..self })
+        private::encode(&Self { planned_at, zone: TimeZone::of_session().name(), ..self })
     }
 
     /// Under `strata.route_history`, only the horizon and the parameters of each run say what must be routed.
     pub fn never_true() -> Vec<u8> {
-        route::encode(&Self::default())
+        private::encode(&Self::default())
     }
 }
 
 pub fn is_outdated(premise: &[u8]) -> bool {
     /// In microseconds. A plan that is younger has been made for this run.
     const FRESH: i64 = 2_000;
-    let premise: Premise = route::decode(premise);
+    let premise: Premise = private::decode(premise);
     let Some(planned_at) =
         premise.planned_at.filter(|_| premise.zone == TimeZone::of_session().name())
     else {

@@ -7,14 +7,14 @@ use super::history::Expired;
 use super::offer::Offer;
 use super::premise::Premise;
 use super::reason::Reason;
+use super::rights;
 use super::site::{self, Site, SiteKind};
-use super::{rights, route};
 use crate::analyze::Fingerprints;
 use crate::catalog::{Part, RollupId};
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::planner::Parameters;
 use crate::pg::query::{FromItem, Query};
-use crate::pg::{Oid, generated, transaction, trial};
+use crate::pg::{Oid, generated, private, transaction, trial};
 use crate::rollup::Rollup;
 
 /// What trying one rollup costs, in the planner's units.
@@ -98,7 +98,7 @@ impl Router {
             query.assign(fit.finish(
                 rollup.id.oid(Part::Live),
                 &estimate.supplier.view_name(),
-                &route::encode(&estimate.route),
+                &private::encode(&estimate.route),
             ));
         }
         routed

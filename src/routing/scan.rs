@@ -1,7 +1,7 @@
 //! The foreign scan that replaces the source in a routed query. `gather` finds its rows.
 
 use super::gather::{Asked, RoutedRows, Supplied};
-use super::route::{self, Route};
+use super::route::Route;
 use crate::catalog::{Part, RollupId};
 use crate::pg::columnar::Batch;
 use crate::pg::datum::Value;
@@ -9,7 +9,7 @@ use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner, Selectivity, Size};
 use crate::pg::routine::Comparison;
-use crate::pg::{Oid, relation, snapshot};
+use crate::pg::{Oid, private, relation, snapshot};
 use crate::rollup::Rollup;
 use crate::scan::filters;
 use serde::{Deserialize, Serialize};
@@ -50,7 +50,8 @@ impl Scanner for RoutedScan {
         const RESCAN: f64 = 4.0;
         let rollup = Rollup::of_part(table, Part::Live);
         let size =
-            route::decode::<Route>(&carried.expect("the scan is a routed one")[ROUTE].bytes()).size;
+            private::decode::<Route>(&carried.expect("the scan is a routed one")[ROUTE].bytes())
+                .size;
         // The route has taken the range of time into account.
         let is_on_keys = |it: Expr| {
             it.columns().all(|(_, column)| column as usize != rollup.definition.bucket_output + 1)
@@ -92,7 +93,7 @@ impl Scanner for RoutedScan {
         let mut steps = carried.split_off(ROUTE + 1);
         steps.retain(|&step| filters::has_columns(step));
         let (route, safe) =
-            (route::decode::<Route>(&carried[ROUTE].bytes()), filters::safe(&request.conditions));
+            (private::decode::<Route>(&carried[ROUTE].bytes()), filters::safe(&request.conditions));
         let read = stacked(&route).chain([rollup]).flat_map(|it| it.and_finer());
         let locks = read
             .flat_map(|level| [Part::Storage, Part::Live].map(|part| level.id.oid(part)))
@@ -106,11 +107,11 @@ impl Scanner for RoutedScan {
             .into_iter()
             .filter(|condition| condition.is_steady() && !planned.route.is_guarded);
         filters.extend(steady.map(|whole| filters::template(whole, is_parameter, &mut values)));
-        Plan { private: route::encode(&planned), filters, values, locks }
+        Plan { private: private::encode(&planned), filters, values, locks }
     }
 
     fn begin(table: Oid, private: &[u8], templates: Vec<Expr>) -> Self {
-        let (rollup, planned) = (Rollup::of_part(table, Part::Live), route::decode(private));
+        let (rollup, planned) = (Rollup::of_part(table, Part::Live), private::decode(private));
         Self { rollup, planned, templates, bound: Vec::new(), rows: None, supplied: Vec::new() }
     }
 

@@ -1,7 +1,7 @@
 //! Reads partial rows for a routed query from one base or level, with the columns of the routed rollup.
 
 use super::gather::Asked;
-use super::template;
+use super::{cast, template};
 use crate::aggregates::Aggregate;
 use crate::analyze::Definition;
 use crate::catalog::Part;
@@ -13,7 +13,6 @@ use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::types;
 use crate::rollup::Rollup;
 use crate::storage::{Pushdown, chunks, groups};
 use strata_core::RANGES_PER_QUERY;
@@ -129,11 +128,7 @@ impl<'a> Supplier<'a> {
                 };
                 // A stacked rollup has a sum of counts as a `numeric`.
                 let kind = wanted.type_oid();
-                let column = if column.type_oid() == kind {
-                    column
-                } else {
-                    template(&format!("$1::{}", types::spelling(kind)), &[column])
-                };
+                let column = cast(column, kind);
                 match Aggregate::called_by(wanted).filter(|_| self.regroups) {
                     Some(aggregate) => Output {
                         expr: template(&format!("{}($1)", aggregate.merger(kind)), &[column])

@@ -13,7 +13,7 @@ use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner, Selectivity, Size}
 use crate::pg::memory::Context;
 use crate::pg::row_index::RowIndex;
 use crate::pg::snapshot::{self, Snapshot};
-use crate::pg::{Oid, relation, text};
+use crate::pg::{Oid, private, relation, text};
 use crate::rollup::{Rollup, security};
 use crate::storage::{Pushdown, chunks};
 use serde::{Deserialize, Serialize};
@@ -98,8 +98,7 @@ impl Scanner for LiveScan {
             !Entry::of(rollup.id, None).is_some_and(|entry| entry.materialized_only)
         };
         Plan {
-            private: bincode::serde::encode_to_vec(planned, bincode::config::standard())
-                .expect("writing to memory cannot fail"),
+            private: private::encode(&planned),
             filters,
             values,
             locks: rollup
@@ -111,8 +110,7 @@ impl Scanner for LiveScan {
     }
 
     fn begin(table: Oid, private: &[u8], templates: Vec<Expr>) -> Self {
-        let (planned, _) = bincode::serde::decode_from_slice(private, bincode::config::standard())
-            .expect("the planner wrote it");
+        let planned = private::decode(private);
         let rollup = Rollup::of_part(table, Part::Live);
         Self {
             rollup,

@@ -3,7 +3,6 @@
 use super::proposal::Need;
 use crate::analyze::bucket;
 use crate::catalog;
-use crate::pg::expr::Expr;
 use crate::pg::query::Query;
 use crate::pg::{Oid, relation, text, transaction};
 use crate::routing::fit::Fit;
@@ -87,11 +86,9 @@ impl Bucket {
         let table = need.table();
         let time_type =
             TimeType::of(relation::column_type(table, column)).expect("it is a time column");
-        let known =
-            |expr: Expr| need.parameters.map_or_else(|| expr.simplified(), |it| it.estimate(expr));
         let (comparisons, buckets): (Vec<_>, Vec<_>) =
             fit.steps().into_iter().partition(|step| step.is_comparison);
-        let buckets = Vec::from_iter(buckets.into_iter().map(|step| known(step.expr)));
+        let buckets = Vec::from_iter(buckets.into_iter().map(|step| need.known(step.expr)));
         let zones = steps::zones_and_shifts(&buckets).0.into_iter().map(|zone| zone.name());
         let mut zones = Vec::from_iter(zones.filter(|name| {
             name.contains('/') && name != "Etc/UTC" && time_type == TimeType::Timestamptz
@@ -101,7 +98,7 @@ impl Bucket {
         let extent = extent
             .unwrap_or_else(|| transaction::clock().into()..Tick::from(transaction::clock()) + 1);
         let conditions = Vec::from_iter(
-            fit.restrictions.iter().filter(|_| need.parameters.is_some()).map(|&it| known(it)),
+            fit.restrictions.iter().filter(|_| need.parameters.is_some()).map(|&it| need.known(it)),
         );
         let asked = BucketColumn { number: column, time_type }.passing(&conditions);
         let is_unknown = !comparisons.is_empty() && need.parameters.is_none();

@@ -80,11 +80,7 @@ impl Need<'_> {
     /// The largest expressions of the table alone that the site evaluates for each row, apart from those of `time`.
     pub fn expression_keys(&self, time: Option<i16>) -> Vec<Column> {
         let query = self.site.query;
-        let keys = query
-            .targets()
-            .into_iter()
-            .filter(|it| it.is_key || !query.has_groups())
-            .map(|it| it.expr);
+        let keys = self.keys();
         let is_key = |node: Expr| {
             let columns = Vec::from_iter(node.columns());
             node.is_value()

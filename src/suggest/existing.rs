@@ -6,7 +6,6 @@ use super::proposal::{Change, Need, Proposal};
 use super::{LEAST_REDUCTION, sample};
 use crate::analyze::bucket;
 use crate::catalog::{Part, RollupId, inner};
-use crate::pg::expr::Expr;
 use crate::pg::{relation, role, text};
 use crate::rollup::Rollup;
 use crate::routing::fit::Fit;
@@ -26,10 +25,11 @@ fn rollups(need: Need<'_>) -> Vec<Rollup> {
 }
 
 fn has_nesting_buckets(need: Need<'_>, fit: &Fit, rollup: &Rollup) -> bool {
-    let known =
-        |expr: Expr| need.parameters.map_or_else(|| expr.simplified(), |it| it.estimate(expr));
     let buckets = Vec::from_iter(
-        fit.steps().into_iter().filter(|step| !step.is_comparison).map(|step| known(step.expr)),
+        fit.steps()
+            .into_iter()
+            .filter(|step| !step.is_comparison)
+            .map(|step| need.known(step.expr)),
     );
     routing::require_nesting(&buckets, rollup, rollup.entry().watermark.unwrap_or(0)).is_ok()
 }

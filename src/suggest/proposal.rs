@@ -33,14 +33,25 @@ impl Need<'_> {
         self.item.relation.expect("it is a table")
     }
 
+    /// What the site groups by, or all its outputs if it has no groups.
+    pub fn keys(&self) -> impl Iterator<Item = Expr> {
+        let query = self.site.query;
+        query
+            .targets()
+            .into_iter()
+            .filter(move |it| it.is_key || !query.has_groups())
+            .map(|it| it.expr)
+    }
+
+    /// With the values that are known before it runs.
+    pub fn known(&self, expr: Expr) -> Expr {
+        self.parameters.map_or_else(|| expr.simplified(), |it| it.estimate(expr))
+    }
+
     /// The columns of dates and timestamps that the site groups or filters by.
     fn time_columns(&self) -> Vec<i16> {
         let query = self.site.query;
-        let keys = query
-            .targets()
-            .into_iter()
-            .filter(|it| it.is_key || !query.has_groups())
-            .map(|it| it.expr);
+        let keys = self.keys();
         let exprs = keys
             .chain(query.conditions().into_iter().map(|it| it.expr))
             .chain(query.expressions().into_iter().flat_map(filters));
@@ -134,9 +145,9 @@ impl Proposal {
                 [(false, true), (false, false), (true, true)]
             {
                 let mut start = Design::on(table, time.map(|column| Bucket::daily(table, column)));
-                start
-                    .keys
-                    .extend(need.expression_keys(time).into_iter().filter(|_| has_expression_keys));
+                if has_expression_keys {
+                    start.keys.extend(need.expression_keys(time));
+                }
                 start.keys.dedup();
                 match attempt(|| Self::design(need, start, keeps_written)) {
                     Ok((design, reduction)) if reduction >= LEAST_REDUCTION => {
