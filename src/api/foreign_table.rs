@@ -1,5 +1,6 @@
-//! The FDW handler. A rollup's foreign table is either the live branch of its view or the source of a routed query.
+//! The FDW handler. A rollup's foreign table is the live branch of its view, the source of a routed query, or its segments alone.
 
+use crate::columnstore::SegmentScan;
 use crate::pg::Oid;
 use crate::pg::call::sql_function;
 use crate::pg::columnar::Batch;
@@ -15,6 +16,7 @@ sql_function!(strata_live_handler, |_| foreign::handler::<Scan>());
 enum Scan {
     Live(Box<LiveScan>),
     Routed(Box<RoutedScan>),
+    Segments(Box<SegmentScan>),
 }
 
 macro_rules! either {
@@ -22,32 +24,38 @@ macro_rules! either {
         match $scan {
             Scan::Live($inner) => $call,
             Scan::Routed($inner) => $call,
+            Scan::Segments($inner) => $call,
         }
     };
 }
 
 impl Scanner for Scan {
     fn estimate(table: Oid, carried: Option<Vec<Expr>>, selectivity: Selectivity<'_>) -> Size {
-        match carried {
+        match &carried {
+            Some(arguments) if SegmentScan::is_asked_by(arguments) => {
+                SegmentScan::estimate(table, carried, selectivity)
+            }
             Some(_) => RoutedScan::estimate(table, carried, selectivity),
             None => LiveScan::estimate(table, None, selectivity),
         }
     }
 
     fn plan(table: Oid, request: Request) -> Plan {
-        let is_routed = request.carried.is_some();
-        let mut plan = if is_routed {
-            RoutedScan::plan(table, request)
-        } else {
-            LiveScan::plan(table, request)
+        let (kind, mut plan) = match &request.carried {
+            None => (0, LiveScan::plan(table, request)),
+            Some(arguments) if SegmentScan::is_asked_by(arguments) => {
+                (1, SegmentScan::plan(table, request))
+            }
+            Some(_) => (2, RoutedScan::plan(table, request)),
         };
-        plan.private.insert(0, is_routed.into());
+        plan.private.insert(0, kind);
         plan
     }
 
     fn begin(table: Oid, private: &[u8], filters: Vec<Expr>) -> Self {
         match private[0] {
             0 => Self::Live(Box::new(LiveScan::begin(table, &private[1..], filters))),
+            1 => Self::Segments(Box::new(SegmentScan::begin(table, &private[1..], filters))),
             _ => Self::Routed(Box::new(RoutedScan::begin(table, &private[1..], filters))),
         }
     }
@@ -63,6 +71,10 @@ impl Scanner for Scan {
     #[inline]
     fn rows(&self) -> Option<&Rows> {
         either!(self, scan => scan.rows())
+    }
+
+    fn refill(&mut self, query: QueryMemory) -> Option<&Rows> {
+        either!(self, scan => scan.refill(query))
     }
 
     #[allow(unsafe_code)]

@@ -106,6 +106,7 @@ thread_local! {
     static CHANGES: RefCell<Vec<(RollupId, TxnChanges)>> = const { RefCell::new(Vec::new()) };
 
     static IS_COMMITTING: Cell<bool> = const { Cell::new(false) };
+    static HAS_ADVANCED: Cell<bool> = const { Cell::new(false) };
 }
 
 fn look<R>(id: RollupId, read: impl FnOnce(&mut TxnChanges) -> R) -> Option<R> {
@@ -194,6 +195,7 @@ pub fn invalidate_at_commit(id: RollupId, span: Span) {
 /// Records that the watermark passed `span`, which is invalidated if the fence turns out to be lower at commit.
 pub fn advanced(id: RollupId, span: Span) {
     if !span.is_empty() {
+        HAS_ADVANCED.set(true);
         update(id, |txn_changes| txn_changes.advanced.insert(span));
     }
 }
@@ -255,7 +257,7 @@ pub fn written_below_fence() -> Vec<(Rollup, RangeSet)> {
     let all: Vec<(RollupId, Span)> =
         CHANGES.with_borrow(|all| all.iter().filter_map(written).collect());
     let with_times = |(id, hull): (RollupId, Span)| {
-        id.find(Part::Fence).filter(|_| hull.start < fence::position(id))?;
+        fence::for_writer(id).filter(|&fence| hull.start < fence)?;
         expiry::progress(id).filter(|it| it.has_history)?;
         let noted = |txn_changes: &mut TxnChanges| {
             txn_changes
@@ -304,11 +306,16 @@ fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
 
 pub fn on_transaction(event: Event) {
     match event {
-        Event::BeforeCommit => flush(fence::pass),
+        Event::BeforeCommit if CHANGES.with_borrow(Vec::is_empty) => IS_COMMITTING.set(true),
+        Event::BeforeCommit => flush(fence::pass()),
         // Log everything: the fence may rise before COMMIT PREPARED, and holding the gate would stall refreshes.
         Event::BeforePrepare => flush(|id| id.find(Part::Fence).map(|_| NULL)),
         Event::Ended { .. } => {
             CHANGES.take();
+            // A fence that a script has lowered meanwhile looks sound only until the new watermark is seen.
+            if HAS_ADVANCED.take() {
+                fence::announce();
+            }
             Expiring::end();
             IS_COMMITTING.set(false);
         }

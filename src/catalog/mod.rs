@@ -1,6 +1,7 @@
 //! Typed access to the extension's catalog tables, which are defined in sql/catalog.sql.
 
 pub mod aggregating;
+pub mod bloat;
 pub mod clocks;
 pub mod departure;
 pub mod distributed;
@@ -143,17 +144,6 @@ pub fn missing_relations() -> Vec<Oid> {
             UNION SELECT nullif(unnest(ARRAY[parent::oid, detached::oid]), 0)::regclass FROM strata_internal.departure
         ) AS known (relation) WHERE relation IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relation)";
     sql(KNOWN).column()
-}
-
-/// Returns the logs that have many dead rows, each with whether VACUUM should truncate it.
-pub fn bloated_logs() -> Vec<(Oid, bool)> {
-    // Truncate large tables of partial rows: with no index, readers would keep scanning their empty pages.
-    const BLOATED: &str = "SELECT * FROM (
-            SELECT oid, false FROM unnest(ARRAY(SELECT to_regclass('strata_internal.late_' || id) FROM strata_internal.rollup)
-                || '{strata_internal.invalidation,  strata_internal.job_run}') AS oid
-            UNION ALL SELECT oid, pg_relation_size(oid) > 8e6 FROM strata_internal.aggregating, to_regclass('strata_internal.late_' || id) AS oid
-        ) AS logs WHERE pg_stat_get_dead_tuples(oid) > 1000";
-    sql(BLOATED).rows(|row| (row.get(0), row.get(1)))
 }
 
 /// Estimates the bytes that a base's rows take in the logs, which all rollups share.

@@ -283,6 +283,10 @@ pub fn touch(base: RollupId, snapshot: &Snapshot) {
     update("watermark = watermark WHERE base_id = $1", base, true, Some(snapshot));
 }
 
+pub fn last_refresh(base: RollupId) -> Option<i64> {
+    sql("SELECT last_refresh FROM strata_internal.rollup WHERE id = $1").bind(base).value()
+}
+
 pub fn set_progress(base: RollupId, share: f64) {
     update("progress = $2 WHERE base_id = $1", base, share, None);
 }

@@ -5,11 +5,13 @@
 
 mod column;
 mod compress;
+mod scan;
 pub mod segments;
 mod stream;
 mod thaw;
 
 pub use compress::compress;
+pub use scan::SegmentScan;
 pub use stream::Stream;
 pub use thaw::{discard_before, thaw, thaw_all};
 

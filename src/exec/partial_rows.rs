@@ -18,7 +18,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use strata_core::RANGES_PER_QUERY;
 use strata_core::sql::{Ident, merge_query};
 use strata_core::{Groups, Piece, Region, history_pieces};
-use strata_time::{Expiry, RangeSet};
+use strata_time::{Expiry, RangeSet, Span};
 
 /// Partial rows for `target`. They come from the source, from `target` itself, or from its finer levels.
 pub struct PartialRows<'a> {
@@ -263,19 +263,41 @@ impl<'a> PartialRows<'a> {
         }
         let columns: Vec<i16> = (1..=self.target.definition.output_count() as i16).collect();
         let merged = self.target.no_rows();
+        let query_for = |buckets: &RangeSet| {
+            let query = self.merging_query("input");
+            query.replace_table(
+                1,
+                self.project(from, stored(from, buckets, &region.groups)),
+                &columns,
+            );
+            query
+        };
         for buckets in region.time.groups(RANGES_PER_QUERY).map(|it| with_chunks(from, &it)) {
-            as_owner(self.target, &[], || {
-                let query = self.merging_query("input");
-                query.replace_table(
-                    1,
-                    self.project(from, stored(from, &buckets, &region.groups)),
-                    &columns,
-                );
-                merged.append(query, None, snapshot);
-            });
+            match &self.slices(from, &buckets, snapshot)[..] {
+                [] | [_] => as_owner(self.target, &[], || {
+                    merged.append(query_for(&buckets), None, snapshot)
+                }),
+                slices => source::in_parallel(self.target, slices, snapshot, &merged, |it| {
+                    query_for(&buckets.within(it))
+                }),
+            }
         }
         self.rows.close();
         merged
+    }
+
+    /// Splits many stored rows into slices of the target's buckets, for parallel workers. Few rows get no slices.
+    fn slices(&self, from: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> Vec<Span> {
+        const MANY_ROWS: i64 = 20_000;
+        let (grid, rows) = (&self.target.definition.grid, from.stored_rows());
+        let is_long = buckets.len() == 1
+            && buckets.hull().is_some_and(|it| grid.count_buckets(it) >= source::FEWEST_SLICES);
+        let extent = (is_long && rows.nth(buckets, MANY_ROWS, snapshot).is_some())
+            .then(|| rows.extent(buckets, snapshot));
+        extent
+            .flatten()
+            .map(|it| grid.split(grid.cover(it), source::MOST_SLICES / 2))
+            .unwrap_or_default()
     }
 
     fn finish(self, partial: &str, settings: &[(&str, &str)], merged: &Rows, snapshot: &Snapshot) {

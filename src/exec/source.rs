@@ -15,7 +15,12 @@ use std::panic::UnwindSafe;
 use strata_core::RANGES_PER_QUERY;
 use strata_core::sql::Ident;
 use strata_core::{Groups, Region};
-use strata_time::{RangeSet, Tick};
+use strata_time::{RangeSet, Span, Tick};
+
+/// Few enough that the sketches of a slice's groups fit in memory.
+const SLICE_ROWS: f64 = 80_000.0;
+pub(super) const FEWEST_SLICES: Tick = 12;
+pub(super) const MOST_SLICES: Tick = 64;
 
 /// Aggregates the source's rows in a region, and appends the groups to `rows`.
 pub fn compute(
@@ -40,25 +45,32 @@ pub fn compute(
 /// The planner expects a group for each distinct time, and so never aggregates in parallel. We split the range into
 /// UNION ALL arms of whole buckets, which share no groups, so each worker can finish some by itself.
 pub fn compute_many(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot, rows: &Rows) {
-    /// Small enough that the sketches of a slice's groups fit in memory.
-    const SLICE_ROWS: f64 = 80_000.0;
     let (source, grid) = (rollup.source_rows(), &rollup.definition.grid);
     let is_fit = ranges.len() == 1 && rollup.below().is_none() && source.is_searchable();
     let extent = || Some(grid.cut_below(source.first(ranges, snapshot)?)..ranges.hull()?.end);
-    let count = || ((source.estimate(ranges, &[]) / SLICE_ROWS) as Tick).clamp(12, 64);
+    let count =
+        || ((source.estimate(ranges, &[]) / SLICE_ROWS) as Tick).clamp(FEWEST_SLICES, MOST_SLICES);
     let slices =
         is_fit.then(extent).flatten().map(|extent| grid.split(extent, count())).unwrap_or_default();
     if slices.len() < 2 {
         return compute(rollup, &ranges.clone().into(), Pushdown::default(), snapshot, rows);
     }
-    as_owner(rollup, &[("parallel_tuple_cost", "0.001")], || {
-        let arms = vec![format!("TABLE {}", rollup.id.qualified(Part::Definition)); slices.len()];
-        let query = Query::of(&arms.join(" UNION ALL "), None).expanded();
-        for (slice, arm) in slices.into_iter().zip(1..) {
-            let inner = query.subquery(arm).subquery(1);
-            inner.add_condition(time_condition(rollup, inner, &ranges.within(slice)));
-        }
-        rows.append(query, None, snapshot);
+    in_parallel(rollup, &slices, snapshot, rows, |slice| {
+        definition_over(rollup, &ranges.within(slice), &Groups::All).0
+    });
+}
+
+/// Appends the rows of a query for each slice. Each has the rollup's columns, and one worker runs all of it.
+pub(super) fn in_parallel(
+    rollup: &Rollup,
+    slices: &[Span],
+    snapshot: &Snapshot,
+    rows: &Rows,
+    query_for: impl Fn(Span) -> Query + UnwindSafe,
+) {
+    as_owner(rollup, &[("parallel_tuple_cost", "0"), ("parallel_setup_cost", "0")], move || {
+        let arms = Vec::from_iter(slices.iter().cloned().map(query_for));
+        rows.append(Query::union_all(rollup.id.oid(Part::Live), &arms), None, snapshot);
     });
 }
 

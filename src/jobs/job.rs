@@ -24,6 +24,8 @@ pub struct Job {
     /// Fixed by the first step, so that the job ends however fast rows arrive or get old.
     work: Option<Work>,
     started_at: i64,
+    /// As in `WorkerArgs`.
+    is_quiet: bool,
 }
 
 enum Work {
@@ -34,8 +36,8 @@ enum Work {
 }
 
 impl Job {
-    pub fn new(schedule: Schedule) -> Self {
-        Self { schedule, work: None, started_at: transaction::clock() }
+    pub fn new(schedule: Schedule, is_quiet: bool) -> Self {
+        Self { schedule, is_quiet, work: None, started_at: transaction::clock() }
     }
 
     fn rollup(&self) -> Option<Rollup> {
@@ -103,6 +105,7 @@ impl Job {
         let run = |(id, window)| {
             let mut run = Run::new(id, window);
             run.commits = true;
+            run.may_wait = self.schedule.is_default && !self.is_quiet;
             run.record.is_scheduled = true;
             run.is_always_recorded = id == rollup.base_id()
                 && (!self.schedule.is_default

@@ -71,7 +71,7 @@ fn main() {
             }
             database
                 .pace
-                .due(activity::total(*oid), interval)
+                .due(rows_written(*oid), interval)
                 .into_iter()
                 .for_each(|due| database.is_due_by(due));
         }
@@ -90,7 +90,7 @@ fn survey(databases: &mut HashMap<Oid, Database>, now: i64) {
     for &oid in &existing {
         databases.entry(oid).or_insert(Database {
             due: Some(now),
-            pace: Pace::new(activity::total(oid), now),
+            pace: Pace::new(rows_written(oid), now),
             worker: None,
         });
     }
@@ -108,7 +108,7 @@ fn start_workers(databases: &mut HashMap<Oid, Database>, now: i64) {
     for (&oid, database) in
         due.into_iter().take((settings::MAX_WORKERS.get() as usize).saturating_sub(running))
     {
-        let args = database.pace.start_run(activity::total(oid), settings::refresh_interval(), now);
+        let args = database.pace.start_run(rows_written(oid), settings::refresh_interval(), now);
         database.worker =
             Child::start("pg_strata worker", "strata_worker_main", oid, run::pack(args));
         database.due = database.worker.is_none().then_some(now + RETRY_WITHOUT_SLOT);
@@ -130,4 +130,8 @@ fn pause(databases: &HashMap<Oid, Database>) -> Duration {
         _ => IDLE_POLL,
     };
     databases.values().map(wait).fold(IDLE_POLL, Duration::min)
+}
+
+fn rows_written(database: Oid) -> u64 {
+    activity::Counter::RowsWritten.total(database).unwrap_or(0)
 }

@@ -2,6 +2,7 @@
 
 mod job;
 mod launcher;
+mod reclaim;
 mod run;
 mod step;
 

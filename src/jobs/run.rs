@@ -1,11 +1,12 @@
 //! One run of a worker in a database.
 
 use super::job::Job;
+use super::reclaim;
 use super::step::{JobStep, look, run_step, try_as_deadlock_victim};
 use crate::catalog::jobs::{self, Kind, Schedule};
 use crate::catalog::{self, RollupId};
 use crate::pg::background::{self, process_main};
-use crate::pg::{Oid, table, transaction};
+use crate::pg::{Oid, transaction};
 use crate::{citus, error, restore, settings};
 use std::collections::HashMap;
 use strata_time::schedule::{LONGEST_PAUSE, WorkerArgs};
@@ -13,11 +14,15 @@ use strata_time::schedule::{LONGEST_PAUSE, WorkerArgs};
 process_main!(strata_worker_main, main);
 
 pub fn pack(args: WorkerArgs) -> i32 {
-    (args.idle_pause as i32) << 1 | i32::from(args.is_early)
+    (args.idle_pause as i32) << 2 | i32::from(args.is_quiet) << 1 | i32::from(args.is_early)
 }
 
 fn main(database: Oid, packed: i32) {
-    let args = WorkerArgs { is_early: packed & 1 == 1, idle_pause: (packed >> 1).into() };
+    let args = WorkerArgs {
+        is_early: packed & 1 != 0,
+        is_quiet: packed & 2 != 0,
+        idle_pause: (packed >> 2).into(),
+    };
     background::connect(Some(database));
 
     let mut next_run = None;
@@ -26,8 +31,8 @@ fn main(database: Oid, packed: i32) {
     }) {
         let is_restored = finish_restore();
         welcome_shards();
-        run_due_jobs(args.is_early);
-        vacuum_logs();
+        run_due_jobs(args);
+        reclaim::all();
         next_run = look(|| jobs::next_due(transaction::clock() + args.idle_pause))
             .filter(|_| is_restored)
             .unwrap_or(Some(transaction::clock() + WHILE_HELD_UP));
@@ -70,16 +75,8 @@ fn finish_restore() -> bool {
     )
 }
 
-/// Vacuums the logs, which every read scans. Their rows live for seconds, and autovacuum comes once a minute at best.
-fn vacuum_logs() {
-    let bloated = look(catalog::bloated_logs);
-    for (log, may_shrink) in bloated.unwrap_or_default() {
-        transaction::run(|| table::try_vacuum(log, may_shrink));
-    }
-}
-
 /// The jobs take turns, a batch each, so that one long build does not starve the others.
-fn run_due_jobs(mut is_early: bool) {
+fn run_due_jobs(WorkerArgs { mut is_early, is_quiet, .. }: WorkerArgs) {
     // Identify a job by its kind and relation, since adding a policy replaces a refresh job with a new one.
     let key = |schedule: &Schedule| (schedule.kind.name(), schedule.relation);
     let mut active: Vec<Job> = Vec::new();
@@ -91,7 +88,7 @@ fn run_due_jobs(mut is_early: bool) {
         for due in look(|| jobs::due(is_early)).unwrap_or_default() {
             let is_active = active.iter().any(|job| key(&job.schedule) == key(&due));
             if !is_active && resting_until.get(&key(&due)).is_none_or(|&until| until <= now) {
-                active.push(Job::new(due));
+                active.push(Job::new(due, is_quiet));
             }
         }
         // A rollup has a higher number than those below it, so this is dependency order.

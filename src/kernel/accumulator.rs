@@ -13,7 +13,7 @@ use pgrx::pg_sys::{
     DATEOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, NUMERICOID, TIMESTAMPOID,
     TIMESTAMPTZOID,
 };
-use strata_kernel::{Column, Decimal, Group, Number, Operation, SKIP, States, Totals};
+use strata_kernel::{Column, Decimal, Group, Number, Operation, Run, SKIP, States, Totals};
 
 #[derive(Clone, Copy)]
 enum Loop {
@@ -97,31 +97,39 @@ impl Accumulator {
     }
 
     /// Adds a batch, whose `columns` are the arguments, and spoils `groups`. `count` is the number of groups by now.
+    /// `runs` say the same as `groups`, if the batch has only long ones.
     pub fn update(
         &mut self,
         count: usize,
         groups: &mut [Group],
+        runs: Option<&[Run]>,
         batch: &InputBatch,
         columns: &[usize],
     ) {
         const EVERY_ROW: Column<'_> = Column { words: &[0; MOST_ROWS], nulls: &[false; MOST_ROWS] };
         let column = columns.first().map_or(EVERY_ROW, |&at| batch.column(at));
+        let runs = runs.filter(|_| !column.nulls.iter().fold(false, |any, is_null| any | is_null));
         match &mut self.kept {
             Kept::Words(states) => {
-                if states.update(count, groups, column).is_err() {
+                let outcome = match runs {
+                    Some(runs) => states.update_runs(count, runs, column.words),
+                    None => states.update(count, groups, column),
+                };
+                if outcome.is_err() {
                     Error::SumOutOfRange { is_integer: self.method.result.type_oid() == INT8OID }
                         .raise();
                 }
             }
             Kept::Totals(totals, rest) => {
-                match batch.layout(columns[0]).is_by_value() {
-                    true => totals
+                match (batch.layout(columns[0]).is_by_value(), runs) {
+                    (true, Some(runs)) => totals.update_runs(count, groups, runs, column.words),
+                    (true, None) => totals
                         .update(count, groups, column.nulls, |row| Some(column.words[row].into())),
-                    false => totals.update(count, groups, column.nulls, |row| {
+                    (false, _) => totals.update(count, groups, column.nulls, |row| {
                         Decimal::of_numeric(batch.bytes(columns[0], row))
                     }),
                 }
-                if groups.iter().any(|&group| group != SKIP) {
+                if groups.iter().fold(SKIP, |all, group| all & group) != SKIP {
                     rest.get_or_insert_with(|| Transitions::new(self.method.call, self.memory))
                         .update(count, groups, batch, columns);
                 }

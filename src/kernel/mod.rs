@@ -14,9 +14,11 @@ use crate::pg::{Oid, plan, routine};
 use accumulator::{Accumulator, Method};
 use allocator_api2::vec::Vec as VecIn;
 use std::collections::BTreeSet;
-use strata_kernel::{Group, Groups, Key, SKIP};
+use strata_kernel::{Group, Groups, Key, SKIP, run_ends};
 
 const SPILLS: usize = 32;
+/// From this many rows on average, runs of one group are reduced as a whole.
+const LONG_RUN: usize = 16;
 
 /// The equalities under which only the same bytes are equal.
 const BY_BYTES: [&str; 13] = [
@@ -159,8 +161,8 @@ impl Kernel {
             Pass { groups: Groups::new(memory), accumulators, returned: 0, is_whole: false }
         });
         let mut spills: [Option<Spill>; SPILLS] = Default::default();
-        let (mut key, mut groups, mut chosen, mut may_add) =
-            (Key::default(), Vec::new(), Vec::new(), true);
+        let (mut key, mut may_add) = (Key::default(), true);
+        let (mut differs, mut ends, mut runs, mut groups, mut chosen) = Default::default();
         while batch.fill(spill) {
             let keys = Vec::from_iter(
                 self.inputs
@@ -168,18 +170,12 @@ impl Kernel {
                     .iter()
                     .map(|&at| (at, batch.column(at), batch.layout(at).is_by_value())),
             );
-            groups.clear();
-            for row in 0..batch.rows() {
-                let is_repeated = || {
-                    keys.iter().all(|(_, it, _)| {
-                        it.words[row] == it.words[row - 1] && it.nulls[row] == it.nulls[row - 1]
-                    })
-                };
-                if let Some(&group) = groups.last().filter(|&&group| group != SKIP && is_repeated())
-                {
-                    groups.push(group);
-                    continue;
-                }
+            run_ends(keys.iter().map(|key| key.1), &mut differs, &mut ends);
+            let has_long_runs = ends.len() * LONG_RUN <= batch.rows();
+            Vec::clear(&mut runs);
+            Vec::clear(&mut groups);
+            for &end in &ends {
+                let row = groups.len();
                 key.clear();
                 for &(at, column, is_by_value) in &keys {
                     match column.nulls[row] {
@@ -188,22 +184,34 @@ impl Kernel {
                         false => key.push_bytes(batch.bytes(at, row)),
                     }
                 }
-                groups.push(pass.groups.find(&key, may_add).unwrap_or_else(|| {
-                    batch.spill(row, &mut spills[key.hash(depth + 1) as usize % SPILLS]);
-                    SKIP
-                }));
+                let group = pass.groups.find(&key, may_add);
+                match group {
+                    Some(group) if has_long_runs => runs.push((group, row..end)),
+                    Some(_) => {}
+                    None => (row..end).for_each(|row| {
+                        batch.spill(row, &mut spills[key.hash(depth + 1) as usize % SPILLS])
+                    }),
+                }
+                groups.extend((row..end).map(|_| group.unwrap_or(SKIP)));
             }
             for (accumulator, arguments) in
                 pass.accumulators.iter_mut().zip(&self.inputs.aggregates)
             {
-                chosen.clone_from(&groups);
+                Vec::clone_from(&mut chosen, &groups);
                 if let Some(filter) = arguments.filter.map(|at| batch.column(at)) {
                     let rows = chosen.iter_mut().zip(filter.words).zip(filter.nulls);
                     rows.for_each(|((group, &word), &is_null)| {
                         *group = if is_null || word == 0 { SKIP } else { *group }
                     });
                 }
-                accumulator.update(pass.groups.count(), &mut chosen, batch, &arguments.columns);
+                let runs = (has_long_runs && arguments.filter.is_none()).then_some(&runs[..]);
+                accumulator.update(
+                    pass.groups.count(),
+                    &mut chosen,
+                    runs,
+                    batch,
+                    &arguments.columns,
+                );
             }
             let bytes = memory.bytes();
             self.most_bytes = self.most_bytes.max(bytes);

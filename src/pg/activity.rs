@@ -1,19 +1,25 @@
-//! Counters in shared memory of the rows written in each database. Adding to one takes no lock.
+//! Counters in shared memory for each database. Adding to one takes no lock.
 
 use super::background;
 use pgrx::pg_sys::{self, Oid};
 use pgrx::{PgAtomic, pg_guard, pg_shmem_init};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
 
-/// Databases that share a counter only get visits that they do not need.
+/// Databases that share a counter only do work that they do not need.
 const SLOTS: usize = 509;
 
-struct Counters([AtomicU64; SLOTS]);
+#[derive(Clone, Copy)]
+pub enum Counter {
+    RowsWritten,
+    FenceMoves,
+}
+
+struct Counters([[AtomicU64; SLOTS]; 2]);
 
 impl Default for Counters {
     fn default() -> Self {
-        Self([const { AtomicU64::new(0) }; SLOTS])
+        Self([const { [const { AtomicU64::new(0) }; SLOTS] }; 2])
     }
 }
 
@@ -27,15 +33,18 @@ pub fn preload() {
     }
 }
 
-fn counter(database: Oid) -> Option<&'static AtomicU64> {
-    background::is_preloaded().then(|| &COUNTERS.get().0[database.to_u32() as usize % SLOTS])
-}
+impl Counter {
+    fn of(self, database: Oid) -> Option<&'static AtomicU64> {
+        background::is_preloaded()
+            .then(|| &COUNTERS.get().0[self as usize][database.to_u32() as usize % SLOTS])
+    }
 
-pub fn add(database: Oid, rows: u64) {
-    counter(database).map(|counter| counter.fetch_add(rows, Relaxed));
-}
+    pub fn add(self, database: Oid, more: u64) {
+        self.of(database).map(|counter| counter.fetch_add(more, SeqCst));
+    }
 
-/// It only rises, and wraps around.
-pub fn total(database: Oid) -> u64 {
-    counter(database).map_or(0, |counter| counter.load(Relaxed))
+    /// It only rises, and wraps around. `None` unless the library is preloaded.
+    pub fn total(self, database: Oid) -> Option<u64> {
+        self.of(database).map(|counter| counter.load(SeqCst))
+    }
 }

@@ -6,8 +6,9 @@ use std::cell::{Cell, RefCell};
 
 thread_local! {
     static CHANGES: Cell<u64> = const { Cell::new(0) };
+    static RELATION_CHANGES: Cell<u64> = const { Cell::new(0) };
     /// `None` stands for all relations.
-static CHANGED_RELATIONS: RefCell<Option<Vec<pg_sys::Oid>>> = const { RefCell::new(None) };
+    static CHANGED_RELATIONS: RefCell<Option<Vec<pg_sys::Oid>>> = const { RefCell::new(None) };
     static HAS_DEPENDENT_PLANS: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -23,6 +24,7 @@ pub fn listen() {
     #[pg_guard]
     unsafe extern "C-unwind" fn on_relation(_argument: pg_sys::Datum, relation: pg_sys::Oid) {
         const MOST: usize = 256;
+        RELATION_CHANGES.set(RELATION_CHANGES.get() + 1);
         CHANGED_RELATIONS.with_borrow_mut(|changed| match changed {
             Some(all) if relation != pg_sys::Oid::INVALID && all.len() < MOST => all.push(relation),
             _ => *changed = None,
@@ -45,6 +47,11 @@ pub fn listen() {
 /// A number that rises when a function, an operator, a schema, a role or a database changes.
 pub fn changes() -> u64 {
     CHANGES.get()
+}
+
+/// A number that rises when any relation is created, changed or dropped.
+pub fn relation_changes() -> u64 {
+    RELATION_CHANGES.get()
 }
 
 /// The relations that anyone has created or changed since the last call, or `None` if any may have been.

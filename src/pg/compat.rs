@@ -383,3 +383,10 @@ pub unsafe fn is_never_null(columns: pg_sys::TupleDesc, column: usize) -> bool {
         (*(*columns).compact_attrs.as_ptr().add(column)).attnullability as u8 == pg_sys::ATTNULLABLE_VALID
     })
 }
+
+pub(super) fn is_descending(key: &pg_sys::PathKey) -> bool {
+    #[cfg(feature = "pg18")]
+    return key.pk_cmptype == pg_sys::CompareType::COMPARE_GT;
+    #[cfg(not(feature = "pg18"))]
+    return key.pk_strategy == pg_sys::BTGreaterStrategyNumber as i32;
+}

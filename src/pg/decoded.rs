@@ -4,15 +4,34 @@ use super::expr::Expr;
 use super::foreign::{self, Decoding};
 use super::input_batch::{Cells, MOST_ROWS};
 use super::list;
+use super::types::Layout;
 use pgrx::pg_sys::{self, ForeignScanState, NodeTag, PlanState};
 
 // SAFETY, for this file: the nodes last as long as the query, and their tags tell their types.
 
+/// Where one of the plan's columns comes from.
+enum Output {
+    Column(usize),
+    /// An expression whose result is passed by value, and the scan's columns that it reads.
+    Computed(*mut pg_sys::ExprState, Vec<usize>),
+}
+
+/// The scan's columns in some expressions. `None` if one is a system column or the whole row.
+fn columns_of(all: &[Expr]) -> Option<Vec<usize>> {
+    all.iter()
+        .flat_map(|it| it.columns())
+        .map(|(_, number)| usize::try_from(number - 1).ok())
+        .collect()
+}
+
+unsafe fn is_repeatable(expr: Expr) -> bool {
+    !expr.is_volatile() && !unsafe { pg_sys::contain_subplans(expr.as_ptr()) }
+}
+
 pub(super) struct Decoded {
     scan: *mut ForeignScanState,
     decoding: *mut Decoding,
-    /// For each of the plan's columns, the scan's.
-    columns: Vec<usize>,
+    columns: Vec<Output>,
     /// The scan's columns that its filter reads.
     filtered: Vec<usize>,
     /// The nodes that the rows go past, whose counts EXPLAIN shows.
@@ -20,32 +39,49 @@ pub(super) struct Decoded {
 }
 
 impl Decoded {
-    /// Finds a scan whose columns reach `node` unchanged, as its outputs `wanted`.
-    pub(super) unsafe fn under(node: *mut PlanState, wanted: &[usize]) -> Option<Self> {
+    /// Finds a scan whose rows all reach `node`, and from whose columns each of its outputs can be computed.
+    pub(super) unsafe fn of(node: *mut PlanState) -> Option<Self> {
+        let output =
+            |target: &pg_sys::TargetEntry| Expr::of(target.expr).as_column(1, target.resno);
+        unsafe {
+            let targets = list::items::<pg_sys::TargetEntry>((*(*node).plan).targetlist);
+            Self::under(node, &Vec::from_iter(targets.iter().map(|it| output(it))))
+        }
+    }
+
+    /// `wanted` are expressions on the node's outputs.
+    unsafe fn under(node: *mut PlanState, wanted: &[Expr]) -> Option<Self> {
         unsafe {
             let plan = &*node.as_ref()?.plan;
             let targets = list::items::<pg_sys::TargetEntry>(plan.targetlist);
-            let input =
-                |&at: &usize| usize::try_from(Expr::of(targets[at].expr).column()?.1 - 1).ok();
-            let inputs = || wanted.iter().map(input).collect::<Option<Vec<usize>>>();
+            let inputs = || {
+                columns_of(wanted).map(|_| {
+                    Vec::from_iter(
+                        wanted
+                            .iter()
+                            .map(|it| it.with_columns(|at| Expr::of(targets[at].expr).copy())),
+                    )
+                })
+            };
             let mut found = match (*node).type_ {
                 NodeTag::T_ForeignScanState => {
-                    let filter = Expr::all_of(plan.qual);
-                    let column = |(_, number): (usize, i16)| usize::try_from(number - 1).ok();
-                    let filtered = filter
-                        .iter()
-                        .flat_map(|it| it.columns())
-                        .map(column)
-                        .collect::<Option<_>>()?;
-                    (!filter
-                        .iter()
-                        .any(|it| it.is_volatile() || pg_sys::contain_subplans(it.as_ptr())))
-                    .then_some(())?;
+                    let (decoding, filter) =
+                        (foreign::decoding(node.cast())?, Expr::all_of(plan.qual));
+                    filter.iter().all(|&it| is_repeatable(it)).then_some(())?;
+                    let output = |expr: Expr| {
+                        let columns = columns_of(&[expr])?;
+                        if expr.column().is_some() {
+                            return Some(Output::Column(columns[0]));
+                        }
+                        (Layout::of(expr.type_oid()).by_value && is_repeatable(expr)).then(|| {
+                            Output::Computed(pg_sys::ExecInitExpr(expr.as_ptr(), node), columns)
+                        })
+                    };
                     Self {
                         scan: node.cast(),
-                        decoding: foreign::decoding(node.cast())?,
-                        columns: inputs()?,
-                        filtered,
+                        decoding,
+                        columns: inputs()?.into_iter().map(output).collect::<Option<_>>()?,
+                        filtered: columns_of(&filter)?,
                         passed: Vec::new(),
                     }
                 }
@@ -95,9 +131,21 @@ impl Decoded {
                     passes
                 });
             }
-            for (Cells { layout, words, nulls, .. }, &column) in cells.iter_mut().zip(&self.columns)
+            for (Cells { layout, words, nulls, .. }, output) in cells.iter_mut().zip(&self.columns)
             {
-                batch.columns[column].copy_into(&rows, *layout, &mut words[..], &mut nulls[..]);
+                match output {
+                    Output::Column(at) => {
+                        batch.columns[*at].copy_into(&rows, *layout, &mut words[..], &mut nulls[..])
+                    }
+                    Output::Computed(state, inputs) => foreign::compute(
+                        self.scan,
+                        *state,
+                        &batch.columns,
+                        inputs,
+                        &rows,
+                        |at, word, is_null| (words[at], nulls[at]) = (word, is_null),
+                    ),
+                }
             }
             for figures in self.passed.iter().filter_map(|&node| (*node).instrument.as_mut()) {
                 figures.tuplecount += rows.len() as f64;

@@ -35,6 +35,11 @@ pub trait Scanner: Sized + 'static {
 
     fn rows(&self) -> Option<&Rows>;
 
+    /// Puts the next rows in place of `rows`, if there are any.
+    fn refill(&mut self, _query: QueryMemory) -> Option<&Rows> {
+        None
+    }
+
     /// Some of the rows that follow those, and at least one.
     ///
     /// # Safety
@@ -55,6 +60,14 @@ pub struct Size {
     pub selectivity: f64,
     /// The cost of all that comes before the first row.
     pub startup_cost: f64,
+    /// The column, counted from one, by which it can sort its first rows without reading the others.
+    pub ordered_by: Option<i16>,
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Direction {
+    Ascending,
+    Descending,
 }
 
 pub struct Request {
@@ -66,6 +79,8 @@ pub struct Request {
     pub columns: Vec<i16>,
     /// For each table in the same UNION ALL, the partitions that the planner knows of.
     pub siblings: Vec<(Oid, Vec<Bounds>)>,
+    /// How the rows must be sorted by `Size::ordered_by`, in which NULL is the greatest.
+    pub order: Option<Direction>,
 }
 
 impl Request {
@@ -194,7 +209,40 @@ unsafe extern "C-unwind" fn size<S: Scanner>(
         (*table).tuples = size.rows;
         pg_sys::set_baserel_size_estimates(root, table);
         (*table).rows = pg_sys::clamp_row_est(size.rows * size.selectivity);
-        (*table).fdw_private = memory::boxed(size.startup_cost).cast();
+        (*table).fdw_private = memory::boxed(size).cast();
+    }
+}
+
+/// What the first row of a sorted scan costs, in rows of a plain one.
+const FIRST_SORTED_ROWS: f64 = 5_000.0;
+
+/// The query's first sort key, if it is one of the two usual orders of a column, and not all rows are wanted.
+unsafe fn first_sort_key(
+    root: *mut PlannerInfo,
+    table: *mut RelOptInfo,
+    column: i16,
+) -> Option<*mut pg_sys::PathKey> {
+    unsafe {
+        let key = *list::pointers::<pg_sys::PathKey>((*root).query_pathkeys)
+            .first()
+            .filter(|_| (*root).tuple_fraction > 0.0)?;
+        let is_column = |it: &Expr| it.column() == Some(((*table).relid as usize, column));
+        let column = Expr::all_of((*(*table).reltarget).exprs).into_iter().find(is_column)?;
+        let family = (*pg_sys::lookup_type_cache(
+            column.type_oid(),
+            pg_sys::TYPECACHE_BTREE_OPFAMILY as i32,
+        ))
+        .btree_opf;
+        let is_usual =
+            (*key).pk_opfamily == family && (*key).pk_nulls_first == compat::is_descending(&*key);
+        (is_usual
+            && !pg_sys::find_ec_member_matching_expr(
+                (*key).pk_eclass,
+                column.as_ptr(),
+                (*table).relids,
+            )
+            .is_null())
+        .then_some(key)
     }
 }
 
@@ -202,7 +250,7 @@ unsafe extern "C-unwind" fn size<S: Scanner>(
 #[pg_guard]
 unsafe extern "C-unwind" fn paths(root: *mut PlannerInfo, table: *mut RelOptInfo, _oid: Oid) {
     unsafe {
-        let startup = *(*table).fdw_private.cast::<f64>();
+        let Size { startup_cost: startup, ordered_by, .. } = *(*table).fdw_private.cast();
         let cost = startup + (*table).rows * pg_sys::cpu_tuple_cost;
         let add = |outer| {
             let path = &mut (*compat::foreign_path(root, table, startup, cost, outer)).path;
@@ -214,6 +262,20 @@ unsafe extern "C-unwind" fn paths(root: *mut PlannerInfo, table: *mut RelOptInfo
             pg_sys::add_path(table, path);
         };
         add((*table).lateral_relids);
+        if let Some(key) = ordered_by.and_then(|column| first_sort_key(root, table, column)) {
+            // Sorting in steps costs more in all, so this pays only under a LIMIT.
+            let first = startup + (*table).rows.min(FIRST_SORTED_ROWS) * pg_sys::cpu_tuple_cost;
+            let path = &mut (*compat::foreign_path(
+                root,
+                table,
+                first,
+                20.0 * cost,
+                (*table).lateral_relids,
+            ))
+            .path;
+            path.pathkeys = list::of([key]);
+            pg_sys::add_path(table, path);
+        }
         for (_, sibling) in siblings(root, table) {
             for path in list::items::<pg_sys::Path>(sibling.pathlist) {
                 if let Some(parameters) = path.param_info.as_ref() {
@@ -229,7 +291,7 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
     root: *mut PlannerInfo,
     table: *mut RelOptInfo,
     oid: Oid,
-    _path: *mut pg_sys::ForeignPath,
+    path: *mut pg_sys::ForeignPath,
     targets: *mut pg_sys::List,
     clauses: *mut pg_sys::List,
     outer: *mut pg_sys::Plan,
@@ -257,6 +319,12 @@ unsafe extern "C-unwind" fn plan<S: Scanner>(
             })
         };
         let request = Request {
+            order: list::items::<pg_sys::PathKey>((*path).path.pathkeys).first().map(|key| {
+                match compat::is_descending(key) {
+                    true => Direction::Descending,
+                    false => Direction::Ascending,
+                }
+            }),
             carried: carriers.first().map(|carrier| carrier.children()),
             conditions: Expr::all_of(checked)
                 .into_iter()
@@ -371,6 +439,34 @@ pub(super) unsafe fn passes(node: *mut ForeignScanState, columns: &[Vector], row
     }
 }
 
+/// Evaluates an expression on some decoded rows, and gives `put` each one's place and result. It must be passed by value,
+/// and read only the columns `inputs`. `put` must neither panic nor have anything to drop, as an error jumps over it.
+pub(super) unsafe fn compute(
+    node: *mut ForeignScanState,
+    expression: *mut pg_sys::ExprState,
+    columns: &[Vector],
+    inputs: &[usize],
+    rows: &[usize],
+    mut put: impl FnMut(usize, i64, bool),
+) {
+    unsafe {
+        let (slot, context) = ((*node).ss.ss_ScanTupleSlot, (*node).ss.ps.ps_ExprContext);
+        rows.iter().take(1).for_each(|&first| store(columns, first, slot));
+        (*context).ecxt_scantuple = slot;
+        let evaluate_all = || {
+            for (at, &row) in rows.iter().enumerate() {
+                inputs.iter().for_each(|&input| store_field(columns, input, row, slot));
+                let mut is_null = true;
+                let result =
+                    (*expression).evalfunc.unwrap_unchecked()(expression, context, &mut is_null);
+                put(at, result.value() as i64, is_null);
+            }
+        };
+        Context((*context).ecxt_per_tuple_memory)
+            .refill(|| pg_sys::ffi::pg_guard_ffi_boundary(evaluate_all));
+    }
+}
+
 /// `decoding` comes first, so that it can be found without knowing `S`.
 #[repr(C)]
 struct Running<S> {
@@ -423,13 +519,18 @@ unsafe extern "C-unwind" fn begin<S: Scanner>(node: *mut ForeignScanState, _flag
 #[inline]
 unsafe fn store(columns: &[Vector], row: usize, slot: *mut TupleTableSlot) {
     unsafe {
-        for (at, column) in columns.iter().enumerate() {
-            let field = column.get(row);
-            *(*slot).tts_isnull.add(at) = field.is_none();
-            *(*slot).tts_values.add(at) = field.map_or(pg_sys::Datum::null(), |field| field.datum);
-        }
+        (0..columns.len()).for_each(|at| store_field(columns, at, row, slot));
         (*slot).tts_flags &= !(pg_sys::TTS_FLAG_EMPTY as u16);
         (*slot).tts_nvalid = columns.len() as i16;
+    }
+}
+
+#[inline]
+unsafe fn store_field(columns: &[Vector], at: usize, row: usize, slot: *mut TupleTableSlot) {
+    let field = columns[at].get(row);
+    unsafe {
+        *(*slot).tts_isnull.add(at) = field.is_none();
+        *(*slot).tts_values.add(at) = field.map_or(pg_sys::Datum::null(), |field| field.datum);
     }
 }
 
@@ -457,6 +558,7 @@ unsafe extern "C-unwind" fn iterate<S: Scanner>(
 unsafe extern "C-unwind" fn fetch<S: Scanner>(node: *mut ForeignScanState) -> *mut TupleTableSlot {
     unsafe {
         let (scan, output) = (running::<S>(node), (*node).ss.ss_ScanTupleSlot);
+        let query = QueryMemory(Context((*(*node).ss.ps.state).es_query_cxt));
         if !scan.is_open {
             let evaluate = |&(state, type_oid): &(*mut pg_sys::ExprState, Oid)| {
                 let mut is_null = true;
@@ -464,7 +566,6 @@ unsafe extern "C-unwind" fn fetch<S: Scanner>(node: *mut ForeignScanState) -> *m
                 (!is_null).then_some(Value { datum, type_oid })
             };
             let values: Vec<_> = scan.values.iter().map(evaluate).collect();
-            let query = QueryMemory(Context((*(*node).ss.ps.state).es_query_cxt));
             if !scan.is_admitted {
                 scan.scanner.admit(compat::role_of_scan(node));
                 scan.is_admitted = true;
@@ -476,7 +577,13 @@ unsafe extern "C-unwind" fn fetch<S: Scanner>(node: *mut ForeignScanState) -> *m
             scan.is_open = true;
         }
         pg_sys::ExecClearTuple(output);
-        if scan.scanner.rows().is_some_and(|rows| rows.next_into(scan.slot)) {
+        let first = |rows: &Rows| {
+            rows.rewind_for(scan.slot);
+            rows.next_into(scan.slot)
+        };
+        if scan.scanner.rows().is_some_and(|rows| rows.next_into(scan.slot))
+            || scan.scanner.refill(query).is_some_and(first)
+        {
             let tuple = &raw mut (*scan.slot.cast::<pg_sys::MinimalTupleTableSlot>()).minhdr;
             pg_sys::heap_deform_tuple(
                 tuple,

@@ -74,7 +74,7 @@ impl InputBatch {
             let columns = Vec::from_iter((1..=(*descriptor).natts).map(column));
             Self {
                 plan,
-                decoded: Decoded::under(plan, &Vec::from_iter(0..columns.len())),
+                decoded: Decoded::of(plan),
                 has_ended: false,
                 columns,
                 rows: 0,

@@ -101,9 +101,9 @@ pub fn relation(relation: Oid, mode: Mode) {
     unsafe { pg_sys::LockRelationOid(relation, mode as LOCKMODE) }
 }
 
-/// For reading, unless that would have to wait.
-pub fn try_relation(relation: Oid) -> bool {
-    unsafe { pg_sys::ConditionalLockRelationOid(relation, Mode::AccessShare as LOCKMODE) }
+/// Locks a relation, unless that would have to wait.
+pub fn try_relation(relation: Oid, mode: Mode) -> bool {
+    unsafe { pg_sys::ConditionalLockRelationOid(relation, mode as LOCKMODE) }
 }
 
 /// Locks a table and its partitions.

@@ -14,6 +14,7 @@ pub mod aggregate;
 pub mod alarm;
 pub mod background;
 pub mod backtrace;
+pub mod bulk;
 pub mod caches;
 pub mod call;
 
@@ -85,6 +86,7 @@ pub mod trial;
 pub mod types;
 pub mod usage;
 pub mod utility;
+pub mod vacuum;
 pub mod wakeup;
 mod walk;
 pub mod when;

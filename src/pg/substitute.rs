@@ -148,6 +148,21 @@ impl Query {
         self.replace_item(index, joined([reference(index)], &[condition]).cast());
     }
 
+    /// A UNION ALL of some queries, each of which must have the columns of `like`.
+    pub fn union_all(like: Oid, arms: &[Self]) -> Self {
+        let text = vec![format!("TABLE {}", relation::qualified_name(like)); arms.len()];
+        let union = Self::of(&text.join(" UNION ALL "), None);
+        for (&arm, index) in arms.iter().zip(1..) {
+            let types =
+                |of: Self| Vec::from_iter(of.targets().into_iter().map(|it| it.expr.type_oid()));
+            if types(arm) != types(union.subquery(index)) {
+                super::error::internals_altered();
+            }
+            union.subquery(index).assign(arm);
+        }
+        union
+    }
+
     /// Makes it the same as another query.
     pub fn assign(self, other: Self) {
         self.set_tree(other.tree());

@@ -3,7 +3,6 @@
 //! It checks no rights and fires no triggers.
 
 use super::datum::{self, Row, Value};
-use super::relation::{self, Kind};
 use super::snapshot::{self, Snapshot};
 use super::sys::builtin;
 use super::{role, text};
@@ -144,43 +143,6 @@ pub fn append(table: Oid, rows: impl IntoIterator<Item = Vec<Option<Value>>>) {
         pg_sys::CatalogCloseIndexes(indexes);
         pg_sys::table_close(relation, pg_sys::NoLock as LOCKMODE);
     })
-}
-
-/// Vacuums a table, unless that would have to wait for a lock. To shrink it, it may lock writers out
-/// for a moment.
-pub fn try_vacuum(table: Oid, may_shrink: bool) {
-    let mut parameters = pg_sys::VacuumParams {
-        options: pg_sys::VACOPT_VACUUM,
-        freeze_min_age: -1,
-        freeze_table_age: -1,
-        multixact_freeze_min_age: -1,
-        multixact_freeze_table_age: -1,
-        log_min_duration: -1,
-        index_cleanup: pg_sys::VacOptValue::VACOPTVALUE_ENABLED,
-        truncate: if may_shrink {
-            pg_sys::VacOptValue::VACOPTVALUE_ENABLED
-        } else {
-            pg_sys::VacOptValue::VACOPTVALUE_DISABLED
-        },
-        nworkers: -1,
-        ..Default::default()
-    };
-    let is_locked = unsafe {
-        pg_sys::ConditionalLockRelationOid(table, pg_sys::ShareUpdateExclusiveLock as LOCKMODE)
-    };
-    let Some(owner) =
-        relation::owner(table).filter(|_| is_locked && relation::kind(table) == Some(Kind::Table))
-    else {
-        return;
-    };
-    // SAFETY: it is a table, and is open under the lock, the role and the snapshot that VACUUM has.
-    let vacuum = |open: pg_sys::Relation| unsafe {
-        let vacuum = (*(*open).rd_tableam).relation_vacuum.expect("every table can be vacuumed");
-        pg_sys::ffi::pg_guard_ffi_boundary(|| {
-            vacuum(open, &raw mut parameters, std::ptr::null_mut())
-        });
-    };
-    role::run_as(owner, || snapshot::with_latest(|_| relation::with_open(table, vacuum)));
 }
 
 impl Row {

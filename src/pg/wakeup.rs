@@ -26,6 +26,6 @@ pub fn on_transaction(event: Event) {
     }
     // Also for one that was prepared, and may soon commit.
     if let rows @ 1.. = ROWS_CHANGED.take() {
-        activity::add(background::this_database(), rows);
+        activity::Counter::RowsWritten.add(background::this_database(), rows);
     }
 }

@@ -95,7 +95,7 @@ pub fn run(base: &Rollup, entry: Entry, batch: &mut Batch, snapshot: &Snapshot) 
         || state.changes.late_rows.joined.is_some()
         || batch.request.target > Some(stored.end)
     {
-        fence::await_invalidations(base.id);
+        fence::await_invalidations();
     }
     let members = base.and_levels(Some(snapshot));
     state.changes.add(&batch.request.uncountable.clone().into());

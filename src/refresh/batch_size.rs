@@ -41,6 +41,11 @@ pub fn choose(
         batch = work.clone();
         batch.coarsen(MOST_UNINDEXED_RANGES);
     }
+    if let [first, _, ..] = &source.stretches(&batch)[..] {
+        batch = first
+            .hull()
+            .map_or(batch.clone(), |first| batch.within(FIRST..grid.cut_above(first.end)));
+    }
     // Counting rows costs a fifth of aggregating them, so reuse the last length if the planner's estimate agrees.
     if let Some((length, hull)) = last_length.zip(batch.hull()) {
         let guess = batch.within(FIRST..grid.cut_above(hull.start + length));

@@ -8,6 +8,7 @@ mod faults;
 mod fitting;
 mod run;
 mod target;
+mod waiting;
 mod zone_rules;
 
 pub use catch_up::with_caught_up;

@@ -1,7 +1,7 @@
 //! One refresh of one rollup, as a series of batches between which the caller may commit.
 
 use super::batch::{Batch, Outcome};
-use super::{Window, fitting, target, zone_rules};
+use super::{Window, fitting, target, waiting, zone_rules};
 use crate::capture::{fence, txn_changes};
 use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::runs::{self, Record};
@@ -25,6 +25,8 @@ pub struct Run {
     pub force: bool,
     /// Whether each step has a transaction to itself.
     pub commits: bool,
+    /// Whether new rows may be left for a later run, if they are few for the states that they would change.
+    pub may_wait: bool,
     /// Whether the run is recorded even if there was nothing to do.
     pub is_always_recorded: bool,
     pub record: Record,
@@ -44,6 +46,7 @@ impl Run {
             id,
             force: false,
             commits: false,
+            may_wait: false,
             is_always_recorded: true,
             record: Record::starting_now(id),
             did_work: false,
@@ -69,7 +72,10 @@ impl Run {
             None if self.force && self.window.end.is_none() && self.rewind(rollup) => {
                 return Progress::Partial(0.0);
             }
-            None => snapshot::with_next(|snapshot| self.plan(rollup, snapshot)),
+            None => match snapshot::with_next(|snapshot| self.plan(rollup, snapshot)) {
+                Some(first) => first,
+                None => return Progress::Done,
+            },
         };
         let watermark = rollup.entry().stored(&rollup.definition.grid).end;
         // Lower the fence only in a transaction of our own, where the watermark is known to be committed.
@@ -98,13 +104,20 @@ impl Run {
         })
     }
 
-    fn plan(&self, rollup: &Rollup, snapshot: &Snapshot) -> Batch {
+    /// Returns the first batch, or `None` if all that is pending is to wait.
+    fn plan(&self, rollup: &Rollup, snapshot: &Snapshot) -> Option<Batch> {
         let entry = rollup.entry_at(snapshot);
         let from = entry.stored(&rollup.definition.grid).end;
         let target = target::find(rollup, entry.materialized_only, self.window, from, snapshot);
+        let may_wait = self.may_wait && !self.is_always_recorded && !entry.materialized_only;
+        if may_wait && waiting::late_rows_wait(rollup, snapshot) {
+            return None;
+        }
+        let target = target
+            .filter(|&end| !(may_wait && waiting::new_rows_wait(rollup, from..end, snapshot)));
         let mut first = Batch::first(self.window.buckets(rollup), target, self.force);
         first.request.retries_faults = !self.record.is_scheduled;
-        first
+        Some(first)
     }
 
     /// Lowers a watermark that a since-deleted outlier has carried past the newest row. Returns whether it did.

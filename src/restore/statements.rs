@@ -146,7 +146,7 @@ fn make_room(table: Oid) {
 fn stop(base: &Rollup) {
     storage::lock(base.id).acquire(Mode::AccessExclusive);
     capture::set_ready(base.id, false);
-    fence::await_invalidations(base.id);
+    fence::await_invalidations();
     for member in base.and_levels(None) {
         for part in [Part::Storage, Part::Late, Part::Segments]
             .into_iter()

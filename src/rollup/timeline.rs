@@ -173,14 +173,31 @@ impl Timeline {
         condition: &Predicate,
         snapshot: &Snapshot,
     ) -> Option<Tick> {
-        self.select(
-            &self.extreme("min", &format!("{} AND {condition}", self.rows_in(ranges))),
-            snapshot,
-        )
+        let first = |ranges| {
+            self.select(
+                &self.extreme("min", &format!("{} AND {condition}", self.rows_in(ranges))),
+                snapshot,
+            )
+        };
+        self.stretches(ranges).iter().find_map(first)
     }
 
     pub fn last(&self, ranges: &RangeSet, snapshot: &Snapshot) -> Option<Tick> {
-        self.select(&self.extreme("max", &self.rows_in(ranges)), snapshot)
+        let last = |ranges| self.select(&self.extreme("max", &self.rows_in(ranges)), snapshot);
+        self.stretches(ranges).iter().rev().find_map(last)
+    }
+
+    /// Splits `ranges`, in order, so that no part has many partitions. Planning a query takes memory for each that it may read.
+    pub fn stretches(&self, ranges: &RangeSet) -> Vec<RangeSet> {
+        const MOST_PARTITIONS: usize = 100;
+        let is_by_time = self.column.is_some()
+            && self.time_type != TimeType::Uuid
+            && relation::range_key(self.table) == self.column;
+        let bounds = if is_by_time { relation::partition_bounds(self.table) } else { Vec::new() };
+        let starts = bounds.iter().filter_map(|(start, _)| Some(self.time_type.tick((*start)?)));
+        let cuts = starts.filter(|&start| ranges.contains(start)).step_by(MOST_PARTITIONS).skip(1);
+        let cuts = Vec::from_iter([FIRST].into_iter().chain(cuts).chain([NULL + 1]));
+        cuts.windows(2).map(|two| ranges.within(two[0]..two[1])).collect()
     }
 
     /// The time of the row that has `skipped` rows before it.

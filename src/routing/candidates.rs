@@ -104,7 +104,9 @@ pub fn levels_of(base: RollupId) -> Vec<Rollup> {
 /// Locks a rollup and its finer levels, or returns `None` rather than wait for DDL, as the table can answer instead.
 pub fn locked(id: RollupId) -> Option<Rollup> {
     let is_locked = |id: RollupId, part| {
-        id.find(part).is_some_and(|table| lock::try_relation(table) && id.find(part) == Some(table))
+        id.find(part).is_some_and(|table| {
+            lock::try_relation(table, lock::Mode::AccessShare) && id.find(part) == Some(table)
+        })
     };
     let are_locked = |id: RollupId| is_locked(id, Part::Live) && is_locked(id, Part::Storage);
     let rollup = are_locked(id).then(|| Rollup::find(id))??;

@@ -82,6 +82,7 @@ impl Scanner for RoutedScan {
             rows: size.partial_rows,
             selectivity: selectivity(&is_on_keys, size.partial_rows),
             startup_cost: start + size.stored_cost * read,
+            ordered_by: None,
         }
     }
 

@@ -6,7 +6,7 @@ use crate::aggregates::Aggregate;
 use crate::analyze::Definition;
 use crate::catalog::Part;
 use crate::code::as_owner;
-use crate::columnstore;
+use crate::columnstore::{self, SegmentScan};
 use crate::exec::Pending;
 use crate::pg::edit::Output;
 use crate::pg::executor::Rows;
@@ -15,6 +15,7 @@ use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::rollup::Rollup;
 use crate::storage::{Pushdown, chunks, groups};
+use std::panic::UnwindSafe;
 use strata_core::RANGES_PER_QUERY;
 use strata_core::sql::Ident;
 use strata_time::RangeSet;
@@ -74,15 +75,12 @@ impl<'a> Supplier<'a> {
         let (definition, table) = (&self.from.definition, groups::select_all(self.from));
         let column = &self.from.stored_columns()[definition.bucket_output];
         for buckets in buckets.intersection(&chunks::of(self.from)).groups(RANGES_PER_QUERY) {
-            self.add(
-                &format!("{table} WHERE {}", definition.bucket_type.condition(column, &buckets)),
-                None,
-                rows,
-                snapshot,
-            );
+            let text =
+                format!("{table} WHERE {}", definition.bucket_type.condition(column, &buckets));
+            self.add(|| Query::of(&text, None), None, rows, snapshot);
         }
-        if let Some(decoded) = columnstore::rows_in(self.from, buckets, self.pushdown(), snapshot) {
-            self.add_rows(decoded, rows, snapshot);
+        if !columnstore::spans(self.from, buckets, snapshot).is_empty() {
+            self.add(|| SegmentScan::query(self.from, buckets), None, rows, snapshot);
         }
     }
 
@@ -109,15 +107,21 @@ impl<'a> Supplier<'a> {
                 "SELECT * FROM input AS given ({})",
                 Ident::outputs(self.from.definition.output_count())
             );
-            self.add(&text, Some(&input), rows, snapshot);
+            self.add(|| Query::of(&text, Some(&input)), Some(&input), rows, snapshot);
         }
         input.close();
     }
 
-    /// `text` selects all the supplier's outputs.
-    fn add(&self, text: &str, input: Option<&Rows>, rows: &Rows, snapshot: &Snapshot) {
+    /// `query` selects all the supplier's outputs.
+    fn add(
+        &self,
+        query: impl FnOnce() -> Query + UnwindSafe,
+        input: Option<&Rows>,
+        rows: &Rows,
+        snapshot: &Snapshot,
+    ) {
         as_owner(self.from, &[], || {
-            let query = Query::of(text, input);
+            let query = query();
             let given = query.targets();
             self.filters.iter().for_each(|filter| {
                 query.add_condition(filter.with_columns(|at| given[at].expr.copy()))

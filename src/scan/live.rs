@@ -1,6 +1,7 @@
 //! The foreign scan of the view's live branch. It computes the pending buckets, then decodes the compressed ones.
 
 use super::filters::{self, BucketColumn};
+use super::sorted::Steps;
 use crate::catalog::log::Invalidations;
 use crate::catalog::{Entry, Part};
 use crate::columnstore::{Stream, segments};
@@ -9,7 +10,7 @@ use crate::pg::columnar::Batch;
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
 use crate::pg::expr::Expr;
-use crate::pg::foreign::{Plan, QueryMemory, Request, Scanner, Selectivity, Size};
+use crate::pg::foreign::{Direction, Plan, QueryMemory, Request, Scanner, Selectivity, Size};
 use crate::pg::memory::Context;
 use crate::pg::row_index::RowIndex;
 use crate::pg::snapshot::{self, Snapshot};
@@ -32,6 +33,7 @@ struct Planned {
     unused_outputs: Vec<usize>,
     /// The time spans of the chunks that the stored branch was planned with.
     chunks: Option<Vec<Span>>,
+    order: Option<Direction>,
 }
 
 pub struct LiveScan {
@@ -54,6 +56,8 @@ pub struct LiveScan {
     compressed: Option<Stream>,
     /// The memory of `compressed`. It is reset for each rescan.
     stream_memory: Option<Context>,
+    /// Set while the rows are returned in order. `rows` then holds one step's.
+    sorted: Option<Steps>,
     /// For EXPLAIN ANALYZE.
     ranges_read: Option<RangeSet>,
 }
@@ -79,8 +83,12 @@ impl Scanner for LiveScan {
             }
             _ => MOST,
         };
-        let rows = live + entry.map_or(0, |entry| entry.compressed_rows) as f64;
-        Size { rows, selectivity: selectivity(&|_| true, rows), startup_cost: 0.0 }
+        let compressed = entry.map_or(0, |entry| entry.compressed_rows);
+        let (rows, ordered_by) = (
+            live + compressed as f64,
+            (compressed > 0).then_some(rollup.definition.bucket_output as i16 + 1),
+        );
+        Size { rows, selectivity: selectivity(&|_| true, rows), startup_cost: 0.0, ordered_by }
     }
 
     fn plan(table: Oid, request: Request) -> Plan {
@@ -88,6 +96,7 @@ impl Scanner for LiveScan {
         let stored =
             request.siblings.iter().find(|(sibling, _)| *sibling == rollup.id.oid(Part::Storage));
         let planned = Planned {
+            order: request.order,
             unused_outputs: request.unused_outputs(rollup.definition.output_count()),
             chunks: stored.map(|(_, bounds)| {
                 chunks::spans(&rollup, bounds).into_iter().collect::<RangeSet>().iter().collect()
@@ -127,6 +136,7 @@ impl Scanner for LiveScan {
             unplanned: Default::default(),
             compressed: None,
             stream_memory: None,
+            sorted: None,
             ranges_read: None,
         }
     }
@@ -141,6 +151,10 @@ impl Scanner for LiveScan {
         }
         let filters: Vec<Expr> =
             self.templates.iter().map(|&template| filters::bind(template, values)).collect();
+        if let Some(direction) = self.planned.order {
+            self.start_steps(direction, &filters, query);
+            return None;
+        }
         let has_changed = |at: usize| {
             self.filters.get(at).is_some_and(|then| then.is_some_and(|it| !it.same_as(filters[at])))
         };
@@ -179,6 +193,17 @@ impl Scanner for LiveScan {
         self.index.as_ref().map(RowIndex::found).or(self.rows.as_ref()).filter(|_| self.has_rows)
     }
 
+    fn refill(&mut self, query: QueryMemory) -> Option<&Rows> {
+        let mut steps = self.sorted.take()?;
+        self.discard_rows();
+        let pending = Pending::of_query(&self.rollup, query.0);
+        self.rows = snapshot::with_active(|snapshot| {
+            steps.next(&pending, &self.planned.unused_outputs, query, snapshot)
+        });
+        (self.has_rows, self.sorted) = (true, Some(steps));
+        self.rows.as_ref()
+    }
+
     #[allow(unsafe_code)]
     unsafe fn next(&mut self) -> Option<Batch> {
         let stream = self.compressed.as_mut()?;
@@ -204,6 +229,11 @@ impl Scanner for LiveScan {
             };
             lines.push(("Read Live", shown));
         }
+        lines.extend(
+            self.sorted
+                .iter()
+                .map(|steps| ("Segments Read", steps.segments_read.len().to_string())),
+        );
         if let Some(stream) = &self.compressed {
             lines.push(("Segments Read", stream.read.len().to_string()));
             lines.push(("Segments Skipped by Key", stream.skipped.to_string()));
@@ -246,6 +276,14 @@ impl LiveScan {
             .within(strata_time::FIRST..definition.grid.cut_above(pending.stale.stored.end));
         let ranges = pending.within(&wanted).union(&unplanned.intersection(&wanted));
         (wanted, ranges)
+    }
+
+    fn start_steps(&mut self, direction: Direction, filters: &[Expr], query: QueryMemory) {
+        let (wanted, computed) = self.buckets(filters, &Pending::of_query(&self.rollup, query.0));
+        self.has_rows = false;
+        self.sorted = Some(snapshot::with_active(|snapshot| {
+            Steps::new(&self.rollup, direction, wanted, computed, filters, snapshot)
+        }));
     }
 
     fn start_stream(&mut self, filters: &[Expr], query: QueryMemory, snapshot: &Snapshot) {

@@ -3,6 +3,7 @@
 pub mod filters;
 pub mod live;
 mod policies;
+mod sorted;
 mod stored;
 
 use crate::catalog::Part;

@@ -1,20 +1,21 @@
 //! Creates, finds and drops chunks, the partitions of a rollup's storage table.
 
-use super::guards;
+use super::{guards, parts};
 use crate::catalog::log::{self, DdlKind};
 use crate::catalog::{self, Part, rollups};
 use crate::error::Error;
 use crate::own_ddl::{ddl, ddl_by, hand_over};
-use crate::pg::Oid;
 use crate::pg::datum::Value;
 use crate::pg::executor::Rows;
 use crate::pg::lock::{self, Mode};
 use crate::pg::relation::{self, Bounds};
+use crate::pg::sql::sql;
+use crate::pg::{Oid, role, text, vacuum};
 use crate::rollup::Rollup;
 use crate::time::Length;
 use std::collections::BTreeSet;
 use strata_core::sql::{Ident, Literal, list};
-use strata_time::calendar::DEFAULT_ORIGIN;
+use strata_time::calendar::{DEFAULT_ORIGIN, MINUTE};
 use strata_time::{FIRST, LAST, RangeSet, Span, Step, Tick};
 
 pub fn spans(rollup: &Rollup, chunks: &[Bounds]) -> Vec<Span> {
@@ -36,12 +37,14 @@ pub fn of(rollup: &Rollup) -> RangeSet {
     existing(rollup).into_iter().collect()
 }
 
+fn span_of(rollup: &Rollup, chunk: Oid) -> Option<Span> {
+    let (start, end) = relation::own_bounds(chunk)?;
+    spans(rollup, &[(start.map(Value::word), end.map(Value::word))]).pop()
+}
+
 /// The chunks that end at or before `end`, oldest first.
 pub fn before(rollup: &Rollup, end: Tick) -> Vec<(Oid, Span)> {
-    let with_span = |chunk: Oid| {
-        let (start, end) = relation::own_bounds(chunk)?;
-        Some((chunk, spans(rollup, &[(start.map(Value::word), end.map(Value::word))]).pop()?))
-    };
+    let with_span = |chunk: Oid| Some((chunk, span_of(rollup, chunk)?));
     let all = super::chunks_of(rollup.id.oid(Part::Storage)).into_iter();
     let mut chunks: Vec<_> =
         all.filter_map(with_span).filter(|(_, span)| span.end <= end).collect();
@@ -62,6 +65,42 @@ pub fn discard(rollup: &Rollup, command: &str, chunks: &[(Oid, Span)]) {
     log::log_ddl(rollup.id, DdlKind::Moved, &times.into_iter().collect());
 }
 
+/// Rewrites a chunk that is mostly free space, and takes back the room for updates from one that the watermark has left.
+/// `tables` are the chunk and its TOAST table. The caller holds the refresh lock.
+///
+/// The chunk's readers wait for a rewrite, so it is done only for a small one, and only while it has none.
+pub fn shrink(rollup: &Rollup, tables: &[Oid], has_room: bool) -> Option<()> {
+    const LEAST_FREE: u64 = 1 << 20;
+    const MOST_USED: u64 = 32 << 20;
+    const INDEX: &str = "SELECT inhrelid FROM pg_inherits JOIN pg_index ON indexrelid = inhrelid WHERE inhparent = $1 AND indrelid = $2";
+    let chunk = Some(tables[0]).filter(|&it| lock::try_relation(it, Mode::ShareUpdateExclusive))?;
+    let (name, span) = (relation::qualified_name(chunk), span_of(rollup, chunk)?);
+    let is_closing = has_room && rollup.entry().watermark >= Some(span.end);
+    if is_closing {
+        ddl(&format!("ALTER TABLE {name} RESET (fillfactor)"));
+    }
+    let spaces = tables.iter().map(|&it| vacuum::used_and_free_bytes(it));
+    let (used, free) = spaces.fold((0, 0), |all, one| (all.0 + one.0, all.1 + one.1));
+    // A chunk that is still written needs as much again for its next versions, and half of each page may be kept free.
+    let spare = if is_closing {
+        used / 2
+    } else if has_room {
+        3 * used
+    } else {
+        2 * used
+    };
+    (used <= MOST_USED && free > LEAST_FREE.max(spare)).then_some(())?;
+    let index: Oid =
+        sql(INDEX).bind(catalog::find(&parts::groups_index(rollup))?).bind(chunk).value()?;
+    lock::try_relation(chunk, Mode::AccessExclusive).then(|| {
+        let index = text::quote(&relation::name(index));
+        ddl_by(
+            rollup.owner,
+            &format!("CLUSTER {name} USING {index}; ALTER TABLE {name} SET WITHOUT CLUSTER"),
+        );
+    })
+}
+
 pub fn buckets_of(rollup: &Rollup, rows: &Rows) -> BTreeSet<Tick> {
     let (definition, mut buckets) = (&rollup.definition, BTreeSet::<Tick>::new());
     rows.for_each(|row| {
@@ -72,7 +111,7 @@ pub fn buckets_of(rollup: &Rollup, rows: &Rows) -> BTreeSet<Tick> {
 }
 
 /// Fills a new chunk with the rows of a span, before it has indexes.
-pub type Load<'a> = &'a mut dyn FnMut(Ident, Span);
+pub type Load<'a> = &'a mut dyn FnMut(Oid, Span);
 
 /// Creates any missing chunks for the `rows` from `cut` on. Returns the spans of all the chunks that they belong in,
 /// but for those that `load` has filled. It is called if there are enough rows for each new chunk to gain from that.
@@ -108,9 +147,11 @@ pub fn provide(
         for span in missing {
             let chunk = create_chunk(rollup);
             match &mut load {
-                Some(load) => load(chunk.clone(), span.clone()),
+                Some(load) => load(chunk, span.clone()),
                 None => chunks.push(span.clone()),
             }
+            let chunk = relation::qualified_name(chunk);
+            keep_room(rollup, &chunk, &span);
             attach(rollup, &chunk, span);
         }
     }
@@ -118,7 +159,7 @@ pub fn provide(
 }
 
 /// Creates a table to attach later, because CREATE TABLE ... PARTITION OF would block readers.
-fn create_chunk(rollup: &Rollup) -> Ident {
+fn create_chunk(rollup: &Rollup) -> Oid {
     let storage = rollup.id.qualified(Part::Storage);
     let number = relation::partition_bounds(rollup.id.oid(Part::Storage)).len() + 1;
     let is_free = |name: &String| catalog::find(name).is_none();
@@ -133,7 +174,18 @@ fn create_chunk(rollup: &Rollup) -> Ident {
     ));
     hand_over(&chunk, rollup.owner);
     guards::guard_part(rollup, catalog::table(&name));
-    chunk
+    catalog::table(&name)
+}
+
+/// Keeps half of each page free from now on, if a group's row is updated by many refreshes. One refresh may update all
+/// the rows of a page, and only a version that fits on its own page needs no new index entries.
+fn keep_room(rollup: &Rollup, chunk: &Ident, span: &Span) {
+    let definition = &rollup.definition;
+    let is_wide =
+        definition.grid.is_integer() || definition.grid.step().mean_width() >= 10 * MINUTE;
+    if definition.takes_deltas && is_wide && rollup.entry().watermark < Some(span.end) {
+        ddl(&format!("ALTER TABLE {chunk} SET (fillfactor = 50)"));
+    }
 }
 
 fn attach(rollup: &Rollup, chunk: &Ident, span: Span) {
@@ -141,12 +193,13 @@ fn attach(rollup: &Rollup, chunk: &Ident, span: Span) {
     let [start, end] = [span.start, span.end]
         .map(|bound| time_type.least_from(bound).unwrap_or(Literal::from_sql("MAXVALUE")));
     // Attaching builds the owner's indexes, and so runs the owner's code.
-    ddl_by(
-        rollup.owner,
-        &format!(
-            "ALTER TABLE {storage} ATTACH PARTITION {chunk} FOR VALUES FROM ({start}) TO ({end})"
-        ),
+    let attach = format!(
+        "ALTER TABLE {storage} ATTACH PARTITION {chunk} FOR VALUES FROM ({start}) TO ({end})"
     );
+    // Sorting these rows costs far more than scanning them, so parallel workers pay on a small table too.
+    role::with_settings(&[("min_parallel_table_scan_size", "2MB")], || {
+        ddl_by(rollup.owner, &attach)
+    });
 }
 
 pub fn step(length: Length) -> Step {

@@ -5,12 +5,12 @@ use super::{chunks, is_in_groups, long_keys};
 use crate::analyze::Key;
 use crate::catalog::Part;
 use crate::pg::executor::Rows;
-use crate::pg::relation;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::sql::sql;
+use crate::pg::{bulk, relation};
 use crate::rollup::Rollup;
 use strata_core::Groups;
-use strata_core::sql::{Ident, Predicate, list};
+use strata_core::sql::{Predicate, list};
 use strata_time::{NULL, RangeSet, Span, Tick};
 
 /// A query for the storage table's rows, with the columns of the definition.
@@ -77,27 +77,27 @@ pub fn insert(rollup: &Rollup, rows: &Rows, snapshot: &Snapshot) -> i64 {
         return 0;
     }
     make_room(rollup, rows);
-    let (definition, cut, mut loaded) = (&rollup.definition, rollup.entry().cut, 0);
-    let insert_into = |table: Ident, buckets: &RangeSet| {
-        let whole = group_table(rollup, buckets, cut);
-        let input_filter = whole.input_filter.clone().and(
-            &definition
-                .bucket_type
-                .condition(&group_table::fresh(definition.bucket_output), buckets),
-        );
-        GroupTable { table, input_filter, ..whole }.insert(rows, snapshot)
-    };
-    let mut loaded_spans = RangeSet::default();
+    let (definition, cut) = (&rollup.definition, rollup.entry().cut);
+    let (bucket, time_type) = (definition.bucket_output, definition.bucket_type);
+    let names =
+        Vec::from_iter((0..definition.output_count()).map(|output| rollup.stored_name(output)));
+    let mut loaded = 0;
     let mut load = |chunk, span: Span| {
-        loaded_spans = loaded_spans.union(&span.clone().into());
-        loaded += insert_into(chunk, &span.into());
+        let span = span.start.max(cut.unwrap_or(span.start))..span.end;
+        loaded += bulk::load(chunk, &names, rows, |row| {
+            span.contains(&time_type.tick_or_null(row.word(bucket)))
+        });
     };
-    match chunks::provide(rollup, rows, cut, Some(&mut load)).is_empty() {
-        true => loaded,
-        false => {
-            loaded + insert_into(rollup.id.qualified(Part::Storage), &loaded_spans.complement())
-        }
+    let left = chunks::provide(rollup, rows, cut, Some(&mut load));
+    if left.is_empty() {
+        return loaded;
     }
+    let mut rest = group_table(rollup, &left, cut);
+    if loaded > 0 {
+        rest.input_filter =
+            rest.input_filter.and(&time_type.condition(&group_table::fresh(bucket), &left));
+    }
+    loaded + rest.insert(rows, snapshot)
 }
 
 /// Stores the groups that are new or have changed.

@@ -31,8 +31,10 @@ usage: cargo xtask COMMAND
   package [PG_CONFIG]
                  build a .deb and a tarball into dist/, and try them
   bench          measure the sketches beside their peers, and their memory
-  bench rollups  measure refreshes, reads, writes and the columnstore, beside TimescaleDB where it is installed
-  bench kernel   measure first builds against a scan, and the columnstore against a plain table
+  bench rollups  measure refreshes, reads and the columnstore, beside TimescaleDB where it is installed
+  bench kernel [N]
+                 measure first builds and the columnstore on N times the rows, beside TimescaleDB and chdb where they are installed
+  bench writes   measure what rollups cost writers, and the WAL and the space of steady writes
   bench orders   measure updates and joins, beside TimescaleDB and pg_ivm where they are installed
   bench tpch [N…]
                  measure TPC-H's queries, or those with these numbers, as rollups under changes
@@ -64,7 +66,9 @@ fn main() -> Result<()> {
         ["lint"] => checks::lint(),
         ["bench"] => bench::sketches(),
         ["bench", "rollups"] => bench::rollups(),
-        ["bench", "kernel"] => bench::kernel(),
+        ["bench", "kernel"] => bench::kernel(1),
+        ["bench", "kernel", times] => bench::kernel(times.parse()?),
+        ["bench", "writes"] => bench::writes(),
         ["bench", "orders"] => bench::orders(),
         ["bench", "tpch", ref numbers @ ..] => bench::tpch(numbers),
         ["bench", "scale"] => bench::scale(),

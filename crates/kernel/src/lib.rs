@@ -4,10 +4,12 @@
 
 mod decimal;
 mod groups;
+mod runs;
 mod states;
 
 pub use decimal::Decimal;
 pub use groups::{Groups, Key, KeyReader};
+pub use runs::{Run, run_ends};
 pub use states::{Number, Operation, Overflow, States, Totals};
 
 /// The position of a group in the order in which they were met.

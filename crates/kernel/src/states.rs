@@ -1,5 +1,6 @@
 //! The states of one aggregate, one for each group. Each gives the very result that PostgreSQL's does on rows in the same order.
 
+use crate::runs::{self, Run, in_order};
 use crate::{Column, Decimal, Group, SKIP};
 use allocator_api2::alloc::Allocator;
 use allocator_api2::vec::Vec as VecIn;
@@ -67,9 +68,63 @@ impl<A: Allocator> States<A> {
         groups: &[Group],
         column: Column<'_>,
     ) -> Result<(), Overflow> {
+        self.grow(count);
+        self.add(present(groups, column))
+    }
+
+    /// As `update`, for long runs of words that are not NULL.
+    pub fn update_runs(
+        &mut self,
+        count: usize,
+        runs: &[Run],
+        words: &[i64],
+    ) -> Result<(), Overflow> {
+        self.grow(count);
+        runs.iter().try_for_each(|(group, rows)| {
+            let (group, words) = (*group as usize, &words[rows.clone()]);
+            match self.at_once(self.words[group], words) {
+                Some(state) => self.words[group] = Some(state),
+                None => self.add(words.iter().map(|&word| (group, word)))?,
+            }
+            Ok(())
+        })
+    }
+
+    fn grow(&mut self, count: usize) {
+        self.words.resize(count, (self.operation == Operation::Count).then_some(0));
+    }
+
+    /// Returns the state after a run, or `None` if that has to go a word at a time.
+    fn at_once(&self, state: Option<i64>, words: &[i64]) -> Option<i64> {
         use {Number::*, Operation::*};
-        self.words.resize(count, (self.operation == Count).then_some(0));
-        let rows = present(groups, column);
+        let extreme = |order: fn(i64) -> i64, (min, max): (i64, i64)| {
+            let (min, max) = state.map(order).map_or((min, max), |it| (min.min(it), max.max(it)));
+            (order(if let Min(_) = self.operation { min } else { max }), [min, max].map(order))
+        };
+        match self.operation {
+            Count => Some(state? + words.len() as i64),
+            Sum(Integer) => runs::sum(state.unwrap_or(0), words),
+            // The order of the rows decides the last bits, so these are added one by one. A sum that has overflowed stays infinite or NaN.
+            Sum(Double) => {
+                let sum =
+                    words.iter().fold(state.map_or(-0.0, double), |sum, &word| sum + double(word));
+                sum.is_finite().then_some(sum.to_bits() as i64)
+            }
+            Min(Integer) | Max(Integer) => {
+                Some(extreme(|word| word, runs::bounds(words, |word| word)).0)
+            }
+            Min(Double) | Max(Double) => {
+                let (found, bounds) = extreme(in_order, runs::bounds(words, in_order));
+                (double(found) != 0.0 && !bounds.into_iter().any(|it| double(it).is_nan()))
+                    .then_some(found)
+            }
+            Sum(Float) | Min(Float) | Max(Float) => None,
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, rows: impl Iterator<Item = (usize, i64)>) -> Result<(), Overflow> {
+        use {Number::*, Operation::*};
         // Of two that tie, as 0 and -0 do, PostgreSQL keeps the later.
         let pick = |keeps: bool, kept: i64, new: i64| Some(if keeps { kept } else { new });
         match self.operation {
@@ -148,6 +203,20 @@ impl<A: Allocator> Totals<A> {
             let total = &mut self.0[*group as usize];
             if let Some(sum) = read(row).and_then(|number| total.unwrap_or_default().plus(number)) {
                 (*total, *group) = (Some(sum), SKIP);
+            }
+        }
+    }
+
+    /// As `update`, for long runs of integers that are not NULL.
+    pub fn update_runs(&mut self, count: usize, groups: &mut [Group], runs: &[Run], words: &[i64]) {
+        self.0.resize(count, None);
+        for (group, rows) in runs {
+            let total = &mut self.0[*group as usize];
+            if let Some(sum) = runs::sum(0, &words[rows.clone()])
+                .and_then(|sum| total.unwrap_or_default().plus(sum.into()))
+            {
+                *total = Some(sum);
+                groups[rows.clone()].fill(SKIP);
             }
         }
     }

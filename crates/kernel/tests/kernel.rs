@@ -70,3 +70,58 @@ fn a_total_leaves_the_rows_that_it_cannot_hold() {
     assert_eq!(totals.get(0).unwrap().to_numeric(), numeric(&[0x8280, 1, 4999, 3000]));
     assert_eq!(totals.get(1), None);
 }
+
+#[test]
+fn a_run_gives_what_its_rows_give_one_by_one() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let doubles = [
+        0.0,
+        -0.0,
+        1.5,
+        -1.5,
+        0.1,
+        1e308,
+        -1e308,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+        f64::NAN,
+        -f64::NAN,
+    ];
+    let integers = [0, 1, -1, 1 << 58, -(1 << 58), i64::MAX, i64::MIN];
+    for _ in 0..20_000 {
+        let (number, pool) = match random.bool() {
+            true => (Number::Double, doubles.map(|it| it.to_bits() as i64).to_vec()),
+            false => (Number::Integer, integers.to_vec()),
+        };
+        let pool = random.choose_multiple(pool, 3);
+        let words = Vec::from_iter((0..random.usize(1..70)).map(|_| pool[random.usize(..3)]));
+        let keys = Vec::from_iter((0..words.len() as i64).map(|row| row / 20 % 2));
+        let (nulls, groups) =
+            (vec![false; words.len()], Vec::from_iter(keys.iter().map(|&it| it as u32)));
+        let mut ends = Vec::new();
+        strata_kernel::run_ends(
+            [Column { words: &keys, nulls: &nulls }].into_iter(),
+            &mut Vec::new(),
+            &mut ends,
+        );
+        let runs = Vec::from_iter(
+            [0].iter().chain(&ends).zip(&ends).map(|(&start, &end)| (groups[start], start..end)),
+        );
+        assert_eq!(runs.len(), words.len().div_ceil(20));
+        for operation in [
+            Operation::Count,
+            Operation::Sum(number),
+            Operation::Min(number),
+            Operation::Max(number),
+        ] {
+            let (mut by_row, mut by_run) =
+                (States::new(operation, Global), States::new(operation, Global));
+            let expected = by_row
+                .update(2, &groups, Column { words: &words, nulls: &nulls })
+                .map(|()| [by_row.get(0), by_row.get(1)]);
+            let found =
+                by_run.update_runs(2, &runs, &words).map(|()| [by_run.get(0), by_run.get(1)]);
+            assert_eq!(found, expected, "{operation:?} of {words:?}");
+        }
+    }
+}

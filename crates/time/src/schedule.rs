@@ -11,6 +11,8 @@ pub fn backoff(failures: u32) -> Tick {
 /// With this many pending rows, a refresh runs early.
 const MANY_ROWS: u64 = 10_000;
 const SHORTEST_PAUSE: i64 = 200_000;
+/// A database is quiet after this many refresh intervals with no write.
+const QUIET_INTERVALS: i64 = 3;
 /// The longest time between worker runs, in case a wakeup was never sent.
 pub const LONGEST_PAUSE: i64 = 60_000_000;
 
@@ -28,6 +30,8 @@ pub struct Pace {
 pub struct WorkerArgs {
     /// Whether to run them before they are due.
     pub is_early: bool,
+    /// Whether nothing has been written for a while, so that there are no more rows to wait for.
+    pub is_quiet: bool,
     /// How long to wait before the next run if there is nothing to do.
     pub idle_pause: i64,
 }
@@ -53,12 +57,29 @@ impl Pace {
         }
         // Time alone can bring work, as when a bucket closes. Check again after half the time since the last write.
         let idle_pause = ((now - self.written_at) / 2).max(interval).min(LONGEST_PAUSE);
-        WorkerArgs { is_early: new_rows >= MANY_ROWS, idle_pause }
+        WorkerArgs {
+            is_early: new_rows >= MANY_ROWS,
+            is_quiet: now - self.written_at >= QUIET_INTERVALS * interval,
+            idle_pause,
+        }
     }
 
     pub fn end_run(&mut self, now: i64) {
         self.ran_at = now;
     }
+}
+
+/// Readers aggregate at most about this many rows that `rows_worth` has kept waiting.
+pub const MOST_WAITING_ROWS: i64 = 50_000;
+/// They wait for at most this many refresh intervals.
+pub const MOST_WAITING_INTERVALS: i64 = 60;
+
+/// Returns how many new rows it takes to be worth writing `bytes` of stored groups again.
+pub fn rows_worth(bytes: i64) -> i64 {
+    /// About twice the WAL that a narrow row takes to insert.
+    const BYTES_FOR_EACH_ROW: i64 = 400;
+    const FEW_BYTES: i64 = 256 << 10;
+    if bytes < FEW_BYTES { 0 } else { (bytes / BYTES_FOR_EACH_ROW).min(MOST_WAITING_ROWS) }
 }
 
 /// Returns the time until a policy for rows older than `age` runs again. `age` is `None` for integer time.

@@ -11,7 +11,7 @@ fn writes_bring_a_visit_and_many_bring_it_early() {
     assert!(pace.due(50_000, INTERVAL) < Some(SECOND));
     assert_eq!(
         pace.start_run(50_000, INTERVAL, SECOND),
-        WorkerArgs { is_early: true, idle_pause: INTERVAL }
+        WorkerArgs { is_early: true, is_quiet: false, idle_pause: INTERVAL }
     );
     pace.end_run(2 * SECOND);
     assert_eq!(pace.due(50_001, INTERVAL), Some(2 * SECOND + INTERVAL));

@@ -162,3 +162,46 @@ fn types_with_a_length_keep_it() {
     let late = db.status("r", "storage").replace("storage", "late");
     db.expect(&format!("SELECT count(*) FROM pg_attribute WHERE attrelid = '{late}'::regclass AND atttypmod > 0"), "0");
 }
+
+#[test]
+fn a_limit_on_sorted_buckets_reads_only_the_segments_at_its_end() {
+    let mut db = wide();
+    db.run(&format!("{COMPRESS_ALL}; ANALYZE"));
+    let all = explained(&mut db, "TABLE minutes", "Segments Read");
+    for order in ["DESC", "ASC"] {
+        let read = explained(
+            &mut db,
+            &format!("SELECT * FROM minutes ORDER BY bucket {order} LIMIT 10"),
+            "Segments Read",
+        );
+        assert!(read < all / 3, "{read} of {all}");
+    }
+    db.run("INSERT INTO events VALUES (NULL, 'a', 1), ('infinity', 'b', 1), ('-infinity', 'c', 1), ('2024-01-01 23:40', 'key 7', 9), ('2024-03-01', 'd', 1)");
+    db.run("CREATE TABLE copy AS TABLE minutes");
+    for tail in [
+        "ORDER BY bucket DESC, k LIMIT 2500",
+        "ORDER BY bucket, k LIMIT 5",
+        "ORDER BY bucket DESC NULLS LAST, k LIMIT 5",
+        "WHERE k = 'key 7' ORDER BY bucket DESC LIMIT 200",
+        "WHERE total = 9 OR bucket IS NULL ORDER BY bucket, k LIMIT 3",
+        "WHERE bucket < '2024-01-01 10:00' ORDER BY bucket DESC, k LIMIT 150 OFFSET 30",
+    ] {
+        let expected = db.value(&format!("SELECT * FROM copy {tail}"));
+        db.expect(&format!("SET enable_sort = off; SELECT * FROM minutes {tail}"), &expected);
+    }
+    let latest = "SELECT * FROM (VALUES ('key 7'), ('none'), ('d')) AS keys (key), LATERAL (SELECT * FROM minutes WHERE k = key ORDER BY bucket DESC LIMIT 2) AS last";
+    let expected = db.value(&latest.replace("minutes", "copy"));
+    db.expect(latest, &expected);
+}
+
+#[test]
+fn a_routed_query_aggregates_compressed_rows_as_columns() {
+    let mut db = wide();
+    db.rollup("hours", HOURLY);
+    db.run(&format!("{COMPRESS_ALL}; ANALYZE; {}", crate::routing::EAGER));
+    let query = "SELECT k, count(*), max(v) FROM events WHERE k < 'key 5' AND ts >= '2024-01-01 03:00:30' GROUP BY 1";
+    crate::routing::routes(&mut db, query, "hours");
+    db.run("LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET auto_explain.log_nested_statements = on; SET auto_explain.log_analyze = on; SET auto_explain.log_level = notice");
+    db.run(query);
+    assert!(db.notices().contains("Rows Read as Columns"));
+}

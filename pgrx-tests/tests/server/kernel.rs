@@ -152,6 +152,13 @@ fn compressed_rows_are_aggregated_as_columns() {
         assert!(plan.contains("Rows Read as Columns"), "{plan}");
         db.expect(&query, &wanted);
     }
+    let query = "SELECT time_bucket('1 day', bucket), small + 1, sum(n * 2), max(100 / small) FILTER (WHERE small <> 0) FROM minutes WHERE name <> 'x' GROUP BY 1, 2 ORDER BY 1, 2";
+    let (plan, wanted) = (
+        db.value(&format!("EXPLAIN ANALYZE {query}")),
+        db.value(&query.replace("minutes", "copy")),
+    );
+    assert!(plan.contains("Rows Read as Columns"), "{plan}");
+    db.expect(query, &wanted);
 }
 
 #[test]
@@ -178,4 +185,24 @@ fn a_chunk_that_is_loaded_before_it_is_attached_has_its_rows_and_indexes() {
     );
     db.change("UPDATE data SET flag = NOT flag, exact = 1 WHERE n % 5000 = 0");
     db.expect("SELECT count(*), bool_and(indisvalid) FROM pg_index JOIN pg_class ON oid = indrelid WHERE relispartition AND pg_relation_size(oid) > 8192", "6|t");
+    db.run("SELECT strata.add_level('hours', 'minutes', '1 hour')");
+    db.must_equal(
+        "hours",
+        "SELECT time_bucket('1 hour', at), flag, sum(exact) FROM data GROUP BY 1, 2",
+    );
+    db.check();
+}
+
+#[test]
+fn a_source_with_many_partitions_is_built_a_stretch_at_a_time() {
+    let mut db = strata_server_tests::database();
+    db.run(
+        "CREATE TABLE log (at integer, v integer) PARTITION BY RANGE (at); CREATE TABLE rest PARTITION OF log DEFAULT;
+         DO $$ BEGIN FOR n IN 0..229 LOOP EXECUTE format('CREATE TABLE log_%s PARTITION OF log FOR VALUES FROM (%s) TO (%s)', n, n * 10, n * 10 + 10); END LOOP; END $$;
+         INSERT INTO log SELECT n, n FROM generate_series(-5, 1500) AS n",
+    );
+    db.rollup("sevens", "SELECT time_bucket(7, at), sum(v) FROM log GROUP BY 1");
+    db.check();
+    db.change("INSERT INTO log SELECT n, 1 FROM generate_series(900, 2400) AS n");
+    assert_eq!(db.status("sevens", "watermark"), "2401");
 }

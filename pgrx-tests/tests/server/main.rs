@@ -75,6 +75,7 @@ mod signed_rows;
 mod sketches;
 mod stacking;
 mod status;
+mod steady_writes;
 mod suggestions;
 mod timeless;
 mod unheard_ddl;

@@ -9,6 +9,7 @@ use strata_devserver::Server;
 /// Four hours before midnight, so that the rows that follow fall in a day that is nearly full.
 pub const END: &str = "2024-01-07 20:00";
 pub const MEASURES: &str = "count(*) AS n, sum(latency_ms) AS total, min(latency_ms) AS fastest, max(latency_ms) AS slowest";
+pub const SKETCHES: &str = "SELECT time_bucket('1 minute', ts) AS bucket, endpoint, count(*), avg(latency_ms), uniq(user_id), quantile(latency_ms, 0.95) FROM access_log GROUP BY 1, 2";
 const MERGES: &str =
     "sum(n) AS n, sum(total) AS total, min(fastest) AS fastest, max(slowest) AS slowest";
 
@@ -42,10 +43,15 @@ impl System {
     }
 
     pub fn load(self, client: &mut Client) -> Result<()> {
+        self.load_times(client, 1)
+    }
+
+    /// Loads `times` as many rows, over as many more days.
+    pub fn load_times(self, client: &mut Client, times: i64) -> Result<()> {
         client.batch_execute(&self.create_log())?;
         client.batch_execute(&format!(
             "SELECT setseed(0.5); INSERT INTO access_log {}",
-            access_log_rows(0..ROWS, END)
+            access_log_rows((1 - times) * ROWS..ROWS, END)
         ))?;
         Ok(client.batch_execute("VACUUM ANALYZE")?)
     }

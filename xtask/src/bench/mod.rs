@@ -1,6 +1,7 @@
 //! The benchmarks. Each prints its tables, in Markdown, and their method.
 
 mod chart;
+mod clickhouse;
 mod cluster;
 mod columnstore;
 mod contenders;
@@ -17,6 +18,7 @@ mod routing;
 mod scale;
 mod sketches;
 mod slowdowns;
+mod steady;
 mod tpch;
 mod writes;
 
@@ -39,8 +41,14 @@ pub fn rollups() -> Result<()> {
     rollups::run(&start(Toolchain::prepare(Profile::Release)?)?)
 }
 
-pub fn kernel() -> Result<()> {
-    kernel::run(&start(Toolchain::prepare(Profile::Release)?)?)
+pub fn kernel(times: i64) -> Result<()> {
+    kernel::run(&start(Toolchain::prepare(Profile::Release)?)?, times)
+}
+
+pub fn writes() -> Result<()> {
+    let server = start(Toolchain::prepare(Profile::Release)?)?;
+    writes::run(&server)?;
+    steady::run(&server)
 }
 
 pub fn orders() -> Result<()> {

@@ -1,7 +1,7 @@
 //! Refreshes and reads, beside TimescaleDB, a plain materialized view and the raw query.
 
 use super::contenders::{END, System, late_rows, on_log, update_one};
-use super::{chart, print_header, print_row, verdict, writes};
+use super::{chart, print_header, print_row, verdict};
 use crate::workload::{NewRows, ROWS, median, time};
 use anyhow::Result;
 use postgres::Client;
@@ -133,7 +133,6 @@ pub fn run(server: &Server) -> Result<()> {
     three_levels(&mut contest)?;
     daily(&mut contest)?;
     super::columnstore::run(contest.contenders.iter_mut().map(|on| (on.system, &mut on.client)))?;
-    writes::run(server)?;
     chart::save(&contest.ratios)
 }
 

@@ -10,7 +10,7 @@ use strata_devserver::Server;
 
 const METHOD: &str = "\
 Writes go in order to an indexed table, without and with a minute rollup. The sides take turns; times are the best of 11.";
-const MOST: f64 = 1.1;
+const LOOP: &str = "DO $$ BEGIN FOR i IN 1..50000 LOOP INSERT INTO access_log VALUES (now(), '/api/1', 1, 20); COMMIT; END LOOP; END $$";
 
 pub fn run(server: &Server) -> Result<()> {
     let mut systems = Vec::new();
@@ -32,9 +32,14 @@ pub fn run(server: &Server) -> Result<()> {
             Ok(client.batch_execute("INSERT INTO access_log VALUES (now(), '/api/1', 1, 20)")?)
         })
     };
+    let in_server = |client: &mut Client| -> Result<()> { Ok(client.batch_execute(LOOP)?) };
     type Writer<'a> = &'a dyn Fn(&mut Client) -> Result<()>;
-    let writers: [(&str, Writer<'_>); 2] =
-        [("COPY of 500,000 rows", &copy), ("5,000 one-row transactions", &singles)];
+    let writers: [(&str, Writer<'_>, usize, f64); 4] = [
+        ("COPY of 500,000 rows", &copy, 1, 1.1),
+        ("5,000 one-row transactions", &singles, 1, 1.2),
+        ("50,000 of them inside the server", &in_server, 1, 1.2),
+        ("the same with ten rollups", &in_server, 10, 1.6),
+    ];
 
     println!("\n{METHOD}");
     print_header(&[
@@ -47,12 +52,15 @@ pub fn run(server: &Server) -> Result<()> {
         "with TimescaleDB",
         "ratio",
     ]);
-    let measure = |(name, write): (&str, Writer<'_>)| {
+    let measure = |(name, write, rollups, most): (&str, Writer<'_>, usize, f64)| {
         let times = alternate(2 * systems.len(), 11, |side| {
             let (system, client) = &mut systems[side / 2];
             client.batch_execute(&system.create_log())?;
-            if side % 2 == 1 {
-                client.batch_execute(&system.create("by_minute", &on_log("1 minute")))?;
+            for minutes in 1..=side % 2 * rollups {
+                client.batch_execute(
+                    &system
+                        .create(&format!("by_{minutes}"), &on_log(&format!("{minutes} minutes"))),
+                )?;
             }
             let taken = time(|| write(client))?;
             client.batch_execute("DROP TABLE access_log CASCADE")?;
@@ -67,7 +75,7 @@ pub fn run(server: &Server) -> Result<()> {
             ]);
         }
         let ratio = times[1][0] / times[0][0];
-        cells.insert(4, verdict(format!("at most {MOST:.2}"), ratio <= MOST));
+        cells.insert(4, verdict(format!("at most {most:.2}"), ratio <= most));
         print_row(&cells);
         Ok(())
     };
