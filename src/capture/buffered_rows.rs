@@ -8,6 +8,7 @@ use crate::pg::types::Layout;
 use crate::pg::{Oid, relation, transaction};
 use crate::rollup::Rollup;
 use crate::storage::late::{self, JOINED, LateRow};
+use std::cell::RefCell;
 use strata_time::{EVERYTHING, FIRST, NULL, RangeSet, Span, Tick};
 
 /// A transaction with more late rows than this may be a bulk load. Invalidating is cheaper than writing its rows twice.
@@ -54,7 +55,25 @@ impl Default for BufferedRows {
     }
 }
 
+thread_local! {
+    /// Small buffers that are empty. Allocating one would cost a one-row transaction more than filling it.
+    static SPARE: RefCell<Vec<BufferedRows>> = const { RefCell::new(Vec::new()) };
+}
+
 impl BufferedRows {
+    pub fn recycled() -> Self {
+        SPARE.with_borrow_mut(Vec::pop).unwrap_or_default()
+    }
+
+    pub fn recycle(mut self) {
+        const MOST_SPARE_BYTES: usize = 4 << 10;
+        if self.limit == NULL && self.packed.bytes() <= MOST_SPARE_BYTES {
+            self.rows.clear();
+            self.packed.clear();
+            SPARE.with_borrow_mut(|spare| spare.push(self));
+        }
+    }
+
     #[inline]
     pub fn wants(&self, tick: Tick) -> bool {
         tick < self.limit

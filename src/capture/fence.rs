@@ -23,7 +23,7 @@ thread_local! {
 ///
 /// All the rollups of a database share it, so a writer takes one lock however many it writes to.
 fn gate() -> Lock {
-    Lock::private(1, 0)
+    Lock::fast()
 }
 
 /// Takes the gate, for a committing writer. Returns a function that gives a rollup's fence, or `None` if it has been dropped.

@@ -52,6 +52,15 @@ impl TxnChanges {
         }
     }
 
+    /// Whether there is nothing to log, as after most inserts.
+    fn are_only_rows_from(&self, fence: Tick) -> bool {
+        [&self.changed, &self.added, &self.invalidate_at_commit, &self.advanced]
+            .into_iter()
+            .all(RangeSet::is_empty)
+            && self.changed_by_ddl.is_empty()
+            && !self.buffered_rows.has_any_below(fence)
+    }
+
     #[inline]
     fn count_row(&mut self, tick: Tick) {
         self.rows += 1;
@@ -119,7 +128,10 @@ fn look<R>(id: RollupId, read: impl FnOnce(&mut TxnChanges) -> R) -> Option<R> {
 fn update(id: RollupId, change: impl FnOnce(&mut TxnChanges)) {
     CHANGES.with_borrow_mut(|all| {
         let position = all.iter().position(|(owner, _)| *owner == id).unwrap_or_else(|| {
-            all.push((id, TxnChanges::default()));
+            all.push((
+                id,
+                TxnChanges { buffered_rows: BufferedRows::recycled(), ..TxnChanges::default() },
+            ));
             all.len() - 1
         });
         change(&mut all[position].1);
@@ -273,8 +285,14 @@ pub fn written_below_fence() -> Vec<(Rollup, RangeSet)> {
 /// Logs the changes before the fence that `fence_of` gives. `NULL` is after every time, so it logs them all.
 /// `None` skips a rollup that has been dropped.
 fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
-    for (id, txn_changes) in CHANGES.take() {
+    let mut all = CHANGES.take();
+    for (id, txn_changes) in all.drain(..) {
         let Some(fence) = fence_of(id) else { continue };
+        if txn_changes.are_only_rows_from(fence) {
+            wakeup::report_pending_rows(1 + txn_changes.rows);
+            txn_changes.buffered_rows.recycle();
+            continue;
+        }
         let mut changed =
             txn_changes.changed.union(&txn_changes.invalidate_at_commit).within(FIRST..fence);
         if txn_changes.advanced.hull().is_some_and(|hull| fence::position(id) < hull.end) {
@@ -301,6 +319,10 @@ fn flush(fence_of: impl Fn(RollupId) -> Option<Tick>) {
             );
         }
     }
+    CHANGES.with_borrow_mut(|new| {
+        all.append(new);
+        *new = all;
+    });
     IS_COMMITTING.set(true);
 }
 
@@ -311,7 +333,7 @@ pub fn on_transaction(event: Event) {
         // Log everything: the fence may rise before COMMIT PREPARED, and holding the gate would stall refreshes.
         Event::BeforePrepare => flush(|id| id.find(Part::Fence).map(|_| NULL)),
         Event::Ended { .. } => {
-            CHANGES.take();
+            CHANGES.with_borrow_mut(Vec::clear);
             // A fence that a script has lowered meanwhile looks sound only until the new watermark is seen.
             if HAS_ADVANCED.take() {
                 fence::announce();

@@ -32,8 +32,11 @@ impl SegmentScan {
     /// Returns a query for the rollup's compressed rows in `buckets`, as the active snapshot sees them.
     pub fn query(rollup: &Rollup, buckets: &RangeSet) -> Query {
         let query = Query::of(&format!("TABLE {}", rollup.id.qualified(Part::Live)), None);
-        let marker = Query::of("SELECT true", None).targets()[0].expr;
-        let carried = [marker, Expr::of_bytes(&private::encode(&Vec::from_iter(buckets.iter())))];
+        // A column ties the condition to the table.
+        let [column, marker] =
+            [query, Query::of("SELECT true", None)].map(|it| it.targets()[0].expr);
+        let carried =
+            [column, marker, Expr::of_bytes(&private::encode(&Vec::from_iter(buckets.iter())))];
         let carrier = Expr::test(routine::find(SCHEMA, CARRIER, &[ANYOID]), &carried);
         query.read_instead(1, rollup.id.oid(Part::Live), "segments", carrier);
         query
@@ -41,7 +44,7 @@ impl SegmentScan {
 
     /// Whether a carrier's arguments are those that `query` gives it.
     pub fn is_asked_by(carried: &[Expr]) -> bool {
-        carried[0].type_oid() == BOOLOID
+        carried[1].type_oid() == BOOLOID
     }
 }
 
@@ -61,7 +64,7 @@ impl Scanner for SegmentScan {
         let planned = Planned {
             unused_outputs: request
                 .unused_outputs(Rollup::of_part(table, Part::Live).definition.output_count()),
-            buckets: private::decode(&request.carried.expect("it has a carrier")[1].bytes()),
+            buckets: private::decode(&request.carried.expect("it has a carrier")[2].bytes()),
         };
         Plan {
             private: private::encode(&planned),

@@ -42,6 +42,11 @@ impl Lock {
         )
     }
 
+    /// A lock on a relation that cannot exist. Unlike an advisory lock, its shared mode stays out of the shared lock table.
+    pub fn fast() -> Self {
+        Self::relation(Oid::from(1))
+    }
+
     pub fn database(database: Oid) -> Self {
         let fields = [0, pg_sys::DatabaseRelationId.to_u32(), database.to_u32()];
         tag(LockTagType::LOCKTAG_OBJECT, pg_sys::DEFAULT_LOCKMETHOD, fields, 0)

@@ -73,6 +73,12 @@ impl PackedRows {
         Some(Place(first, self.fields.len()))
     }
 
+    pub fn clear(&mut self) {
+        self.fields.clear();
+        self.heap.clear();
+        self.count = 0;
+    }
+
     pub fn len(&self) -> usize {
         self.count
     }

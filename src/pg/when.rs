@@ -59,7 +59,8 @@ unsafe fn provide(state: &pg_sys::EState, event: u32) {
     let mut held = None;
     // SAFETY: a result relation has a place for the prepared clause of each of its triggers.
     unsafe {
-        for target in list::items::<pg_sys::ResultRelInfo>(state.es_opened_result_relations) {
+        for cell in list::cells(state.es_opened_result_relations) {
+            let target = &*cell.ptr_value.cast::<pg_sys::ResultRelInfo>();
             let Some(triggers) = target.ri_TrigDesc.as_ref() else { continue };
             for at in 0..triggers.numtriggers as usize {
                 let trigger = &*triggers.triggers.add(at);

@@ -199,8 +199,13 @@ fn a_routed_query_aggregates_compressed_rows_as_columns() {
     let mut db = wide();
     db.rollup("hours", HOURLY);
     db.run(&format!("{COMPRESS_ALL}; ANALYZE; {}", crate::routing::EAGER));
-    let query = "SELECT k, count(*), max(v) FROM events WHERE k < 'key 5' AND ts >= '2024-01-01 03:00:30' GROUP BY 1";
+    let query = "SELECT date_trunc('day', ts), count(*), max(v) FROM events WHERE ts >= '2024-01-01 03:00:30' GROUP BY 1";
     crate::routing::routes(&mut db, query, "hours");
+    crate::routing::routes(
+        &mut db,
+        "SELECT k, count(*) FROM events WHERE k < 'key 5' GROUP BY 1",
+        "hours",
+    );
     db.run("LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET auto_explain.log_nested_statements = on; SET auto_explain.log_analyze = on; SET auto_explain.log_level = notice");
     db.run(query);
     assert!(db.notices().contains("Rows Read as Columns"));
