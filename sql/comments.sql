@@ -15,6 +15,11 @@ BEGIN
             ('strata_drop', 'removes the parts of a dropped rollup, aggregating table or feed'),
 
             ('time_bucket', 'the start of the bucket that a time falls in'),
+            ('time_bucket_gapfill', 'as time_bucket in GROUP BY, with a row for each bucket that has none'),
+            ('locf', 'fills a gap with the last value before it'),
+            ('interpolate', 'fills a gap with a value on the line between those around it'),
+            ('top_k_counts', 'the most frequent values of a state, each with its count and by how much that may be too low'),
+            ('counter_summary', 'the value of counter'), ('regression_summary', 'the value of regression'),
             ('create_rollup', 'creates a rollup: a view that is kept stored by time bucket, and always equals its query'),
             ('alter_rollup', 'changes the options of a rollup'),
             ('add_level', 'adds the same rollup at a coarser width, and optionally with fewer keys'),
@@ -83,13 +88,15 @@ BEGIN
             ('uniq_exact', 'an exact count of distinct values'), ('quantile', 'an estimated quantile'),
             ('arg_min', 'the value at the least of another'), ('arg_max', 'the value at the greatest of another'),
             ('first', 'the value of the earliest row'), ('last', 'the value of the latest row'),
-            ('ohlc', 'a candle of open, high, low, close, volume and vwap')
+            ('ohlc', 'a candle of open, high, low, close, volume and vwap'), ('histogram', 'counts of values in buckets of equal width'),
+            ('top_k', 'the most frequent values'), ('counter', 'what a counter has gained, its rate and its resets'),
+            ('time_avg', 'an average weighted by time'), ('regression', 'a covariance, a correlation and a least-squares line')
         ), verbs (suffix, form) AS (VALUES
             ('', 'aggregates rows to %s'), ('_state', 'aggregates rows to the state of %s'), ('_merge', 'merges states to %s'),
             ('_merge_state', 'merges states to the state of %s'), ('_value', 'reads %s from one state'),
             ('_partial', 'the state of %s, which can be stored and merged')
         ), helpers (pattern, comment) AS (VALUES
-            ('^(' || (SELECT string_agg(family, '|') FROM families WHERE family <> 'count') || '|arg|state)_|^(lesser|greater|first_seen)$',
+            ('^(' || (SELECT string_agg(family, '|') FROM families WHERE family <> 'count') || '|arg|state|user)_|^(lesser|greater|first_seen)$',
              'a step of a state''s aggregates, or of its input and output'),
             ('^(merge_|exact_|mean$|needs$|since$)', 'what the definition of a mergeable rollup is written with'),
             ('^(note_|miss_feed$|differ$|never_fires$|run_feeds$|append_partial$)', 'what pg_strata''s triggers run for each change'),
@@ -99,6 +106,7 @@ BEGIN
             ('^(recipe$|orphans$|adopt_)', 'registers rollups again after a restore with no data'),
             ('shard|^run_errand$', 'reads, refreshes, expires or merges the shards of what Citus distributes'),
             ('^routed_', 'what a routed query is written with'),
+            ('^filled$', 'what a query that fills gaps is planned with'),
             ('^no_time$', 'the hidden key of a rollup that has no time bucket'),
             ('^nudge', 'gives strata.verify the error of a quantile'),
             ('^next_on_schedule$', 'the next run of a schedule'),

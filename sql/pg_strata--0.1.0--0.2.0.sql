@@ -471,6 +471,408 @@ CREATE FUNCTION strata_internal.routed_by(strata.last_partial, anyelement) RETUR
 GRANT EXECUTE ON FUNCTION strata_internal.routed_distinct, strata_internal.routed_by(strata.first_partial, anyelement),
     strata_internal.routed_by(strata.last_partial, anyelement) TO PUBLIC;
 
+-- states/common.sql and states/families.sql
+
+CREATE TYPE strata.counter_summary AS (delta float8, rate float8, resets bigint);
+CREATE TYPE strata.regression_summary AS (
+    count bigint, avgx float8, avgy float8, sxx float8, syy float8, sxy float8, covar_pop float8, covar_samp float8,
+    corr float8, slope float8, intercept float8, r2 float8);
+
+CREATE FUNCTION strata_internal.ohlc_add(internal, timestamptz, float8, float8, bigint) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_timestamptz';
+CREATE AGGREGATE ohlc_state(ts timestamptz, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_store,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE AGGREGATE ohlc(ts timestamptz, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_finish,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.ohlc_add(internal, timestamp, float8, float8, bigint) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_timestamp';
+CREATE AGGREGATE ohlc_state(ts timestamp, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_store,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE AGGREGATE ohlc(ts timestamp, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_finish,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.ohlc_add(internal, bigint, float8, float8, bigint) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_integer';
+CREATE AGGREGATE ohlc_state(ts bigint, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_store,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE AGGREGATE ohlc(ts bigint, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_finish,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+
+CREATE TYPE strata.histogram_partial;
+CREATE FUNCTION strata_internal.histogram_in(cstring) RETURNS strata.histogram_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_in';
+CREATE FUNCTION strata_internal.histogram_out(strata.histogram_partial) RETURNS cstring
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_out';
+CREATE FUNCTION strata_internal.histogram_receive(internal) RETURNS strata.histogram_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_receive';
+CREATE FUNCTION strata_internal.histogram_send(strata.histogram_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.histogram_partial (
+    INPUT = strata_internal.histogram_in, OUTPUT = strata_internal.histogram_out,
+    RECEIVE = strata_internal.histogram_receive, SEND = strata_internal.histogram_send, STORAGE = extended);
+CREATE FUNCTION strata_internal.histogram_add_state(internal, strata.histogram_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_merge';
+CREATE FUNCTION strata_internal.histogram_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_merge';
+CREATE FUNCTION strata_internal.histogram_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_store';
+CREATE FUNCTION strata_internal.histogram_store(internal) RETURNS strata.histogram_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_store';
+CREATE AGGREGATE histogram_merge_state(state strata.histogram_partial) (
+    SFUNC = strata_internal.histogram_add_state, FINALFUNC = strata_internal.histogram_store,
+    COMBINEFUNC = strata_internal.histogram_combine, SERIALFUNC = strata_internal.histogram_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 512, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.histogram_finish(internal) RETURNS integer[]
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_finish';
+CREATE AGGREGATE histogram_merge(state strata.histogram_partial) (
+    SFUNC = strata_internal.histogram_add_state, FINALFUNC = strata_internal.histogram_finish,
+    COMBINEFUNC = strata_internal.histogram_combine, SERIALFUNC = strata_internal.histogram_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 512, PARALLEL = SAFE);
+CREATE FUNCTION histogram_value(state strata.histogram_partial) RETURNS integer[]
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_value';
+CREATE FUNCTION strata_internal.histogram_add(internal, float8, float8, float8, integer) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_add';
+CREATE AGGREGATE histogram_state(value float8, min float8, max float8, nbuckets integer) (
+    SFUNC = strata_internal.histogram_add, FINALFUNC = strata_internal.histogram_store,
+    COMBINEFUNC = strata_internal.histogram_combine, SERIALFUNC = strata_internal.histogram_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 512, PARALLEL = SAFE);
+CREATE AGGREGATE histogram(value float8, min float8, max float8, nbuckets integer) (
+    SFUNC = strata_internal.histogram_add, FINALFUNC = strata_internal.histogram_finish,
+    COMBINEFUNC = strata_internal.histogram_combine, SERIALFUNC = strata_internal.histogram_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 512, PARALLEL = SAFE);
+
+CREATE TYPE strata.top_k_partial;
+CREATE FUNCTION strata_internal.top_k_in(cstring) RETURNS strata.top_k_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_in';
+CREATE FUNCTION strata_internal.top_k_out(strata.top_k_partial) RETURNS cstring
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_out';
+CREATE FUNCTION strata_internal.top_k_receive(internal) RETURNS strata.top_k_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_receive';
+CREATE FUNCTION strata_internal.top_k_send(strata.top_k_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.top_k_partial (
+    INPUT = strata_internal.top_k_in, OUTPUT = strata_internal.top_k_out,
+    RECEIVE = strata_internal.top_k_receive, SEND = strata_internal.top_k_send, STORAGE = extended);
+CREATE FUNCTION strata_internal.top_k_add_state(internal, strata.top_k_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_merge';
+CREATE FUNCTION strata_internal.top_k_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_merge';
+CREATE FUNCTION strata_internal.top_k_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_store';
+CREATE FUNCTION strata_internal.top_k_store(internal) RETURNS strata.top_k_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_store';
+CREATE AGGREGATE top_k_merge_state(state strata.top_k_partial) (
+    SFUNC = strata_internal.top_k_add_state, FINALFUNC = strata_internal.top_k_store,
+    COMBINEFUNC = strata_internal.top_k_combine, SERIALFUNC = strata_internal.top_k_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 2048, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.top_k_add_state(internal, strata.top_k_partial, anyelement) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_merge';
+CREATE FUNCTION strata_internal.top_k_finish(internal, strata.top_k_partial, anyelement) RETURNS anyarray
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_finish';
+CREATE FUNCTION strata_internal.top_k_finish(internal, anyelement, integer) RETURNS anyarray
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_finish';
+CREATE AGGREGATE top_k_merge(state strata.top_k_partial, result_type anyelement) (
+    SFUNC = strata_internal.top_k_add_state, FINALFUNC = strata_internal.top_k_finish, FINALFUNC_EXTRA,
+    COMBINEFUNC = strata_internal.top_k_combine, SERIALFUNC = strata_internal.top_k_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 2048, PARALLEL = SAFE);
+CREATE FUNCTION top_k_value(state strata.top_k_partial, result_type anyelement) RETURNS anyarray
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_value';
+CREATE FUNCTION strata_internal.top_k_add(internal, anyelement, integer) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_add';
+CREATE AGGREGATE top_k_state(value anyelement, k integer) (
+    SFUNC = strata_internal.top_k_add, FINALFUNC = strata_internal.top_k_store,
+    COMBINEFUNC = strata_internal.top_k_combine, SERIALFUNC = strata_internal.top_k_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 2048, PARALLEL = SAFE);
+CREATE AGGREGATE top_k(value anyelement, k integer) (
+    SFUNC = strata_internal.top_k_add, FINALFUNC = strata_internal.top_k_finish, FINALFUNC_EXTRA,
+    COMBINEFUNC = strata_internal.top_k_combine, SERIALFUNC = strata_internal.top_k_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 2048, PARALLEL = SAFE);
+
+CREATE TYPE strata.counter_partial;
+CREATE FUNCTION strata_internal.counter_in(cstring) RETURNS strata.counter_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_in';
+CREATE FUNCTION strata_internal.counter_out(strata.counter_partial) RETURNS cstring
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_out';
+CREATE FUNCTION strata_internal.counter_receive(internal) RETURNS strata.counter_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_receive';
+CREATE FUNCTION strata_internal.counter_send(strata.counter_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.counter_partial (
+    INPUT = strata_internal.counter_in, OUTPUT = strata_internal.counter_out,
+    RECEIVE = strata_internal.counter_receive, SEND = strata_internal.counter_send, STORAGE = main);
+CREATE FUNCTION strata_internal.counter_add_state(internal, strata.counter_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_merge';
+CREATE FUNCTION strata_internal.counter_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_merge';
+CREATE FUNCTION strata_internal.counter_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_serialize';
+CREATE FUNCTION strata_internal.counter_store(internal) RETURNS strata.counter_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_store';
+CREATE AGGREGATE counter_merge_state(state strata.counter_partial) (
+    SFUNC = strata_internal.counter_add_state, FINALFUNC = strata_internal.counter_store,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.counter_join(internal) RETURNS strata.counter_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_join';
+CREATE AGGREGATE strata_internal.merge_counter(state strata.counter_partial) (
+    SFUNC = strata_internal.counter_add_state, FINALFUNC = strata_internal.counter_join,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+GRANT EXECUTE ON FUNCTION strata_internal.merge_counter TO PUBLIC;
+CREATE FUNCTION strata_internal.counter_finish(internal) RETURNS strata.counter_summary
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_finish';
+CREATE AGGREGATE counter_merge(state strata.counter_partial) (
+    SFUNC = strata_internal.counter_add_state, FINALFUNC = strata_internal.counter_finish,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION counter_value(state strata.counter_partial) RETURNS strata.counter_summary
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_value';
+CREATE FUNCTION strata_internal.counter_add(internal, timestamptz, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_add_timestamptz';
+CREATE AGGREGATE counter_state(ts timestamptz, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_store,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE counter(ts timestamptz, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_finish,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.counter_add(internal, timestamp, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_add_timestamp';
+CREATE AGGREGATE counter_state(ts timestamp, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_store,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE counter(ts timestamp, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_finish,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.counter_add(internal, bigint, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_add_integer';
+CREATE AGGREGATE counter_state(ts bigint, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_store,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE counter(ts bigint, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_finish,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+
+CREATE TYPE strata.time_avg_partial;
+CREATE FUNCTION strata_internal.time_avg_in(cstring) RETURNS strata.time_avg_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_in';
+CREATE FUNCTION strata_internal.time_avg_out(strata.time_avg_partial) RETURNS cstring
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_out';
+CREATE FUNCTION strata_internal.time_avg_receive(internal) RETURNS strata.time_avg_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_receive';
+CREATE FUNCTION strata_internal.time_avg_send(strata.time_avg_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.time_avg_partial (
+    INPUT = strata_internal.time_avg_in, OUTPUT = strata_internal.time_avg_out,
+    RECEIVE = strata_internal.time_avg_receive, SEND = strata_internal.time_avg_send, STORAGE = main);
+CREATE FUNCTION strata_internal.time_avg_add_state(internal, strata.time_avg_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_merge';
+CREATE FUNCTION strata_internal.time_avg_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_merge';
+CREATE FUNCTION strata_internal.time_avg_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_serialize';
+CREATE FUNCTION strata_internal.time_avg_store(internal) RETURNS strata.time_avg_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_store';
+CREATE AGGREGATE time_avg_merge_state(state strata.time_avg_partial) (
+    SFUNC = strata_internal.time_avg_add_state, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_join(internal) RETURNS strata.time_avg_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_join';
+CREATE AGGREGATE strata_internal.merge_time_avg(state strata.time_avg_partial) (
+    SFUNC = strata_internal.time_avg_add_state, FINALFUNC = strata_internal.time_avg_join,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+GRANT EXECUTE ON FUNCTION strata_internal.merge_time_avg TO PUBLIC;
+CREATE FUNCTION strata_internal.time_avg_finish(internal) RETURNS float8
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_finish';
+CREATE AGGREGATE time_avg_merge(state strata.time_avg_partial) (
+    SFUNC = strata_internal.time_avg_add_state, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION time_avg_value(state strata.time_avg_partial) RETURNS float8
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_value';
+CREATE FUNCTION strata_internal.time_avg_add(internal, timestamptz, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_timestamptz';
+CREATE AGGREGATE time_avg_state(ts timestamptz, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts timestamptz, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_add(internal, timestamp, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_timestamp';
+CREATE AGGREGATE time_avg_state(ts timestamp, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts timestamp, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_add(internal, bigint, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_integer';
+CREATE AGGREGATE time_avg_state(ts bigint, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts bigint, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_add(internal, timestamptz, float8, text) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_timestamptz';
+CREATE AGGREGATE time_avg_state(ts timestamptz, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts timestamptz, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_add(internal, timestamp, float8, text) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_timestamp';
+CREATE AGGREGATE time_avg_state(ts timestamp, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts timestamp, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_add(internal, bigint, float8, text) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_integer';
+CREATE AGGREGATE time_avg_state(ts bigint, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts bigint, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+
+CREATE TYPE strata.regression_partial;
+CREATE FUNCTION strata_internal.regression_in(cstring) RETURNS strata.regression_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_in';
+CREATE FUNCTION strata_internal.regression_out(strata.regression_partial) RETURNS cstring
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_out';
+CREATE FUNCTION strata_internal.regression_receive(internal) RETURNS strata.regression_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_receive';
+CREATE FUNCTION strata_internal.regression_send(strata.regression_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.regression_partial (
+    INPUT = strata_internal.regression_in, OUTPUT = strata_internal.regression_out,
+    RECEIVE = strata_internal.regression_receive, SEND = strata_internal.regression_send, STORAGE = main);
+CREATE FUNCTION strata_internal.regression_add_state(internal, strata.regression_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_merge';
+CREATE FUNCTION strata_internal.regression_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_merge';
+CREATE FUNCTION strata_internal.regression_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_store';
+CREATE FUNCTION strata_internal.regression_store(internal) RETURNS strata.regression_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_store';
+CREATE AGGREGATE regression_merge_state(state strata.regression_partial) (
+    SFUNC = strata_internal.regression_add_state, FINALFUNC = strata_internal.regression_store,
+    COMBINEFUNC = strata_internal.regression_combine, SERIALFUNC = strata_internal.regression_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 96, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.regression_finish(internal) RETURNS strata.regression_summary
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_finish';
+CREATE AGGREGATE regression_merge(state strata.regression_partial) (
+    SFUNC = strata_internal.regression_add_state, FINALFUNC = strata_internal.regression_finish,
+    COMBINEFUNC = strata_internal.regression_combine, SERIALFUNC = strata_internal.regression_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 96, PARALLEL = SAFE);
+CREATE FUNCTION regression_value(state strata.regression_partial) RETURNS strata.regression_summary
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_value';
+CREATE FUNCTION strata_internal.regression_add(internal, float8, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_add';
+CREATE AGGREGATE regression_state(y float8, x float8) (
+    SFUNC = strata_internal.regression_add, FINALFUNC = strata_internal.regression_store,
+    COMBINEFUNC = strata_internal.regression_combine, SERIALFUNC = strata_internal.regression_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 96, PARALLEL = SAFE);
+CREATE AGGREGATE regression(y float8, x float8) (
+    SFUNC = strata_internal.regression_add, FINALFUNC = strata_internal.regression_finish,
+    COMBINEFUNC = strata_internal.regression_combine, SERIALFUNC = strata_internal.regression_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 96, PARALLEL = SAFE);
+
+-- states/extras.sql
+
+-- What the families have beyond their five forms.
+CREATE FUNCTION top_k_counts(state strata.top_k_partial, result_type anyelement) RETURNS TABLE (value anyelement, count bigint, error bigint)
+    LANGUAGE c IMMUTABLE PARALLEL SAFE ROWS 10 AS 'MODULE_PATHNAME', 'strata_top_k_counts';
+CREATE FUNCTION strata_internal.histogram_negated(strata.histogram_partial) RETURNS strata.histogram_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_negated';
+
+-- A user's aggregate with a combine function. Each takes that aggregate, and a NULL of the type of its state.
+CREATE FUNCTION strata_internal.user_add(internal, regprocedure, anyelement, VARIADIC "any") RETURNS internal
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_user_add';
+CREATE FUNCTION strata_internal.user_add_state(internal, regprocedure, anyelement, bytea) RETURNS internal
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_user_merge';
+CREATE FUNCTION strata_internal.user_store(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_user_store';
+CREATE AGGREGATE strata_internal.user_state(regprocedure, anyelement, VARIADIC "any") (
+    SFUNC = strata_internal.user_add, FINALFUNC = strata_internal.user_store, STYPE = internal, SSPACE = 128);
+CREATE AGGREGATE strata_internal.user_merge_state(regprocedure, anyelement, bytea) (
+    SFUNC = strata_internal.user_add_state, FINALFUNC = strata_internal.user_store, STYPE = internal, SSPACE = 128);
+CREATE FUNCTION strata_internal.user_value(regprocedure, anyelement, bytea, result_type anycompatible) RETURNS anycompatible
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_user_value';
+
+GRANT EXECUTE ON FUNCTION strata_internal.histogram_negated, strata_internal.user_state, strata_internal.user_merge_state,
+    strata_internal.user_value TO PUBLIC;
+
+-- gapfill.sql
+
+-- The planner hook replaces these calls. They are volatile, so that nothing evaluates them before it does.
+CREATE FUNCTION time_bucket_gapfill(bucket_width smallint, ts smallint, start smallint = NULL, finish smallint = NULL) RETURNS smallint
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_gapfill';
+CREATE FUNCTION time_bucket_gapfill(bucket_width integer, ts integer, start integer = NULL, finish integer = NULL) RETURNS integer
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_gapfill';
+CREATE FUNCTION time_bucket_gapfill(bucket_width bigint, ts bigint, start bigint = NULL, finish bigint = NULL) RETURNS bigint
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_gapfill';
+CREATE FUNCTION time_bucket_gapfill(bucket_width interval, ts date, start date = NULL, finish date = NULL) RETURNS date
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_gapfill';
+CREATE FUNCTION time_bucket_gapfill(bucket_width interval, ts timestamp, start timestamp = NULL, finish timestamp = NULL) RETURNS timestamp
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_gapfill';
+CREATE FUNCTION time_bucket_gapfill(bucket_width interval, ts timestamptz, start timestamptz = NULL, finish timestamptz = NULL) RETURNS timestamptz
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_gapfill';
+CREATE FUNCTION time_bucket_gapfill(bucket_width interval, ts timestamptz, timezone text, start timestamptz = NULL, finish timestamptz = NULL)
+    RETURNS timestamptz LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_gapfill';
+
+-- In a query that fills no gaps, these return their value.
+CREATE FUNCTION locf(value anyelement, prev anyelement = NULL, treat_null_as_missing boolean = false) RETURNS anyelement
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_unfilled';
+CREATE FUNCTION interpolate(value smallint, prev record = NULL, next record = NULL) RETURNS smallint
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_unfilled';
+CREATE FUNCTION interpolate(value integer, prev record = NULL, next record = NULL) RETURNS integer
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_unfilled';
+CREATE FUNCTION interpolate(value bigint, prev record = NULL, next record = NULL) RETURNS bigint
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_unfilled';
+CREATE FUNCTION interpolate(value real, prev record = NULL, next record = NULL) RETURNS real
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_unfilled';
+CREATE FUNCTION interpolate(value float8, prev record = NULL, next record = NULL) RETURNS float8
+    LANGUAGE c PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_unfilled';
+
+-- It carries a query's bounds and lookups to the plan node that fills its gaps, and is never called.
+CREATE FUNCTION strata_internal.filled(VARIADIC "any") RETURNS boolean
+    LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_gapfill';
+
 -- privileges.sql
 
 DO $$
@@ -502,42 +904,134 @@ DECLARE
     statement text;
 BEGIN
     FOR statement IN
-        WITH families (family, subject) AS (VALUES ('first', 'the value of the earliest row'), ('last', 'the value of the latest row')
+        WITH named (name, comment) AS (VALUES
+            ('strata', 'pg_strata''s types, management functions and status views'),
+            ('strata_internal', 'pg_strata''s storage, logs and helpers, which are not for direct use'),
+            ('strata_live', 'computes the buckets of a rollup that are not stored'),
+            ('strata_ddl_start', 'keeps the history of a partition that is about to leave a source'),
+            ('strata_ddl_end', 'follows DDL on rollups and on what they read, and refuses what would make one wrong'),
+            ('strata_new_routine', 'explains or settles a clash between a routine of pg_strata and one of yours'),
+            ('strata_rewrite', 'invalidates what a rewritten table has given to a rollup'),
+            ('strata_drop', 'removes the parts of a dropped rollup, aggregating table or feed'),
+
+            ('time_bucket', 'the start of the bucket that a time falls in'),
+            ('time_bucket_gapfill', 'as time_bucket in GROUP BY, with a row for each bucket that has none'),
+            ('locf', 'fills a gap with the last value before it'),
+            ('interpolate', 'fills a gap with a value on the line between those around it'),
+            ('top_k_counts', 'the most frequent values of a state, each with its count and by how much that may be too low'),
+            ('counter_summary', 'the value of counter'), ('regression_summary', 'the value of regression'),
+            ('create_rollup', 'creates a rollup: a view that is kept stored by time bucket, and always equals its query'),
+            ('alter_rollup', 'changes the options of a rollup'),
+            ('add_level', 'adds the same rollup at a coarser width, and optionally with fewer keys'),
+            ('add_state_view', 'adds a view with a rollup''s columns as states'),
+            ('add_column', 'adds an aggregate or a key to a rollup and its levels'),
+            ('drop_column', 'drops a column of a rollup and its levels, or of an aggregating table'),
+            ('verify', 'a row for each group in which a rollup differs from its query'),
+            ('explain_routing', 'for each rollup, whether it would answer a query, and why not'),
+            ('suggest', 'what to run so that a query, or the costliest in pg_stat_statements, is routed'),
+            ('refresh_continuous_aggregate', 'stores the changes in a window of a rollup'),
+            ('add_continuous_aggregate_policy', 'replaces the default schedule of a rollup'),
+            ('remove_continuous_aggregate_policy', 'leaves a rollup to be refreshed by hand'),
+            ('set_integer_now_func', 'names the function that gives the present for a source with integer time'),
+            ('expire', 'removes old rows, and keeps them counted in every rollup above'),
+            ('forget', 'erases groups by key, with their history'),
+            ('add_retention_policy', 'expires rows as they reach an age'),
+            ('remove_retention_policy', 'stops expiring rows'),
+            ('compress', 'moves the old rows of a rollup to the columnstore'),
+            ('add_columnstore_policy', 'compresses the rows of a rollup as they reach an age'),
+            ('remove_columnstore_policy', 'stops compressing rows'),
+            ('create_aggregating_table', 'replaces a table with a view that shows one merged row for each key'),
+            ('create_stream', 'replaces a table with a view whose inserted rows go to its feeds and are not kept'),
+            ('create_feed', 'runs a query on the rows that each statement inserts, into an aggregating table'),
+            ('drop_feed', 'drops a feed, and leaves what it has fed'),
+            ('merge_now', 'merges the pending rows of an aggregating table'),
+            ('add_merged_column', 'adds a column to an aggregating table'),
+            ('any_value', 'any one of the values'),
+            ('candle', 'the result of ohlc'),
+            ('stats_summary', 'the result of stats'),
+
+            ('rollups', 'each rollup that you may read, with its watermark, lag, size and last error'),
+            ('inner_rollups', 'what is stored for each rollup whose query is more than one GROUP BY'),
+            ('jobs', 'each schedule and policy, with its next run'),
+            ('job_history', 'the last 100 refreshes of each rollup'),
+            ('aggregating_tables', 'each aggregating table that you may read, with its stored and pending rows'),
+            ('shards', 'each shard of a rollup on a distributed table, as its node reports it'),
+            ('feeds', 'each feed, with its source, target and query'),
+            ('query_log', 'the last statements that hit a limit or used more than strata.log_min_memory'),
+            ('query_memory', 'percentiles of the peak memory of each query in strata.query_log'),
+            ('memory_usage', 'the memory that measured sessions hold now'),
+
+            ('rollup', 'a row for each rollup and level, with its watermark and options'),
+            ('invalidation', 'ranges of stored buckets that have changed'),
+            ('relinking', 'the old and new versions of changed rows of lookup tables'),
+            ('restructuring', 'DDL that changed a range for every snapshot'),
+            ('fault', 'the buckets on which a rollup''s query fails'),
+            ('departure', 'the partitions that have left a source with their rows counted'),
+            ('expiring', 'tells a subscriber that the deletes around it are expiry'),
+            ('member', 'the leaf tables that each rollup reads'),
+            ('job', 'the schedule of each rollup'),
+            ('chore', 'the policies for retention and the columnstore, and the merging of aggregating tables'),
+            ('job_run', 'recent refreshes'),
+            ('aggregating', 'a row for each aggregating table and stream'),
+            ('feed', 'a row for each feed'),
+            ('author_path', 'the search_path of whoever created each rollup, feed and clock'),
+            ('restore_mark', 'the aggregating tables that a restore has fed, or has brought rows of their own'),
+            ('integer_clock', 'the view that gives the present, for each source with integer time'),
+            ('distributed', 'a row for each rollup and aggregating table that Citus distributes'),
+            ('local_rollups', 'the part of strata.rollups that asks no other node'),
+            ('serial', 'numbers rollups, feeds, jobs and clocks'),
+            ('visible_rollup', 'the rollups that the current role may read')
+        ), families (family, subject) AS (VALUES
+            ('count', 'a count'), ('sum', 'a sum'), ('min', 'a minimum'), ('max', 'a maximum'), ('any', 'any one value'),
+            ('avg', 'an average'), ('stats', 'a count, mean and spread'), ('stddev', 'a sample standard deviation'),
+            ('variance', 'a sample variance'), ('uniq', 'an estimated count of distinct values'),
+            ('uniq_exact', 'an exact count of distinct values'), ('quantile', 'an estimated quantile'),
+            ('arg_min', 'the value at the least of another'), ('arg_max', 'the value at the greatest of another'),
+            ('first', 'the value of the earliest row'), ('last', 'the value of the latest row'),
+            ('ohlc', 'a candle of open, high, low, close, volume and vwap'), ('histogram', 'counts of values in buckets of equal width'),
+            ('top_k', 'the most frequent values'), ('counter', 'what a counter has gained, its rate and its resets'),
+            ('time_avg', 'an average weighted by time'), ('regression', 'a covariance, a correlation and a least-squares line')
         ), verbs (suffix, form) AS (VALUES
             ('', 'aggregates rows to %s'), ('_state', 'aggregates rows to the state of %s'), ('_merge', 'merges states to %s'),
             ('_merge_state', 'merges states to the state of %s'), ('_value', 'reads %s from one state'),
             ('_partial', 'the state of %s, which can be stored and merged')
-        ), comments (pattern, comment) AS (
-            SELECT format('^(?!strata_internal)[^(]+\."?%s%s"?(\(|$)', family, suffix), format(form, subject) FROM families, verbs
-            UNION ALL VALUES
-            ('^strata_internal\.(first|last|arg)_', 'a step of a state''s aggregates, or of its input and output'),
-            ('^\(strata\.arg_', 'the same row, as a state of another family'),
-            ('optional_relation($|[^[])', 'a regclass that may name a relation which a dump has left out'),
-            ('^strata_new_routine$', 'explains or settles a clash between a routine of pg_strata and one of yours'),
-            ('^strata_ddl_start$', 'keeps the history of a partition that is about to leave a source'),
-            ('^strata_internal\.fault$', 'the buckets on which a rollup''s query fails'),
-            ('^strata_internal\.departure$', 'the partitions that have left a source with their rows counted'),
-            ('^strata_internal\.author_path$', 'the search_path of whoever created each rollup, feed and clock'),
-            ('^strata_internal\.restore_mark$', 'the aggregating tables that a restore has fed, or has brought rows of their own'),
-            ('^strata\.expiring$', 'tells a subscriber that the deletes around it are expiry'),
-            ('^strata_internal\.on_', 'follows DDL, and what depends on what'),
-            ('^strata_internal\.follow_expiry', 'takes the deletes that a subscriber is about to apply for expiry'),
-            ('^strata\.suggest\(', 'what to run so that a query, or the costliest in pg_stat_statements, is routed'),
-            ('^strata_internal\.routed_', 'what a routed query is written with'),
-            ('^strata_internal\.no_time', 'the hidden key of a rollup that has no time bucket'),
-            ('^strata_internal\.note_', 'what pg_strata''s triggers run for each change'),
-            ('^(\(.*|strata_internal\.)timed_uuid', 'a version 7 UUID, as time_bucket takes it'),
-            ('time_bucket\(', 'the start of the bucket that a time falls in'),
-            ('^strata\.inner_rollups$', 'what is stored for each rollup whose query is more than one GROUP BY'),
-            ('^strata_internal\.(refuse_reader|series)', 'what the views of rollups and aggregating tables are read with'),
-            ('^strata_internal\.(is_readable_by_owner|kept_by|outer_view)', 'computes for a status view'),
-            ('^strata_internal\.adopt_', 'registers rollups again after a restore with no data')
+        ), helpers (pattern, comment) AS (VALUES
+            ('^(' || (SELECT string_agg(family, '|') FROM families WHERE family <> 'count') || '|arg|state|user)_|^(lesser|greater|first_seen)$',
+             'a step of a state''s aggregates, or of its input and output'),
+            ('^(merge_|exact_|mean$|needs$|since$)', 'what the definition of a mergeable rollup is written with'),
+            ('^(note_|miss_feed$|differ$|never_fires$|run_feeds$|append_partial$)', 'what pg_strata''s triggers run for each change'),
+            ('^(is_(current|visible|kept)|live_handler$|routed$|refuse_reader$|series$)', 'what the views of rollups and aggregating tables are read with'),
+            ('^(on_|touched_|rollups_using_|objects_used_by$|family$)', 'follows DDL, and what depends on what'),
+            ('^follow_expiry$', 'takes the deletes that a subscriber is about to apply for expiry'),
+            ('^(recipe$|orphans$|adopt_)', 'registers rollups again after a restore with no data'),
+            ('shard|^run_errand$', 'reads, refreshes, expires or merges the shards of what Citus distributes'),
+            ('^routed_', 'what a routed query is written with'),
+            ('^filled$', 'what a query that fills gaps is planned with'),
+            ('^no_time$', 'the hidden key of a rollup that has no time bucket'),
+            ('^nudge', 'gives strata.verify the error of a quantile'),
+            ('^next_on_schedule$', 'the next run of a schedule'),
+            ('^(bucket_width|watermark|(integer_)?lag|pending_buckets|is_mergeable|kept_by|outer_view|is_readable_by_owner|total_bytes|row_reduction|horizon|cut|ignored_rows|count_rows|query_log|memory_usage)$',
+             'computes for a status view')
+        ), objects AS (
+            SELECT type, CASE type WHEN 'aggregate' THEN replace(identity, '()', '(*)') ELSE identity END AS identity,
+                   coalesce(proname, name) AS name, proname IS NOT NULL AND schema = 'strata_internal' AS is_helper
+            FROM pg_depend
+            CROSS JOIN pg_identify_object(classid, objid, 0)
+            LEFT JOIN pg_proc ON (classid, objid) = ('pg_proc'::regclass, pg_proc.oid)
+            WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_strata') AND deptype = 'e'
+              AND ((classid, objid) NOT IN (TABLE strata_internal.released_object) OR identity ~ '\."?(first|last)"?\(')
+              AND NOT EXISTS (SELECT FROM pg_type LEFT JOIN pg_class ON pg_class.oid = typrelid
+                              WHERE (classid, objid) = ('pg_type'::regclass, pg_type.oid) AND (typelem <> 0 OR relkind <> 'c'))
         )
-        SELECT format('COMMENT ON %s %s IS %L', type, identity, comment)
-        FROM pg_depend CROSS JOIN pg_identify_object(classid, objid, 0) JOIN comments ON identity ~ pattern
-        WHERE refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_strata') AND deptype = 'e'
-          AND ((classid, objid) NOT IN (TABLE strata_internal.released_object) OR identity ~ '\."?(first|last)"?\(')
-          AND (type <> 'type' OR identity ~ '(_partial|optional_relation|timed_uuid)$')
+        SELECT format('COMMENT ON %s %s IS %L', replace(type, 'foreign-data', 'foreign data'), identity, CASE
+            WHEN identity ~ 'optional_relation' THEN 'a regclass that may name a relation which a dump has left out'
+            WHEN identity ~ '^(\(.*|strata_internal\.)timed_uuid' THEN 'a version 7 UUID, as time_bucket takes it'
+            WHEN type = 'cast' THEN 'the same row, as a state of another family'
+            WHEN is_helper THEN (SELECT min(comment) FROM helpers WHERE name ~ pattern)
+            ELSE coalesce((SELECT comment FROM named WHERE named.name = btrim(objects.name, '"')),
+                          (SELECT format(form, subject) FROM families, verbs WHERE family || suffix = name))
+        END)
+        FROM objects
     LOOP
         EXECUTE statement;
     END LOOP;

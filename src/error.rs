@@ -26,6 +26,7 @@ pub enum Error {
         hint: String,
     },
 
+    HistogramOutOfRange,
     NotInstalled,
     NotUpdated,
     NotPreloaded,
@@ -491,6 +492,11 @@ impl Error {
                 Wording(ERRCODE_DATATYPE_MISMATCH, problem, hint)
             }
 
+            Self::HistogramOutOfRange => Wording(
+                ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
+                "a count of the histogram is out of range for type integer".into(),
+                "Use more buckets, or smaller groups.".into(),
+            ),
             Self::State { error, is_text } => state_wording(error, is_text),
         }
     }
@@ -537,13 +543,33 @@ fn state_wording(error: StateError, is_text: bool) -> Wording {
             format!("value out of range: overflow in {} state", kind.name()),
             "Scale the values down.".into(),
         ),
-        StateError::TooLarge => Wording(
+        StateError::TooLarge(kind) if kind.is_series() => Wording(
             ERRCODE_PROGRAM_LIMIT_EXCEEDED,
-            format!(
-                "uniq_exact cannot hold more than {} MB of distinct values",
-                strata_states::uniq_exact::MOST_BYTES >> 20
-            ),
-            "Use uniq, which has a fixed size, or count(DISTINCT).".into(),
+            format!("{} cannot take more than {} rows in one group", kind.name(), strata_states::series::MOST_POINTS),
+            format!("Make states of shorter buckets with {0}_state, and merge those with {0}_merge.", kind.name()),
+        ),
+        StateError::TooLarge(kind) => Wording(
+            ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            format!("{} cannot hold more than {} MB of distinct values", kind.name(), strata_states::uniq_exact::MOST_BYTES >> 20),
+            match kind {
+                strata_states::Kind::TopK => "Use a smaller k, or shorter values.".into(),
+                _ => "Use uniq, which has a fixed size, or count(DISTINCT).".into(),
+            },
+        ),
+        StateError::Mismatch { kind, what } => Wording(
+            ERRCODE_INVALID_PARAMETER_VALUE,
+            format!("the rows and states of one {} must have the same {what}", kind.name()),
+            "Use the same arguments wherever its states are made, or group by those that differ.".into(),
+        ),
+        StateError::Bounds => Wording(
+            ERRCODE_INVALID_ARGUMENT_FOR_WIDTH_BUCKET_FUNCTION,
+            "the bounds of a histogram must be finite, and the lower one less than the upper".into(),
+            "Values outside them are counted too, in the first and the last bucket.".into(),
+        ),
+        StateError::Overlap(kind) => Wording(
+            ERRCODE_DATA_EXCEPTION,
+            format!("cannot merge {} states whose times overlap", kind.name()),
+            "Group by the series, and merge each state once. For a row inside a state's span, make that state again from its rows.".into(),
         ),
         StateError::Overflow(kind) => Wording(
             ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,

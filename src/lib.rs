@@ -24,6 +24,8 @@ mod aggregates;
 
 mod kernel;
 
+mod gapfill;
+
 mod analyze;
 
 mod decompose;
@@ -92,6 +94,8 @@ extension_sql_file!(
     name = "merging",
     requires = ["plain_states", "families"]
 );
+extension_sql_file!("../sql/states/extras.sql", name = "extras", requires = ["families"]);
+extension_sql_file!("../sql/gapfill.sql", name = "gapfill", requires = ["namesakes"]);
 extension_sql_file!("../sql/rollups.sql", name = "rollups", requires = ["namesakes"]);
 extension_sql_file!("../sql/history.sql", name = "history", requires = ["namesakes"]);
 extension_sql_file!("../sql/aggregating.sql", name = "aggregating", requires = ["rollups"]);
@@ -116,6 +120,8 @@ extension_sql_file!(
         "merging",
         "buckets",
         "quantiles",
+        "extras",
+        "gapfill",
         "first_last"
     ]
 );
@@ -144,6 +150,7 @@ pub extern "C-unwind" fn _PG_init() {
     pg::when::install_hook();
     pg::statistics::install_hook(routing::statistics);
     pg::grouping::install_hook::<kernel::Kernel>();
+    pg::expanding::install_hook::<gapfill::Filler>();
     citus::install();
     jobs::preload();
     limits::install();

@@ -1,6 +1,6 @@
 //! `strata.verify`, which compares a rollup's view with its query in one snapshot.
 
-use crate::aggregates::state_kind;
+use crate::aggregates::{Aggregate, state_kind};
 use crate::catalog::{Entry, Part, SCHEMA};
 use crate::exec::source;
 use crate::pg::datum::Row;
@@ -14,8 +14,10 @@ use crate::pg::{Oid, relation, role, routine, types};
 use crate::rollup::Rollup;
 use crate::{error, scan};
 use pgrx::pg_sys;
+use strata_core::family::Verb;
 use strata_core::sql::Ident;
 use strata_states::agreement::{self, Tolerance};
+use strata_states::top_k;
 use strata_time::RangeSet;
 
 /// The compared columns of one group as text, or `None` where that side lacks the group.
@@ -47,6 +49,26 @@ fn quantile_fraction(node: Expr) -> Option<Expr> {
     reads.then(|| arguments[1]).filter(|fraction| !fraction.is_named_argument())
 }
 
+fn is_ranking(node: Expr) -> bool {
+    Aggregate::called_by(node)
+        .is_some_and(|it| it.family.name == "top_k" && it.verb == Verb::Compute)
+}
+
+/// Gives NULL in place of a `top_k` that may have more distinct values than it counts exactly.
+fn only_if_exact(node: Expr) -> Option<Expr> {
+    let NodeKind::Aggref { function, arguments, .. } =
+        Some(node).filter(|&it| is_ranking(it))?.node_kind()
+    else {
+        return None;
+    };
+    let text = format!(
+        "CASE WHEN {}.uniq_exact($1) <= {} THEN $2 END",
+        routine::quoted_schema(function),
+        top_k::LEAST_CAPACITY
+    );
+    Some(Expr::template(&text, &[arguments[0], node]).with_collations())
+}
+
 fn tolerance(expr: Expr) -> Tolerance {
     let scalar = |expr: &Expr| {
         let type_oid = types::base_type(expr.type_oid());
@@ -65,6 +87,7 @@ fn tolerance(expr: Expr) -> Tolerance {
                 .is_some_and(|fields| fields.contains(&pg_sys::FLOAT8OID))
     };
     match state_kind(expr.type_oid()) {
+        _ if expr.nodes().into_iter().any(is_ranking) => Tolerance::Ranking,
         Some(kind) => Tolerance::State(kind),
         None if !types::is_number(scalar(&expr)) && !has_floats(&scalar(&expr)) => Tolerance::Exact,
         None if involved.contains(&pg_sys::FLOAT4OID) => Tolerance::Relative(1e-3),
@@ -86,7 +109,7 @@ fn nudged(rollup: &Rollup, function: &str, snapshot: &Snapshot) -> Rows {
     }
     let rows = Rows::like(rollup.id.oid(rollup.query_part()));
     source::run_query(rollup, snapshot, &rows, |query| {
-        query.rewrite_outputs(|node| nudge(node, function))
+        query.rewrite_outputs(|node| nudge(node, function).or_else(|| only_if_exact(node)))
     });
     rows
 }
@@ -134,15 +157,15 @@ fn compare(rollup: &Rollup, snapshot: &Snapshot) -> Vec<Vec<Option<String>>> {
         })
         .collect();
 
-    let has_quantiles = query
+    let has_estimates = query
         .expressions()
         .into_iter()
         .flat_map(Expr::nodes)
-        .any(|node| quantile_fraction(node).is_some());
+        .any(|node| quantile_fraction(node).is_some() || is_ranking(node));
     // Run the query separately from the comparison, so that its functions get their author's `search_path`.
     let exact = Rows::like(rollup.id.oid(rollup.query_part()));
     source::run_query(rollup, snapshot, &exact, |_| ());
-    let nudges = ["nudge_down", "nudge_up"].into_iter().filter(|_| has_quantiles);
+    let nudges = ["nudge_down", "nudge_up"].into_iter().filter(|_| has_estimates);
     let bounds: Vec<(&str, Rows)> = std::iter::once(("exact", exact))
         .chain(nudges.map(|function| (function, nudged(rollup, function, snapshot))))
         .collect();

@@ -7,3 +7,7 @@ CREATE FUNCTION strata_internal.arg_finish(internal, anyelement, "any") RETURNS 
 CREATE TYPE strata.stats_summary AS (
     count bigint, mean float8, stddev float8, variance float8, stddev_pop float8, var_pop float8);
 CREATE TYPE strata.candle AS (open float8, high float8, low float8, close float8, volume float8, vwap float8);
+CREATE TYPE strata.counter_summary AS (delta float8, rate float8, resets bigint);
+CREATE TYPE strata.regression_summary AS (
+    count bigint, avgx float8, avgy float8, sxx float8, syy float8, sxy float8, covar_pop float8, covar_samp float8,
+    corr float8, slope float8, intercept float8, r2 float8);

@@ -473,3 +473,336 @@ CREATE AGGREGATE ohlc(ts bigint, price float8, volume float8) (
     SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_finish,
     COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
     DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.ohlc_add(internal, timestamptz, float8, float8, bigint) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_timestamptz';
+CREATE AGGREGATE ohlc_state(ts timestamptz, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_store,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE AGGREGATE ohlc(ts timestamptz, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_finish,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.ohlc_add(internal, timestamp, float8, float8, bigint) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_timestamp';
+CREATE AGGREGATE ohlc_state(ts timestamp, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_store,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE AGGREGATE ohlc(ts timestamp, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_finish,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.ohlc_add(internal, bigint, float8, float8, bigint) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_ohlc_add_integer';
+CREATE AGGREGATE ohlc_state(ts bigint, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_store,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+CREATE AGGREGATE ohlc(ts bigint, price float8, volume float8, sequence bigint) (
+    SFUNC = strata_internal.ohlc_add, FINALFUNC = strata_internal.ohlc_finish,
+    COMBINEFUNC = strata_internal.ohlc_combine, SERIALFUNC = strata_internal.ohlc_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 128, PARALLEL = SAFE);
+
+CREATE TYPE strata.histogram_partial;
+CREATE FUNCTION strata_internal.histogram_in(cstring) RETURNS strata.histogram_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_in';
+CREATE FUNCTION strata_internal.histogram_out(strata.histogram_partial) RETURNS cstring
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_out';
+CREATE FUNCTION strata_internal.histogram_receive(internal) RETURNS strata.histogram_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_receive';
+CREATE FUNCTION strata_internal.histogram_send(strata.histogram_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.histogram_partial (
+    INPUT = strata_internal.histogram_in, OUTPUT = strata_internal.histogram_out,
+    RECEIVE = strata_internal.histogram_receive, SEND = strata_internal.histogram_send, STORAGE = extended);
+CREATE FUNCTION strata_internal.histogram_add_state(internal, strata.histogram_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_merge';
+CREATE FUNCTION strata_internal.histogram_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_merge';
+CREATE FUNCTION strata_internal.histogram_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_store';
+CREATE FUNCTION strata_internal.histogram_store(internal) RETURNS strata.histogram_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_store';
+CREATE AGGREGATE histogram_merge_state(state strata.histogram_partial) (
+    SFUNC = strata_internal.histogram_add_state, FINALFUNC = strata_internal.histogram_store,
+    COMBINEFUNC = strata_internal.histogram_combine, SERIALFUNC = strata_internal.histogram_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 512, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.histogram_finish(internal) RETURNS integer[]
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_finish';
+CREATE AGGREGATE histogram_merge(state strata.histogram_partial) (
+    SFUNC = strata_internal.histogram_add_state, FINALFUNC = strata_internal.histogram_finish,
+    COMBINEFUNC = strata_internal.histogram_combine, SERIALFUNC = strata_internal.histogram_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 512, PARALLEL = SAFE);
+CREATE FUNCTION histogram_value(state strata.histogram_partial) RETURNS integer[]
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_value';
+CREATE FUNCTION strata_internal.histogram_add(internal, float8, float8, float8, integer) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_histogram_add';
+CREATE AGGREGATE histogram_state(value float8, min float8, max float8, nbuckets integer) (
+    SFUNC = strata_internal.histogram_add, FINALFUNC = strata_internal.histogram_store,
+    COMBINEFUNC = strata_internal.histogram_combine, SERIALFUNC = strata_internal.histogram_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 512, PARALLEL = SAFE);
+CREATE AGGREGATE histogram(value float8, min float8, max float8, nbuckets integer) (
+    SFUNC = strata_internal.histogram_add, FINALFUNC = strata_internal.histogram_finish,
+    COMBINEFUNC = strata_internal.histogram_combine, SERIALFUNC = strata_internal.histogram_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 512, PARALLEL = SAFE);
+
+CREATE TYPE strata.top_k_partial;
+CREATE FUNCTION strata_internal.top_k_in(cstring) RETURNS strata.top_k_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_in';
+CREATE FUNCTION strata_internal.top_k_out(strata.top_k_partial) RETURNS cstring
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_out';
+CREATE FUNCTION strata_internal.top_k_receive(internal) RETURNS strata.top_k_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_receive';
+CREATE FUNCTION strata_internal.top_k_send(strata.top_k_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.top_k_partial (
+    INPUT = strata_internal.top_k_in, OUTPUT = strata_internal.top_k_out,
+    RECEIVE = strata_internal.top_k_receive, SEND = strata_internal.top_k_send, STORAGE = extended);
+CREATE FUNCTION strata_internal.top_k_add_state(internal, strata.top_k_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_merge';
+CREATE FUNCTION strata_internal.top_k_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_merge';
+CREATE FUNCTION strata_internal.top_k_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_store';
+CREATE FUNCTION strata_internal.top_k_store(internal) RETURNS strata.top_k_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_store';
+CREATE AGGREGATE top_k_merge_state(state strata.top_k_partial) (
+    SFUNC = strata_internal.top_k_add_state, FINALFUNC = strata_internal.top_k_store,
+    COMBINEFUNC = strata_internal.top_k_combine, SERIALFUNC = strata_internal.top_k_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 2048, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.top_k_add_state(internal, strata.top_k_partial, anyelement) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_merge';
+CREATE FUNCTION strata_internal.top_k_finish(internal, strata.top_k_partial, anyelement) RETURNS anyarray
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_finish';
+CREATE FUNCTION strata_internal.top_k_finish(internal, anyelement, integer) RETURNS anyarray
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_finish';
+CREATE AGGREGATE top_k_merge(state strata.top_k_partial, result_type anyelement) (
+    SFUNC = strata_internal.top_k_add_state, FINALFUNC = strata_internal.top_k_finish, FINALFUNC_EXTRA,
+    COMBINEFUNC = strata_internal.top_k_combine, SERIALFUNC = strata_internal.top_k_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 2048, PARALLEL = SAFE);
+CREATE FUNCTION top_k_value(state strata.top_k_partial, result_type anyelement) RETURNS anyarray
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_value';
+CREATE FUNCTION strata_internal.top_k_add(internal, anyelement, integer) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_top_k_add';
+CREATE AGGREGATE top_k_state(value anyelement, k integer) (
+    SFUNC = strata_internal.top_k_add, FINALFUNC = strata_internal.top_k_store,
+    COMBINEFUNC = strata_internal.top_k_combine, SERIALFUNC = strata_internal.top_k_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 2048, PARALLEL = SAFE);
+CREATE AGGREGATE top_k(value anyelement, k integer) (
+    SFUNC = strata_internal.top_k_add, FINALFUNC = strata_internal.top_k_finish, FINALFUNC_EXTRA,
+    COMBINEFUNC = strata_internal.top_k_combine, SERIALFUNC = strata_internal.top_k_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 2048, PARALLEL = SAFE);
+
+CREATE TYPE strata.counter_partial;
+CREATE FUNCTION strata_internal.counter_in(cstring) RETURNS strata.counter_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_in';
+CREATE FUNCTION strata_internal.counter_out(strata.counter_partial) RETURNS cstring
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_out';
+CREATE FUNCTION strata_internal.counter_receive(internal) RETURNS strata.counter_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_receive';
+CREATE FUNCTION strata_internal.counter_send(strata.counter_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.counter_partial (
+    INPUT = strata_internal.counter_in, OUTPUT = strata_internal.counter_out,
+    RECEIVE = strata_internal.counter_receive, SEND = strata_internal.counter_send, STORAGE = main);
+CREATE FUNCTION strata_internal.counter_add_state(internal, strata.counter_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_merge';
+CREATE FUNCTION strata_internal.counter_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_merge';
+CREATE FUNCTION strata_internal.counter_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_serialize';
+CREATE FUNCTION strata_internal.counter_store(internal) RETURNS strata.counter_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_store';
+CREATE AGGREGATE counter_merge_state(state strata.counter_partial) (
+    SFUNC = strata_internal.counter_add_state, FINALFUNC = strata_internal.counter_store,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.counter_join(internal) RETURNS strata.counter_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_join';
+CREATE AGGREGATE strata_internal.merge_counter(state strata.counter_partial) (
+    SFUNC = strata_internal.counter_add_state, FINALFUNC = strata_internal.counter_join,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+GRANT EXECUTE ON FUNCTION strata_internal.merge_counter TO PUBLIC;
+CREATE FUNCTION strata_internal.counter_finish(internal) RETURNS strata.counter_summary
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_finish';
+CREATE AGGREGATE counter_merge(state strata.counter_partial) (
+    SFUNC = strata_internal.counter_add_state, FINALFUNC = strata_internal.counter_finish,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION counter_value(state strata.counter_partial) RETURNS strata.counter_summary
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_value';
+CREATE FUNCTION strata_internal.counter_add(internal, timestamptz, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_add_timestamptz';
+CREATE AGGREGATE counter_state(ts timestamptz, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_store,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE counter(ts timestamptz, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_finish,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.counter_add(internal, timestamp, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_add_timestamp';
+CREATE AGGREGATE counter_state(ts timestamp, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_store,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE counter(ts timestamp, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_finish,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.counter_add(internal, bigint, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_counter_add_integer';
+CREATE AGGREGATE counter_state(ts bigint, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_store,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE counter(ts bigint, value float8) (
+    SFUNC = strata_internal.counter_add, FINALFUNC = strata_internal.counter_finish,
+    COMBINEFUNC = strata_internal.counter_combine, SERIALFUNC = strata_internal.counter_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+
+CREATE TYPE strata.time_avg_partial;
+CREATE FUNCTION strata_internal.time_avg_in(cstring) RETURNS strata.time_avg_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_in';
+CREATE FUNCTION strata_internal.time_avg_out(strata.time_avg_partial) RETURNS cstring
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_out';
+CREATE FUNCTION strata_internal.time_avg_receive(internal) RETURNS strata.time_avg_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_receive';
+CREATE FUNCTION strata_internal.time_avg_send(strata.time_avg_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.time_avg_partial (
+    INPUT = strata_internal.time_avg_in, OUTPUT = strata_internal.time_avg_out,
+    RECEIVE = strata_internal.time_avg_receive, SEND = strata_internal.time_avg_send, STORAGE = main);
+CREATE FUNCTION strata_internal.time_avg_add_state(internal, strata.time_avg_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_merge';
+CREATE FUNCTION strata_internal.time_avg_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_merge';
+CREATE FUNCTION strata_internal.time_avg_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_serialize';
+CREATE FUNCTION strata_internal.time_avg_store(internal) RETURNS strata.time_avg_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_store';
+CREATE AGGREGATE time_avg_merge_state(state strata.time_avg_partial) (
+    SFUNC = strata_internal.time_avg_add_state, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_join(internal) RETURNS strata.time_avg_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_join';
+CREATE AGGREGATE strata_internal.merge_time_avg(state strata.time_avg_partial) (
+    SFUNC = strata_internal.time_avg_add_state, FINALFUNC = strata_internal.time_avg_join,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+GRANT EXECUTE ON FUNCTION strata_internal.merge_time_avg TO PUBLIC;
+CREATE FUNCTION strata_internal.time_avg_finish(internal) RETURNS float8
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_finish';
+CREATE AGGREGATE time_avg_merge(state strata.time_avg_partial) (
+    SFUNC = strata_internal.time_avg_add_state, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION time_avg_value(state strata.time_avg_partial) RETURNS float8
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_value';
+CREATE FUNCTION strata_internal.time_avg_add(internal, timestamptz, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_timestamptz';
+CREATE AGGREGATE time_avg_state(ts timestamptz, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts timestamptz, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_add(internal, timestamp, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_timestamp';
+CREATE AGGREGATE time_avg_state(ts timestamp, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts timestamp, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_add(internal, bigint, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_integer';
+CREATE AGGREGATE time_avg_state(ts bigint, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts bigint, value float8) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_add(internal, timestamptz, float8, text) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_timestamptz';
+CREATE AGGREGATE time_avg_state(ts timestamptz, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts timestamptz, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_add(internal, timestamp, float8, text) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_timestamp';
+CREATE AGGREGATE time_avg_state(ts timestamp, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts timestamp, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.time_avg_add(internal, bigint, float8, text) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_integer';
+CREATE AGGREGATE time_avg_state(ts bigint, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_store,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+CREATE AGGREGATE time_avg(ts bigint, value float8, method text) (
+    SFUNC = strata_internal.time_avg_add, FINALFUNC = strata_internal.time_avg_finish,
+    COMBINEFUNC = strata_internal.time_avg_combine, SERIALFUNC = strata_internal.time_avg_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 1024, PARALLEL = SAFE);
+
+CREATE TYPE strata.regression_partial;
+CREATE FUNCTION strata_internal.regression_in(cstring) RETURNS strata.regression_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_in';
+CREATE FUNCTION strata_internal.regression_out(strata.regression_partial) RETURNS cstring
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_out';
+CREATE FUNCTION strata_internal.regression_receive(internal) RETURNS strata.regression_partial
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_receive';
+CREATE FUNCTION strata_internal.regression_send(strata.regression_partial) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_state_send';
+CREATE TYPE strata.regression_partial (
+    INPUT = strata_internal.regression_in, OUTPUT = strata_internal.regression_out,
+    RECEIVE = strata_internal.regression_receive, SEND = strata_internal.regression_send, STORAGE = main);
+CREATE FUNCTION strata_internal.regression_add_state(internal, strata.regression_partial) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_merge';
+CREATE FUNCTION strata_internal.regression_combine(internal, internal) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_merge';
+CREATE FUNCTION strata_internal.regression_serialize(internal) RETURNS bytea
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_store';
+CREATE FUNCTION strata_internal.regression_store(internal) RETURNS strata.regression_partial
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_store';
+CREATE AGGREGATE regression_merge_state(state strata.regression_partial) (
+    SFUNC = strata_internal.regression_add_state, FINALFUNC = strata_internal.regression_store,
+    COMBINEFUNC = strata_internal.regression_combine, SERIALFUNC = strata_internal.regression_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 96, PARALLEL = SAFE);
+CREATE FUNCTION strata_internal.regression_finish(internal) RETURNS strata.regression_summary
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_finish';
+CREATE AGGREGATE regression_merge(state strata.regression_partial) (
+    SFUNC = strata_internal.regression_add_state, FINALFUNC = strata_internal.regression_finish,
+    COMBINEFUNC = strata_internal.regression_combine, SERIALFUNC = strata_internal.regression_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 96, PARALLEL = SAFE);
+CREATE FUNCTION regression_value(state strata.regression_partial) RETURNS strata.regression_summary
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_value';
+CREATE FUNCTION strata_internal.regression_add(internal, float8, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_regression_add';
+CREATE AGGREGATE regression_state(y float8, x float8) (
+    SFUNC = strata_internal.regression_add, FINALFUNC = strata_internal.regression_store,
+    COMBINEFUNC = strata_internal.regression_combine, SERIALFUNC = strata_internal.regression_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 96, PARALLEL = SAFE);
+CREATE AGGREGATE regression(y float8, x float8) (
+    SFUNC = strata_internal.regression_add, FINALFUNC = strata_internal.regression_finish,
+    COMBINEFUNC = strata_internal.regression_combine, SERIALFUNC = strata_internal.regression_serialize,
+    DESERIALFUNC = strata_internal.state_deserialize, STYPE = internal, SSPACE = 96, PARALLEL = SAFE);

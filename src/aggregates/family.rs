@@ -4,8 +4,8 @@
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::{Oid, routine, text, types, wire};
 use pgrx::pg_sys::INT8OID;
-use strata_core::family::{FAMILIES, Family, OwnState, PlainRule, Verb};
-use strata_core::sql::Ident;
+use strata_core::family::{FAMILIES, Family, OwnState, PlainRule, USER, Verb};
+use strata_core::sql::{Ident, Literal, Merger};
 use strata_states::Kind;
 
 /// An aggregate of PostgreSQL's or of ours that belongs to a family.
@@ -16,6 +16,8 @@ pub struct Aggregate {
     pub verb: Verb,
     /// The name under which its value is read from a state, such as `stddev` in the family `stats`.
     pub reader: &'static str,
+    /// In a call of the family `USER`, the user's aggregate and the type of its state.
+    user: Option<(Oid, Oid)>,
 }
 
 impl Aggregate {
@@ -26,12 +28,18 @@ impl Aggregate {
             false if routine::is_ours(function) => Family::of_own(&routine::name(function))?,
             false => return None,
         };
-        Some(Self { function, family, verb, reader })
+        Some(Self { function, family, verb, reader, user: None })
     }
 
     pub fn called_by(node: Expr) -> Option<Self> {
-        let NodeKind::Aggref { function, .. } = node.node_kind() else { return None };
-        Self::of(function)
+        let NodeKind::Aggref { function, arguments, .. } = node.node_kind() else { return None };
+        match Self::of(function)? {
+            found if found.family.name == USER => {
+                let aggregate = Oid::from(arguments[0].constant()??.word() as u32);
+                Some(Self { user: Some((aggregate, arguments[1].type_oid())), ..found })
+            }
+            found => Some(found),
+        }
     }
 
     /// Whether it is PostgreSQL's own aggregate of this family.
@@ -45,17 +53,37 @@ impl Aggregate {
     }
 
     /// Returns the aggregate that merges this one's results, which must be states of type `state_type`.
-    pub fn merger(self, state_type: Oid) -> Ident {
+    pub fn merger(self, state_type: Oid) -> Merger {
         let schema = routine::quoted_schema(self.function);
-        match self.family.plain_rule() {
+        let name = match self.family.plain_rule() {
+            _ if self.family.is_series() => {
+                Ident::from_sql(format!("strata_internal.merge_{}", self.family.name))
+            }
             Some(PlainRule::Sum) if routine::is_builtin(self.function) => {
                 plain_merger(PlainRule::Sum, state_type)
             }
             _ if routine::is_builtin(self.function) => text::quote(&routine::name(self.function)),
             Some(rule) if rule != PlainRule::Sum => plain_merger(rule, state_type),
             _ => own_merger(self.family.name, &schema),
+        };
+        Merger {
+            name,
+            constants: self
+                .user
+                .into_iter()
+                .flat_map(|(aggregate, state_type)| user_arguments(aggregate, state_type))
+                .collect(),
         }
     }
+}
+
+/// The arguments by which the family `USER` knows an aggregate, and the type of its state.
+pub fn user_arguments(aggregate: Oid, state_type: Oid) -> [Literal; 2] {
+    [
+        format!("'{}'::pg_catalog.regprocedure", aggregate.to_u32()),
+        format!("NULL::{}", types::spelling(state_type)),
+    ]
+    .map(Literal::from_sql)
 }
 
 /// Returns the aggregate that merges values by `rule` and keeps their type.

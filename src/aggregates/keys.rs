@@ -45,16 +45,22 @@ enum Method {
 #[inline]
 pub fn with_key<R>(call: &Call, index: usize, with: impl FnOnce(Key<'_>) -> R) -> Option<R> {
     let maker = call.cached(|| KeyMaker::for_argument(call, index));
-    let value = call.typed(index, maker.type_oid)?;
-    Some(match maker.method {
-        Method::Integer(width) => key::integer(width.tick(value.word()) as i64, with),
-        Method::Bytes(class, start) => with(Key(class, &value.bytes(maker.layout)[start..])),
-        _ => {
-            let (mut with, mut result) = (Some(with), None);
-            maker.make(value, &mut |key| result = with.take().map(|with| with(key)));
-            result?
-        }
-    })
+    maker.with_key(call.typed(index, maker.type_oid)?, with)
+}
+
+impl KeyMaker {
+    #[inline]
+    pub fn with_key<R>(&self, value: Value, with: impl FnOnce(Key<'_>) -> R) -> Option<R> {
+        Some(match self.method {
+            Method::Integer(width) => key::integer(width.tick(value.word()) as i64, with),
+            Method::Bytes(class, start) => with(Key(class, &value.bytes(self.layout)[start..])),
+            _ => {
+                let (mut with, mut result) = (Some(with), None);
+                self.make(value, &mut |key| result = with.take().map(|with| with(key)));
+                result?
+            }
+        })
+    }
 }
 
 fn require_bytewise(collation: Oid) {
@@ -70,7 +76,7 @@ fn require_bytewise(collation: Oid) {
 
 impl KeyMaker {
     #[cold]
-    fn for_argument(call: &Call, index: usize) -> Self {
+    pub fn for_argument(call: &Call, index: usize) -> Self {
         require_bytewise(call.collation());
         Self::new(call.argument_type(index))
     }

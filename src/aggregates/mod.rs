@@ -2,14 +2,18 @@
 
 mod arg;
 mod family;
+mod histogram;
 mod keys;
 mod moments;
 mod ohlc;
 mod plain;
 mod quantile;
+mod series;
+mod top_k;
 mod uniq;
+mod user;
 
-pub use family::{Aggregate, own_merger, own_states, plain_merger, state_kind};
+pub use family::{Aggregate, own_merger, own_states, plain_merger, state_kind, user_arguments};
 
 use crate::error::Error;
 use crate::pg::call::{Call, Opaque, sql_function};

@@ -1,10 +1,11 @@
-//! The `avg` and `stats` families.
+//! The `avg`, `stats` and `regression` families.
 
 use super::{load, merge, or_raise, state_type, store};
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::datum::Value;
 use crate::pg::memory::Context;
 use strata_states::moments::{Average, Stats};
+use strata_states::regression::Regression;
 use strata_states::{Kind, State};
 
 state_type!(Avg, strata_avg_in, strata_avg_out, strata_avg_receive);
@@ -55,4 +56,30 @@ fn summary(call: &Call, stats: Option<Stats>) -> Opaque {
         .flat_map(|variance| [variance.map(f64::sqrt), variance]);
     let floats = std::iter::once(stats.mean()).chain(spreads).map(|float| float.map(Value::of));
     call.return_row(std::iter::once(Some(Value::of(stats.count()))).chain(floats))
+}
+
+state_type!(Regression, strata_regression_in, strata_regression_out, strata_regression_receive);
+sql_function!(strata_regression_add, add_pair);
+sql_function!(strata_regression_merge, merge::<Regression>);
+sql_function!(strata_regression_store, store::<Regression>);
+sql_function!(strata_regression_finish, |call| line(call, call.state().copied()));
+sql_function!(strata_regression_value, |call| line(call, load(call)));
+
+#[inline]
+fn add_pair(call: &Call) -> Opaque {
+    match call.float(1).zip(call.float(2)) {
+        Some((y, x)) => {
+            call.transition(|_| Regression::default(), |state| or_raise(state.add(y, x)))
+        }
+        None => call.unchanged(),
+    }
+}
+
+fn line(call: &Call, state: Option<Regression>) -> Opaque {
+    let Some(state) = state else { return Opaque::NULL };
+    call.return_row(
+        [Some(Value::of(state.count()))]
+            .into_iter()
+            .chain(state.figures().map(|it| it.map(Value::of))),
+    )
 }

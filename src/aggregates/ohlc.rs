@@ -24,7 +24,7 @@ fn add(call: &Call, time_type: Option<TimeType>) -> Opaque {
     match call.word(1).zip(call.float(2)) {
         Some((time, price)) => call.transition(
             |_| Ohlc::new(time_type),
-            |state| or_raise(state.add(time, price, call.float(3))),
+            |state| or_raise(state.add(time, price, call.float(3), call.word(4))),
         ),
         None => call.unchanged(),
     }

@@ -6,7 +6,7 @@ use crate::catalog;
 use crate::pg::edit::Output;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
-use crate::pg::{Oid, types};
+use crate::pg::{Oid, relation, types};
 
 pub fn outputs(query: Query) -> Vec<Output> {
     let targets = query.targets().into_iter().filter(|target| target.is_output || target.is_key);
@@ -121,6 +121,14 @@ pub fn with_states(query: Query) -> Result<Query, Obstacle> {
             made.push(Output { expr: state, is_key: false });
         }
     }
+    let bucket = bucket::find(&parsed.targets());
+    let is_stacked = parsed.relations().iter().any(|it| {
+        it.index == bucket.source_in(parsed)
+            && it.relation.and_then(relation::kind) == Some(relation::Kind::View)
+    });
+    made.iter().try_for_each(|it| {
+        recipes::require_in_order(it.expr, bucket.column.map(|_| bucket.time), is_stacked)
+    })?;
     if !outputs(query).iter().zip(&made).all(|(wanted, made)| wanted.expr.has_type_of(made.expr)) {
         let what = "an aggregate whose inputs have different collations".into();
         return Err(Obstacle { what, instead: "Give them the same one, with COLLATE." });

@@ -49,6 +49,12 @@ impl Merging {
         }
     }
 
+    pub fn has_series(&self) -> bool {
+        self.columns
+            .iter()
+            .any(|it| matches!(it, Column::State(aggregate, _) if aggregate.family.is_series()))
+    }
+
     /// The column that says whether HAVING holds.
     pub fn shown_output(&self) -> Option<usize> {
         matches!(self.columns.get(self.query_outputs), Some(Column::Value { .. }))

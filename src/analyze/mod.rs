@@ -60,6 +60,8 @@ pub struct Definition {
     pub merging: Option<Merging>,
     /// Whether the watermark can stand inside a bucket, and late rows be merged in.
     pub takes_deltas: bool,
+    /// Whether it merges the states of a series, which cannot take a row inside their span.
+    pub has_series: bool,
     is_stacked: bool,
     /// For a level, the rollups that it is made from, from its base to its parent.
     pub ancestors: Vec<RollupId>,
@@ -244,6 +246,7 @@ impl Definition {
             time_column: bucket.column.map(|(_, column)| column),
             time_type: bucket.time_type,
             takes_deltas: merging.is_some() && !is_stacked,
+            has_series: merging.as_ref().is_some_and(Merging::has_series),
             is_stacked,
             merging,
             ancestors: marked
@@ -257,6 +260,11 @@ impl Definition {
             functions,
             source,
         }
+    }
+
+    /// Whether a row that arrives among expired ones is counted. Otherwise it is ignored.
+    pub fn adds_to_history(&self) -> bool {
+        self.takes_deltas && !self.has_series
     }
 
     pub fn source_table(&self) -> &Table {

@@ -1,10 +1,12 @@
 //! Rewrites each aggregate in terms of mergeable states, such as `avg` in terms of `sum` and `count`.
 
-use crate::aggregates::Aggregate;
+use crate::aggregates::{Aggregate, user_arguments};
+use crate::catalog;
+use crate::pg::combining::Combinable;
 use crate::pg::expr::{Expr, NodeKind};
-use crate::pg::{routine, types};
-use pgrx::pg_sys::{FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INTERVALOID};
-use strata_core::family::{Family, Input, Reading, Verb};
+use crate::pg::{Oid, routine, types};
+use pgrx::pg_sys::{DEFAULT_COLLATION_OID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INTERVALOID};
+use strata_core::family::{Family, Input, Reading, USER, Verb};
 use strata_core::sql::{Ident, list};
 
 /// Why a query is not mergeable.
@@ -13,8 +15,8 @@ pub struct Obstacle {
     pub instead: &'static str,
 }
 
-const ANY_OTHER: &str = "Mergeable are count, sum, min, max, avg, the variance family, the boolean and bit \
-                         aggregates, and those of pg_strata.";
+const ANY_OTHER: &str = "Mergeable are PostgreSQL's counts, sums, extremes and statistics, its boolean and bit aggregates, those of pg_strata, \
+                         and your own that have an IMMUTABLE combine function and a state that is not internal.";
 
 /// Returns an expression with the same value and type as `call`, whose aggregates are all states.
 /// `schema` returns the extension's schema.
@@ -40,17 +42,26 @@ pub fn from_states(call: Expr, schema: impl Fn() -> Ident) -> Result<Expr, Obsta
             ),
         };
     }
-    let Some(aggregate) = known else { return obstacle(name, ANY_OTHER) };
-    let state = aggregate.family.own_state();
-    let template = match state.and_then(|state| state.builtin_recipe) {
-        Some(recipe) if routine::is_builtin(function) => recipe(&name, input_kind(arguments[0])),
-        _ if routine::is_builtin(function)
-            || matches!(aggregate.verb, Verb::State | Verb::MergeState) =>
+    let user = known.is_none().then(|| naming_arguments(call, function, &arguments)).flatten();
+    let state = known.and_then(|it| it.family.own_state());
+    let template = match (known, state.and_then(|state| state.builtin_recipe)) {
+        (None, _) if user.is_none() => return obstacle(name, ANY_OTHER),
+        (None, _) => format!(
+            "strata_internal.user_value(%, strata_internal.user_state(%, {})#, ?)",
+            list((1..=arguments.len()).map(|at| format!("${at}")))
+        ),
+        (_, Some(recipe)) if routine::is_builtin(function) => {
+            recipe(&name, input_kind(arguments[0]))
+        }
+        (Some(aggregate), _)
+            if routine::is_builtin(function)
+                || matches!(aggregate.verb, Verb::State | Verb::MergeState) =>
         {
             return Ok(call);
         }
-        _ if state.is_some_and(|it| it.reading == Reading::WithArgument)
-            && arguments[1].columns().next().is_some() =>
+        (Some(aggregate), _)
+            if state.is_some_and(|it| it.reading == Reading::WithArgument)
+                && arguments[1].columns().next().is_some() =>
         {
             return obstacle(
                 format!("{name} with a {} that is not constant", aggregate.family.name),
@@ -60,17 +71,70 @@ pub fn from_states(call: Expr, schema: impl Fn() -> Ident) -> Result<Expr, Obsta
         _ if types::base_type(call.type_oid()) != call.type_oid() => {
             return obstacle(format!("{name} of a domain"), "Cast its argument to the base type.");
         }
-        _ => own_recipe(aggregate, arguments.len()),
+        (Some(aggregate), _) => own_recipe(aggregate, arguments.len()),
     };
     let null = format!("${}", arguments.len() + 1);
     let clause =
         filter.map(|_| format!(" FILTER (WHERE ${})", arguments.len() + 2)).unwrap_or_default();
-    arguments.push(call.as_constant(None));
+    let typed = match known {
+        Some(it) if state.is_some_and(|it| it.reading == Reading::ArrayOfAnyType) => {
+            arguments[usize::from(!it.takes_rows())]
+        }
+        _ => call,
+    };
+    arguments.push(typed.as_constant(None));
     arguments.extend(filter);
     let text = template.replace('#', &clause).replace('?', &null);
     // Looking up the schema runs a query, so do it only when needed: routing calls this while planning.
     let text = if text.contains('@') { text.replace('@', &format!("{}.", schema())) } else { text };
-    Ok(Expr::template(&text, &arguments))
+    // A type's name may have any of the marks in it, so it goes in last.
+    Ok(Expr::template(&user.map_or(text.clone(), |user| text.replace('%', &user)), &arguments))
+}
+
+/// Returns the arguments that name a user's aggregate, if its states can be combined and stored.
+fn naming_arguments(call: Expr, function: Oid, arguments: &[Expr]) -> Option<String> {
+    let has_usual_collation =
+        [Oid::INVALID, DEFAULT_COLLATION_OID].contains(&call.input_collation());
+    (!routine::is_builtin(function) && has_usual_collation && catalog::is_up_to_date())
+        .then_some(())?;
+    let inputs = Vec::from_iter(arguments.iter().map(|it| it.type_oid()));
+    Some(list(user_arguments(
+        function,
+        Combinable::of(function, &inputs, call.type_oid())?.state_type,
+    )))
+}
+
+/// Refuses a series whose states could overlap where a rollup merges them. `time` is what its buckets are made from.
+pub fn require_in_order(state: Expr, time: Option<Expr>, is_stacked: bool) -> Result<(), Obstacle> {
+    let Some(aggregate) = Aggregate::called_by(state).filter(|it| it.family.is_series()) else {
+        return Ok(());
+    };
+    let NodeKind::Aggref { arguments, .. } = state.node_kind() else { return Ok(()) };
+    let is_time = |given: Expr| {
+        let widened = match given.node_kind() {
+            NodeKind::FuncExpr { function, arguments }
+                if routine::is_builtin(function) && routine::name(function) == "int8" =>
+            {
+                arguments[0]
+            }
+            NodeKind::RelabelType(inner) => inner,
+            _ => given,
+        };
+        let is_integer = [INT2OID, INT4OID].contains(&widened.type_oid());
+        time.is_some_and(|time| {
+            time.same_as(given)
+                || time.same_as(widened)
+                    && (is_integer
+                        || widened.column().is_some() && !types::is_number(widened.type_oid()))
+        })
+    };
+    match if aggregate.takes_rows() { is_time(arguments[0]) } else { is_stacked } {
+        true => Ok(()),
+        false => Err(Obstacle {
+            what: format!("{} by another time than that of the buckets", aggregate.family.name),
+            instead: "Give it the column that time_bucket takes.",
+        }),
+    }
 }
 
 fn input_kind(argument: Expr) -> Input {
@@ -101,7 +165,9 @@ fn own_recipe(mut aggregate: Aggregate, argument_count: usize) -> String {
     match reading {
         None => state,
         Some(Reading::Plain(_)) => format!("@{reader}_value({state})"),
-        Some(Reading::OfAnyType) => format!("@{reader}_value({state}, ?)"),
+        Some(Reading::OfAnyType | Reading::ArrayOfAnyType) => {
+            format!("@{reader}_value({state}, ?)")
+        }
         Some(Reading::WithArgument) => format!("@{reader}_value({state}, ${argument_count})"),
     }
 }
@@ -113,6 +179,11 @@ pub fn keeps_names(call: Expr) -> bool {
         !routine::is_builtin(types::base_type(argument.type_oid()))
             || !routine::is_builtin(argument.collation())
     };
-    let state = Aggregate::of(function).and_then(|it| it.family.own_state());
-    state.is_some_and(|it| it.reading == Reading::OfAnyType) && arguments.iter().any(can_change)
+    match Aggregate::of(function).map(|it| it.family) {
+        Some(family) if family.name == USER => !routine::is_builtin(arguments[1].type_oid()),
+        family => {
+            family.and_then(Family::own_state).is_some_and(|it| it.reading.holds_values())
+                && arguments.iter().any(can_change)
+        }
+    }
 }

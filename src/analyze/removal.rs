@@ -8,7 +8,7 @@ use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::{routine, types};
 use pgrx::pg_sys::{FLOAT8OID, INT8OID, INTERVALOID, NUMERICOID};
 use strata_core::family::Removal;
-use strata_core::sql::Ident;
+use strata_core::sql::{Ident, Merger};
 
 /// A float sum is computed again if a row that goes is this many times larger than what is left.
 const MOST_CANCELLATION: u32 = 16;
@@ -21,6 +21,8 @@ const HUGE_INTERVAL: &str = "3e12";
 pub enum Rule {
     Count,
     Sum(Total),
+    /// Its state is NULL again once it counts nothing.
+    Histogram,
     /// `min`, `max` and their like.
     Extreme,
     /// `first`, `last` and their like, whose states have no equality.
@@ -53,6 +55,14 @@ impl Rule {
             _ if aggregate.is_builtin("count") => Self::Count,
             (Removal::IfShown, _) if aggregate.family.own_state().is_some() => Self::Row,
             (Removal::IfShown, _) => Self::Extreme,
+            // Rows with other bounds do not merge, though they may never have been in the group together.
+            (Removal::Subtracts, _)
+                if aggregate.family.own_state().is_some()
+                    && aggregate.takes_rows()
+                    && arguments[1..].iter().all(|it| it.columns().next().is_none()) =>
+            {
+                Self::Histogram
+            }
             _ if !routine::is_builtin(aggregate.function) => Self::Recompute,
             (Removal::Subtracts, INT8OID) => Self::Sum(Total::Integer),
             (Removal::Subtracts, NUMERICOID) => {
@@ -65,12 +75,15 @@ impl Rule {
     }
 
     pub fn subtracts(self) -> bool {
-        matches!(self, Self::Count | Self::Sum(_))
+        matches!(self, Self::Count | Self::Sum(_) | Self::Histogram)
     }
 
     /// What a `removed` row has for a state that subtracts.
-    pub fn negated(call: Expr) -> Expr {
-        Expr::template("-$1", &[call])
+    pub fn negated(self, call: Expr) -> Expr {
+        Expr::template(
+            if self == Self::Histogram { "strata_internal.histogram_negated($1)" } else { "-$1" },
+            &[call],
+        )
     }
 
     /// What a `gone` row has for a float sum: the size of its largest input.
@@ -84,18 +97,19 @@ impl Rule {
     }
 
     /// Returns a condition, for HAVING, that merging the column `state` may not give what the source does.
-    pub fn doubt(self, state: &Ident, merger: &Ident, side: &Side) -> Option<String> {
+    pub fn doubt(self, state: &Ident, merger: &Merger, side: &Side) -> Option<String> {
         let Side { gone, .. } = side;
         let [all, of_gone] = [format!("NOT {gone}"), gone.clone()]
-            .map(|rows| format!("{merger}({state}) FILTER (WHERE {rows})"));
+            .map(|rows| format!("{} FILTER (WHERE {rows})", merger.of(state)));
         let has_gone = format!("count({state}) FILTER (WHERE {gone}) > 0");
         Some(match self {
-            Self::Count => return None,
+            Self::Count | Self::Histogram => return None,
             Self::Sum(total) => total.doubt(state, side),
             Self::Extreme => format!("{has_gone} AND record_eq(ROW({of_gone}), ROW({all}))"),
             // A tie goes to the earlier state, so the result differs only if the row that is shown beats all that go.
             Self::Row => format!(
-                "{has_gone} AND NOT strata_internal.differ({of_gone}, (SELECT {merger}(one) FROM (VALUES ({of_gone}), ({all})) AS two (one)))"
+                "{has_gone} AND NOT strata_internal.differ({of_gone}, (SELECT {} FROM (VALUES ({of_gone}), ({all})) AS two (one)))",
+                merger.of("one")
             ),
             Self::Recompute => has_gone,
         })

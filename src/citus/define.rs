@@ -276,10 +276,10 @@ fn merging_query(rollup: &Rollup, merging: &Merging, partial: Oid) -> Query {
         match aggregate.family.plain_rule().filter(|_| routine::is_builtin(aggregate.function)) {
             Some(PlainRule::Sum) if state_type == INT8OID => {
                 (merged.role, merged.cast) =
-                    (Role::State(Ident::from_sql("sum")), Some("bigint".into()));
+                    (Role::State(Ident::from_sql("sum").into()), Some("bigint".into()));
             }
             Some(rule @ (PlainRule::Min | PlainRule::Max)) if is_polymorphic => {
-                merged.role = Role::State(plain_merger(rule, state_type))
+                merged.role = Role::State(plain_merger(rule, state_type).into())
             }
             _ => {}
         }

@@ -159,6 +159,12 @@ impl Reach {
             |argument: &Expr| [REGCONFIGOID, REGDICTIONARYOID].contains(&argument.type_oid());
         for node in nodes {
             self.functions.extend(node.functions());
+            // A rollup's definition calls a user's aggregate through such a constant.
+            let named = node
+                .constant()
+                .flatten()
+                .filter(|it| it.type_oid() == pgrx::pg_sys::REGPROCEDUREOID);
+            self.functions.extend(named.map(|it| Oid::from(it.word() as u32)));
             if let NodeKind::FuncExpr { arguments, .. } = node.node_kind() {
                 self.uses_text_search |= arguments.iter().any(is_of_text_search);
             }

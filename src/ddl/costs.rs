@@ -40,7 +40,7 @@ pub fn kept_by(rollup: &Rollup) -> String {
     let unit = match () {
         _ if rollup.is_level() => return "its parent's states".into(),
         _ if !base.definition.buffers_late_rows() => "changed buckets",
-        _ if base.definition.merging.is_none() => "changed groups",
+        _ if base.definition.merging.is_none() || base.definition.has_series => "changed groups",
         _ if only_subtracts(&base) => "changed rows",
         _ => "changed rows, and groups that lose one",
     };

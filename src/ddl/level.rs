@@ -141,6 +141,13 @@ pub(super) fn store(
     coarsening: &Coarsening<'_>,
 ) -> Vec<usize> {
     let finer = &parent.definition;
+    if finer.has_series && coarsening.keys.len() < finer.keys.len() {
+        Error::unsupported(
+            "a level of a rollup with counter or time_avg cannot leave out a key, as the states of different series would overlap",
+            "Keep all the keys, and sum the series up when you read the level.",
+        )
+        .raise();
+    }
     let store = |query: Query, kept: &[usize], part: Part| {
         let names: Vec<String> = kept.iter().map(|&output| finer.names[output].clone()).collect();
         query.store_as_view(SCHEMA, &id.name(part), &names, parent.owner)

@@ -290,11 +290,14 @@ impl<'a> Printer<'a> {
                         && rest.iter().all(|it| it.constant().is_some())
                         && Aggregate::called_by(aggregate).is_some_and(|it| {
                             routine::is_builtin(it.function)
-                                || ["uniq", "uniq_exact", "quantile"].contains(&it.family.name)
+                                || ["uniq", "uniq_exact", "quantile", "histogram", "top_k"]
+                                    .contains(&it.family.name)
                         })
                 }
             };
-            (is_own(stored) && (!input.is_nullable || skips_nulls)).then(|| {
+            // Merging an input's groups would merge different series.
+            let is_series = Aggregate::called_by(aggregate).is_some_and(|it| it.family.is_series());
+            (is_own(stored) && !is_series && (!input.is_nullable || skips_nulls)).then(|| {
                 from_states(stored, catalog::extension_schema).map(|recipe| Merged {
                     aggregate,
                     recipe,
@@ -454,7 +457,7 @@ impl Level<'_> {
             if is_nullable && is_row_count(state) {
                 column = format!("coalesce({column}, 1)");
             }
-            let text = format!("{}({column}){filter}", family.merger(state.type_oid()));
+            let text = family.merger(state.type_oid()).of(column) + &filter;
             Some(if family.is_builtin("count") { format!("coalesce({text}, 0)") } else { text })
         });
         format!("({merged})")

@@ -14,7 +14,7 @@ use crate::pg::event_objects::Object;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, setting, transaction, types, wire};
 use strata_states::arg::Extreme;
-use strata_states::{Kind, external};
+use strata_states::{Kind, external, top_k};
 
 /// For an event trigger, at the end of any command.
 pub fn guard(command: &Ddl) {
@@ -41,10 +41,9 @@ pub fn guard(command: &Ddl) {
                     feeds.iter().any(|feed| feed.argument_types(&column).iter().any(is_changed))
                         && table.any_state(output, kind).is_some()
                 }
-                _ if kind.keeps_a_row() => table.any_state(output, kind).is_some_and(|stored| {
-                    let Ok(state) = Extreme::read(kind, &stored) else { return false };
-                    let names = [state.value_type, state.by_type, state.collation];
-                    match types_of(&state) {
+                _ if holds_values(kind) => table.any_state(output, kind).is_some_and(|stored| {
+                    let Some(names) = names_in(kind, &stored) else { return false };
+                    match types_of(names) {
                         Some(held) => held.iter().any(is_changed),
                         None => renames && names.iter().any(|name| name.contains(&former)),
                     }
@@ -64,20 +63,20 @@ pub fn guard_drop(dropped: &[Object]) {
     if types.is_empty() || setting::is_replaying_dump() || !catalog::has_had_rows("aggregating") {
         return;
     }
-    let has_lost_type = |state: Extreme<'_>| {
+    let has_lost_type = |[value_type, by_type, _]: [&str; 3]| {
         let is_lost = |name: &str| {
             types.iter().any(|&it| name.contains(it)) && wire::look_up_type(name).is_none()
         };
-        is_lost(state.value_type) || is_lost(state.by_type)
+        is_lost(value_type) || is_lost(by_type)
     };
     // The command may have dropped the table too.
     let is_whole = |table: &&Aggregating| relation::kind(table.view).is_some();
     for table in Aggregating::all_local().iter().filter(is_whole) {
         for (output, &rule) in table.rules.iter().enumerate() {
             if let Rule::State(kind) = rule
-                && kind.keeps_a_row()
+                && holds_values(kind)
                 && let Some(stored) = table.any_state(output, kind)
-                && Extreme::read(kind, &stored).is_ok_and(has_lost_type)
+                && names_in(kind, &stored).is_some_and(has_lost_type)
             {
                 refuse(table, &relation::column_name(table.view, output as i16 + 1));
             }
@@ -97,9 +96,21 @@ fn refuse(table: &Aggregating, column: &str) -> ! {
 }
 
 /// `None` if one of its names means nothing now.
-fn types_of(state: &Extreme<'_>) -> Option<[Oid; 2]> {
-    transaction::attempt(|| wire::find_collation(state.collation)).ok()?;
-    Some([wire::look_up_type(state.value_type)?, wire::look_up_type(state.by_type)?])
+fn types_of([value_type, by_type, collation]: [&str; 3]) -> Option<[Oid; 2]> {
+    transaction::attempt(|| wire::find_collation(collation)).ok()?;
+    Some([wire::look_up_type(value_type)?, wire::look_up_type(by_type)?])
+}
+
+fn holds_values(kind: Kind) -> bool {
+    kind.keeps_a_row() || kind == Kind::TopK
+}
+
+/// The names of a state's type of value, of the type that it is compared by, and of its collation.
+fn names_in(kind: Kind, stored: &[u8]) -> Option<[&str; 3]> {
+    match kind {
+        Kind::TopK => top_k::value_type(stored).ok().map(|name| [name, name, ""]),
+        _ => Extreme::read(kind, stored).ok().map(|it| [it.value_type, it.by_type, it.collation]),
+    }
 }
 
 fn with_parts(type_oid: Oid) -> Vec<Oid> {

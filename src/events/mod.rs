@@ -18,7 +18,7 @@ pub use commands::on_utility;
 use crate::pg::planner::{Chooser, Planned, Planning};
 use crate::pg::query::Query;
 use crate::pg::setting;
-use crate::{citus, restore, routing};
+use crate::{citus, gapfill, restore, routing};
 
 pub struct Planner;
 
@@ -27,6 +27,7 @@ impl Chooser for Planner {
 
     fn before(planning: &Planning) -> Option<Result<Planned, Query>> {
         on_plan(planning);
+        gapfill::rewrite_all(planning.query);
         routing::before_planner(planning)
     }
 

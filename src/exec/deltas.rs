@@ -55,7 +55,7 @@ impl Deltas {
         let filters =
             pushdown.filters.iter().map(|it| it.with_columns(|at| query.targets[at].expr));
         query.filter = [query.filter.clone(), filters.collect()].concat();
-        let dirty = match &base.definition.merging {
+        let dirty = match base.definition.merging.as_ref().filter(|_| !base.definition.has_series) {
             None => all_groups(base, &query, &changed.rows, snapshot),
             Some(merging) => {
                 let state = |(output, column): (usize, &Column)| match column {
@@ -99,7 +99,9 @@ impl Deltas {
         }
         let subtracts = |output: usize| rule(output).is_some_and(Rule::subtracts);
         append(rows, 1, &|at, call| subtracts(at).then_some(call));
-        append(rows, -1, &|at, call| subtracts(at).then(|| Rule::negated(call)));
+        append(rows, -1, &|at, call| {
+            rule(at).filter(|it| it.subtracts()).map(|it| it.negated(call))
+        });
         let is_float = |output: usize| rule(output) == Some(Rule::Sum(Total::Float));
         if states.iter().any(|&(at, _)| is_float(at)) {
             append(rows, -1, &|at, call| is_float(at).then(|| Rule::magnitude(call)));
@@ -234,7 +236,7 @@ fn has_spellings(query: &Aggregation<'_>) -> bool {
     query.targets.iter().any(|it| it.is_key && !has_one_spelling(it.expr) && !is_float(it.expr))
 }
 
-/// Returns the groups of all the rows, for a base that has no states.
+/// Returns the groups of all the rows, for a base that has no states, or whose states cannot take a row inside their span.
 fn all_groups(
     base: &Rollup,
     query: &Aggregation<'_>,

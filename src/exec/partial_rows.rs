@@ -103,7 +103,7 @@ impl<'a> PartialRows<'a> {
                 rows.close();
             }
             Piece::Source(Region { groups, .. }) => {
-                for times in ranges {
+                for times in source::counted(from, time, snapshot).groups(RANGES_PER_QUERY) {
                     self.add(None, snapshot, || {
                         self.project(from, source::definition_over(from, &times, groups).0)
                     });

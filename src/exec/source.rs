@@ -3,7 +3,7 @@
 //! The query is planned each time, with its ranges and filters as constants. A join to the pending
 //! ranges would get far too high row estimates, and would plan every partition.
 
-use crate::catalog::Part;
+use crate::catalog::{Entry, Part, expiry};
 use crate::code::as_owner;
 use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, NodeKind};
@@ -22,6 +22,17 @@ const SLICE_ROWS: f64 = 80_000.0;
 pub(super) const FEWEST_SLICES: Tick = 12;
 pub(super) const MOST_SLICES: Tick = 64;
 
+/// Returns the `times` at which the source's rows count. A row among the expired ones of a series would lie inside its history's span.
+pub(super) fn counted(rollup: &Rollup, times: &RangeSet, snapshot: &Snapshot) -> RangeSet {
+    let is_guarded =
+        rollup.definition.has_series && rollup.definition.takes_deltas && !times.is_empty();
+    let entry = is_guarded.then(|| Entry::of(rollup.base_id(), Some(snapshot))).flatten();
+    entry.map_or_else(
+        || times.clone(),
+        |entry| times.without(&expiry::of(entry, snapshot).expired_ranges),
+    )
+}
+
 /// Aggregates the source's rows in a region, and appends the groups to `rows`.
 pub fn compute(
     rollup: &Rollup,
@@ -30,7 +41,7 @@ pub fn compute(
     snapshot: &Snapshot,
     rows: &Rows,
 ) {
-    for ranges in time.groups(RANGES_PER_QUERY) {
+    for ranges in counted(rollup, time, snapshot).groups(RANGES_PER_QUERY) {
         as_owner(rollup, &[], || {
             let (outer, _) = definition_over(rollup, &ranges, groups);
             pushdown.filters.iter().for_each(|filter| outer.add_condition(filter.copy()));
@@ -45,7 +56,8 @@ pub fn compute(
 /// The planner expects a group for each distinct time, and so never aggregates in parallel. We split the range into
 /// UNION ALL arms of whole buckets, which share no groups, so each worker can finish some by itself.
 pub fn compute_many(rollup: &Rollup, ranges: &RangeSet, snapshot: &Snapshot, rows: &Rows) {
-    let (source, grid) = (rollup.source_rows(), &rollup.definition.grid);
+    let (source, grid, ranges) =
+        (rollup.source_rows(), &rollup.definition.grid, &counted(rollup, ranges, snapshot));
     let is_fit = ranges.len() == 1 && rollup.below().is_none() && source.is_searchable();
     let extent = || Some(grid.cut_below(source.first(ranges, snapshot)?)..ranges.hull()?.end);
     let count =

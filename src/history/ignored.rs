@@ -1,4 +1,4 @@
-//! Counts and warns about rows that arrive in the frozen buckets of a rollup that is stacked or not mergeable.
+//! Counts and warns about rows that arrive in the frozen buckets of a rollup that is stacked, is not mergeable, or has a series.
 
 use super::preserve::Leaving;
 use crate::capture::members;
@@ -22,16 +22,20 @@ struct Frozen {
 
 impl Frozen {
     fn of(base: &Rollup, within: Span, snapshot: &Snapshot) -> Option<Self> {
-        let entry = Entry::of(base.id, Some(snapshot)).filter(|_| !base.definition.takes_deltas)?;
+        let entry =
+            Entry::of(base.id, Some(snapshot)).filter(|_| !base.definition.adds_to_history())?;
         let (definition, expiry) = (&base.definition, expiry::of(entry, snapshot));
         let (grid, mut by_group) = (&definition.grid, RangeSet::default());
         expiry.horizon?;
         let whole = match base.below() {
-            Some(_) if definition.merging.is_some() => expiry.expired_ranges,
+            _ if definition.merging.is_some() => expiry.expired_ranges,
             Some(_) => expiry.touched(grid).into(),
             None => expiry.sealed(grid),
         };
-        if base.below().is_none() && base.id.find(Part::ExpiredStates).is_some() {
+        if base.below().is_none()
+            && definition.merging.is_none()
+            && base.id.find(Part::ExpiredStates).is_some()
+        {
             let bucket = text::quote(&definition.names[definition.bucket_output]);
             let query = format!(
                 "SELECT DISTINCT {bucket} FROM {} WHERE {}",

@@ -13,6 +13,7 @@ use pgrx::pg_sys::{
     DATEOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, NUMERICOID, TIMESTAMPOID,
     TIMESTAMPTZOID,
 };
+use strata_core::family::USER;
 use strata_kernel::{Column, Decimal, Group, Number, Operation, Run, SKIP, States, Totals};
 
 #[derive(Clone, Copy)]
@@ -39,7 +40,8 @@ impl Method {
         };
         let (name, is_builtin) = (routine::name(function), routine::is_builtin(function));
         let is_merger = || name.starts_with("merge_") && routine::is_ours(function);
-        (Aggregate::of(function).is_some() || is_merger()).then_some(())?;
+        (Aggregate::of(function).is_some_and(|it| it.family.name != USER) || is_merger())
+            .then_some(())?;
         arguments.iter().all(|it| Layout::of(it.type_oid()).fits_batch()).then_some(())?;
         let input = arguments.first().map(|it| types::base_type(it.type_oid()));
         let number = match input {

@@ -60,6 +60,6 @@ pub fn take_changed_relations() -> Option<Vec<pg_sys::Oid>> {
 }
 
 /// Has cached plans made again at the next such change.
-pub(super) fn replan_at_next_change() {
+pub fn replan_at_next_change() {
     HAS_DEPENDENT_PLANS.set(true);
 }

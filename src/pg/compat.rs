@@ -390,3 +390,8 @@ pub(super) fn is_descending(key: &pg_sys::PathKey) -> bool {
     #[cfg(not(feature = "pg18"))]
     return key.pk_strategy == pg_sys::BTGreaterStrategyNumber as i32;
 }
+
+/// For a query that has been given a range table with no relation in it.
+pub fn forget_rights(_query: &mut pg_sys::Query) {
+    before_16!({} else { _query.rteperminfos = null_mut() });
+}

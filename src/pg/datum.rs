@@ -505,3 +505,21 @@ pub fn before_now(interval: Interval) -> i64 {
     }
     .value() as i64
 }
+
+impl Value {
+    /// Another integer or float of the same type.
+    pub fn with_word(self, word: i64) -> Self {
+        Self {
+            datum: word.into(),
+            ..self.require(&[pg_sys::INT2OID, pg_sys::INT4OID, pg_sys::FLOAT4OID])
+        }
+    }
+
+    /// An array of values that all have this type.
+    pub fn array(values: &[Self], element_type: Oid) -> Self {
+        assert!(values.iter().all(|it| it.type_oid == element_type));
+        let datums = Vec::from_iter(values.iter().map(|it| Some(it.datum)));
+        let type_oid = types::array_type(element_type).expect("the type has arrays");
+        Self { datum: array_of(&datums, types::Layout::of(element_type)), type_oid }
+    }
+}

@@ -4,6 +4,7 @@
 //! aggregates for each group, on which PostgreSQL evaluates HAVING and the outputs.
 
 use super::datum::Value;
+use super::expanding::{Methods, store_row};
 use super::expr::{Expr, NodeKind};
 use super::input_batch::InputBatch;
 use super::memory::{self, Context};
@@ -63,12 +64,6 @@ thread_local! {
     static PREVIOUS: Cell<pg_sys::create_upper_paths_hook_type> = const { Cell::new(None) };
     static IS_OWN: Cell<bool> = const { Cell::new(false) };
     static METHODS: Cell<Option<&'static Methods>> = const { Cell::new(None) };
-}
-
-struct Methods {
-    path: pg_sys::CustomPathMethods,
-    plan: pg_sys::CustomScanMethods,
-    run: pg_sys::CustomExecMethods,
 }
 
 fn methods() -> &'static Methods {
@@ -387,17 +382,9 @@ unsafe extern "C-unwind" fn begin<A: Aggregator>(
                 .map(|it| Expr::of(it.expr)),
         );
         let aggregates = row[inputs.keys.len()..].to_vec();
-        for function in aggregates
+        aggregates
             .iter()
-            .map(|it| (*it.as_ptr::<pg_sys::Aggref>()).aggfnoid)
-            .filter(|&it| !routine::may_execute(it))
-        {
-            pg_sys::aclcheck_error(
-                pg_sys::AclResult::ACLCHECK_NO_PRIV,
-                pg_sys::ObjectType::OBJECT_AGGREGATE,
-                pg_sys::get_func_name(function),
-            );
-        }
+            .for_each(|it| routine::require_execute((*it.as_ptr::<pg_sys::Aggref>()).aggfnoid));
         let (mut batch, memory) =
             (InputBatch::of((*node).ss.ps.lefttree), Context((*state).es_query_cxt));
         let own = memory.child();
@@ -424,13 +411,7 @@ unsafe extern "C-unwind" fn next<A: Aggregator>(node: *mut CustomScanState) -> *
             }
             row.clear();
             per_group.refill(|| aggregator.emit(row));
-            assert!(row.len() == types.len());
-            for (at, (field, &type_oid)) in row.iter().zip(types.iter()).enumerate() {
-                assert!(field.is_none_or(|it| it.type_oid == type_oid));
-                *(*slot).tts_isnull.add(at) = field.is_none();
-                *(*slot).tts_values.add(at) = field.map_or(pg_sys::Datum::null(), |it| it.datum);
-            }
-            (*context).ecxt_scantuple = pg_sys::ExecStoreVirtualTuple(slot);
+            store_row(node, row, types);
             if (*plan).qual.is_null() || pg_sys::ExecQual((*plan).qual, context) {
                 return if (*plan).ps_ProjInfo.is_null() {
                     slot

@@ -302,7 +302,7 @@ impl Query {
         self.tree().hasAggs || !self.tree().groupClause.is_null()
     }
 
-    pub(super) fn has_inner_queries(self) -> bool {
+    pub fn has_inner_queries(self) -> bool {
         let query = self.tree();
         let is_subquery = |cell: &pg_sys::ListCell| unsafe {
             (*cell.ptr_value.cast::<pg_sys::RangeTblEntry>()).rtekind == RTEKind::RTE_SUBQUERY

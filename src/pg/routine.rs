@@ -130,7 +130,11 @@ pub(super) struct Aggregate {
     pub initial: Option<String>,
 }
 
-fn aggregate_column<T: FromValue>(aggregate: Oid, column: u32, type_oid: Oid) -> Option<T> {
+pub(super) fn aggregate_column<T: FromValue>(
+    aggregate: Oid,
+    column: u32,
+    type_oid: Oid,
+) -> Option<T> {
     with_cached_row(
         pg_sys::SysCacheIdentifier::AGGFNOID,
         aggregate,
@@ -193,5 +197,18 @@ impl Comparison {
             Self::Greater => Self::Less,
             symmetric => symmetric,
         }
+    }
+}
+
+/// Raises PostgreSQL's own error unless the current role may call an aggregate.
+pub fn require_execute(aggregate: Oid) {
+    if !may_execute(aggregate) {
+        unsafe {
+            pg_sys::aclcheck_error(
+                pg_sys::AclResult::ACLCHECK_NO_PRIV,
+                pg_sys::ObjectType::OBJECT_AGGREGATE,
+                pg_sys::get_func_name(aggregate),
+            )
+        };
     }
 }

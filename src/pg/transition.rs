@@ -37,7 +37,7 @@ pub struct Transitions {
 }
 
 /// Prepares calls of a function from `node`, with all arguments NULL.
-unsafe fn prepare(
+pub(super) unsafe fn prepare(
     function: Oid,
     types: &[Oid],
     result: Oid,
@@ -81,7 +81,7 @@ unsafe fn prepare(
 
 /// `None` if the function is strict and an argument is NULL.
 #[inline]
-unsafe fn invoke(call: FunctionCallInfo) -> Option<NullableDatum> {
+pub(super) unsafe fn invoke(call: FunctionCallInfo) -> Option<NullableDatum> {
     unsafe {
         let info = (*call).flinfo;
         if (*info).fn_strict

@@ -220,6 +220,7 @@ impl Rollup {
             keys: definition.keys.iter().map(|key| definition.names[key.output].clone()).collect(),
             is_mergeable: definition.merging.is_some(),
             takes_deltas: definition.takes_deltas,
+            adds_to_history: definition.adds_to_history(),
             parent: self.parent().map(|parent| Rc::new(parent.spec())),
         }
     }

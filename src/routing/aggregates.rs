@@ -98,13 +98,19 @@ impl Terms {
             role::run_as(role::SYSTEM, || from_states(aggregate, schema)).map_err(|_| "")?;
         let merged = try_rewrite(recipe, |node| match node.node_kind() {
             NodeKind::Aggref { function, arguments, filter, .. } => {
-                let known = Aggregate::of(function).expect("a recipe has only states");
+                let known = Aggregate::called_by(node).expect("a recipe has only states");
+                if known.family.is_series() && !self.has_one_series {
+                    return Some(Err(
+                        "the states of several series cannot be merged: group by all its keys"
+                            .into(),
+                    ));
+                }
                 let state = State { name: routine::name(function), arguments };
                 let merged = self.merged(
                     &state,
                     node.type_oid(),
                     filter,
-                    &known.merger(node.type_oid()).to_string(),
+                    &known.merger(node.type_oid()).of("$1"),
                 );
                 Some(merged.map(|it| {
                     if known.is_builtin("count") { template("coalesce($1, 0)", &[it]) } else { it }
@@ -130,7 +136,7 @@ impl Terms {
         .then_some(())?;
         let state = State { name: "uniq_exact_state".into(), arguments };
         Some(
-            self.merged(&state, Oid::INVALID, filter, "strata_internal.routed_distinct")
+            self.merged(&state, Oid::INVALID, filter, "strata_internal.routed_distinct($1)")
                 .map(Expr::with_collations)
                 .map_err(|cause| {
                     let counted = argument
@@ -148,7 +154,7 @@ impl Terms {
         )
     }
 
-    /// Merges a state of type `kind` over the partial rows that pass `filter`.
+    /// Merges a state of type `kind` over the partial rows that pass `filter`. `merger` is a call on `$1`.
     fn merged(
         &self,
         state: &State,
@@ -158,7 +164,7 @@ impl Terms {
     ) -> Result<Expr, Reason> {
         let conditions = filter.map(Expr::conjuncts).unwrap_or_default();
         if let Some(stored) = self.stored(state, &conditions).filter(|_| filter.is_some()) {
-            return Ok(template(&format!("{merger}($1)"), &[stored]));
+            return Ok(template(merger, &[stored]));
         }
         // Conditions on the keys are applied to the partial rows. A state must have the others as its own FILTER.
         let (mut on_keys, mut others, mut cause) = (Vec::new(), Vec::new(), None);
@@ -177,7 +183,7 @@ impl Terms {
         };
         let clause = if on_keys.is_empty() { "" } else { " FILTER (WHERE $2)" };
         Ok(template(
-            &format!("{merger}($1){clause}"),
+            &format!("{merger}{clause}"),
             &Vec::from_iter([partial].into_iter().chain(Expr::all(&on_keys))),
         ))
     }

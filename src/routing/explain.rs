@@ -25,6 +25,7 @@ pub fn parse(text: &str) -> Query {
         .raise()
     };
     let statement = Query::parse(text).unwrap_or_else(refuse).expanded();
+    crate::gapfill::rewrite_all(statement);
     if settings::ROUTE_HISTORY.get() { statement.with_functions_inlined() } else { statement }
 }
 

@@ -10,7 +10,8 @@ use crate::catalog::SCHEMA;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::foreign::CARRIER;
 use crate::pg::query::{Clause, Query};
-use crate::pg::{Oid, routine};
+use crate::pg::routine::Comparison;
+use crate::pg::{Oid, routine, types};
 use pgrx::pg_sys;
 
 pub struct Fit {
@@ -150,6 +151,7 @@ impl Fit {
 
         let new_keys = keys.iter().map(|&key| terms.of_rows(key)).collect::<Result<Vec<_>, _>>()?;
         self.terms.has_same_groups = self.are_own_groups(&keys, &conditions);
+        self.terms.has_one_series = self.has_one_series(&keys, &conditions);
         let mut of_groups = |expr: Expr| refusal.or(self.of_groups(expr, &keys, &new_keys), expr);
         query.change_keys(&mut of_groups);
         query.change_outputs(of_groups);
@@ -195,6 +197,32 @@ impl Fit {
             && offer.keys.iter().all(|&key| is_grouped(key))
             && (is_grouped(offer.bucket) || offer.time.is_none())
             && self.terms.steps.borrow().iter().all(cuts_once)
+    }
+
+    fn has_one_series(&self, keys: &[Expr], conditions: &[Expr]) -> bool {
+        let offer = &self.terms.offer;
+        let is_fixed = |key: Expr| {
+            let fixes = |condition: Expr| match condition.node_kind() {
+                NodeKind::OpExpr { operator, arguments }
+                    if Comparison::of(operator) == Some(Comparison::Equal) =>
+                {
+                    let is_key = |it: &Expr| {
+                        it.same_as(key)
+                            || matches!(it.node_kind(), NodeKind::RelabelType(inner) if inner.same_as(key))
+                    };
+                    let is_value = |it: &Expr| it.columns().next().is_none() && !it.is_volatile();
+                    arguments.iter().any(is_key)
+                        && arguments.iter().any(is_value)
+                        && types::compares_bytes(condition.input_collation())
+                }
+                _ => false,
+            };
+            keys.iter().any(|it| it.same_as(key))
+                || conditions.iter().flat_map(|it| it.conjuncts()).any(fixes)
+        };
+        !self.is_guarded
+            && !self.query.has(Clause::GroupingSets)
+            && offer.keys.iter().all(|&key| is_fixed(offer.outputs[key]))
     }
 
     /// Whether each group of the query must come as one partial row.

@@ -114,7 +114,7 @@ pub fn refuse(message: String, hint: String) -> ! {
 /// Returns the first bucket from which a level counts every expired row in the outputs `used`. `None` if it ignores some late rows.
 fn whole_from(level: &Rollup, used: &[usize]) -> Option<Tick> {
     let (definition, entry) = (&level.definition, level.entry());
-    let merging = definition.merging.as_ref().filter(|_| definition.takes_deltas)?;
+    let merging = definition.merging.as_ref().filter(|_| definition.adds_to_history())?;
     let targets = level.query(Part::Definition).targets();
     // A state that only columns added after an expiry use has been computed since then.
     let known_from = |&state: &usize| {

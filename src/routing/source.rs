@@ -87,6 +87,8 @@ fn query(rollup: &Rollup, times: &RangeSet, asked: Asked<'_>, steps_hold: bool) 
         others.push(guarded("CASE WHEN NOT $1 THEN $2 END", time));
     }
     keys.extend(others);
+    // A series' partial row must not reach over buckets that come from storage.
+    keys.extend(definition.has_series.then(|| targets[definition.bucket_output].expr.copy()));
     let outputs = Vec::from_iter(
         (0..targets.len())
             .map(output)

@@ -135,7 +135,7 @@ impl<'a> Supplier<'a> {
                 let column = cast(column, kind);
                 match Aggregate::called_by(wanted).filter(|_| self.regroups) {
                     Some(aggregate) => Output {
-                        expr: template(&format!("{}($1)", aggregate.merger(kind)), &[column])
+                        expr: template(&aggregate.merger(kind).of("$1"), &[column])
                             .with_collations(),
                         is_key: false,
                     },

@@ -19,6 +19,8 @@ pub struct Terms {
     pub steps: RefCell<Vec<Step>>,
     /// Whether the query's groups are exactly the rollup's.
     pub has_same_groups: bool,
+    /// Whether each of the query's groups has the rows of one value of each of the rollup's keys, once each.
+    pub has_one_series: bool,
     /// Whether an aggregate's rewrite has relied on `has_same_groups`.
     pub needs_same_groups: Cell<bool>,
 }
@@ -31,6 +33,7 @@ impl Terms {
             finder,
             steps: RefCell::default(),
             has_same_groups: false,
+            has_one_series: false,
             needs_same_groups: Cell::new(false),
         }
     }

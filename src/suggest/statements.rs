@@ -39,7 +39,8 @@ fn parse(text: &str, unit: &'static str) -> Option<Query> {
     let parsed = |has_numbers| {
         attempt(|| {
             Ok(Query::parse(&with_constants(text, Guess { unit, has_numbers }))
-                .map(Query::expanded))
+                .map(Query::expanded)
+                .inspect(|&it| crate::gapfill::rewrite_all(it)))
         })
         .ok()?
     };

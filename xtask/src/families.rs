@@ -64,11 +64,22 @@ fn family(state: &OwnState, is_builtin: bool) -> String {
         ),
         internal(&own("add_state"), &of_state, "internal", LAX, &own("merge")),
         internal(&own("combine"), "internal, internal", "internal", LAX, &own("merge")),
-        internal(&own("serialize"), "internal", "bytea", STRICT, &own("store")),
+        internal(&own("serialize"), "internal", "bytea", STRICT, &own(if state.kind.is_series() { "serialize" } else { "store" })),
         internal(&own("store"), "internal", partial, LAX, &own("store")),
         aggregate(&format!("{name}_merge_state(state {partial})"), "add_state", &own("store")),
     ]
     .concat();
+
+    // A rollup never puts a state between two that it has merged, and so needs to keep only one span.
+    if state.kind.is_series() {
+        script += &internal(&own("join"), "internal", partial, LAX, &own("join"));
+        script += &aggregate(
+            &format!("strata_internal.merge_{name}(state {partial})"),
+            "add_state",
+            &own("join"),
+        );
+        script += &format!("GRANT EXECUTE ON FUNCTION strata_internal.merge_{name} TO PUBLIC;\n");
+    }
 
     let mut finish = None;
     match state.reading {
@@ -97,6 +108,23 @@ fn family(state: &OwnState, is_builtin: bool) -> String {
             );
             script += &function(&format!("{name}_value{named}"), "anyelement", LAX, &own("value"));
             finish = Some("arg_finish, FINALFUNC_EXTRA".into());
+        }
+        Reading::ArrayOfAnyType => {
+            let (of_states, named) = (
+                format!("{of_state}, anyelement"),
+                format!("(state {partial}, result_type anyelement)"),
+            );
+            script += &internal(&own("add_state"), &of_states, "internal", LAX, &own("merge"));
+            for inputs in [&*of_states, "internal, anyelement, integer"] {
+                script += &internal(&own("finish"), inputs, "anyarray", LAX, &own("finish"));
+            }
+            finish = Some(own("finish, FINALFUNC_EXTRA"));
+            script.extend(
+                finish
+                    .iter()
+                    .map(|last| aggregate(&format!("{name}_merge{named}"), "add_state", last)),
+            );
+            script += &function(&format!("{name}_value{named}"), "anyarray", LAX, &own("value"));
         }
         Reading::WithArgument => {}
     }

@@ -31,6 +31,7 @@ usage: cargo xtask COMMAND
   package [PG_CONFIG]
                  build a .deb and a tarball into dist/, and try them
   bench          measure the sketches beside their peers, and their memory
+  bench families measure histograms, top values, series and filling gaps, beside TimescaleDB and its Toolkit
   bench rollups  measure refreshes, reads and the columnstore, beside TimescaleDB where it is installed
   bench kernel [N]
                  measure first builds and the columnstore on N times the rows, beside TimescaleDB and chdb where they are installed
@@ -65,6 +66,7 @@ fn main() -> Result<()> {
         ["families"] => families::write(),
         ["lint"] => checks::lint(),
         ["bench"] => bench::sketches(),
+        ["bench", "families"] => bench::families(),
         ["bench", "rollups"] => bench::rollups(),
         ["bench", "kernel"] => bench::kernel(1),
         ["bench", "kernel", times] => bench::kernel(times.parse()?),

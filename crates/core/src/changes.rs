@@ -86,7 +86,7 @@ impl State {
         };
         let dirty = self.dirty_buckets(&grid, stored, &self.faults.iter().cloned().collect());
         let frozen =
-            if base.takes_deltas { RangeSet::default() } else { self.expiry.sealed(&grid) };
+            if base.adds_to_history { RangeSet::default() } else { self.expiry.sealed(&grid) };
         times.without(&dirty).without(&frozen)
     }
 
@@ -102,7 +102,7 @@ impl State {
         let (grid, changes) = (base.grid(), &self.changes);
         let dirty = self.dirty_buckets(&grid, stored, retried);
         let (late, mut expiry) = (changes.late_rows.buckets(&grid), self.expiry.clone());
-        if base.takes_deltas && !expiry.expired_ranges.is_empty() {
+        if base.adds_to_history && !expiry.expired_ranges.is_empty() {
             let with_rows =
                 probes.occupied(&dirty.intersection(&expiry.expired_ranges)).union(&late);
             if !with_rows.intersection(&expiry.expired_ranges).is_empty() {

@@ -65,9 +65,18 @@ pub enum Reading {
     Plain(&'static str),
     /// The state holds a value of any type, so the function also takes a NULL of that type.
     OfAnyType,
+    /// Likewise, and the value is an array of that type.
+    ArrayOfAnyType,
     /// The function also takes the aggregate's last argument, which is not part of the state. The
     /// SQL that takes that argument is not generated.
     WithArgument,
+}
+
+impl Reading {
+    /// Whether the state names a type, and holds values of it.
+    pub fn holds_values(self) -> bool {
+        matches!(self, Self::OfAnyType | Self::ArrayOfAnyType)
+    }
 }
 
 /// The kinds of input that a recipe tells apart.
@@ -170,11 +179,73 @@ const OHLC: OwnState = OwnState {
         ("ts timestamptz, price float8, volume float8", "add_timestamptz"),
         ("ts timestamp, price float8, volume float8", "add_timestamp"),
         ("ts bigint, price float8, volume float8", "add_integer"),
+        ("ts timestamptz, price float8, volume float8, sequence bigint", "add_timestamptz"),
+        ("ts timestamp, price float8, volume float8, sequence bigint", "add_timestamp"),
+        ("ts bigint, price float8, volume float8, sequence bigint", "add_integer"),
     ],
     space: 128,
     is_typed: true,
     ..small(Kind::Ohlc, Reading::Plain("strata.candle"))
 };
+const HISTOGRAM: OwnState = OwnState {
+    inputs: &[("value float8, min float8, max float8, nbuckets integer", "add")],
+    storage: "extended",
+    space: 512,
+    ..small(Kind::Histogram, Reading::Plain("integer[]"))
+};
+const TOP_K: OwnState = OwnState {
+    inputs: &[("value anyelement, k integer", "add")],
+    storage: "extended",
+    space: 2048,
+    is_typed: true,
+    ..small(Kind::TopK, Reading::ArrayOfAnyType)
+};
+const COUNTER: OwnState = OwnState {
+    inputs: &[
+        ("ts timestamptz, value float8", "add_timestamptz"),
+        ("ts timestamp, value float8", "add_timestamp"),
+        ("ts bigint, value float8", "add_integer"),
+    ],
+    space: 1024,
+    is_typed: true,
+    ..small(Kind::Counter, Reading::Plain("strata.counter_summary"))
+};
+const TIME_AVG: OwnState = OwnState {
+    inputs: &[
+        ("ts timestamptz, value float8", "add_timestamptz"),
+        ("ts timestamp, value float8", "add_timestamp"),
+        ("ts bigint, value float8", "add_integer"),
+        ("ts timestamptz, value float8, method text", "add_timestamptz"),
+        ("ts timestamp, value float8, method text", "add_timestamp"),
+        ("ts bigint, value float8, method text", "add_integer"),
+    ],
+    space: 1024,
+    is_typed: true,
+    ..small(Kind::TimeAvg, Reading::Plain("float8"))
+};
+const REGRESSION: OwnState = OwnState {
+    inputs: &[("y float8, x float8", "add")],
+    space: 96,
+    builtin_recipe: Some(regression),
+    ..small(Kind::Regression, Reading::Plain("strata.regression_summary"))
+};
+const OF_TWO_VARIABLES: [&str; 12] = [
+    "corr",
+    "covar_pop",
+    "covar_samp",
+    "regr_count",
+    "regr_avgx",
+    "regr_avgy",
+    "regr_sxx",
+    "regr_syy",
+    "regr_sxy",
+    "regr_slope",
+    "regr_intercept",
+    "regr_r2",
+];
+
+/// The family of all users' aggregates that have a combine function. Its aggregates take the user's as their first argument.
+pub const USER: &str = "user";
 
 pub static FAMILIES: &[Family] = &[
     plain("count", &["count"], Some(PlainRule::Sum), false),
@@ -197,6 +268,12 @@ pub static FAMILIES: &[Family] = &[
     of_one_row(Kind::First),
     of_one_row(Kind::Last),
     own(OHLC, &[], false),
+    Family { removal: Removal::Subtracts, ..own(HISTOGRAM, &[], false) },
+    own(TOP_K, &[], false),
+    own(COUNTER, &[], false),
+    own(TIME_AVG, &[], false),
+    own(REGRESSION, &OF_TWO_VARIABLES, false),
+    plain(USER, &[], None, false),
 ];
 
 /// In a recipe, `$1` is the input, `#` stands for the FILTER clause and `@` for the extension's schema.
@@ -226,7 +303,20 @@ fn variance(name: &str, input: Input) -> String {
     }
 }
 
+fn regression(name: &str, _: Input) -> String {
+    let field = format!(
+        "(@regression_value(@regression_state($1, $2)#)).{}",
+        name.trim_start_matches("regr_")
+    );
+    if name == "regr_count" { format!("coalesce({field}, 0)") } else { field }
+}
+
 impl Family {
+    /// Whether its states merge only if their times do not overlap.
+    pub fn is_series(&self) -> bool {
+        self.own_state().is_some_and(|state| state.kind.is_series())
+    }
+
     pub fn of_builtin(name: &str) -> Option<&'static Self> {
         FAMILIES.iter().find(|family| family.builtins.contains(&name))
     }

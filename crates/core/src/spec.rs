@@ -18,6 +18,8 @@ pub struct RollupSpec<Z> {
     pub is_mergeable: bool,
     /// Whether new rows can be merged into a stored bucket. If not, the bucket is computed again.
     pub takes_deltas: bool,
+    /// Whether a new row at a time whose rows have expired is merged into the history. If not, it is ignored.
+    pub adds_to_history: bool,
     /// The finer level or base that this level is computed from. `None` for a base.
     pub parent: Option<Rc<Self>>,
 }

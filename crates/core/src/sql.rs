@@ -87,10 +87,32 @@ pub struct MergeColumn {
     pub cast: Option<String>,
 }
 
+/// An aggregate that merges states, with any arguments that come before the state.
+pub struct Merger {
+    pub name: Ident,
+    pub constants: Vec<Literal>,
+}
+
+impl Merger {
+    /// Returns its call.
+    pub fn of(&self, state: impl std::fmt::Display) -> String {
+        format!(
+            "{}({})",
+            self.name,
+            list(self.constants.iter().map(Literal::to_string).chain([state.to_string()]))
+        )
+    }
+}
+
+impl From<Ident> for Merger {
+    fn from(name: Ident) -> Self {
+        Self { name, constants: Vec::new() }
+    }
+}
+
 pub enum Role {
     Key,
-    /// A state, merged by the named aggregate.
-    State(Ident),
+    State(Merger),
     /// A final value, left NULL for the caller to compute from the merged states.
     Value,
 }
@@ -101,7 +123,7 @@ pub fn merge_query(columns: &[MergeColumn], from: &str, filter: Option<&Predicat
     let output = |(output, MergeColumn { input, role, cast }): (usize, &MergeColumn)| {
         let merged = match role {
             Role::Key => input.to_string(),
-            Role::State(aggregate) => format!("{aggregate}({input})"),
+            Role::State(aggregate) => aggregate.of(input),
             Role::Value => "NULL".into(),
         };
         let cast = cast.as_ref().map(|name| format!("::{name}")).unwrap_or_default();

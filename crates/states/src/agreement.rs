@@ -3,6 +3,10 @@
 use crate::moments::{Average, Stats};
 use crate::ohlc::{Candle, Ohlc};
 use crate::quantile::Quantile;
+use crate::regression::Regression;
+use crate::series::{Counter, Span, TimeAvg};
+use crate::top_k::TopK;
+
 use crate::{Kind, Result, State, external};
 use allocator_api2::alloc::Global;
 
@@ -14,6 +18,8 @@ pub enum Tolerance {
     /// Numbers, or arrays or rows of numbers, that may differ by this fraction.
     Relative(f64),
     State(Kind),
+    /// Exact, unless a candidate is NULL to say that the value is an estimate with no bounds to compare.
+    Ranking,
 }
 
 /// The relative error that adding its terms in another order can cause in a sum of `float8`.
@@ -21,14 +27,18 @@ pub const ROUNDING: f64 = 1e-9;
 
 /// Whether `actual` equals one of `candidates` or, within the tolerance, lies between them. `None` is NULL.
 pub fn agrees(tolerance: Tolerance, actual: Option<&str>, candidates: &[Option<&str>]) -> bool {
-    if candidates.contains(&actual) {
+    if candidates.contains(&actual) && !matches!(tolerance, Tolerance::Ranking) {
         return true;
+    }
+    if let Tolerance::Ranking = tolerance {
+        return candidates[0] == actual
+            || candidates[0].is_some() && actual.is_some() && candidates.contains(&None);
     }
     let (Some(actual), mut candidates) = (actual, candidates.iter().flatten().copied()) else {
         return false;
     };
     match tolerance {
-        Tolerance::Exact => false,
+        Tolerance::Exact | Tolerance::Ranking => false,
         Tolerance::Numeric => {
             candidates.any(|candidate| significant(candidate) == significant(actual))
         }
@@ -43,6 +53,9 @@ pub fn agrees(tolerance: Tolerance, actual: Option<&str>, candidates: &[Option<&
 
 fn states_agree(kind: Kind, one: &str, other: &str) -> Result<bool> {
     let (one, other) = (external::from_text(kind, one)?, external::from_text(kind, other)?);
+    let of_span = |span: &Span| {
+        [span.first.1, span.last.1, span.duration(), span.area(), span.resets as f64].map(Some)
+    };
     let figures = |stored: &[u8]| -> Result<Vec<Option<f64>>> {
         Ok(match kind {
             Kind::Avg => vec![Average::load(stored, Global)?.value()],
@@ -50,6 +63,17 @@ fn states_agree(kind: Kind, one: &str, other: &str) -> Result<bool> {
                 let stats = Stats::load(stored, Global)?;
                 vec![Some(stats.count() as f64), stats.mean(), stats.variance(0)]
             }
+            Kind::Regression => Regression::load(stored, Global)?.figures().into(),
+            Kind::Counter => Counter::load(stored, Global)?
+                .whole()?
+                .iter()
+                .flat_map(|(span, _)| of_span(span))
+                .collect(),
+            Kind::TimeAvg => TimeAvg::load(stored, Global)?
+                .whole()?
+                .iter()
+                .flat_map(|(span, _)| of_span(span))
+                .collect(),
             _ => Ohlc::load(stored, Global)?.candle().iter().flat_map(Candle::fields).collect(),
         })
     };
@@ -62,12 +86,17 @@ fn states_agree(kind: Kind, one: &str, other: &str) -> Result<bool> {
         Kind::Quantile => Quantile::load(&one, Global)?
             .digest()
             .agrees_with(&Quantile::load(&other, Global)?.digest()),
-        Kind::Avg | Kind::Stats | Kind::Ohlc => {
+        Kind::TopK => TopK::load(&one, Global)?.agrees_with(&TopK::load(&other, Global)?),
+        Kind::Avg | Kind::Stats | Kind::Ohlc | Kind::Regression | Kind::Counter | Kind::TimeAvg => {
             figures(&one)?.into_iter().zip(figures(&other)?).all(is_close)
         }
-        Kind::Uniq | Kind::UniqExact | Kind::ArgMin | Kind::ArgMax | Kind::First | Kind::Last => {
-            one == other
-        }
+        Kind::Uniq
+        | Kind::UniqExact
+        | Kind::Histogram
+        | Kind::ArgMin
+        | Kind::ArgMax
+        | Kind::First
+        | Kind::Last => one == other,
     })
 }
 

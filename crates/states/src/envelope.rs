@@ -15,10 +15,15 @@ pub enum Kind {
     Ohlc = 8,
     First = 9,
     Last = 10,
+    Histogram = 11,
+    TopK = 12,
+    Counter = 13,
+    TimeAvg = 14,
+    Regression = 15,
 }
 
 impl Kind {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 15] = [
         Self::Uniq,
         Self::Quantile,
         Self::UniqExact,
@@ -29,6 +34,11 @@ impl Kind {
         Self::Ohlc,
         Self::First,
         Self::Last,
+        Self::Histogram,
+        Self::TopK,
+        Self::Counter,
+        Self::TimeAvg,
+        Self::Regression,
     ];
 
     pub const fn name(self) -> &'static str {
@@ -43,6 +53,11 @@ impl Kind {
             Self::Ohlc => "ohlc",
             Self::First => "first",
             Self::Last => "last",
+            Self::Histogram => "histogram",
+            Self::TopK => "top_k",
+            Self::Counter => "counter",
+            Self::TimeAvg => "time_avg",
+            Self::Regression => "regression",
         }
     }
 
@@ -51,8 +66,17 @@ impl Kind {
         matches!(self, Self::ArgMin | Self::ArgMax | Self::First | Self::Last)
     }
 
+    /// Whether its states are of a series in time, and so merge only if their spans do not overlap.
+    pub const fn is_series(self) -> bool {
+        matches!(self, Self::Counter | Self::TimeAvg)
+    }
+
     fn newest_version(self) -> u8 {
-        if self.keeps_a_row() || self == Self::Ohlc { 2 } else { 1 }
+        match self {
+            Self::Ohlc => 3,
+            _ if self.keeps_a_row() => 2,
+            _ => 1,
+        }
     }
 
     pub(crate) fn damaged(self, fault: &'static str) -> Error {

@@ -27,8 +27,17 @@ pub enum Error {
     Overflow(Kind),
     /// A sum of finite values that is not finite.
     FloatOverflow(Kind),
-    /// More distinct values than `uniq_exact` can hold.
-    TooLarge,
+    /// More values than a state can hold.
+    TooLarge(Kind),
+    /// Two rows or states that differ in something that all must share.
+    Mismatch {
+        kind: Kind,
+        what: &'static str,
+    },
+    /// A histogram's bounds that are not finite, or not in order.
+    Bounds,
+    /// Two states of a series, each with a row between two of the other's.
+    Overlap(Kind),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -3,9 +3,13 @@
 //! Both end in a checksum. States on disk have none, so merging does not pay for it.
 
 use crate::arg::Extreme;
+use crate::histogram::Histogram;
 use crate::moments::{Average, Stats};
 use crate::ohlc::Ohlc;
 use crate::quantile::Quantile;
+use crate::regression::Regression;
+use crate::series::{Counter, TimeAvg};
+use crate::top_k::TopK;
 use crate::uniq::Uniq;
 use crate::uniq_exact::UniqExact;
 use crate::{Error, Kind, Result, State};
@@ -38,6 +42,30 @@ fn describe(kind: Kind, stored: &[u8]) -> Result<String> {
                 candle.open, candle.high, candle.low, candle.close
             )
         }),
+        Kind::Histogram => format!(
+            "count={}",
+            Histogram::load(stored, Global)?
+                .counts()
+                .into_iter()
+                .flatten()
+                .map(|&it| i128::from(it))
+                .sum::<i128>()
+        ),
+        Kind::TopK => {
+            let state = TopK::load(stored, Global)?;
+            format!(
+                "k={} most={}",
+                state.k(),
+                state.most_frequent().first().map_or(0, |it| it.count)
+            )
+        }
+        Kind::Counter => {
+            number(Counter::load_finished(stored, Global)?.whole()?.map(|(span, _)| span.delta()))
+        }
+        Kind::TimeAvg => number(
+            TimeAvg::load_finished(stored, Global)?.whole()?.and_then(|(span, _)| span.average()),
+        ),
+        Kind::Regression => format!("count={}", Regression::load(stored, Global)?.count()),
         // Only the server can print a value of any type, so it passes its own summary to `to_text_as`.
         Kind::ArgMin | Kind::ArgMax | Kind::First | Kind::Last => {
             Extreme::read(kind, stored)?.value_type.to_owned()

@@ -105,3 +105,12 @@ pub fn decimal<R>(digits: &str, with: impl FnOnce(Key<'_>) -> R) -> R {
         _ => with(Key(Class::Decimal, digits.as_bytes())),
     }
 }
+
+impl Key<'_> {
+    /// Its class and its bytes, as `write_entry` gives them.
+    pub fn entry(self) -> Vec<u8> {
+        let mut entry = allocator_api2::vec::Vec::new();
+        self.write_entry(&mut entry);
+        entry[..].to_vec()
+    }
+}

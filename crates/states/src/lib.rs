@@ -5,10 +5,14 @@ pub mod arg;
 mod envelope;
 mod error;
 pub mod external;
+pub mod histogram;
 pub mod key;
 pub mod moments;
 pub mod ohlc;
 pub mod quantile;
+pub mod regression;
+pub mod series;
+pub mod top_k;
 pub mod uniq;
 pub mod uniq_exact;
 

@@ -31,6 +31,14 @@ impl Sum {
         Ok(())
     }
 
+    pub fn parts(self) -> [f64; 2] {
+        [self.rounded, self.lost]
+    }
+
+    pub fn of_parts([rounded, lost]: [f64; 2]) -> Self {
+        Self { rounded, lost }
+    }
+
     pub fn value(self) -> f64 {
         self.rounded + self.lost
     }
@@ -97,22 +105,38 @@ impl Stats {
         stats.is_possible().then_some(stats)
     }
 
-    fn is_possible(&self) -> bool {
+    pub(crate) fn is_possible(&self) -> bool {
         self.count > 0 && self.offset.is_finite() && (0.0..f64::INFINITY).contains(&self.squares)
     }
 
     #[inline]
     pub fn add(&mut self, value: f64) -> Result<()> {
-        self.absorb(Self { count: 1, pivot: value, offset: 0.0, squares: 0.0 })
+        self.absorb(Self::single(value))
     }
 
     #[inline]
-    fn absorb(&mut self, other: Self) -> Result<()> {
+    pub(crate) fn single(value: f64) -> Self {
+        Self { count: 1, pivot: value, offset: 0.0, squares: 0.0 }
+    }
+
+    /// From this mean to the other.
+    #[inline]
+    pub(crate) fn distance_to(&self, other: &Self) -> f64 {
+        (other.pivot - self.pivot) + (other.offset - self.offset)
+    }
+
+    /// The sum of the squared distances from the mean.
+    pub(crate) fn squares(&self) -> f64 {
+        if self.pivot.is_finite() { self.squares } else { f64::NAN }
+    }
+
+    #[inline]
+    pub(crate) fn absorb(&mut self, other: Self) -> Result<()> {
         let count = add_rows(Kind::Stats, self.count, other.count)?;
         if self.count == 0 {
             *self = other;
         } else if self.pivot.is_finite() && other.pivot.is_finite() {
-            let distance = (other.pivot - self.pivot) + (other.offset - self.offset);
+            let distance = self.distance_to(&other);
             let step = distance * (other.count as f64 / count as f64);
             self.squares += other.squares + distance * step * self.count as f64;
             self.offset += step;
@@ -136,8 +160,7 @@ impl Stats {
 
     /// The correction is 1 for a sample, and 0 for a whole population.
     pub fn variance(&self, correction: u64) -> Option<f64> {
-        let squares = if self.pivot.is_finite() { self.squares } else { f64::NAN };
-        (self.count > correction).then(|| squares / (self.count - correction) as f64)
+        (self.count > correction).then(|| self.squares() / (self.count - correction) as f64)
     }
 }
 

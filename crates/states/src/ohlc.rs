@@ -31,6 +31,21 @@ struct Trades {
     low: f64,
     /// The volume and the turnover, of the trades that have a volume.
     traded: Option<(Sum, Sum)>,
+    /// Those of the earliest and the latest trade. Only format version 3 has them, after all else.
+    #[serde(skip)]
+    sequences: [Option<i64>; 2],
+}
+
+/// A trade's time, sequence and price.
+type Trade = (i64, Option<i64>, f64);
+
+impl Trades {
+    fn ends(&self) -> [Trade; 2] {
+        [
+            (self.first.0, self.sequences[0], self.first.1),
+            (self.last.0, self.sequences[1], self.last.1),
+        ]
+    }
 }
 
 /// The type of a state's times. Times of different types cannot be compared.
@@ -42,6 +57,11 @@ pub enum TimeType {
 }
 
 impl TimeType {
+    /// How many of its units a rate is given for: a second, or one of an integer.
+    pub fn per_rate(self) -> f64 {
+        if self == Self::Integer { 1.0 } else { 1e6 }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Timestamptz => "timestamptz",
@@ -63,9 +83,9 @@ fn by_price(one: &f64, other: &f64) -> Ordering {
     one.partial_cmp(other).unwrap_or_else(|| one.is_nan().cmp(&other.is_nan()))
 }
 
-/// Orders trades by time, then price, so that the open and the close do not depend on the order of input.
-fn by_time(one: &(i64, f64), other: &(i64, f64)) -> Ordering {
-    one.0.cmp(&other.0).then_with(|| by_price(&one.1, &other.1))
+/// Orders trades by time, sequence and price, so that the open and the close do not depend on the order of input.
+fn by_time(one: &Trade, other: &Trade) -> Ordering {
+    (one.0, one.1).cmp(&(other.0, other.1)).then_with(|| by_price(&one.2, &other.2))
 }
 
 impl Ohlc {
@@ -79,7 +99,13 @@ impl Ohlc {
     }
 
     #[inline]
-    pub fn add(&mut self, time: i64, price: f64, volume: Option<f64>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        time: i64,
+        price: f64,
+        volume: Option<f64>,
+        sequence: Option<i64>,
+    ) -> Result<()> {
         // Adding zero turns -0 into 0.
         let price = price + 0.0;
         if volume.is_some_and(|volume| {
@@ -94,6 +120,7 @@ impl Ohlc {
             high: price,
             low: price,
             traded,
+            sequences: [sequence; 2],
         })
     }
 
@@ -103,8 +130,12 @@ impl Ohlc {
             self.trades = Some(other);
             return Ok(());
         };
-        own.first = min_by(own.first, other.first, by_time);
-        own.last = max_by(own.last, other.last, by_time);
+        let (first, last) = (
+            min_by(own.ends()[0], other.ends()[0], by_time),
+            max_by(own.ends()[1], other.ends()[1], by_time),
+        );
+        (own.first, own.last, own.sequences) =
+            ((first.0, first.2), (last.0, last.2), [first.1, last.1]);
         own.high = max_by(own.high, other.high, by_price);
         own.low = min_by(own.low, other.low, by_price);
         if let Some((more_volume, more_turnover)) = other.traded {
@@ -116,7 +147,7 @@ impl Ohlc {
     }
 
     pub fn candle(&self) -> Option<Candle> {
-        let Trades { first, last, high, low, traded } = self.trades?;
+        let Trades { first, last, high, low, traded, .. } = self.trades?;
         let traded = traded.map(|(volume, turnover)| (volume.value(), turnover.value()));
         let vwap =
             traded.filter(|&(volume, _)| volume != 0.0).map(|(volume, turnover)| turnover / volume);
@@ -142,11 +173,14 @@ impl<A: Memory> State<A> for Ohlc {
                 KIND.open::<Option<Trades>>(stored)?.ok_or(KIND.damaged("it has no trades"))?,
                 None,
             ),
-            _ => KIND.open(stored).map(|(time_type, trades)| (trades, Some(time_type)))?,
+            2 => KIND.open(stored).map(|(time_type, trades)| (trades, Some(time_type)))?,
+            _ => KIND.open(stored).map(|(time_type, trades, sequences): (_, Trades, _)| {
+                (Trades { sequences, ..trades }, Some(time_type))
+            })?,
         };
         let in_range =
             |price| by_price(&trades.low, price).is_le() && by_price(price, &trades.high).is_le();
-        let is_possible = by_time(&trades.first, &trades.last).is_le()
+        let is_possible = by_time(&trades.ends()[0], &trades.ends()[1]).is_le()
             && in_range(&trades.first.1)
             && in_range(&trades.last.1);
         KIND.require(is_possible, "no trades make its candle")?;
@@ -160,6 +194,9 @@ impl<A: Memory> State<A> for Ohlc {
 
     fn store(&self) -> Vec<u8> {
         match self.time_type.zip(self.trades) {
+            Some((time_type, trades)) if trades.sequences != [None; 2] => {
+                KIND.seal_as(3, &(time_type, trades, trades.sequences))
+            }
             Some(typed) => KIND.seal_as(2, &typed),
             None => KIND.seal(&self.trades),
         }

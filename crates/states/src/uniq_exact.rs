@@ -62,7 +62,9 @@ impl<A: Memory> UniqExact<A> {
             |&(at, other): &(u32, u32)| other == half && known[at as usize..].starts_with(new);
         match self.index.entry(spread(half), is_same, |&(_, half)| spread(half)) {
             Entry::Occupied(_) => self.entries.truncate(start),
-            Entry::Vacant(_) if start + new.len() > MOST_BYTES => return Err(Error::TooLarge),
+            Entry::Vacant(_) if start + new.len() > MOST_BYTES => {
+                return Err(Error::TooLarge(KIND));
+            }
             Entry::Vacant(slot) => _ = slot.insert((start as u32, half)),
         }
         Ok(())

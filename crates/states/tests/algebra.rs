@@ -83,7 +83,7 @@ fn candles_do_not_depend_on_the_order_of_ties() {
         let trades: Vec<(i64, i32, i32)> =
             (0..rng.usize(1..40)).map(|_| (rng.i64(0..4), rng.i32(1..50), rng.i32(1..9))).collect();
         let add = |state: &mut Ohlc, &(time, price, volume): &(i64, i32, i32)| {
-            state.add(time, price.into(), Some(volume.into())).unwrap()
+            state.add(time, price.into(), Some(volume.into()), None).unwrap()
         };
         let candle = through_a_tree(&mut rng, &trades, add).candle().unwrap();
         let prices = || trades.iter().map(|trade| trade.1);
@@ -124,7 +124,7 @@ fn equal_sets_have_equal_bytes() {
 fn an_exact_set_has_a_limit() {
     let mut set = UniqExact::empty(Global);
     let mut add = |byte| set.add(Key(Class::Binary, &vec![byte; MOST_BYTES / 2]));
-    assert_eq!([add(0), add(1)], [Ok(()), Err(Error::TooLarge)]);
+    assert_eq!([add(0), add(1)], [Ok(()), Err(Error::TooLarge(strata_states::Kind::UniqExact))]);
 }
 
 #[test]

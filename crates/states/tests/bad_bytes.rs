@@ -3,10 +3,14 @@
 use allocator_api2::alloc::Global;
 use fastrand::Rng;
 use strata_states::arg::Extreme;
+use strata_states::histogram::Histogram;
 use strata_states::key::{self, Class, Key};
 use strata_states::moments::{Average, Stats};
 use strata_states::ohlc::{Ohlc, TimeType};
 use strata_states::quantile::Quantile;
+use strata_states::regression::Regression;
+use strata_states::series::{Method, Series};
+use strata_states::top_k::TopK;
 use strata_states::uniq::Uniq;
 use strata_states::uniq_exact::UniqExact;
 use strata_states::{Bytes, Error, Kind, State, external};
@@ -19,6 +23,13 @@ fn build<S: State<Global>>(rows: i64, mut add: impl FnMut(&mut S, i64)) -> Vec<u
     let mut state = S::empty(Global);
     (0..rows).for_each(|row| add(&mut state, row));
     state.store()
+}
+
+fn series<const IS_COUNTER: bool>(rows: i64, method: Method) -> Vec<u8> {
+    let mut state = Series::<_, IS_COUNTER>::empty(Global);
+    (0..rows)
+        .for_each(|row| state.add((row, (row % 7) as f64), TimeType::Integer, method).unwrap());
+    state.finish(1).unwrap()
 }
 
 fn valid_states() -> Vec<(Kind, Vec<u8>)> {
@@ -50,13 +61,37 @@ fn valid_states() -> Vec<(Kind, Vec<u8>)> {
             (Kind::Stats, build(rows, |state: &mut Stats, row| state.add(float(row)).unwrap())),
             (
                 Kind::Ohlc,
-                build(rows, |state: &mut Ohlc, row| state.add(row, float(row), Some(1.0)).unwrap()),
+                build(rows, |state: &mut Ohlc, row| {
+                    state.add(row, float(row), Some(1.0), None).unwrap()
+                }),
             ),
+            (
+                Kind::Histogram,
+                build(rows, |state: &mut Histogram<_>, row| {
+                    state.add(float(row), (1.0, 99.0), 5).unwrap()
+                }),
+            ),
+            (
+                Kind::Regression,
+                build(rows, |state: &mut Regression, row| {
+                    state.add(float(row), row as f64).unwrap()
+                }),
+            ),
+            (Kind::Counter, series::<true>(rows, Method::Counter)),
+            (Kind::TimeAvg, series::<false>(rows, Method::Locf)),
         ]);
     }
     let mut typed = Ohlc::new(Some(TimeType::Timestamp));
-    typed.add(1, 2.0, None).unwrap();
-    states.push((Kind::Ohlc, State::<Global>::store(&typed)));
+    for sequence in [None, Some(4)] {
+        typed.add(1, 2.0, None, sequence).unwrap();
+        states.push((Kind::Ohlc, State::<Global>::store(&typed)));
+    }
+    let mut frequent = TopK::of_type("text", Global);
+    frequent.limit_k(2).unwrap();
+    (0..300_u16).for_each(|row| {
+        frequent.add(&(row % 290).to_le_bytes(), || (row % 9 == 0).then(|| vec![1])).unwrap()
+    });
+    states.push((Kind::TopK, frequent.store()));
     for (kind, value) in [
         (Kind::ArgMin, Some(Bytes(b"x"))),
         (Kind::ArgMax, Some(Bytes(b"x"))),
@@ -105,10 +140,22 @@ fn exercise<S: State<Global>>(kind: Kind, odd: &[u8], good: &[u8]) {
             external::to_text(kind, &state.store())
                 .unwrap_or_else(|error| panic!("{error:?} after merging {odd:?}")),
         ),
-        Err(Error::Damaged { fault: "its time is of another type", .. }) => {}
+        Err(
+            Error::Damaged { fault: "its time is of another type", .. } | Error::Mismatch { .. },
+        ) => {}
         Err(error) => {
             assert!(matches!(error, Error::Overflow(_) | Error::FloatOverflow(_)), "{error:?}")
         }
+    }
+}
+
+/// A series may overlap the good one, and does overlap itself.
+fn exercise_series<const IS_COUNTER: bool>(kind: Kind, odd: &[u8], good: &[u8]) {
+    let mut state = Series::<_, IS_COUNTER>::load(odd, Global).unwrap();
+    external::to_text(kind, &state.finish(1).unwrap()).unwrap();
+    match state.merge(good).and_then(|()| state.finish(1)) {
+        Ok(merged) => drop(external::to_text(kind, &merged).unwrap()),
+        Err(error) => assert!(!matches!(error, Error::Damaged { .. }), "{error:?}"),
     }
 }
 
@@ -133,6 +180,11 @@ fn forged_states_are_refused_or_harmless() {
                 Kind::Avg => exercise::<Average>(kind, &odd, &good),
                 Kind::Stats => exercise::<Stats>(kind, &odd, &good),
                 Kind::Ohlc => exercise::<Ohlc>(kind, &odd, &good),
+                Kind::Histogram => exercise::<Histogram<_>>(kind, &odd, &good),
+                Kind::TopK => exercise::<TopK<_>>(kind, &odd, &good),
+                Kind::Counter => exercise_series::<true>(kind, &odd, &good),
+                Kind::TimeAvg => exercise_series::<false>(kind, &odd, &good),
+                Kind::Regression => exercise::<Regression>(kind, &odd, &good),
                 Kind::ArgMin | Kind::ArgMax | Kind::First | Kind::Last => {}
             }
         }

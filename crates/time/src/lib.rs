@@ -6,6 +6,7 @@ mod density;
 pub mod epoch;
 mod expiry;
 mod grid;
+pub mod interpolation;
 mod ranges;
 pub mod schedule;
 mod step;

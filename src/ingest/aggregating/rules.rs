@@ -99,8 +99,8 @@ impl Rule {
     pub fn role(self, type_oid: Oid, schema: &Ident) -> Role {
         match self {
             Self::Key => Role::Key,
-            Self::Plain(rule) => Role::State(plain_merger(rule, type_oid)),
-            Self::State(kind) => Role::State(own_merger(kind.name(), schema)),
+            Self::Plain(rule) => Role::State(plain_merger(rule, type_oid).into()),
+            Self::State(kind) => Role::State(own_merger(kind.name(), schema).into()),
         }
     }
 }

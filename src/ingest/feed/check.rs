@@ -108,6 +108,17 @@ impl Feed {
 fn clauses(query: Query) {
     const WHEN_READING: &str =
         "It would see only one statement's rows. Use it in the query that reads the target.";
+    let aggregates =
+        query.expressions().into_iter().flat_map(Expr::nodes).filter_map(Aggregate::called_by);
+    if let Some(series) = aggregates.into_iter().find(|it| it.family.is_series()) {
+        refuse(
+            format!(
+                "{}, since the states of two statements overlap as soon as a row is late",
+                series.family.name
+            ),
+            "Use a rollup, which computes such a group again from its rows.",
+        );
+    }
     match query.unusual_clause() {
         Some(Clause::With | Clause::Subquery) => {
             refuse("a subquery or a CTE", "Write it as a join.")

@@ -7,6 +7,7 @@ mod columnstore;
 mod contenders;
 mod crowd;
 mod ddl;
+mod families;
 mod feeds;
 mod kernel;
 mod limits;
@@ -35,6 +36,10 @@ pub fn sketches() -> Result<()> {
         None,
         packages::install_peers,
     )?)?)
+}
+
+pub fn families() -> Result<()> {
+    families::run(&start(Toolchain::prepare(Profile::Release)?)?)
 }
 
 pub fn rollups() -> Result<()> {

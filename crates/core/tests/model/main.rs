@@ -63,6 +63,7 @@ impl Model {
             keys: vec!["shop".into(), "kind".into()],
             is_mergeable: true,
             takes_deltas: seed % 8 != 1,
+            adds_to_history: seed % 8 != 1,
             parent: None,
         };
         let base = Level { spec, cut: None, stored: Rows::new(), expired_states: Rows::new() };
