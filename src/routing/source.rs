@@ -88,7 +88,16 @@ fn query(rollup: &Rollup, times: &RangeSet, asked: Asked<'_>, steps_hold: bool) 
     }
     keys.extend(others);
     // A series' partial row must not reach over buckets that come from storage.
-    keys.extend(definition.has_series.then(|| targets[definition.bucket_output].expr.copy()));
+    if definition.has_series {
+        keys.extend(
+            rollup
+                .base()
+                .definition
+                .merging
+                .iter()
+                .map(|it| it.bucket.load().with_columns(|_| time.copy())),
+        );
+    }
     let outputs = Vec::from_iter(
         (0..targets.len())
             .map(output)
