@@ -121,7 +121,7 @@ CREATE INDEX departure_rollup ON strata_internal.departure (rollup_id);
 -- With no schedule_interval, it is the default schedule.
 CREATE TABLE strata_internal.job (
     id integer PRIMARY KEY DEFAULT nextval('strata_internal.serial'),
-    rollup_id integer NOT NULL UNIQUE,
+    rollup_id integer NOT NULL,
     schedule_interval interval,
     schedule_start timestamptz,
     start_offset text,
@@ -129,19 +129,31 @@ CREATE TABLE strata_internal.job (
     next_run timestamptz NOT NULL DEFAULT now(),
     failures integer NOT NULL DEFAULT 0,
     last_error text,
-    failed_at timestamptz
+    failed_at timestamptz,
+    timezone text,
+    is_paused boolean NOT NULL DEFAULT false
 );
+CREATE INDEX job_rollup ON strata_internal.job (rollup_id);
 
--- A policy, or the merging of an aggregating table. With no schedule_interval, the age decides how often it runs.
+-- A policy, a user's action, the merging of an aggregating table, or the making of a hypertable's chunks, whose length is then the age.
+-- With no schedule_interval, the age decides how often it runs.
 CREATE TABLE strata_internal.chore (
     id integer PRIMARY KEY DEFAULT nextval('strata_internal.serial'),
-    kind text NOT NULL CHECK (kind IN ('retention', 'columnstore', 'merge')),
+    kind text NOT NULL CHECK (kind IN ('retention', 'columnstore', 'merge', 'chunks', 'action')),
     relation regclass NOT NULL,
     age text NOT NULL,
     schedule_interval interval,
     next_run timestamptz NOT NULL DEFAULT now(),
     failures integer NOT NULL DEFAULT 0,
     last_error text,
+    schedule_start timestamptz,
+    timezone text,
+    is_paused boolean NOT NULL DEFAULT false,
+    -- What a retention policy goes by, if no rollup said so when it was added.
+    time_column name,
+    -- Whether a retention policy only drops whole partitions.
+    drops_only boolean NOT NULL DEFAULT false,
+    succeeded_at timestamptz,
     UNIQUE (relation, kind)
 );
 

@@ -1,7 +1,8 @@
 CREATE FUNCTION strata.expire(relation regclass, older_than "any") RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_expire';
 CREATE FUNCTION add_retention_policy(
-    relation regclass, drop_after "any", if_not_exists boolean DEFAULT false, schedule_interval interval DEFAULT NULL
+    relation regclass, drop_after "any" DEFAULT NULL, if_not_exists boolean DEFAULT false, schedule_interval interval DEFAULT NULL,
+    initial_start timestamptz DEFAULT NULL, timezone text DEFAULT NULL, drop_created_before interval DEFAULT NULL
 ) RETURNS integer
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_retention_policy';
 CREATE FUNCTION remove_retention_policy(relation regclass, if_exists boolean DEFAULT false) RETURNS void
@@ -17,9 +18,10 @@ CREATE FUNCTION strata.forget(relation regclass, predicate text) RETURNS bigint
 CREATE FUNCTION strata.compress(rollup regclass, older_than "any") RETURNS integer
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_compress';
 CREATE PROCEDURE add_columnstore_policy(
-    rollup regclass, after "any", if_not_exists boolean DEFAULT false, schedule_interval interval DEFAULT NULL
+    hypertable regclass, after "any" DEFAULT NULL, if_not_exists boolean DEFAULT false, schedule_interval interval DEFAULT NULL,
+    initial_start timestamptz DEFAULT NULL, timezone text DEFAULT NULL, created_before interval DEFAULT NULL
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_columnstore_policy';
-CREATE PROCEDURE remove_columnstore_policy(rollup regclass, if_exists boolean DEFAULT false)
+CREATE PROCEDURE remove_columnstore_policy(hypertable regclass, if_exists boolean DEFAULT false)
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_remove_columnstore_policy';
 
 -- Guards a column that was added after rows had expired.

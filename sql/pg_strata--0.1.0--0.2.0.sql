@@ -35,6 +35,12 @@ CREATE CAST (oid AS strata_internal.optional_relation) WITHOUT FUNCTION AS ASSIG
 ALTER TABLE strata_internal.rollup ADD source_horizon bigint, ADD format integer NOT NULL DEFAULT 1, ADD zone_rules bigint,
     ADD immutable_aggregates boolean NOT NULL DEFAULT false;
 ALTER TABLE strata_internal.feed ADD settings text[];
+ALTER TABLE strata_internal.job DROP CONSTRAINT job_rollup_id_key, ADD timezone text, ADD is_paused boolean NOT NULL DEFAULT false;
+CREATE INDEX job_rollup ON strata_internal.job (rollup_id);
+ALTER TABLE strata_internal.chore DROP CONSTRAINT chore_kind_check,
+    ADD CONSTRAINT chore_kind_check CHECK (kind IN ('retention', 'columnstore', 'merge', 'chunks', 'action')),
+    ADD schedule_start timestamptz, ADD timezone text, ADD is_paused boolean NOT NULL DEFAULT false, ADD time_column name,
+    ADD drops_only boolean NOT NULL DEFAULT false, ADD succeeded_at timestamptz;
 CREATE TABLE strata_internal.fault (
     rollup_id integer NOT NULL,
     first bigint NOT NULL,
@@ -255,6 +261,56 @@ CREATE TRIGGER follow AFTER INSERT OR DELETE ON strata.expiring FOR EACH ROW WHE
     EXECUTE FUNCTION strata_internal.on_expiring();
 ALTER TABLE strata.expiring ENABLE REPLICA TRIGGER follow;
 
+-- rollups.sql and history.sql: the routines that have new arguments. Each keeps its owner and its rights.
+
+CREATE TABLE strata_internal.former_routine AS
+SELECT pg_proc.oid AS former, proname, proowner, proacl FROM pg_proc JOIN strata_internal.released_object ON (classid, objid) = (pg_proc.tableoid, pg_proc.oid)
+WHERE proname IN ('refresh_continuous_aggregate', 'add_continuous_aggregate_policy', 'remove_continuous_aggregate_policy', 'set_integer_now_func',
+                  'add_retention_policy', 'add_columnstore_policy', 'remove_columnstore_policy');
+DO $$ BEGIN EXECUTE (SELECT 'DROP ROUTINE ' || string_agg(former::regprocedure::text, ', ') FROM strata_internal.former_routine); END $$;
+CREATE PROCEDURE refresh_continuous_aggregate(
+    continuous_aggregate regclass, window_start "any" DEFAULT NULL, window_end "any" DEFAULT NULL,
+    force boolean DEFAULT false, options jsonb DEFAULT NULL
+) LANGUAGE c AS 'MODULE_PATHNAME', 'strata_refresh';
+CREATE FUNCTION add_continuous_aggregate_policy(
+    continuous_aggregate regclass, start_offset "any", end_offset "any", schedule_interval interval,
+    if_not_exists boolean DEFAULT false, initial_start timestamptz DEFAULT NULL, timezone text DEFAULT NULL, include_tiered_data boolean DEFAULT NULL,
+    buckets_per_batch integer DEFAULT NULL, max_batches_per_execution integer DEFAULT NULL, refresh_newest_first boolean DEFAULT NULL
+) RETURNS integer
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_policy';
+CREATE FUNCTION remove_continuous_aggregate_policy(continuous_aggregate regclass, if_not_exists boolean DEFAULT false, if_exists boolean DEFAULT NULL)
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'strata_remove_policy';
+CREATE FUNCTION set_integer_now_func(hypertable regclass, integer_now_func regproc, replace_if_exists boolean DEFAULT false) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_set_integer_now_func';
+CREATE FUNCTION add_retention_policy(
+    relation regclass, drop_after "any" DEFAULT NULL, if_not_exists boolean DEFAULT false, schedule_interval interval DEFAULT NULL,
+    initial_start timestamptz DEFAULT NULL, timezone text DEFAULT NULL, drop_created_before interval DEFAULT NULL
+) RETURNS integer
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_retention_policy';
+CREATE PROCEDURE add_columnstore_policy(
+    hypertable regclass, after "any" DEFAULT NULL, if_not_exists boolean DEFAULT false, schedule_interval interval DEFAULT NULL,
+    initial_start timestamptz DEFAULT NULL, timezone text DEFAULT NULL, created_before interval DEFAULT NULL
+) LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_columnstore_policy';
+CREATE PROCEDURE remove_columnstore_policy(hypertable regclass, if_exists boolean DEFAULT false)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_remove_columnstore_policy';
+DO $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('ALTER ROUTINE %s OWNER TO %s; ', new.oid::regprocedure, former.proowner::regrole) || CASE WHEN former.proacl IS NULL THEN '' ELSE
+               format('REVOKE ALL ON ROUTINE %s FROM PUBLIC; ', new.oid::regprocedure) || coalesce((
+                   SELECT string_agg(format('GRANT EXECUTE ON ROUTINE %s TO %s %s;', new.oid::regprocedure,
+                       CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END), ' ')
+                   FROM aclexplode(former.proacl)), '') END
+        FROM strata_internal.former_routine AS former JOIN pg_proc AS new USING (proname)
+        JOIN pg_depend ON (classid, objid, deptype) = (new.tableoid, new.oid, 'e') AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_strata')
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+DROP TABLE strata_internal.former_routine;
+
 -- aggregating.sql
 
 CREATE TABLE strata_internal.restore_mark (
@@ -276,6 +332,9 @@ CREATE FUNCTION strata_internal.is_readable_by_owner(regclass) RETURNS boolean
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_is_readable_by_owner';
 CREATE FUNCTION strata_internal.kept_by(regclass) RETURNS text
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_kept_by';
+CREATE FUNCTION strata_internal.definition(regclass) RETURNS text
+    LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_definition';
+GRANT EXECUTE ON FUNCTION strata_internal.definition TO PUBLIC;
 -- The view that reads an inner rollup, and NULL for any other.
 CREATE FUNCTION strata_internal.outer_view(regclass) RETURNS regclass
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_outer_view';
@@ -318,9 +377,10 @@ SELECT view AS rollup,
        keep_history,
        columnstore,
        compressed_rows,
-       strata_internal.kept_by(view) AS kept_by
+       strata_internal.kept_by(view) AS kept_by,
+       strata_internal.definition(view) AS definition
 FROM strata_internal.visible_rollup AS rollup
-LEFT JOIN strata_internal.job ON rollup_id = base_id;
+LEFT JOIN LATERAL (SELECT failed_at, last_error FROM strata_internal.job WHERE rollup_id = base_id ORDER BY failed_at DESC NULLS LAST LIMIT 1) AS job ON true;
 
 CREATE VIEW strata.inner_rollups AS
 SELECT strata_internal.outer_view(rollup) AS rollup, rollup AS inner_rollup, source, storage, bucket_width, watermark, lag, integer_lag,
@@ -337,12 +397,13 @@ SELECT rollup, (array_agg(source ORDER BY inner_rollup))[1], NULL, min(bucket_wi
        sum(pending_buckets)::bigint, min(progress), bool_or(materialized_only), false, sum(total_bytes)::bigint, min(row_reduction),
        CASE WHEN count(last_refresh) = count(*) THEN min(last_refresh) END, min(last_error), max(horizon), NULL, sum(ignored_rows)::bigint,
        bool_and(keep_history), false, 0,
-       count(*) || CASE count(*) WHEN 1 THEN ' inner rollup: ' ELSE ' inner rollups: ' END || string_agg(DISTINCT kept_by, '; ')
+       count(*) || CASE count(*) WHEN 1 THEN ' inner rollup: ' ELSE ' inner rollups: ' END || string_agg(DISTINCT kept_by, '; '),
+       strata_internal.definition(rollup)
 FROM strata.inner_rollups
 GROUP BY rollup
 UNION ALL
 SELECT view, source, storage, strata_internal.bucket_width(view), shards.*, strata_internal.horizon(view), strata_internal.cut(view),
-       0, keep_history, false, 0, strata_internal.kept_by(view)
+       0, keep_history, false, 0, strata_internal.kept_by(view), strata_internal.definition(view)
 FROM strata_internal.distributed JOIN pg_catalog.pg_class ON pg_class.oid = view, LATERAL (
     SELECT (array_agg(watermark ORDER BY coalesce(extract(epoch FROM lag), integer_lag) DESC NULLS LAST, length(watermark), watermark)
                FILTER (WHERE watermark IS NOT NULL))[1],
@@ -362,11 +423,12 @@ SELECT job.id AS job_id,
        greatest(next_run, now()) AS next_run,
        failures,
        CASE WHEN is_own THEN last_error END AS last_error,
-       'refresh' AS kind
+       'refresh' AS kind,
+       is_paused
 FROM strata_internal.job JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id
 UNION ALL
-SELECT id, relation, false, schedule_interval, NULL, nullif(age, ''), greatest(next_run, now()), failures,
-       CASE WHEN pg_has_role(relowner, 'USAGE') THEN last_error END, kind
+SELECT id, relation, false, schedule_interval, NULL, CASE WHEN kind <> 'action' THEN nullif(age, '') END, greatest(next_run, now()), failures,
+       CASE WHEN pg_has_role(relowner, 'USAGE') THEN last_error END, kind, is_paused
 FROM strata_internal.chore JOIN pg_catalog.pg_class ON pg_class.oid = relation
 WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(relation, 'SELECT');
 
@@ -388,15 +450,15 @@ CREATE OR REPLACE FUNCTION strata_internal.recipe(number integer) RETURNS jsonb
     SELECT jsonb_strip_nulls(jsonb_build_object(
         'rollup', to_jsonb(rollup) - '{view, source, storage, tables, watermark, horizon, cut, gone, ignored_offset,
                                        compressed_rows, progress, last_refresh, source_horizon, zone_rules}'::text[],
-        'job', (SELECT to_jsonb(job) - '{id, next_run, failures, last_error, failed_at}'::text[]
-                FROM strata_internal.job WHERE rollup_id = number),
+        'jobs', (SELECT jsonb_agg(to_jsonb(job) - '{id, next_run, failures, last_error, failed_at}'::text[] ORDER BY id)
+                 FROM strata_internal.job WHERE rollup_id = number),
         'clock', (SELECT view::text FROM strata_internal.integer_clock WHERE source = rollup.source),
         'path', (SELECT schemas FROM strata_internal.author_path WHERE author_path.id = number),
         'clock_path', (SELECT schemas FROM strata_internal.integer_clock AS clock, strata_internal.author_path
                        WHERE clock.source = rollup.source AND clock.view::text = 'strata_internal.clock_' || author_path.id),
         'rules', rules,
-        'chores', (SELECT jsonb_agg(jsonb_build_object('kind', kind, 'age', age, 'schedule_interval', schedule_interval,
-                                                       'is_of_source', relation = rollup.source) ORDER BY id)
+        'chores', (SELECT jsonb_agg(to_jsonb(chore) - '{id, relation, next_run, failures, last_error, succeeded_at}'::text[]
+                                    || jsonb_build_object('is_of_source', relation = rollup.source) ORDER BY id)
                    FROM strata_internal.chore
                    WHERE relation IN (rollup.view, aggregating.view) OR relation = rollup.source AND relation = ANY (tables)),
         'feed', feed.name,
@@ -405,6 +467,17 @@ CREATE OR REPLACE FUNCTION strata_internal.recipe(number integer) RETURNS jsonb
     FROM (SELECT number) AS wanted (id)
     LEFT JOIN strata_internal.rollup USING (id) LEFT JOIN strata_internal.aggregating USING (id) LEFT JOIN strata_internal.feed USING (id)
 $$;
+CREATE OR REPLACE FUNCTION strata_internal.adopt_chores(recipe jsonb, own regclass, source regclass) RETURNS void
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT setval('strata_internal.serial', greatest(nextval('strata_internal.serial'), max(split_part(relname, '_', 2)::integer)))
+    FROM pg_class WHERE relname ~ '^(recipe|clock)_[0-9]{1,9}$' AND relkind = 'v' AND relnamespace = 'strata_internal'::regnamespace;
+    INSERT INTO strata_internal.chore (kind, relation, age, schedule_interval, schedule_start, timezone, is_paused, time_column, drops_only)
+    SELECT kind, CASE WHEN (saved -> 'is_of_source')::boolean THEN source ELSE own END, age, schedule_interval, schedule_start, timezone,
+           is_paused IS TRUE, time_column, drops_only IS TRUE
+    FROM jsonb_array_elements(recipe -> 'chores') AS saved, jsonb_populate_record(NULL::strata_internal.chore, saved)
+    ON CONFLICT DO NOTHING;
+$$;
+
 CREATE FUNCTION strata_internal.adopt_paths(number integer, recipe jsonb) RETURNS void
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO strata_internal.author_path
@@ -423,10 +496,11 @@ CREATE OR REPLACE FUNCTION strata_internal.adopt_rollup(number integer, recipe j
     FROM jsonb_populate_record(NULL::strata_internal.rollup, recipe -> 'rollup');
     SELECT strata_internal.adopt_chores(recipe, relations[1], relations[2]);
     SELECT strata_internal.adopt_paths(number, recipe);
-    INSERT INTO strata_internal.job (rollup_id, schedule_interval, schedule_start, start_offset, end_offset)
-    SELECT number, schedule_interval, schedule_start, start_offset, end_offset
-    FROM jsonb_populate_record(NULL::strata_internal.job, recipe -> 'job') WHERE recipe ? 'job'
-    ON CONFLICT DO NOTHING;
+    INSERT INTO strata_internal.job (rollup_id, schedule_interval, schedule_start, start_offset, end_offset, timezone, is_paused)
+    SELECT number, schedule_interval, schedule_start, start_offset, end_offset, timezone, is_paused IS TRUE
+    -- A recipe of 0.1.0 has one job.
+    FROM jsonb_populate_recordset(NULL::strata_internal.job, coalesce(recipe -> 'jobs', jsonb_path_query_array(recipe, '$.job')))
+    WHERE NOT EXISTS (SELECT FROM strata_internal.job WHERE rollup_id = number);
     INSERT INTO strata_internal.integer_clock
     SELECT relations[2], clock FROM to_regclass(recipe ->> 'clock') AS clock WHERE clock IS NOT NULL
     ON CONFLICT DO NOTHING;
@@ -873,6 +947,135 @@ CREATE FUNCTION interpolate(value float8, prev record = NULL, next record = NULL
 CREATE FUNCTION strata_internal.filled(VARIADIC "any") RETURNS boolean
     LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_gapfill';
 
+-- hypertables.sql
+
+-- Hypertables, chunks and jobs, with the arguments and the result columns of TimescaleDB.
+
+CREATE TYPE strata.dimension AS (column_name name, chunk_interval text);
+CREATE FUNCTION by_range(column_name name, partition_interval "any" = NULL, partition_func regproc = NULL) RETURNS strata.dimension
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_by_range';
+
+CREATE FUNCTION create_hypertable(
+    relation regclass, time_column_name name, partitioning_column name = NULL, number_partitions integer = NULL,
+    associated_schema_name name = NULL, associated_table_prefix name = NULL, chunk_time_interval "any" = NULL,
+    create_default_indexes boolean = true, if_not_exists boolean = false, partitioning_func regproc = NULL,
+    migrate_data boolean = false, time_partitioning_func regproc = NULL
+) RETURNS TABLE (hypertable_id integer, schema_name name, table_name name, created boolean)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'strata_create_hypertable';
+CREATE FUNCTION create_hypertable(
+    relation regclass, dimension strata.dimension, create_default_indexes boolean = true, if_not_exists boolean = false,
+    migrate_data boolean = false
+) RETURNS TABLE (hypertable_id integer, created boolean)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'strata_create_hypertable_by_range';
+CREATE FUNCTION set_chunk_time_interval(hypertable regclass, chunk_time_interval "any", dimension_name name = NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_set_chunk_time_interval';
+CREATE FUNCTION strata.add_chunks(hypertable regclass, since "any", until "any" = NULL) RETURNS integer
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_chunks';
+
+CREATE FUNCTION show_chunks(
+    relation regclass, older_than "any" = NULL, newer_than "any" = NULL, created_before "any" = NULL, created_after "any" = NULL
+) RETURNS SETOF regclass
+    LANGUAGE c STABLE ROWS 50 AS 'MODULE_PATHNAME', 'strata_show_chunks';
+CREATE FUNCTION drop_chunks(
+    relation regclass, older_than "any" = NULL, newer_than "any" = NULL, "verbose" boolean = false,
+    created_before "any" = NULL, created_after "any" = NULL
+) RETURNS SETOF text
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'strata_drop_chunks';
+CREATE FUNCTION hypertable_size(hypertable regclass) RETURNS bigint STRICT
+    RETURN coalesce((SELECT total_bytes FROM strata.rollups WHERE rollup = hypertable),
+                    (SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_partition_tree(hypertable)));
+
+CREATE FUNCTION compress_chunk(uncompressed_chunk regclass, if_not_compressed boolean = true, recompress boolean = false) RETURNS regclass
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'strata_compress_chunk';
+CREATE FUNCTION decompress_chunk(uncompressed_chunk regclass, if_compressed boolean = true) RETURNS regclass
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'strata_decompress_chunk';
+CREATE FUNCTION add_compression_policy(
+    hypertable regclass, compress_after "any" = NULL, if_not_exists boolean = false, schedule_interval interval = NULL,
+    initial_start timestamptz = NULL, timezone text = NULL, compress_created_before interval = NULL
+) RETURNS integer
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_columnstore_policy';
+CREATE FUNCTION remove_compression_policy(hypertable regclass, if_exists boolean = false) RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_remove_columnstore_policy';
+
+-- The jobs that the current role may see, in TimescaleDB's terms.
+CREATE VIEW strata_internal.job_settings WITH (security_barrier) AS
+SELECT job_id, coalesce(jobs.schedule_interval, interval '1 hour') AS schedule_interval, interval '0' AS max_runtime, -1 AS max_retries,
+       interval '1 minute' AS retry_period, NOT jobs.is_paused AS scheduled,
+       CASE jobs.kind WHEN 'refresh' THEN jsonb_build_object('start_offset', jobs.start_offset, 'end_offset', jobs.end_offset, 'mat_hypertable_id', rollup_id)
+                      WHEN 'retention' THEN jsonb_build_object(CASE WHEN drops_only THEN 'drop_created_before' ELSE 'drop_after' END, age)
+                      WHEN 'columnstore' THEN jsonb_build_object('compress_after', age)
+                      WHEN 'action' THEN nullif(age, '')::jsonb END AS config,
+       jobs.next_run AS next_start, NULL::text AS check_config, coalesce(job.schedule_start, chore.schedule_start) IS NOT NULL AS fixed_schedule,
+       coalesce(job.schedule_start, chore.schedule_start) AS initial_start, coalesce(job.timezone, chore.timezone) AS timezone,
+       format('%s [%s]', CASE jobs.kind WHEN 'refresh' THEN 'Refresh Continuous Aggregate Policy' WHEN 'action' THEN 'User-Defined Action'
+                                        ELSE initcap(jobs.kind) || ' Policy' END, job_id)::name AS application_name
+FROM strata.jobs LEFT JOIN strata_internal.job ON job.id = job_id LEFT JOIN strata_internal.chore ON chore.id = job_id;
+
+CREATE FUNCTION alter_job(
+    job_id integer, schedule_interval interval = NULL, max_runtime interval = NULL, max_retries integer = NULL, retry_period interval = NULL,
+    scheduled boolean = NULL, config jsonb = NULL, next_start timestamptz = NULL, if_exists boolean = false, check_config regproc = NULL,
+    fixed_schedule boolean = NULL, initial_start timestamptz = NULL, timezone text = NULL, job_name text = NULL
+) RETURNS TABLE (job_id integer, schedule_interval interval, max_runtime interval, max_retries integer, retry_period interval, scheduled boolean,
+                 config jsonb, next_start timestamptz, check_config text, fixed_schedule boolean, initial_start timestamptz, timezone text,
+                 application_name name)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'strata_alter_job';
+CREATE PROCEDURE run_job(job_id integer)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_run_job';
+CREATE FUNCTION delete_job(job_id integer) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_delete_job';
+-- pg_strata_timescale shows it as add_job.
+CREATE FUNCTION strata.add_job(
+    proc regproc, schedule_interval interval, config jsonb = NULL, initial_start timestamptz = NULL, scheduled boolean = true,
+    check_config regproc = NULL, fixed_schedule boolean = true, timezone text = NULL, job_name text = NULL
+) RETURNS integer
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_job';
+
+-- For the views of pg_strata_timescale. The bounds are ticks.
+CREATE FUNCTION strata_internal.chunk_bounds(chunk oid) RETURNS bigint[]
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'strata_chunk_bounds';
+CREATE FUNCTION strata_internal.is_compressed(chunk oid) RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'strata_is_compressed';
+GRANT EXECUTE ON FUNCTION strata_internal.chunk_bounds, strata_internal.is_compressed TO PUBLIC;
+
+-- migrations.sql
+
+-- Bringing history along, changing the query under it, and erasing from it.
+
+CREATE FUNCTION strata.import_history(rollup regclass, query text) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_import_history';
+CREATE FUNCTION strata.replace_rollup(rollup regclass, query text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_replace_rollup';
+CREATE FUNCTION strata.forget_value(rollup regclass, "column" name, value "any") RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_forget_value';
+
+-- See src/analyze/gaps.rs. Both return their last argument, and are there to be recognized in a definition.
+CREATE FUNCTION strata_internal.slot(number integer, value anyelement) RETURNS anyelement
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE AS 'SELECT $2';
+CREATE FUNCTION strata_internal.imported(value anyelement) RETURNS anyelement
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE AS 'SELECT $1';
+
+-- See src/aggregates/editing.rs.
+CREATE FUNCTION strata_internal.retyped(state anyelement, value "any", by "any") RETURNS anyelement
+    LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'strata_retyped';
+CREATE FUNCTION strata_internal.without_value(state anyelement, value "any") RETURNS anyelement
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'strata_without_value';
+-- See src/aggregates/facts.rs.
+CREATE FUNCTION strata_internal.facts(state anyelement) RETURNS float8[]
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_facts';
+
+-- Transition functions with the arguments of the Toolkit's aggregates, for pg_strata_timescale.
+CREATE FUNCTION strata_internal.uniq_add_sized(internal, integer, anyelement) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_uniq_add_sized';
+CREATE FUNCTION strata_internal.quantile_add_sized(internal, integer, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_add_sized';
+CREATE FUNCTION strata_internal.quantile_add_sized(internal, integer, float8, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_quantile_add_sized';
+CREATE FUNCTION strata_internal.time_avg_add_by_method(internal, text, timestamptz, float8) RETURNS internal
+    LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'strata_time_avg_add_by_method';
+
+GRANT EXECUTE ON FUNCTION strata_internal.slot, strata_internal.imported, strata_internal.retyped, strata_internal.without_value,
+    strata_internal.facts TO PUBLIC;
+
 -- privileges.sql
 
 DO $$
@@ -940,6 +1143,23 @@ BEGIN
             ('compress', 'moves the old rows of a rollup to the columnstore'),
             ('add_columnstore_policy', 'compresses the rows of a rollup as they reach an age'),
             ('remove_columnstore_policy', 'stops compressing rows'),
+            ('import_history', 'adds rows for times whose raw rows are gone to the history of a rollup and its levels'),
+            ('replace_rollup', 'gives a rollup a new query or source, and keeps its history'),
+            ('forget_value', 'erases one value from the states of a column'),
+            ('create_hypertable', 'partitions a table by time, and has the worker make its chunks'),
+            ('by_range', 'the time column and the chunk interval of a hypertable'), ('dimension', 'the result of by_range'),
+            ('set_chunk_time_interval', 'sets the length of the next chunks of a hypertable or a rollup'),
+            ('add_chunks', 'makes the chunks of a hypertable for a range of time, before its rows are loaded'),
+            ('show_chunks', 'the chunks of a hypertable or a rollup'),
+            ('drop_chunks', 'expires the rows of a hypertable or a rollup, up to the end of a chunk'),
+            ('hypertable_size', 'the bytes of a hypertable or a rollup, with its indexes'),
+            ('compress_chunk', 'moves one chunk of a rollup to the columnstore'),
+            ('decompress_chunk', 'turns one chunk of a rollup back into rows'),
+            ('add_compression_policy', 'compresses the rows of a rollup as they reach an age'),
+            ('remove_compression_policy', 'stops compressing rows'),
+            ('add_job', 'has the worker call a routine on a schedule'), ('alter_job', 'changes the schedule or the settings of a job'),
+            ('run_job', 'runs a job now'), ('delete_job', 'removes a job'),
+            ('job_settings', 'each job that you may see, in the terms of TimescaleDB'),
             ('create_aggregating_table', 'replaces a table with a view that shows one merged row for each key'),
             ('create_stream', 'replaces a table with a view whose inserted rows go to its feeds and are not kept'),
             ('create_feed', 'runs a query on the rows that each statement inserts, into an aggregating table'),
@@ -1007,6 +1227,11 @@ BEGIN
             ('shard|^run_errand$', 'reads, refreshes, expires or merges the shards of what Citus distributes'),
             ('^routed_', 'what a routed query is written with'),
             ('^filled$', 'what a query that fills gaps is planned with'),
+            ('^(slot|imported)$', 'marks the imported values in the definition of a rollup'),
+            ('^(retyped|without_value)$', 'changes the values that a state holds'),
+            ('^facts$', 'what a state knows beyond its value'),
+            ('_add_(sized|by_method)$', 'a transition function with the arguments of the Toolkit'),
+            ('^(definition|chunk_bounds|is_compressed)$', 'computes for a status view'),
             ('^no_time$', 'the hidden key of a rollup that has no time bucket'),
             ('^nudge', 'gives strata.verify the error of a quantile'),
             ('^next_on_schedule$', 'the next run of a schedule'),

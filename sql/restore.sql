@@ -5,15 +5,15 @@ CREATE FUNCTION strata_internal.recipe(number integer) RETURNS jsonb
     SELECT jsonb_strip_nulls(jsonb_build_object(
         'rollup', to_jsonb(rollup) - '{view, source, storage, tables, watermark, horizon, cut, gone, ignored_offset,
                                        compressed_rows, progress, last_refresh, source_horizon, zone_rules}'::text[],
-        'job', (SELECT to_jsonb(job) - '{id, next_run, failures, last_error, failed_at}'::text[]
-                FROM strata_internal.job WHERE rollup_id = number),
+        'jobs', (SELECT jsonb_agg(to_jsonb(job) - '{id, next_run, failures, last_error, failed_at}'::text[] ORDER BY id)
+                 FROM strata_internal.job WHERE rollup_id = number),
         'clock', (SELECT view::text FROM strata_internal.integer_clock WHERE source = rollup.source),
         'path', (SELECT schemas FROM strata_internal.author_path WHERE author_path.id = number),
         'clock_path', (SELECT schemas FROM strata_internal.integer_clock AS clock, strata_internal.author_path
                        WHERE clock.source = rollup.source AND clock.view::text = 'strata_internal.clock_' || author_path.id),
         'rules', rules,
-        'chores', (SELECT jsonb_agg(jsonb_build_object('kind', kind, 'age', age, 'schedule_interval', schedule_interval,
-                                                       'is_of_source', relation = rollup.source) ORDER BY id)
+        'chores', (SELECT jsonb_agg(to_jsonb(chore) - '{id, relation, next_run, failures, last_error, succeeded_at}'::text[]
+                                    || jsonb_build_object('is_of_source', relation = rollup.source) ORDER BY id)
                    FROM strata_internal.chore
                    WHERE relation IN (rollup.view, aggregating.view) OR relation = rollup.source AND relation = ANY (tables)),
         'feed', feed.name,
@@ -36,9 +36,10 @@ CREATE FUNCTION strata_internal.adopt_chores(recipe jsonb, own regclass, source 
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT setval('strata_internal.serial', greatest(nextval('strata_internal.serial'), max(split_part(relname, '_', 2)::integer)))
     FROM pg_class WHERE relname ~ '^(recipe|clock)_[0-9]{1,9}$' AND relkind = 'v' AND relnamespace = 'strata_internal'::regnamespace;
-    INSERT INTO strata_internal.chore (kind, relation, age, schedule_interval)
-    SELECT kind, CASE WHEN is_of_source THEN source ELSE own END, age, schedule_interval
-    FROM jsonb_to_recordset(recipe -> 'chores') AS (kind text, age text, schedule_interval interval, is_of_source boolean)
+    INSERT INTO strata_internal.chore (kind, relation, age, schedule_interval, schedule_start, timezone, is_paused, time_column, drops_only)
+    SELECT kind, CASE WHEN (saved -> 'is_of_source')::boolean THEN source ELSE own END, age, schedule_interval, schedule_start, timezone,
+           is_paused IS TRUE, time_column, drops_only IS TRUE
+    FROM jsonb_array_elements(recipe -> 'chores') AS saved, jsonb_populate_record(NULL::strata_internal.chore, saved)
     ON CONFLICT DO NOTHING;
 $$;
 
@@ -61,10 +62,11 @@ CREATE FUNCTION strata_internal.adopt_rollup(number integer, recipe jsonb, VARIA
     FROM jsonb_populate_record(NULL::strata_internal.rollup, recipe -> 'rollup');
     SELECT strata_internal.adopt_chores(recipe, relations[1], relations[2]);
     SELECT strata_internal.adopt_paths(number, recipe);
-    INSERT INTO strata_internal.job (rollup_id, schedule_interval, schedule_start, start_offset, end_offset)
-    SELECT number, schedule_interval, schedule_start, start_offset, end_offset
-    FROM jsonb_populate_record(NULL::strata_internal.job, recipe -> 'job') WHERE recipe ? 'job'
-    ON CONFLICT DO NOTHING;
+    INSERT INTO strata_internal.job (rollup_id, schedule_interval, schedule_start, start_offset, end_offset, timezone, is_paused)
+    SELECT number, schedule_interval, schedule_start, start_offset, end_offset, timezone, is_paused IS TRUE
+    -- A recipe of 0.1.0 has one job.
+    FROM jsonb_populate_recordset(NULL::strata_internal.job, coalesce(recipe -> 'jobs', jsonb_path_query_array(recipe, '$.job')))
+    WHERE NOT EXISTS (SELECT FROM strata_internal.job WHERE rollup_id = number);
     INSERT INTO strata_internal.integer_clock
     SELECT relations[2], clock FROM to_regclass(recipe ->> 'clock') AS clock WHERE clock IS NOT NULL
     ON CONFLICT DO NOTHING;

@@ -12,17 +12,18 @@ CREATE FUNCTION strata.add_state_view(name text, rollup regclass) RETURNS regcla
 
 CREATE PROCEDURE refresh_continuous_aggregate(
     continuous_aggregate regclass, window_start "any" DEFAULT NULL, window_end "any" DEFAULT NULL,
-    force boolean DEFAULT false
+    force boolean DEFAULT false, options jsonb DEFAULT NULL
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'strata_refresh';
 
 CREATE FUNCTION add_continuous_aggregate_policy(
     continuous_aggregate regclass, start_offset "any", end_offset "any", schedule_interval interval,
-    if_not_exists boolean DEFAULT false, initial_start timestamptz DEFAULT NULL
+    if_not_exists boolean DEFAULT false, initial_start timestamptz DEFAULT NULL, timezone text DEFAULT NULL, include_tiered_data boolean DEFAULT NULL,
+    buckets_per_batch integer DEFAULT NULL, max_batches_per_execution integer DEFAULT NULL, refresh_newest_first boolean DEFAULT NULL
 ) RETURNS integer
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_add_policy';
-CREATE FUNCTION remove_continuous_aggregate_policy(continuous_aggregate regclass, if_exists boolean DEFAULT false) RETURNS void
-    LANGUAGE c AS 'MODULE_PATHNAME', 'strata_remove_policy';
-CREATE FUNCTION set_integer_now_func(source regclass, integer_now_func regproc, replace_if_exists boolean DEFAULT false) RETURNS void
+CREATE FUNCTION remove_continuous_aggregate_policy(continuous_aggregate regclass, if_not_exists boolean DEFAULT false, if_exists boolean DEFAULT NULL)
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'strata_remove_policy';
+CREATE FUNCTION set_integer_now_func(hypertable regclass, integer_now_func regproc, replace_if_exists boolean DEFAULT false) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'strata_set_integer_now_func';
 
 -- The first time after now that is a whole number of periods from the start.

@@ -25,6 +25,8 @@ CREATE FUNCTION strata_internal.is_readable_by_owner(regclass) RETURNS boolean
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_is_readable_by_owner';
 CREATE FUNCTION strata_internal.kept_by(regclass) RETURNS text
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_kept_by';
+CREATE FUNCTION strata_internal.definition(regclass) RETURNS text
+    LANGUAGE c STABLE COST 100 AS 'MODULE_PATHNAME', 'strata_definition';
 -- The view that reads an inner rollup, and NULL for any other.
 CREATE FUNCTION strata_internal.outer_view(regclass) RETURNS regclass
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'strata_outer_view';
@@ -68,9 +70,10 @@ SELECT view AS rollup,
        keep_history,
        columnstore,
        compressed_rows,
-       strata_internal.kept_by(view) AS kept_by
+       strata_internal.kept_by(view) AS kept_by,
+       strata_internal.definition(view) AS definition
 FROM strata_internal.visible_rollup AS rollup
-LEFT JOIN strata_internal.job ON rollup_id = base_id;
+LEFT JOIN LATERAL (SELECT failed_at, last_error FROM strata_internal.job WHERE rollup_id = base_id ORDER BY failed_at DESC NULLS LAST LIMIT 1) AS job ON true;
 
 CREATE VIEW strata.inner_rollups AS
 SELECT strata_internal.outer_view(rollup) AS rollup, rollup AS inner_rollup, source, storage, bucket_width, watermark, lag, integer_lag,
@@ -87,12 +90,13 @@ SELECT rollup, (array_agg(source ORDER BY inner_rollup))[1], NULL, min(bucket_wi
        sum(pending_buckets)::bigint, min(progress), bool_or(materialized_only), false, sum(total_bytes)::bigint, min(row_reduction),
        CASE WHEN count(last_refresh) = count(*) THEN min(last_refresh) END, min(last_error), max(horizon), NULL, sum(ignored_rows)::bigint,
        bool_and(keep_history), false, 0,
-       count(*) || CASE count(*) WHEN 1 THEN ' inner rollup: ' ELSE ' inner rollups: ' END || string_agg(DISTINCT kept_by, '; ')
+       count(*) || CASE count(*) WHEN 1 THEN ' inner rollup: ' ELSE ' inner rollups: ' END || string_agg(DISTINCT kept_by, '; '),
+       strata_internal.definition(rollup)
 FROM strata.inner_rollups
 GROUP BY rollup
 UNION ALL
 SELECT view, source, storage, strata_internal.bucket_width(view), shards.*, strata_internal.horizon(view), strata_internal.cut(view),
-       0, keep_history, false, 0, strata_internal.kept_by(view)
+       0, keep_history, false, 0, strata_internal.kept_by(view), strata_internal.definition(view)
 FROM strata_internal.distributed JOIN pg_catalog.pg_class ON pg_class.oid = view, LATERAL (
     SELECT (array_agg(watermark ORDER BY coalesce(extract(epoch FROM lag), integer_lag) DESC NULLS LAST, length(watermark), watermark)
                FILTER (WHERE watermark IS NOT NULL))[1],
@@ -112,11 +116,12 @@ SELECT job.id AS job_id,
        greatest(next_run, now()) AS next_run,
        failures,
        CASE WHEN is_own THEN last_error END AS last_error,
-       'refresh' AS kind
+       'refresh' AS kind,
+       is_paused
 FROM strata_internal.job JOIN strata_internal.visible_rollup AS rollup ON rollup.id = rollup_id
 UNION ALL
-SELECT id, relation, false, schedule_interval, NULL, nullif(age, ''), greatest(next_run, now()), failures,
-       CASE WHEN pg_has_role(relowner, 'USAGE') THEN last_error END, kind
+SELECT id, relation, false, schedule_interval, NULL, CASE WHEN kind <> 'action' THEN nullif(age, '') END, greatest(next_run, now()), failures,
+       CASE WHEN pg_has_role(relowner, 'USAGE') THEN last_error END, kind, is_paused
 FROM strata_internal.chore JOIN pg_catalog.pg_class ON pg_class.oid = relation
 WHERE pg_has_role(relowner, 'USAGE') OR has_table_privilege(relation, 'SELECT');
 
@@ -134,7 +139,7 @@ GRANT EXECUTE ON FUNCTION strata_internal.bucket_width, strata_internal.watermar
     strata_internal.integer_lag, strata_internal.pending_buckets, strata_internal.is_mergeable,
     strata_internal.total_bytes, strata_internal.row_reduction, strata_internal.horizon, strata_internal.cut,
     strata_internal.ignored_rows, strata_internal.is_readable_by_owner,
-    strata_internal.kept_by, strata_internal.outer_view TO PUBLIC;
+    strata_internal.kept_by, strata_internal.definition, strata_internal.outer_view TO PUBLIC;
 
 CREATE FUNCTION strata.verify(rollup regclass)
     RETURNS TABLE (bucket text, keys jsonb, problem text, expected jsonb, actual jsonb)

@@ -67,6 +67,9 @@ pub enum Error {
     NoPolicy(Oid, &'static str),
     NotReady(Oid),
     NotASource(Oid),
+    NoTimeColumn(Oid),
+    NotAHypertable(Oid),
+    NoSuchJob(i32),
     SourceHasGroups(Oid),
     OverExpired {
         partition: Oid,
@@ -310,6 +313,17 @@ impl Error {
                     _ => "Create a rollup on it first. For a partition, name the table that the rollups read.",
                 },
             ),
+            Self::NoTimeColumn(oid) => say(
+                ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("nothing tells by which column the rows of \"{}\" expire", name(oid)),
+                "Make it a hypertable, or create a rollup with a time bucket on it.",
+            ),
+            Self::NotAHypertable(oid) => say(
+                ERRCODE_WRONG_OBJECT_TYPE,
+                format!("\"{}\" is neither a hypertable nor a rollup", name(oid)),
+                "Call create_hypertable on a table first.",
+            ),
+            Self::NoSuchJob(id) => say(ERRCODE_UNDEFINED_OBJECT, format!("job {id} does not exist"), "The view strata.jobs lists the jobs."),
             Self::SourceHasGroups(oid) => say(
                 ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                 format!("\"{}\" still has rows of the groups to forget", name(oid)),

@@ -1,13 +1,15 @@
 //! Expiring rows from whatever can have a retention policy: a source, a rollup, an aggregating table, or
 //! one of those on Citus.
 
+use crate::catalog::jobs;
 use crate::citus::aggregating::local;
 use crate::code::clock;
-
+use crate::error::Error;
 use crate::history::{cut, source};
+use crate::hypertable::Hypertable;
 use crate::ingest::aggregating::Aggregating;
-use crate::pg::{Oid, datum, lock, memory, snapshot, transaction};
-use crate::rollup::{Rollup, outer};
+use crate::pg::{Oid, lock, memory, snapshot, transaction};
+use crate::rollup::{Rollup, Timeline, outer};
 use crate::time::{Length, TimeType};
 use crate::{catalog, citus};
 use strata_time::{LAST, Tick};
@@ -16,10 +18,10 @@ use strata_time::{LAST, Tick};
 const ATTEMPTS: usize = 8;
 
 pub enum Expirable {
-    /// A source table. `reader` is any one of the rollups on it.
+    /// A table. `reader` is one of its rollups with a time bucket, if it has rollups.
     Source {
-        table: Oid,
-        reader: Rollup,
+        rows: Timeline,
+        reader: Option<Rollup>,
         removal: source::Removal,
     },
     Rollup(Rollup),
@@ -47,16 +49,31 @@ impl Expirable {
         if !outer::inner_rollups(relation).is_empty() {
             outer::refuse(relation);
         }
+        let (rows, has_rollups) =
+            (source::timeline(relation), !source::readers(relation).is_empty());
         Self::Source {
-            table: relation,
-            reader: source::timekeeper(relation),
+            rows,
+            reader: has_rollups.then(|| source::timekeeper(relation)),
             removal: source::Removal::Any,
         }
     }
 
+    /// For a run of a policy. One that went by a table's rollups stops when they are gone, unless that is a hypertable.
+    pub fn of_policy(relation: Oid) -> Self {
+        let target = Self::of(relation);
+        let has_own_time = || {
+            jobs::retention(relation).time_column.is_some() || Hypertable::of(relation).is_some()
+        };
+        if matches!(target, Self::Source { reader: None, .. }) && !has_own_time() {
+            Error::NotASource(relation).raise();
+        }
+        target.on_schedule()
+    }
+
     pub fn relation(&self) -> Oid {
         match self {
-            Self::Source { table, .. } | Self::Distributed(table, _) => *table,
+            Self::Source { rows, .. } => rows.table,
+            Self::Distributed(table, _) => *table,
             Self::Rollup(rollup) => rollup.entry().view,
             Self::Aggregating(table) => table.view,
         }
@@ -65,16 +82,15 @@ impl Expirable {
     /// Returns the rollup whose clock gives the current time.
     pub fn rollup(&self) -> Option<&Rollup> {
         match self {
-            Self::Source { reader: rollup, .. }
-            | Self::Rollup(rollup)
-            | Self::Distributed(_, rollup) => Some(rollup),
+            Self::Source { reader, .. } => reader.as_ref(),
+            Self::Rollup(rollup) | Self::Distributed(_, rollup) => Some(rollup),
             Self::Aggregating(_) => None,
         }
     }
 
     pub fn time_type(&self) -> TimeType {
         match self {
-            Self::Source { reader, .. } => reader.definition.time_type.decoded(),
+            Self::Source { rows, .. } => rows.time_type.decoded(),
             Self::Distributed(table, reader) if *table == reader.definition.source() => {
                 reader.definition.time_type
             }
@@ -83,19 +99,22 @@ impl Expirable {
         }
     }
 
+    /// The table whose `integer_now` function gives the present.
+    pub fn clocked_table(&self) -> Oid {
+        self.rollup().map_or_else(|| self.relation(), |rollup| rollup.bottom().definition.source())
+    }
+
     pub fn before_now(&self, age: Length) -> Tick {
-        match (self.rollup(), age) {
-            (None, Length::Interval(age)) => self.time_type().at_instant(datum::before_now(age)),
-            (rollup, _) => clock::before_now(rollup.expect("only rollups have integer time"), age),
-        }
+        let time_type =
+            self.rollup().map_or_else(|| self.time_type(), |it| it.definition.bucket_type);
+        clock::before_now_of(self.clocked_table(), time_type, age)
     }
 
     /// Limits `cut` to now or the newest row, whichever is later. Otherwise every future row would arrive as expired.
     fn limit(&self, cut: Tick) -> Tick {
-        let now = self.rollup().map_or_else(
-            || Some(self.time_type().at_instant(transaction::started_at())),
-            clock::now,
-        );
+        let now = self
+            .rollup()
+            .map_or_else(|| clock::now_of(self.relation(), self.time_type()), clock::now);
         if now >= Some(cut) {
             return cut;
         }
@@ -107,8 +126,8 @@ impl Expirable {
             newest.map(|newest| newest + 1).max(now).map_or(stored, |end| end.max(stored))
         };
         let end = match self {
-            Self::Source { reader, .. } => after_rows(reader),
-            Self::Distributed(..) => cut,
+            Self::Source { reader: Some(reader), .. } => after_rows(reader),
+            Self::Source { reader: None, .. } | Self::Distributed(..) => cut,
             Self::Rollup(rollup) => rollup.definition.grid.cut_above(after_rows(rollup)),
             Self::Aggregating(table) => {
                 table.newest().map(|newest| newest + 1).max(now).unwrap_or(cut)
@@ -120,8 +139,8 @@ impl Expirable {
     /// Prepares for a retention policy. Refuses one that could never run, and expires a published table only by
     /// dropping whole partitions.
     pub fn on_schedule(mut self) -> Self {
-        if let Self::Source { table, removal, .. } = &mut self {
-            *removal = source::Removal::on_schedule(*table);
+        if let Self::Source { rows, removal, .. } = &mut self {
+            *removal = source::Removal::on_schedule(rows.table);
         }
         self
     }
@@ -143,8 +162,8 @@ impl Expirable {
     /// Expires one batch of the rows before `cut`. Returns whether there may be more.
     pub fn step(&mut self, cut: Tick) -> bool {
         match self {
-            Self::Source { table, removal, .. } => {
-                let table = *table;
+            Self::Source { rows, removal, .. } => {
+                let table = rows.table;
                 memory::scratch_with(removal, |removal| source::step(table, cut, removal))
             }
             Self::Aggregating(table) => {

@@ -55,6 +55,8 @@ mod ingest;
 
 mod ddl;
 
+mod hypertable;
+
 mod suggest;
 
 mod upgrade;
@@ -102,6 +104,12 @@ extension_sql_file!("../sql/aggregating.sql", name = "aggregating", requires = [
 extension_sql_file!("../sql/routing.sql", name = "routing", requires = ["rollups", "families"]);
 extension_sql_file!("../sql/cluster.sql", name = "cluster");
 extension_sql_file!("../sql/status.sql", name = "status", requires = ["cluster"]);
+extension_sql_file!(
+    "../sql/hypertables.sql",
+    name = "hypertables",
+    requires = ["namesakes", "status"]
+);
+extension_sql_file!("../sql/migrations.sql", name = "migrations");
 extension_sql_file!("../sql/limits.sql", name = "limits");
 extension_sql_file!("../sql/paths.sql", name = "paths");
 extension_sql_file!("../sql/restore.sql", name = "restore", requires = ["paths"]);
@@ -122,6 +130,8 @@ extension_sql_file!(
         "quantiles",
         "extras",
         "gapfill",
+        "hypertables",
+        "migrations",
         "first_last"
     ]
 );

@@ -26,9 +26,27 @@ impl Aggregate {
             true => Family::of_builtin(&routine::name(function))
                 .map(|it| (it, it.name, Verb::Compute))?,
             false if routine::is_ours(function) => Family::of_own(&routine::name(function))?,
+            false if routine::is_part_of("pg_strata_timescale", function) => {
+                Self::of_two_steps(function)?
+            }
             false => return None,
         };
         Some(Self { function, family, verb, reader, user: None })
+    }
+
+    /// An aggregate with a name of the Toolkit's makes one of our states, and its functions tell which and from what.
+    fn of_two_steps(function: Oid) -> Option<(&'static Family, &'static str, Verb)> {
+        let [step, last] = routine::aggregate_steps(function)[..] else { return None };
+        let (family, reader, _) = Family::of_own(routine::name(last).strip_suffix("_store")?)?;
+        Some((
+            family,
+            reader,
+            if routine::name(step).ends_with("_add_state") {
+                Verb::MergeState
+            } else {
+                Verb::State
+            },
+        ))
     }
 
     pub fn called_by(node: Expr) -> Option<Self> {
@@ -40,6 +58,10 @@ impl Aggregate {
             }
             found => Some(found),
         }
+    }
+
+    pub fn user_state_type(self) -> Option<Oid> {
+        self.user.map(|(_, state_type)| state_type)
     }
 
     /// Whether it is PostgreSQL's own aggregate of this family.
@@ -54,7 +76,11 @@ impl Aggregate {
 
     /// Returns the aggregate that merges this one's results, which must be states of type `state_type`.
     pub fn merger(self, state_type: Oid) -> Merger {
-        let schema = routine::quoted_schema(self.function);
+        // The Toolkit's names may be in another schema than ours.
+        let schema = match routine::is_builtin(self.function) || routine::is_ours(self.function) {
+            true => routine::quoted_schema(self.function),
+            false => crate::catalog::extension_schema(),
+        };
         let name = match self.family.plain_rule() {
             _ if self.family.is_series() => {
                 Ident::from_sql(format!("strata_internal.merge_{}", self.family.name))

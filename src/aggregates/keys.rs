@@ -81,7 +81,7 @@ impl KeyMaker {
         Self::new(call.argument_type(index))
     }
 
-    fn new(declared: Oid) -> Self {
+    pub fn new(declared: Oid) -> Self {
         let type_oid = types::base_type(declared);
         let method = match type_oid {
             pg_sys::INT2OID => Method::Integer(TimeType::SmallInt),

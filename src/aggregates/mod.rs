@@ -1,6 +1,8 @@
 //! The aggregates and functions of the state families.
 
 mod arg;
+mod editing;
+mod facts;
 mod family;
 mod histogram;
 mod keys;

@@ -13,19 +13,31 @@ use strata_states::{Kind, State};
 type Sketch = Quantile<Context>;
 
 state_type!(Quantile, strata_quantile_in, strata_quantile_out, strata_quantile_receive);
-sql_function!(strata_quantile_add, add);
+sql_function!(strata_quantile_add, |call| add(
+    call,
+    1,
+    call.word(2).map_or(DEFAULT_COMPRESSION, |word| word as i32)
+));
+// The Toolkit gives a size first, and the value last.
+sql_function!(strata_quantile_add_sized, |call| {
+    add(
+        call,
+        call.argument_count() - 1,
+        call.word(1).map_or(DEFAULT_COMPRESSION, |size| (size as i32).clamp(10, 10_000)),
+    )
+});
 sql_function!(strata_quantile_merge, merge::<Sketch>);
 sql_function!(strata_quantile_store, store::<Sketch>);
 
 sql_function!(strata_quantile_ask_add, |call| ask(
     call,
     Asking::One,
-    add_value(call, DEFAULT_COMPRESSION)
+    add_value(call, 1, DEFAULT_COMPRESSION)
 ));
 sql_function!(strata_quantile_ask_add_many, |call| ask(
     call,
     Asking::Many,
-    add_value(call, DEFAULT_COMPRESSION)
+    add_value(call, 1, DEFAULT_COMPRESSION)
 ));
 sql_function!(strata_quantile_ask_merge, |call| ask(call, Asking::One, add_state(call)));
 sql_function!(strata_quantile_ask_merge_many, |call| ask(call, Asking::Many, add_state(call)));
@@ -45,16 +57,16 @@ sql_function!(strata_quantile_nudge, |call| {
 });
 
 #[inline]
-fn add(call: &Call) -> Opaque {
-    match add_value(call, call.word(2).map_or(DEFAULT_COMPRESSION, |word| word as i32)) {
+fn add(call: &Call, index: usize, compression: i32) -> Opaque {
+    match add_value(call, index, compression) {
         Some(update) => call.transition(Sketch::empty, update),
         None => call.unchanged(),
     }
 }
 
 #[inline]
-fn add_value(call: &Call, compression: i32) -> Option<impl FnOnce(&mut Sketch)> {
-    let value = call.float(1)?;
+fn add_value(call: &Call, index: usize, compression: i32) -> Option<impl FnOnce(&mut Sketch)> {
+    let value = call.float(index)?;
     (!value.is_nan()).then_some(move |sketch: &mut Sketch| {
         or_raise(sketch.limit_compression(compression));
         sketch.add(value);

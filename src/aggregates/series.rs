@@ -30,6 +30,11 @@ state_type!(TimeAvg, strata_time_avg_in, strata_time_avg_out, strata_time_avg_re
 sql_function!(strata_time_avg_add_timestamptz, |call| add::<false>(call, TimeType::Timestamptz));
 sql_function!(strata_time_avg_add_timestamp, |call| add::<false>(call, TimeType::Timestamp));
 sql_function!(strata_time_avg_add_integer, |call| add::<false>(call, TimeType::Integer));
+sql_function!(strata_time_avg_add_by_method, |call| add_from::<false>(
+    call,
+    TimeType::Timestamptz,
+    [2, 3, 1]
+));
 sql_function!(strata_time_avg_merge, merge::<TimeAvg>);
 sql_function!(strata_time_avg_serialize, store::<TimeAvg>);
 sql_function!(strata_time_avg_store, |call| call
@@ -41,9 +46,21 @@ sql_function!(strata_time_avg_value, |call| average(&load(call)?));
 
 #[inline]
 fn add<const IS_COUNTER: bool>(call: &Call, time_type: TimeType) -> Opaque {
+    add_from::<IS_COUNTER>(call, time_type, [1, 2, 3])
+}
+
+/// The positions are those of the time, the value and the method.
+#[inline]
+fn add_from<const IS_COUNTER: bool>(
+    call: &Call,
+    time_type: TimeType,
+    positions: [usize; 3],
+) -> Opaque {
     // A counter's NaN is how Prometheus marks a series that has gone.
-    let Some((time, value)) =
-        call.word(1).zip(call.float(2)).filter(|(_, value)| !(IS_COUNTER && value.is_nan()))
+    let Some((time, value)) = call
+        .word(positions[0])
+        .zip(call.float(positions[1]))
+        .filter(|(_, value)| !(IS_COUNTER && value.is_nan()))
     else {
         return call.unchanged();
     };
@@ -57,7 +74,7 @@ fn add<const IS_COUNTER: bool>(call: &Call, time_type: TimeType) -> Opaque {
     let method = if IS_COUNTER {
         Method::Counter
     } else {
-        call.bytes(3).map_or(Method::Linear, method_named)
+        call.bytes(positions[2]).map_or(Method::Linear, method_named)
     };
     call.transition(Series::<Context, IS_COUNTER>::empty, |state| {
         or_raise(state.add((time, value), time_type, method))

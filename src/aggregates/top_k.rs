@@ -13,7 +13,7 @@ use crate::pg::{Oid, text, wire};
 use pgrx::pg_sys::{self, INT8OID};
 use std::cell::RefCell;
 use strata_states::Kind;
-use strata_states::top_k::Frequent;
+use strata_states::top_k::{Frequent, Tracked};
 
 type TopK = strata_states::top_k::TopK<Context>;
 
@@ -34,7 +34,7 @@ enum Form {
     Other(KeyMaker),
 }
 
-struct Input {
+pub(super) struct Input {
     layout: Layout,
     type_name: String,
     form: Form,
@@ -43,8 +43,10 @@ struct Input {
 impl Input {
     #[cold]
     fn of(call: &Call) -> Self {
-        let (maker, type_oid) =
-            (KeyMaker::for_argument(call, 1), types::base_type(call.argument_type(1)));
+        Self::new(KeyMaker::for_argument(call, 1), types::base_type(call.argument_type(1)))
+    }
+
+    pub(super) fn new(maker: KeyMaker, type_oid: Oid) -> Self {
         if !wire::is_portable(type_oid) {
             Error::unsupported(
                 format!("top_k cannot keep a value of type {}", types::name(type_oid)),
@@ -62,6 +64,16 @@ impl Input {
             _ => Form::Other(maker),
         };
         Self { layout: Layout::of(type_oid), type_name: wire::type_name(type_oid), form }
+    }
+
+    /// What `add` would keep of a value.
+    pub(super) fn tracked(&self, value: Value) -> Option<Tracked> {
+        match &self.form {
+            Form::Other(maker) => {
+                maker.with_key(value, |key| (key.entry().to_vec(), Some(wire::send(value))))
+            }
+            _ => Some((wire::send(value), None)),
+        }
     }
 }
 

@@ -15,7 +15,21 @@ type Sketch = Uniq<Context>;
 type Set = UniqExact<Context>;
 
 state_type!(Uniq, strata_uniq_in, strata_uniq_out, strata_uniq_receive);
-sql_function!(strata_uniq_add, add);
+sql_function!(strata_uniq_add, |call| add(
+    call,
+    1,
+    call.word(2).map_or(DEFAULT_PRECISION, |word| word as i32)
+));
+// The Toolkit gives the number of registers, before the value.
+sql_function!(strata_uniq_add_sized, |call| {
+    add(
+        call,
+        2,
+        call.word(1).map_or(DEFAULT_PRECISION, |size| {
+            (size as i32).max(1).cast_unsigned().next_power_of_two().ilog2() as i32
+        }),
+    )
+});
 sql_function!(strata_uniq_merge, merge::<Sketch>);
 sql_function!(strata_uniq_store, store_or_empty::<Sketch>);
 sql_function!(strata_uniq_finish, |call| call.state().map_or(0, Sketch::estimate));
@@ -33,9 +47,8 @@ fn store_or_empty<S: State<Context> + 'static>(call: &Call) -> Vec<u8> {
 }
 
 #[inline]
-fn add(call: &Call) -> Opaque {
-    let Some(hash) = with_key(call, 1, |key| key.hash()) else { return call.unchanged() };
-    let precision = call.word(2).map_or(DEFAULT_PRECISION, |word| word as i32);
+fn add(call: &Call, index: usize, precision: i32) -> Opaque {
+    let Some(hash) = with_key(call, index, |key| key.hash()) else { return call.unchanged() };
     call.transition(Sketch::empty, |sketch| {
         or_raise(sketch.limit_precision(precision));
         sketch.add(hash);

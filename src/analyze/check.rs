@@ -4,7 +4,7 @@ use super::{Definition, marker};
 use crate::error::Error;
 use crate::pg::expr::Expr;
 use crate::pg::implied::Implied;
-use crate::pg::parse::Fault;
+use crate::pg::parse::{Fault, Spelled};
 use crate::pg::query::{Clause, Query};
 use crate::pg::relation::{self, Kind};
 use crate::time::zones::Zones;
@@ -14,8 +14,8 @@ pub fn refuse(construct: impl std::fmt::Display, instead: &str) -> ! {
 }
 
 /// Parses and checks a user's expression, against the query's FROM list.
-pub fn expression(query: Query, text: &str) -> Expr {
-    let expr = query.expression(text).unwrap_or_else(|fault| match fault {
+pub fn expression(query: Query, given: Spelled<'_>) -> Expr {
+    let expr = query.expression(given).unwrap_or_else(|fault| match fault {
         Fault::NotOne => Error::NotAnExpression.raise(),
         Fault::Has(clause) => {
             let construct = match clause {

@@ -1,7 +1,7 @@
 //! Rewrites the user's query into the forms that are stored as a rollup's internal views.
 
 use super::recipes::{self, Obstacle};
-use super::{bucket, is_row_count, marker};
+use super::{bucket, gaps, is_row_count, marker};
 use crate::catalog;
 use crate::pg::edit::Output;
 use crate::pg::expr::{Expr, NodeKind};
@@ -169,6 +169,7 @@ impl Coarsening<'_> {
             has_its_keys.then(|| {
                 expr.rewrite(|node| match node.same_as(finer) {
                     true => Some(self.bucket),
+                    false if gaps::is_imported_value(node) => Some(node.as_constant(None)),
                     false => is_opaque(node).then_some(node),
                 })
             })

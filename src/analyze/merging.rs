@@ -1,10 +1,10 @@
 //! Classifies a mergeable rollup's columns as keys, states and values, which decides how its rows merge.
 
+use super::gaps::{self, Gap};
 use crate::aggregates::Aggregate;
-use crate::pg::datum::Value;
-use crate::pg::expr::{Expr, NodeKind, SavedExpr};
+use crate::pg::Oid;
+use crate::pg::expr::{Expr, SavedExpr};
 use crate::pg::query::{Query, Target};
-use crate::pg::{Oid, routine};
 use strata_core::sql::{Ident, MergeColumn, Role};
 
 pub enum Column {
@@ -61,6 +61,14 @@ impl Merging {
             .then_some(self.query_outputs)
     }
 
+    /// A value output as its author wrote it, over the keys and the states, and what history lacks of it.
+    pub fn written(&self, output: usize) -> Option<(Expr, Gap)> {
+        let Column::Value { expr, .. } = &self.columns[output] else { return None };
+        // With HAVING, the value is wrapped in `CASE WHEN having THEN value END`.
+        let is_wrapped = self.shown_output().is_some_and(|shown| shown != output);
+        Some(gaps::unwrap(if is_wrapped { expr.load().children()[1] } else { expr.load() }))
+    }
+
     /// Describes the columns for `merge_query`, under their positional names.
     pub fn merge_columns(&self) -> Vec<MergeColumn> {
         let role = |column: &Column| match *column {
@@ -96,16 +104,4 @@ impl Merging {
             Column::Value { .. } => false,
         }
     }
-}
-
-/// Returns the horizon from which a column is known, if it was added after rows had expired.
-pub fn first_known(column: Expr) -> Option<Value> {
-    column.nodes().into_iter().find_map(|node| match node.node_kind() {
-        NodeKind::FuncExpr { function, arguments }
-            if routine::name(function) == "since" && routine::is_ours(function) =>
-        {
-            arguments[1].constant()?
-        }
-        _ => None,
-    })
 }

@@ -4,7 +4,7 @@ pub mod bucket;
 pub mod check;
 pub mod failing;
 pub mod forms;
-
+pub mod gaps;
 pub mod joins;
 pub mod marker;
 pub mod merging;

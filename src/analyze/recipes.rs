@@ -16,7 +16,7 @@ pub struct Obstacle {
 }
 
 const ANY_OTHER: &str = "Mergeable are PostgreSQL's counts, sums, extremes and statistics, its boolean and bit aggregates, those of pg_strata, \
-                         and your own that have an IMMUTABLE combine function and a state that is not internal.";
+                         and your own that take arguments, and have an IMMUTABLE combine function, a state that is not internal and no INITCOND that counts.";
 
 /// Returns an expression with the same value and type as `call`, whose aggregates are all states.
 /// `schema` returns the extension's schema.
@@ -128,7 +128,9 @@ pub fn require_in_order(state: Expr, time: Option<Expr>, is_stacked: bool) -> Re
                         || widened.column().is_some() && !types::is_number(widened.type_oid()))
         })
     };
-    match if aggregate.takes_rows() { is_time(arguments[0]) } else { is_stacked } {
+    // The Toolkit's method comes before the time.
+    let time = arguments[usize::from(arguments[0].type_oid() == pgrx::pg_sys::TEXTOID)];
+    match if aggregate.takes_rows() { is_time(time) } else { is_stacked } {
         true => Ok(()),
         false => Err(Obstacle {
             what: format!("{} by another time than that of the buckets", aggregate.family.name),

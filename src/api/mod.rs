@@ -3,8 +3,10 @@
 
 mod foreign_table;
 mod history;
+mod hypertables;
 mod ingest;
 mod ingest_triggers;
+mod jobs;
 mod policies;
 pub mod resolve;
 pub mod rollups;

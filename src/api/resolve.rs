@@ -10,10 +10,11 @@ use crate::ingest::aggregating::Aggregating;
 use crate::pg::call::Call;
 use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
+use crate::pg::relation::{self, Kind};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, role};
 use crate::rollup::{Rollup, outer};
-use crate::{citus, restore};
+use crate::{citus, hypertable, restore};
 
 /// Returns the rollup of a view. Refuses a distributed rollup.
 pub fn rollup(view: Oid) -> Rollup {
@@ -48,6 +49,17 @@ pub fn takes_times(rollup: &Rollup, all: &[Rollup]) -> bool {
 
 pub fn rollup_argument(call: &Call) -> Rollup {
     rollup(call.required(0, "the rollup"))
+}
+
+/// Whether something that compresses was asked of a table of raw rows. It warns if so, as that does nothing.
+pub fn is_raw_table(relation: Oid) -> bool {
+    let is_table = matches!(relation::kind(relation), Some(Kind::Table | Kind::Partitioned));
+    let is_raw = is_table && !catalog::is_internal(relation);
+    if is_raw {
+        role::require_owner(relation);
+        hypertable::warn_of_no_compression(relation);
+    }
+    is_raw
 }
 
 /// Returns the aggregating table of a view, local or distributed. Refuses a stream.

@@ -8,12 +8,13 @@ use crate::code::clock;
 use crate::ddl::create::{self, Request, lasting_schema, require_free};
 use crate::ddl::options::Options;
 use crate::ddl::outer::{self, Maker};
-use crate::ddl::{costs, level, state_view};
+use crate::ddl::{costs, level, replace, state_view};
 use crate::decompose::{Shape, decompose};
 use crate::error::{self, Error};
 use crate::ingest::aggregating::{self, Aggregating};
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::lock::Mode;
+use crate::pg::parse::Spelled;
 use crate::pg::query::Query;
 use crate::pg::sharding::{self, Spread};
 use crate::pg::utility::NewView;
@@ -29,6 +30,11 @@ sql_function!(strata_alter_rollup, |call| alter(
     call.required(0, "the rollup"),
     &Options::from_json(call.optional(1))
 ));
+sql_function!(strata_replace_rollup, |call| {
+    transaction::require_writable(c"strata.replace_rollup");
+    catalog::require_up_to_date();
+    replace::replace(&resolve::rollup_argument(call), query_argument(call))
+});
 sql_function!(strata_add_level, add_level);
 sql_function!(strata_add_state_view, add_state_view);
 sql_function!(strata_add_column, add_column);
@@ -43,18 +49,22 @@ sql_function!(strata_set_integer_now_func, |call| {
     )
 });
 
-fn create_rollup(call: &Call) -> Opaque {
-    let options = Options::from_json(call.optional(2));
-    if options.continuous == Some(false) {
-        Error::invalid("a rollup is always continuous", "Remove the option.").raise();
-    }
-    let query = Query::parse(&call.required::<String>(1, "the query")).unwrap_or_else(|| {
+fn query_argument(call: &Call) -> Query {
+    Query::parse(&call.required::<String>(1, "the query")).unwrap_or_else(|| {
         Error::unsupported(
             "a rollup's query must be one SELECT",
             "Remove INTO, and any other statement.",
         )
         .raise()
-    });
+    })
+}
+
+fn create_rollup(call: &Call) -> Opaque {
+    let options = Options::from_json(call.optional(2));
+    if options.continuous == Some(false) {
+        Error::invalid("a rollup is always continuous", "Remove the option.").raise();
+    }
+    let query = query_argument(call);
     let target = NewView::parse(&call.required::<String>(0, "the name"));
     Opaque::of(create(Request {
         target,
@@ -173,7 +183,11 @@ fn add_state_view(call: &Call) -> Opaque {
 fn add_column(call: &Call) {
     transaction::require_writable(c"strata.add_column");
     let (rollup, name) = (resolve::rollup_argument(call), resolve::column_argument(call));
-    crate::ddl::columns::add(&rollup, &name, &call.required::<String>(2, "the expression"));
+    crate::ddl::columns::add(
+        &rollup,
+        &name,
+        Spelled::Text(&call.required::<String>(2, "the expression")),
+    );
 }
 
 fn drop_column(call: &Call) {

@@ -2,7 +2,7 @@
 
 use crate::catalog::distributed::Distributed;
 use crate::catalog::{self, Entry, Part, inner, rollups};
-use crate::ddl::costs;
+use crate::ddl::{costs, replace};
 use crate::exec::Pending;
 use crate::pg::call::{Call, Opaque, sql_function};
 use crate::pg::datum::Interval;
@@ -10,7 +10,7 @@ use crate::pg::lock::{self, Mode};
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, role, text, transaction};
-use crate::rollup::{Rollup, security};
+use crate::rollup::{Rollup, outer, security};
 use crate::{columnstore, history};
 use strata_time::{NO_TIME, RangeSet, Tick};
 
@@ -29,6 +29,11 @@ sql_function!(strata_horizon, |call| point(call, horizon, |entry| entry.horizon)
 sql_function!(strata_cut, |call| point(call, |entry| entry.cut, |entry| entry.cut));
 sql_function!(strata_ignored_rows, |call| figure(call, history::ignored_rows));
 sql_function!(strata_kept_by, |call| readable(call).map(|rollup| costs::kept_by(&rollup)));
+sql_function!(strata_definition, |call| {
+    let (view, rollup) = (call.optional(0)?, readable(call));
+    let written = rollup.as_ref().map_or_else(|| outer::written_query(view), Rollup::written_query);
+    replace::definition(view, written, rollup.as_ref())
+});
 sql_function!(strata_outer_view, |call| Opaque::of(call.optional(0).and_then(inner::outer_view)));
 sql_function!(strata_is_readable_by_owner, |call| readable(call)
     .map(|rollup| security::is_readable_by_owner(&rollup)));

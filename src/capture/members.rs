@@ -12,7 +12,7 @@ use crate::pg::datum::Row;
 use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, generated, relation};
-use crate::rollup::Rollup;
+use crate::rollup::{Rollup, Timeline};
 use crate::time::TimeType;
 use std::collections::{BTreeMap, HashSet};
 use strata_core::sql::Predicate;
@@ -100,17 +100,7 @@ impl Member {
     }
 
     fn span(&self, rollup: &Rollup) -> Span {
-        let time_type = rollup.definition.time_type;
-        let bounds = self
-            .bounded_by
-            .iter()
-            .flatten()
-            .filter_map(|&partition| relation::own_bounds(partition));
-        bounds.fold(FIRST..LAST + 1, |span, (start, end)| {
-            let start = start.map_or(FIRST, |value| time_type.tick(value.word()));
-            span.start.max(start)
-                ..span.end.min(end.map_or(LAST + 1, |value| time_type.tick_as_end(value.word())))
-        })
+        Timeline::span_under(rollup.definition.time_type, &self.bounded_by)
     }
 }
 
@@ -134,27 +124,11 @@ fn watch(rollup: &Rollup, roles: &[&Member]) -> Span {
     span
 }
 
-/// A partition of the source that is a range of the time column.
-pub struct TimePartition {
-    pub table: Oid,
-    pub span: Span,
-}
-
 /// Returns the source and its partitions, without the lookup tables.
 fn of_source(rollup: &Rollup) -> Vec<Member> {
     let mut members = snapshot::with_latest(|snapshot| members(rollup, snapshot));
     members.retain(|member| rollup.definition.tables[member.position].is_source);
     members
-}
-
-/// Returns the source's time partitions, oldest first, and each before its own subpartitions.
-pub fn time_partitions(rollup: &Rollup) -> Vec<TimePartition> {
-    let ranges = of_source(rollup).into_iter().filter(|member| member.is_range());
-    let mut partitions: Vec<TimePartition> = ranges
-        .map(|member| TimePartition { table: member.table, span: member.span(rollup) })
-        .collect();
-    partitions.sort_by_key(|partition| partition.span.start);
-    partitions
 }
 
 /// Returns the times that a partition of the source can hold, or `None` if time does not bound it.

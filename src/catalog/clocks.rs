@@ -23,3 +23,13 @@ pub fn forget(relations: &[Oid]) {
         super::paths::remove_orphans();
     }
 }
+
+/// Moves a source's clock to another, unless that has one.
+pub fn hand_on(from: Oid, to: Oid) {
+    if of(to).is_none() {
+        sql("UPDATE strata_internal.integer_clock SET source = $2 WHERE source = $1")
+            .bind(from)
+            .bind(to)
+            .run();
+    }
+}

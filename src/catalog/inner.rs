@@ -51,7 +51,7 @@ pub fn inherit(new: RollupId, old: RollupId) {
         (old.materialized_only, old.keep_history, old.immutable_aggregates) FROM strata_internal.rollup AS old WHERE (new.id, old.id) = ($1, $2)";
     const SCHEDULE: &str =
         "INSERT INTO strata_internal.job (rollup_id, schedule_interval, schedule_start)
-        SELECT $1, schedule_interval, schedule_start FROM strata_internal.job WHERE rollup_id = $2";
+        SELECT $1, schedule_interval, schedule_start FROM strata_internal.job WHERE rollup_id = $2 ORDER BY schedule_interval LIMIT 1";
     super::jobs::remove_refresh(new);
     for statement in [OPTIONS, SCHEDULE] {
         sql(statement).bind(new).bind(old).run();

@@ -2,9 +2,9 @@
 //! released dumps. Code outside this file does not see the difference.
 
 use super::RollupId;
-use crate::pg::datum::{Instant, Interval, Row};
+use crate::pg::datum::{Instant, Interval, Row, ToValue};
 use crate::pg::sql::sql;
-use crate::pg::{Oid, relation, wakeup};
+use crate::pg::{Oid, relation, role, wakeup};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -13,6 +13,10 @@ pub enum Kind {
     Columnstore,
     /// Merges an aggregating table's partial rows.
     Merge,
+    /// Makes a hypertable's next chunks. Its age is their length.
+    Chunks,
+    /// Calls a user's routine. Its age is the configuration to pass.
+    Action,
 }
 
 impl Kind {
@@ -22,6 +26,8 @@ impl Kind {
             Self::Retention => "retention",
             Self::Columnstore => "columnstore",
             Self::Merge => "merge",
+            Self::Chunks => "chunks",
+            Self::Action => "action",
         }
     }
 }
@@ -39,21 +45,46 @@ pub struct Schedule {
     pub rollup: Option<RollupId>,
     pub below: Option<RollupId>,
     pub is_first: bool,
+    /// The zone on whose calendar its runs are spaced, if not the server's.
+    pub zone: Option<String>,
 }
 
-/// Returns the jobs that are due. With `is_early`, also returns each default job whose last run did not fail.
-pub fn due(is_early: bool) -> Vec<Schedule> {
-    const DUE: &str = "SELECT * FROM (
+/// When a job runs.
+#[derive(Default)]
+pub struct Timing {
+    pub every: Option<Interval>,
+    pub first_run: Option<i64>,
+    pub zone: Option<String>,
+}
+
+/// What a retention policy has beyond its age.
+#[derive(Default)]
+pub struct Retention {
+    /// What it goes by, if no rollup said so when it was added.
+    pub time_column: Option<String>,
+    pub drops_only: bool,
+}
+
+/// `condition` may use `$1`.
+fn select(condition: &str, argument: impl ToValue) -> Vec<Schedule> {
+    const ALL: &str = "SELECT * FROM (
             SELECT job.id, 'refresh', rollup.view, start_offset, end_offset, schedule_interval IS NULL, failures,
-                   below.base_id, rollup.last_refresh IS NULL, next_run, rollup.id
+                   below.base_id, rollup.last_refresh IS NULL, next_run, rollup.id, timezone, is_paused
             FROM strata_internal.job JOIN strata_internal.rollup ON rollup.id = rollup_id
             LEFT JOIN strata_internal.rollup AS below ON below.view = rollup.source
             UNION ALL
-            SELECT id, kind, relation, NULL, age, kind = 'merge', failures, NULL, false, next_run, NULL FROM strata_internal.chore
-        ) AS jobs (id, kind, relation, start_offset, end_offset, is_default, failures, below, is_first, next_run, rollup)
-        WHERE next_run <= now() OR $1 AND is_default AND failures = 0  ORDER BY id";
-    let kinds = [Kind::Refresh, Kind::Retention, Kind::Columnstore, Kind::Merge];
-    sql(DUE).bind(is_early).rows(|row: &Row| Schedule {
+            SELECT id, kind, relation, NULL, age, kind = 'merge', failures, NULL, false, next_run, NULL, timezone, is_paused
+            FROM strata_internal.chore
+        ) AS jobs (id, kind, relation, start_offset, end_offset, is_default, failures, below, is_first, next_run, rollup, zone, is_paused)";
+    let kinds = [
+        Kind::Refresh,
+        Kind::Retention,
+        Kind::Columnstore,
+        Kind::Merge,
+        Kind::Chunks,
+        Kind::Action,
+    ];
+    sql(&format!("{ALL} WHERE {condition} ORDER BY id")).bind(argument).rows(|row: &Row| Schedule {
         id: row.get(0),
         kind: kinds
             .into_iter()
@@ -66,14 +97,29 @@ pub fn due(is_early: bool) -> Vec<Schedule> {
         rollup: row.optional(10),
         below: row.optional(7),
         is_first: row.get(8),
+        zone: row.optional(11),
     })
+}
+
+/// Returns the jobs that are due. With `is_early`, also returns each default job whose last run did not fail.
+pub fn due(is_early: bool) -> Vec<Schedule> {
+    select("NOT is_paused AND (next_run <= now() OR $1 AND is_default AND failures = 0)", is_early)
+}
+
+pub fn numbered(id: i32) -> Option<Schedule> {
+    select("id = $1", id).pop()
+}
+
+/// Returns a rollup's refresh policies, without its default schedule.
+pub fn refresh_policies(rollup: RollupId) -> Vec<Schedule> {
+    select("rollup = $1 AND NOT is_default", rollup)
 }
 
 /// Returns when the next job is due. A job that is due already was idle or blocked, and counts as due at `retry`.
 pub fn next_due(retry: i64) -> Option<i64> {
     const NEXT: &str = "SELECT min(CASE WHEN next_run > now() THEN next_run ELSE least($1, now() + schedule_interval) END)
-        FROM (SELECT next_run, schedule_interval FROM strata_internal.job
-              UNION ALL SELECT next_run, schedule_interval FROM strata_internal.chore) AS scheduled";
+        FROM (SELECT next_run, schedule_interval FROM strata_internal.job WHERE NOT is_paused
+              UNION ALL SELECT next_run, schedule_interval FROM strata_internal.chore WHERE NOT is_paused) AS scheduled";
     sql(NEXT).bind(Instant(retry)).value()
 }
 
@@ -87,14 +133,63 @@ impl Schedule {
 
     /// Clears the failures and schedules the next run. `next_run` is used only if the job has no interval of its own.
     pub fn record_success(&self, next_run: i64) {
-        let update = match self.kind {
-            Kind::Refresh => "UPDATE strata_internal.job SET failures = 0, last_error = NULL, failed_at = NULL,
-                    next_run = coalesce(strata_internal.next_on_schedule(schedule_start, schedule_interval), $2)
-                WHERE id = $1 AND next_run <= now()",
-            _ => "UPDATE strata_internal.chore SET failures = 0, last_error = NULL,
-                    next_run = coalesce(now() + schedule_interval, $2) WHERE id = $1",
+        let (start, is_due) = match self.kind {
+            Kind::Refresh => ("strata_internal.job SET failed_at = NULL", "next_run <= now()"),
+            _ => ("strata_internal.chore SET succeeded_at = clock_timestamp()", "true"),
         };
-        sql(update).bind(self.id).bind(Instant(next_run)).run();
+        let update = format!(
+            "UPDATE {start}, failures = 0, last_error = NULL,
+                 next_run = coalesce(strata_internal.next_on_schedule(schedule_start, schedule_interval), now() + schedule_interval, $2)
+             WHERE id = $1 AND {is_due}"
+        );
+        let zone = self.zone.as_deref().map(|zone| ("TimeZone", zone));
+        role::with_settings(zone.as_slice(), || {
+            sql(&update).bind(self.id).bind(Instant(next_run)).run()
+        });
+    }
+
+    fn table(&self) -> &'static str {
+        if self.kind == Kind::Refresh { "strata_internal.job" } else { "strata_internal.chore" }
+    }
+
+    /// Changes what is given. Its runs keep to a fixed schedule if it has a first run, which `is_fixed` adds or removes.
+    pub fn reschedule(
+        &self,
+        timing: Timing,
+        is_fixed: Option<bool>,
+        next_run: Option<i64>,
+        is_paused: Option<bool>,
+    ) {
+        let update = format!(
+            "UPDATE {} SET schedule_interval = coalesce($2, schedule_interval), timezone = coalesce($4, timezone),
+                 schedule_start = CASE WHEN $5 IS NOT FALSE THEN coalesce($3, schedule_start, CASE WHEN $5 THEN now() END) END,
+                 next_run = coalesce($6, $3, least(next_run, now() + $2)), is_paused = coalesce($7, is_paused) WHERE id = $1",
+            self.table()
+        );
+        let update = sql(&update)
+            .bind(self.id)
+            .bind(timing.every)
+            .bind(timing.first_run.map(Instant))
+            .bind(timing.zone);
+        update.bind(is_fixed).bind(next_run.map(Instant)).bind(is_paused).run();
+        wakeup::wake_at_commit();
+    }
+
+    pub fn set_offsets(&self, [start, end]: [Option<String>; 2]) {
+        let columns = if self.kind == Kind::Refresh {
+            "start_offset = $2, end_offset = $3"
+        } else {
+            "age = $3"
+        };
+        sql(&format!("UPDATE {} SET {columns} WHERE id = $1", self.table()))
+            .bind(self.id)
+            .bind(start)
+            .bind(end)
+            .run();
+    }
+
+    pub fn delete(&self) {
+        sql(&format!("DELETE FROM {} WHERE id = $1", self.table())).bind(self.id).run();
     }
 
     /// Records an error and schedules the retry. Returns false if the job has been removed.
@@ -119,23 +214,17 @@ pub fn add_default_refresh(rollup: RollupId) {
 pub fn add_refresh_policy(
     rollup: RollupId,
     [start, end]: [Option<String>; 2],
-    every: Interval,
-    first_run: Option<i64>,
+    timing: &Timing,
 ) -> Option<i32> {
-    const ADD: &str = "INSERT INTO strata_internal.job (rollup_id, start_offset, end_offset, schedule_interval, schedule_start, next_run)
-        VALUES ($1, $2, $3, $4, coalesce($5, now()), coalesce($5, now())) RETURNING id";
-    remove_refresh(rollup);
+    const ADD: &str = "WITH replaced AS (DELETE FROM strata_internal.job WHERE rollup_id = $1 AND schedule_interval IS NULL)
+        INSERT INTO strata_internal.job (rollup_id, start_offset, end_offset, schedule_interval, schedule_start, next_run, timezone)
+        VALUES ($1, $2, $3, $4, coalesce($5, now()), coalesce($5, now()), $6) RETURNING id";
     wakeup::wake_at_commit();
-    sql(ADD).bind(rollup).bind(start).bind(end).bind(every).bind(first_run.map(Instant)).value()
+    let add = sql(ADD).bind(rollup).bind(start).bind(end).bind(timing.every);
+    add.bind(timing.first_run.map(Instant)).bind(timing.zone.clone()).value()
 }
 
-pub fn refresh_policy(rollup: RollupId) -> Option<i32> {
-    const FIND: &str =
-        "SELECT id FROM strata_internal.job WHERE rollup_id = $1 AND schedule_interval IS NOT NULL";
-    sql(FIND).bind(rollup).value()
-}
-
-/// Removes a rollup's refresh schedule, default or not. Returns whether there was one.
+/// Removes a rollup's refresh schedules, default or not. Returns whether there were any.
 pub fn remove_refresh(rollup: RollupId) -> bool {
     sql("DELETE FROM strata_internal.job WHERE rollup_id = $1").bind(rollup).run() > 0
 }
@@ -146,6 +235,29 @@ pub fn add(relation: Oid, kind: Kind, age: &str, every: Option<Interval>) -> Opt
         ON CONFLICT DO NOTHING RETURNING id";
     wakeup::wake_at_commit();
     sql(ADD).bind(relation).bind(kind.name()).bind(age).bind(every).value()
+}
+
+pub fn of(relation: Oid, kind: Kind) -> Option<Schedule> {
+    select("relation = $1", relation).into_iter().find(|it| it.kind == kind)
+}
+
+/// That of a table's retention policy, or the default.
+pub fn retention(table: Oid) -> Retention {
+    const FIND: &str = "SELECT time_column::text, drops_only FROM strata_internal.chore WHERE (relation, kind) = ($1, 'retention')";
+    let read = |row: &Row| Retention { time_column: row.optional(0), drops_only: row.get(1) };
+    super::is_up_to_date().then(|| sql(FIND).bind(table).first(read)).flatten().unwrap_or_default()
+}
+
+pub fn set_retention(job: i32, Retention { time_column, drops_only }: Retention) {
+    const SET: &str =
+        "UPDATE strata_internal.chore SET time_column = $2, drops_only = $3 WHERE id = $1";
+    sql(SET).bind(job).bind(time_column).bind(drops_only).run();
+}
+
+/// Moves a table's retention policy to another, unless that has one. Returns whether it did.
+pub fn move_retention(from: Oid, to: Oid) -> bool {
+    const MOVE: &str = "UPDATE strata_internal.chore SET relation = $2, time_column = NULL WHERE (relation, kind) = ($1, 'retention')";
+    find(to, Kind::Retention).is_none() && sql(MOVE).bind(from).bind(to).run() > 0
 }
 
 pub fn find(relation: Oid, kind: Kind) -> Option<i32> {

@@ -118,12 +118,15 @@ pub fn follow_replacement(old: Oid, new: Oid) {
         ("aggregating", "view"),
         ("feed", "source"),
         ("feed", "target"),
+        ("integer_clock", "source"),
     ] {
         sql(&format!("UPDATE {SCHEMA}.{table} SET {column} = $2 WHERE {column} = $1"))
             .bind(old)
             .bind(new)
             .run();
     }
+    const TABLES: &str = "UPDATE strata_internal.rollup SET tables = array_replace(tables, $1::regclass, $2::regclass) WHERE $1 = ANY (tables)";
+    sql(TABLES).bind(old).bind(new).run();
     SUCCESSORS.with_borrow_mut(|all| all.insert(old, new));
 }
 

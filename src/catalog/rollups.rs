@@ -304,6 +304,11 @@ pub fn forget_storage(base: RollupId) {
     update("watermark = NULL, compressed_rows = 0 WHERE base_id = $1", base, true, None);
 }
 
+pub fn follow_storage(id: RollupId) {
+    const FOLLOW: &str = "UPDATE strata_internal.rollup SET storage = $2 WHERE id = $1";
+    sql(FOLLOW).bind(id).bind(id.oid(super::Part::Storage)).run();
+}
+
 pub fn set_keeps_history(base: RollupId, is_on: bool) {
     update("keep_history = $2 WHERE base_id = $1", base, is_on, None);
 }

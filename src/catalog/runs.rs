@@ -29,7 +29,7 @@ impl Record {
 
 pub fn add(record: &Record, error: Option<&str>) {
     const ADD: &str = "INSERT INTO strata_internal.job_run
-        VALUES ($1, (SELECT id FROM strata_internal.job WHERE rollup_id = $1 AND $2), $3, clock_timestamp() - $3, $4, $5, $6)";
+        VALUES ($1, (SELECT id FROM strata_internal.job WHERE rollup_id = $1 AND $2 ORDER BY is_paused, next_run LIMIT 1), $3, clock_timestamp() - $3, $4, $5, $6)";
     let add = sql(ADD).bind(record.id).bind(record.is_scheduled).bind(Instant(record.started_at));
     add.bind(record.rows_read).bind(record.rows_written).bind(error).run();
     const TRIM: &str = "DELETE FROM strata_internal.job_run WHERE ctid = ANY (ARRAY(

@@ -15,13 +15,19 @@ use strata_time::Tick;
 /// Returns `None` for integer time with no `integer_now` function, or if that returns NULL.
 pub fn now(rollup: &Rollup) -> Option<Tick> {
     let time_type = rollup.definition.bucket_type;
-    if !rollup.definition.has_time() {
-        return Some(strata_time::NO_TIME.end);
+    match () {
+        _ if !rollup.definition.has_time() => Some(strata_time::NO_TIME.end),
+        _ if time_type.is_integer() => now_of(rollup.bottom().definition.source(), time_type),
+        _ => now_of(Oid::INVALID, time_type),
     }
+}
+
+/// As `now`, for a table. Only integer time needs one.
+pub fn now_of(table: Oid, time_type: TimeType) -> Option<Tick> {
     if !time_type.is_integer() {
         return Some(time_type.at_instant(transaction::started_at()));
     }
-    let clock = clocks::of(rollup.bottom().definition.source())?;
+    let clock = clocks::of(table)?;
     let query = format!("SELECT * FROM {}", relation::qualified_name(clock));
     let (rows, mut now) = (Rows::like(clock), None);
     snapshot::with_latest(|snapshot| {
@@ -33,28 +39,29 @@ pub fn now(rollup: &Rollup) -> Option<Tick> {
 }
 
 pub fn before_now(rollup: &Rollup, length: Length) -> Tick {
+    before_now_of(rollup.bottom().definition.source(), rollup.definition.bucket_type, length)
+}
+
+pub fn before_now_of(table: Oid, time_type: TimeType, length: Length) -> Tick {
     match length {
-        Length::Interval(interval) => {
-            rollup.definition.bucket_type.at_instant(datum::before_now(interval))
-        }
+        Length::Interval(interval) => time_type.at_instant(datum::before_now(interval)),
         Length::Integer(length) => {
-            let now = now(rollup)
-                .unwrap_or_else(|| Error::NoClock(rollup.bottom().definition.source()).raise());
+            let now = now_of(table, time_type).unwrap_or_else(|| Error::NoClock(table).raise());
             (now - Tick::from(length)).clamp(strata_time::FIRST, strata_time::LAST)
         }
     }
 }
 
 /// Checks that integer time has a clock, as a policy needs. It is not called, since it may still return NULL.
-pub fn require(rollup: &Rollup) {
-    let source = rollup.bottom().definition.source();
-    if rollup.definition.bucket_type.is_integer() && clocks::of(source).is_none() {
-        Error::NoClock(source).raise();
+pub fn require(table: Oid, time_type: TimeType) {
+    if time_type.is_integer() && clocks::of(table).is_none() {
+        Error::NoClock(table).raise();
     }
 }
 
 /// Makes a function the `integer_now` clock of a source. `named` is the source, or a rollup on it.
 pub fn set(named: Oid, function: Oid, may_replace: bool) {
+    let named = catalog::successor(named).unwrap_or(named);
     let source = Rollup::of_view(named).map_or(named, |rollup| rollup.bottom().definition.source());
     role::require_owner(source);
     let owner = relation::owner(source).unwrap_or_else(role::current);

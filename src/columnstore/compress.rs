@@ -13,7 +13,7 @@ use crate::pg::{memory, relation};
 use crate::rollup::Rollup;
 use crate::storage::{self, chunks, groups};
 use strata_core::sql::{Ident, list};
-use strata_time::{RangeSet, Span, Tick};
+use strata_time::{NULL, RangeSet, Span, Tick};
 
 /// A slab is about this many rows of neighbouring buckets, sorted by key together. Larger slabs
 /// would give longer runs of one key, but more to decode or thaw for one bucket.
@@ -23,8 +23,8 @@ const MOST_BYTES: usize = 4 << 20;
 /// With more outputs, a segment's heading and a TOAST pointer for each column would not fit in a page.
 const MOST_OUTPUTS: usize = 200;
 
-/// Compresses at most `most` of the chunks that end at or before `cut`. Returns how many.
-pub fn compress(id: RollupId, cut: Tick, most: usize) -> usize {
+/// Compresses at most `most` of the chunks that lie wholly in `times`. Returns how many.
+pub fn compress(id: RollupId, times: &RangeSet, most: usize) -> usize {
     storage::lock(Rollup::get(id).base_id()).acquire(Mode::AccessExclusive);
     let rollup = Rollup::get(id);
     rollup.require_ready();
@@ -34,8 +34,11 @@ pub fn compress(id: RollupId, cut: Tick, most: usize) -> usize {
         Error::unsupported(construct, "Split it into rollups with fewer columns.").raise();
     }
     super::enable(&rollup);
-    let mut old = chunks::before(&rollup, cut);
-    old.retain(|&(chunk, _)| !relation::is_empty_on_disk(chunk));
+    let mut old = chunks::before(&rollup, NULL);
+    old.retain(|(chunk, span)| {
+        RangeSet::from(span.clone()).without(times).is_empty()
+            && !relation::is_empty_on_disk(*chunk)
+    });
     old.truncate(most);
     if old.is_empty() {
         return 0;

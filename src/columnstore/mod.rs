@@ -47,6 +47,19 @@ pub fn disable(rollup: &Rollup) {
     jobs::remove(rollup.entry().view, jobs::Kind::Columnstore);
 }
 
+/// Thaws the chunks that have compressed rows in `buckets`, and returns their times, for `compress`. The caller holds the refresh lock.
+pub fn thaw_chunks(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> RangeSet {
+    let compressed = spans(rollup, buckets, snapshot);
+    thaw(rollup, &compressed, &[], snapshot);
+    chunks_at(rollup, &compressed)
+}
+
+/// Returns the times of the chunks that overlap `times`.
+pub fn chunks_at(rollup: &Rollup, times: &RangeSet) -> RangeSet {
+    let all = storage::chunks::before(rollup, strata_time::NULL).into_iter().map(|(_, span)| span);
+    all.filter(|span| !times.within(span.clone()).is_empty()).collect()
+}
+
 /// Returns the parts of `buckets` that may have compressed rows.
 pub fn spans(rollup: &Rollup, buckets: &RangeSet, snapshot: &Snapshot) -> RangeSet {
     let spans: RangeSet = segments::overlapping(rollup, buckets, snapshot)

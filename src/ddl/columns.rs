@@ -3,18 +3,19 @@
 use super::outer::{self, Maker};
 use super::redefine::{Revision, redefine};
 use super::remove;
-use crate::analyze::{bucket, check, forms};
-use crate::catalog::{SCHEMA, rollups};
+use crate::analyze::gaps::Gap;
+use crate::analyze::{check, forms};
+use crate::catalog::rollups;
 use crate::decompose::{Shape, decompose};
 use crate::error::Error;
 use crate::pg::edit::Output;
 use crate::pg::expr::Expr;
 use crate::pg::lock::{self, Mode};
+use crate::pg::parse::Spelled;
 use crate::pg::query::{Clause, Query};
 use crate::pg::{Oid, relation, role, text, types};
 use crate::rollup::Rollup;
 use crate::storage::{self, views};
-use strata_time::Tick;
 
 struct Subject {
     base: Rollup,
@@ -97,7 +98,7 @@ fn refuse_change(base: &Rollup, reason: &str) -> ! {
     Error::unsupported(construct, "Create a new rollup.").raise()
 }
 
-pub fn add(rollup: &Rollup, name: &str, expression: &str) {
+pub fn add(rollup: &Rollup, name: &str, expression: Spelled<'_>) {
     lock::retry_on_lock_timeout(&rollup.tables(), || add_to(Subject::of(rollup, name), expression));
 }
 
@@ -105,7 +106,7 @@ pub fn drop(rollup: &Rollup, name: &str) {
     lock::retry_on_lock_timeout(&rollup.tables(), || drop_from(Subject::of(rollup, name)));
 }
 
-fn add_to(subject: Subject, expression: &str) {
+fn add_to(subject: Subject, expression: Spelled<'_>) {
     let Subject { base, view, name, .. } = &subject;
     views::require_new_column(*view, name);
     let expr = check::expression(subject.query, expression);
@@ -122,10 +123,8 @@ fn add_to(subject: Subject, expression: &str) {
         } else {
             Expr::template(&format!("$1::{}", types::spelling(base_type)), &[expr])
         };
-        let expr = base
-            .entry()
-            .horizon
-            .map_or(expr, |horizon| since(horizon, subject.query, expr, is_key));
+        let expr =
+            Gap { since: base.entry().horizon, ..Gap::default() }.wrap(subject.query, expr, is_key);
         subject.with_shown(&[&subject.shown[..], &[Output { expr, is_key }]].concat())
     });
     subject.apply(
@@ -133,25 +132,6 @@ fn add_to(subject: Subject, expression: &str) {
         &[views::column_names(*view), vec![name.clone()]].concat(),
         Revision::Add { name },
     );
-}
-
-/// Wraps a new column to be NULL where rows have expired: a key by each row's time, anything else by its bucket.
-fn since(horizon: Tick, query: Query, expr: Expr, is_key: bool) -> Expr {
-    let targets = query.targets();
-    let bucket = bucket::find(&targets);
-    let first = bucket.result_type.least_from(horizon).unwrap_or_else(|| {
-        Error::unsupported(
-            "no column can be added, because all time has expired",
-            "Create a new rollup.",
-        )
-        .raise()
-    });
-    let time = if is_key { bucket.time } else { targets[bucket.output].expr };
-    let kind = bucket.result_type.sql_name();
-    Expr::template(
-        &format!("CASE WHEN {SCHEMA}.since($1::{kind}, {first}) IS NOT FALSE THEN $2 END"),
-        &[time, expr],
-    )
 }
 
 fn drop_from(subject: Subject) {

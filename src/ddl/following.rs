@@ -4,7 +4,7 @@ use super::create;
 use super::options::Options;
 use super::outer::{self, Maker};
 use super::redefine::{self, Revision};
-use super::remove;
+use super::{remove, replace};
 use crate::catalog::{Entry, Part, RollupId, inner, jobs, paths, rollups};
 use crate::code::claims;
 use crate::decompose::{self, Shape, decompose};
@@ -13,7 +13,6 @@ use crate::pg::edit::as_portable_text;
 use crate::pg::lock::{self, Mode};
 use crate::pg::query::Query;
 use crate::pg::{Oid, depend, relation, role};
-use crate::refresh::{Window, command};
 use crate::rollup::Rollup;
 use crate::rollup::outer::{inner_rollups, relations_in, written_query};
 use crate::storage::{self, views};
@@ -83,7 +82,7 @@ impl Replacement<'_> {
             self.require_no_history(first);
             if redefine::can_replace(first, query) {
                 redefine::redefine(first, query, Revision::Replace, Some(self.written));
-                return self.fill(&[Rollup::get(first.id)]);
+                return replace::fill(&Rollup::get(first.id));
             }
             (maker, shape) = self.decompose(true);
         }
@@ -115,7 +114,7 @@ impl Replacement<'_> {
             remove::remove(gone.id);
         }
         create::start(&new);
-        self.fill(&new);
+        new.iter().for_each(replace::fill);
     }
 
     /// A rollup that is to be read from inner rollups loses its own storage.
@@ -135,13 +134,6 @@ impl Replacement<'_> {
             "rollup \"{}\" is now read from inner rollups, without any index that was made on it",
             relation::name(self.view)
         ));
-    }
-
-    /// Reads are exact at once, and the worker stores the rows. Under `materialized_only`, reads would find none.
-    fn fill(&self, all: &[Rollup]) {
-        for rollup in all.iter().filter(|it| it.entry().materialized_only) {
-            command::refresh(rollup, Window::default(), false, false, |_| ());
-        }
     }
 }
 

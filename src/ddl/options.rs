@@ -25,12 +25,23 @@ pub struct Options {
     chunk_interval: Option<Option<String>>,
 }
 
+/// Whether it is one of TimescaleDB's options for the layout of compressed rows. Our segments are sorted by all the keys.
+pub fn is_of_segments(option: &str) -> bool {
+    let layouts = ["segmentby", "segment_by", "orderby", "order_by", "index", "sparse_index"];
+    option == "compress_chunk_time_interval"
+        || layouts.contains(&option.strip_prefix("compress_").unwrap_or(option))
+}
+
 impl Options {
     /// Parses names and values. A value of `None` means the option's default.
     pub fn parse(settings: impl IntoIterator<Item = (String, Option<String>)>) -> Self {
         let (mut options, mut seen) = (Self::default(), Vec::new());
         for (name, value) in settings {
-            let name = name.to_ascii_lowercase();
+            let name = match &*name.to_ascii_lowercase() {
+                "compress" | "enable_columnstore" => "columnstore".into(),
+                "chunk_time_interval" => "chunk_interval".into(),
+                name => name.to_owned(),
+            };
             let flag = |default: bool| {
                 let problem = || {
                     Error::invalid(
@@ -54,6 +65,9 @@ impl Options {
                 "immutable_aggregates" => options.immutable_aggregates = flag(false),
                 "with_data" => options.with_data = flag(true),
                 "chunk_interval" => options.chunk_interval = Some(value),
+                // TimescaleDB's way of storing an aggregate is its own matter.
+                "finalized" | "invalidate_using" => {}
+                name if is_of_segments(name) => {}
                 _ => Error::UnknownOption(name).raise(),
             }
             if seen.contains(&name) {

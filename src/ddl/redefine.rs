@@ -4,15 +4,16 @@
 //! output to its stored column.
 
 use super::create::{all_names, say_why_not_mergeable, store_views};
+use super::rebuilding::Rebuilding;
 use super::relayout::{Heir, Layout};
 use super::state_view::{self, StateColumn};
-use super::{first_last, level, renaming, tables};
+use super::{carrying, first_last, level, renaming, replace, tables};
 use crate::analyze::forms::{self, Coarsening};
 use crate::analyze::{Definition, bucket, check, stability};
 use crate::capture::{self, txn_changes};
 use crate::catalog::log::{self, DdlKind};
 
-use crate::catalog::{Part, fault, rollups};
+use crate::catalog::{Part, fault, inner, rollups};
 use crate::code::claims;
 use crate::error::{self, Error};
 use crate::history::{self, verdict};
@@ -41,6 +42,10 @@ pub enum Revision<'a> {
     Convert,
     /// Keeps the columns, and computes them anew by a query that may read other tables. It must pass `can_replace`.
     Replace,
+    /// Takes any query with the same buckets, whose first outputs are the `columns`, and carries the history over.
+    Carry {
+        columns: &'a [String],
+    },
 }
 
 /// A base or a level, as it was before the change.
@@ -128,7 +133,7 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>, written: Op
         Revision::Drop { output } => {
             Some(&*base.definition.names[output]).filter(|name| members[0].has_key(name))
         }
-        Revision::Add { .. } | Revision::Convert | Revision::Replace => None,
+        _ => None,
     };
     let queries = role::run_as(base.owner, || Queries::of(&members, query, revision));
     if dropped_key.is_some() && base.definition.merging.is_none() && base.entry().horizon.is_some()
@@ -149,10 +154,20 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>, written: Op
         }
     });
 
-    let is_replaced = matches!(revision, Revision::Replace);
-    if is_replaced {
+    let is_carried = matches!(revision, Revision::Carry { .. });
+    let is_replaced = is_carried || matches!(revision, Revision::Replace);
+    if is_replaced && base.entry().horizon.is_none() {
         start_over(base);
     }
+    let rebuildings = Vec::from_iter(
+        members.iter().filter(|_| is_carried).map(|it| Rebuilding::start(it.rollup())),
+    );
+    // A stacked rollup follows new types by taking its own query again, which is printed while its names still hold.
+    let stacked =
+        base.above().into_iter().filter(|_| is_carried).filter_map(|(id, _)| Rollup::find(id));
+    let stacked = stacked.filter(|it| inner::outer_view(it.entry().view).is_none());
+    let stacked = Vec::from_iter(stacked.map(|it| (replace::own_definition(&it), it)));
+    let left = Vec::from_iter(stacked.iter().flat_map(|(_, it)| replace::query_views(it)));
     let mut replaced = Vec::new();
     let mut set_aside = |rollup: &Rollup, part: Part| {
         rollup.id.find(part).inspect(|&old| {
@@ -183,8 +198,16 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>, written: Op
             store_level(member, &members);
         }
         let new = Rollup::get(member.rollup().id);
-        member.layout.add_columns(&new);
-        replace_views(member, &new, revision, &mut replaced);
+        if is_carried {
+            Rebuilding::create_tables(&new)
+        } else {
+            member.layout.add_columns(&new)
+        }
+        replace_views((member, &members[0]), &new, revision, &mut replaced, &left);
+    }
+    for (text, above) in stacked.iter().filter(|(_, it)| replaced.contains(&it.definition.source()))
+    {
+        replace::renew(above, text, &[]);
     }
     replaced.retain(|old| !in_triggers.contains(old));
     drop_all(&replaced);
@@ -194,10 +217,17 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>, written: Op
         claims::extend_path(&new);
     }
     claims::claim(&new);
-    for member in &members {
+    for (at, member) in members.iter().enumerate() {
         let new = Rollup::get(member.rollup().id);
-        member.layout.finish(&new, &queries.heirs);
+        match rebuildings.get(at) {
+            Some(rebuilding) => rebuilding.copy(
+                &new,
+                &Vec::from_iter(queries.heirs.iter().map(|it| (it.name.clone(), it.from.clone()))),
+            ),
+            None => member.layout.finish(&new, &queries.heirs),
+        }
         renaming::follow_view(&new, new.entry().view);
+        rebuildings.get(at).into_iter().for_each(|it| it.finish(&new));
         log::log_ddl(new.id, DdlKind::Moved, &RangeSet::everything());
     }
     let starts_over = base.definition.merging.is_some() != new.definition.merging.is_some()
@@ -245,7 +275,7 @@ impl Queries {
         let definition = Definition::of(plain);
         let has_same_time = definition.time_column == base.definition.time_column
             && definition.bucket_type == base.definition.bucket_type;
-        if !has_same_time && !matches!(revision, Revision::Replace) {
+        if !has_same_time && !matches!(revision, Revision::Replace | Revision::Carry { .. }) {
             Error::unsupported(
                 "a rollup cannot gain or lose its time bucket",
                 "Add a level, or a rollup on this one.",
@@ -279,6 +309,15 @@ impl Queries {
             }
         };
         let stored = with_states.unwrap_or(plain);
+        if let Revision::Carry { columns } = revision {
+            let predecessors = carrying::predecessors(base, plain, stored);
+            let names = carried_names(&members[0], stored, columns, &predecessors);
+            let heir = |(name, from): (&String, &Option<usize>)| {
+                Some(Heir { name: name.clone(), from: base.definition.names[(*from)?].clone() })
+            };
+            let heirs = names.iter().zip(&predecessors).filter_map(heir).collect();
+            return Self { plain, with_states, names, heirs };
+        }
         let before = forms::outputs(forms::reparsed(base.query(Part::Definition)));
         let names = inherited_names(&members[0], &before, stored, revision);
         let heir = |(output, name): (Output, &String)| {
@@ -332,6 +371,39 @@ fn inherited_names(
     names
 }
 
+/// Names the outputs of a query that the history is carried to. A key keeps the name of its predecessor, by which levels
+/// have it, and another column that of the old one which the view showed under the same name.
+fn carried_names(
+    old: &Member,
+    query: Query,
+    columns: &[String],
+    predecessors: &[Option<usize>],
+) -> Vec<String> {
+    let (definition, mut names) = (&old.rollup().definition, Vec::<String>::new());
+    for (at, (output, default)) in
+        forms::outputs(query).into_iter().zip(all_names(query, columns)).enumerate()
+    {
+        let namesake = || {
+            old.columns
+                .iter()
+                .position(|name| Some(name) == columns.get(at))
+                .filter(|&it| definition.grouping().all(|key| key != it))
+        };
+        let kept = if output.is_key { predecessors[at] } else { namesake() }
+            .map(|it| definition.names[it].clone());
+        let is_free = |name: &String| !names.contains(name) && !definition.names.contains(name);
+        let fresh = || {
+            std::iter::successors(
+                Some(format!("strata_{at}_{}", &default[..default.floor_char_boundary(30)])),
+                |taken| Some(format!("{taken}_")),
+            )
+            .find(is_free)
+        };
+        names.extend(kept.filter(|name| !names.contains(name)).or_else(fresh));
+    }
+    names
+}
+
 /// Stores a level's new queries. A level that had all of its parent's keys also gets a newly added key.
 fn store_level(level: &Member, members: &[Member]) {
     let parent = level.rollup().parent().expect("a level has a parent");
@@ -356,10 +428,18 @@ fn store_level(level: &Member, members: &[Member]) {
     role::run_as(parent.owner, || level::store(level.rollup().id, &parent, view, &coarsening));
 }
 
-fn replace_views(old: &Member, new: &Rollup, revision: Revision<'_>, replaced: &mut Vec<Oid>) {
+/// The views in `left` are not pointed at a new view.
+fn replace_views(
+    (old, old_base): (&Member, &Member),
+    new: &Rollup,
+    revision: Revision<'_>,
+    replaced: &mut Vec<Oid>,
+    left: &[Oid],
+) {
     let base = new.base();
     let shown_in_base = &base.definition.names[..match revision {
         _ if new.is_level() => relation::column_count(base.entry().view),
+        Revision::Carry { columns } => columns.len(),
         Revision::Add { .. } => old.columns.len() + 1,
         Revision::Drop { .. } => old.columns.len() - 1,
         Revision::Convert | Revision::Replace => old.columns.len(),
@@ -371,6 +451,22 @@ fn replace_views(old: &Member, new: &Rollup, revision: Revision<'_>, replaced: &
             .filter(|&was| was < old.columns.len())
     };
     let name = |output: usize| match (was(output), revision) {
+        (was, Revision::Carry { columns }) => {
+            // A level keeps a name that it did not have from its base.
+            let in_base = |was| {
+                old_base
+                    .rollup()
+                    .definition
+                    .output_like(&old.rollup().definition, was)
+                    .and_then(|it| old_base.columns.get(it))
+            };
+            let own = was
+                .map(|was| (&old.columns[was], in_base(was)))
+                .filter(|(own, of_base)| Some(*own) != *of_base);
+            let given =
+                || base.definition.output_like(&new.definition, output).map(|it| &columns[it]);
+            own.map(|it| it.0).or_else(given).unwrap_or_else(|| error::internals_altered()).clone()
+        }
         (Some(was), _) => old.columns[was].clone(),
         (None, Revision::Add { name }) => name.to_owned(),
         (None, _) => error::internals_altered(),
@@ -387,7 +483,7 @@ fn replace_views(old: &Member, new: &Rollup, revision: Revision<'_>, replaced: &
         &columns,
         &scan::view_query(new, &Ident::outputs(shown)),
         replaced,
-        &state_views,
+        &[&state_views, left].concat(),
     );
 
     for (state_view, old_columns) in &old.state_views {
@@ -413,7 +509,7 @@ fn drop_all(relations: &[Oid]) {
 }
 
 /// Discards all stored rows and resets the watermark. The base must have no history.
-fn start_over(base: &Rollup) {
+pub(super) fn start_over(base: &Rollup) {
     snapshot::with_next(|snapshot| {
         rollups::set_watermark(base.id, None, snapshot);
         for member in base.and_levels(Some(snapshot)) {

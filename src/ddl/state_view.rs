@@ -2,7 +2,7 @@
 
 use crate::aggregates::state_kind;
 use crate::analyze::marker;
-use crate::analyze::merging::{self, Column};
+use crate::analyze::merging::Column;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::{Oid, relation, role, routine};
 use crate::rollup::Rollup;
@@ -92,15 +92,10 @@ pub fn query(rollup: &Rollup, view: Oid, columns: &[StateColumn]) -> String {
 /// Returns the states that an output is computed from, as SQL and with their families. An output that uses no state is
 /// returned as it is.
 fn states(rollup: &Rollup, output: usize) -> Vec<(String, Option<Kind>)> {
-    let columns = &rollup.definition.merging.as_ref().expect("it is mergeable").columns;
-    let Column::Value { expr, .. } = &columns[output] else {
+    let merging = rollup.definition.merging.as_ref().expect("it is mergeable");
+    let (columns, Some((expr, gap))) = (&merging.columns, merging.written(output)) else {
         return vec![(Ident::output(output).to_string(), None)];
     };
-    let mut expr = expr.load();
-    if rollup.definition.merging.as_ref().and_then(|merging| merging.shown_output()).is_some() {
-        // With HAVING, the value is wrapped in `CASE WHEN having THEN value END`.
-        expr = expr.children()[1];
-    }
     let names = |node: Expr| -> Vec<String> {
         let inputs = node.columns().map(|(_, number)| number as usize - 1);
         inputs
@@ -129,13 +124,11 @@ fn states(rollup: &Rollup, output: usize) -> Vec<(String, Option<Kind>)> {
         let state = state.map(|state| (state, state_kind(node.type_oid())));
         states.extend(state.filter(|state| !states.contains(state)));
     }
-    // A column added after rows expired has incomplete states before that horizon, so show NULL there.
-    if let Some(horizon) = merging::first_known(expr) {
+    // Where history lacks some of a column's states, show NULL.
+    if let Some(horizon) = gap.since.max(gap.imported) {
         let (definition, bucket) =
             (&rollup.definition, Ident::output(rollup.definition.bucket_output));
-        let is_known = definition
-            .bucket_type
-            .condition(&bucket, &(definition.bucket_type.tick(horizon.word())..NULL + 1).into());
+        let is_known = definition.bucket_type.condition(&bucket, &(horizon..NULL + 1).into());
         states
             .iter_mut()
             .for_each(|(state, _)| *state = format!("CASE WHEN {is_known} THEN {state} END"));

@@ -1,6 +1,6 @@
 //! The commands that take a rollup for a materialized view, and an aggregating table for a table.
 
-use super::{internals, unrelated};
+use super::{internals, tables, unrelated};
 use crate::api::{self, resolve};
 use crate::catalog::distributed::Distributed;
 use crate::catalog::{self, Entry, Part, RollupId};
@@ -8,15 +8,16 @@ use crate::citus::aggregating::local;
 use crate::citus::follow;
 use crate::ddl::create::Request;
 use crate::ddl::options::Options;
-use crate::error::Error;
+use crate::error::{self, Error};
 use crate::ingest::aggregating::{self, Aggregating};
 use crate::pg::lock::{self, Mode};
+use crate::pg::parse::{RawTargets, Spelled};
 use crate::pg::sql::sql;
 use crate::pg::utility::{Command, CreateMaterializedView, Outcome, Setting, Statement};
 use crate::pg::{Oid, relation, role, routine, setting, transaction};
 use crate::refresh::Window;
 use crate::rollup::outer;
-use crate::{own_ddl, restore, storage};
+use crate::{ddl, own_ddl, restore, storage};
 
 fn is_rollup(relation: Oid) -> bool {
     relation::kind(relation) == Some(relation::Kind::View)
@@ -41,11 +42,17 @@ fn positions_of_aggregating(relations: &[Option<Oid>]) -> Vec<usize> {
     (0..relations.len()).filter(|&at| relations[at].is_some_and(is_aggregating)).collect()
 }
 
+fn is_view(&relation: &Oid) -> bool {
+    relation::kind(relation) == Some(relation::Kind::View)
+}
+
 /// Whether the statement may be about a rollup or an aggregating table, both of which are views.
 fn may_be_ours(statement: &Statement) -> bool {
-    let is_view = |&relation: &Oid| relation::kind(relation) == Some(relation::Kind::View);
     match statement {
-        Statement::CreateIndex { relation, .. } => is_view(relation),
+        Statement::CreateIndex { relation, .. } | Statement::Alter { relation, .. } => {
+            is_view(relation)
+        }
+        Statement::CreateTable { .. } => false,
         Statement::EnableAlways { relation, .. } => !unrelated::is_relation(*relation),
         Statement::DropTables(tables) => tables.iter().flatten().any(is_view),
         Statement::Truncate(tables) => {
@@ -79,7 +86,13 @@ pub fn on_utility(command: &mut Command) -> Outcome {
         );
         return Outcome::Done;
     }
-    command.as_ddl().relation_with_other_columns().into_iter().for_each(refuse_column_change);
+    if let Some(view) = command.as_ddl().relation_with_other_columns() {
+        match command.as_ddl().generated_columns().filter(|_| is_rollup(view)) {
+            Some(columns) => return add_columns(view, columns),
+            None => refuse_column_change(view),
+        }
+    }
+    tables::before_retyping(command);
     let statement = command.statement();
     if statement.as_ref().is_some_and(may_be_ours) && catalog::is_installed() {
         restore::adopt_for_ddl();
@@ -97,7 +110,16 @@ pub fn on_utility(command: &mut Command) -> Outcome {
             api::rollups::refresh_view(view, |_| Window::default(), false, command.may_commit());
             return Outcome::Done;
         }
-        Some(Statement::Alter { relation, settings }) if is_rollup(relation) => {
+        Some(Statement::CreateTable { existing, settings }) => {
+            tables::before_creating(command, existing, settings)
+        }
+        Some(Statement::Alter { relation, settings, does_more }) if !is_view(&relation) => {
+            return tables::alter(command, relation, settings, does_more);
+        }
+        Some(Statement::CreateIndex { relation, .. }) if !is_view(&relation) => {
+            command.remove_settings(namespaces())
+        }
+        Some(Statement::Alter { relation, settings, .. }) if is_rollup(relation) => {
             let (ours, _) = split(settings);
             if !ours.is_empty() {
                 api::rollups::alter(relation, &Options::parse(ours));
@@ -140,7 +162,10 @@ pub fn on_utility(command: &mut Command) -> Outcome {
                 .copied()
                 .filter(|&table| catalog::is_internal(table))
                 .for_each(internals::require_superuser);
-            let ours = positions_of_aggregating(&tables);
+            let ours =
+                Vec::from_iter((0..tables.len()).filter(|&at| {
+                    tables[at].is_some_and(|it| is_rollup(it) || is_aggregating(it))
+                }));
             ours.iter().filter_map(|&at| tables[at]).for_each(truncate);
             if ours.len() == tables.len() {
                 return Outcome::Done;
@@ -165,6 +190,19 @@ pub fn on_utility(command: &mut Command) -> Outcome {
     Outcome::Proceed
 }
 
+/// ADD COLUMN … GENERATED ALWAYS AS is how TimescaleDB spells `strata.add_column`.
+fn add_columns(view: Oid, columns: Vec<(String, RawTargets, bool)>) -> Outcome {
+    transaction::require_writable(c"ALTER MATERIALIZED VIEW");
+    for (name, expression, may_exist) in columns {
+        let rollup = resolve::rollup(view);
+        match may_exist && relation::column_number(rollup.entry().view, &name).is_some() {
+            true => error::notice(format!("column \"{name}\" already exists, skipping")),
+            false => ddl::columns::add(&rollup, &name, Spelled::Parsed(expression)),
+        }
+    }
+    Outcome::Done
+}
+
 /// PostgreSQL refuses this on any view, but cannot say what to do instead.
 fn refuse_column_change(view: Oid) {
     let (kind, adder) = match () {
@@ -179,7 +217,7 @@ fn refuse_column_change(view: Oid) {
     .raise()
 }
 
-fn namespaces() -> &'static [&'static str] {
+pub(super) fn namespaces() -> &'static [&'static str] {
     if routine::extension("timescaledb").is_some() {
         &["strata"]
     } else {
@@ -188,7 +226,7 @@ fn namespaces() -> &'static [&'static str] {
 }
 
 /// Our settings as names and values, and the others.
-fn split(settings: Vec<Setting>) -> (Vec<(String, Option<String>)>, Vec<Setting>) {
+pub(super) fn split(settings: Vec<Setting>) -> (Vec<(String, Option<String>)>, Vec<Setting>) {
     let is_ours = |setting: &Setting| {
         setting.namespace.as_deref().is_some_and(|namespace| namespaces().contains(&namespace))
     };
@@ -275,6 +313,9 @@ fn storage_index(name: &str) -> Option<Oid> {
 
 fn truncate(view: Oid) {
     transaction::require_writable(c"TRUNCATE");
+    if is_rollup(view) {
+        return resolve::rollups(view).iter().for_each(ddl::truncate::truncate);
+    }
     if sql("SELECT has_table_privilege($1, 'TRUNCATE')").by(role::current()).bind(view).value()
         != Some(true)
     {

@@ -1,6 +1,8 @@
 //! Following DDL on the functions and types that a rollup's query uses.
 
 use super::code_changes;
+use crate::aggregates::Aggregate;
+use crate::analyze::forms;
 use crate::analyze::stability::require_immutable;
 use crate::capture::txn_changes;
 use crate::catalog::distributed::Distributed;
@@ -9,7 +11,9 @@ use crate::code::claims;
 use crate::error::Error;
 use crate::pg::datum::Row;
 use crate::pg::event::Ddl;
+use crate::pg::expr::Expr;
 use crate::pg::query::Query;
+use crate::pg::role;
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation};
 use crate::rollup::Rollup;
@@ -52,6 +56,7 @@ pub fn on_missed_ddl(ddl: &Ddl, touched: &[Oid], bases: &[Rollup]) {
         Query::of_view(base.id.oid(Part::Definition))
             .into_iter()
             .for_each(|query| require_immutable(query, rollups::trusts_aggregates(base.id)));
+        require_same_states(base);
         if base.definition.keeps_names && base.entry().horizon.is_some() && ddl.may_alter_type() {
             Error::unsupported(
                 format!("the history of rollup \"{}\" names types and their labels, which this command may change", base.view_name()),
@@ -70,8 +75,30 @@ fn follow_change() {
             .into_iter()
             .for_each(|query| require_immutable(query, rollups::trusts_aggregates(id)));
         if let Some(rollup) = Rollup::find(id) {
+            require_same_states(&rollup);
             invalidate(&rollup, distributed);
         }
+    }
+}
+
+/// Refuses to change a user's aggregate so that the states which a rollup stores for it no longer merge.
+fn require_same_states(rollup: &Rollup) {
+    let state_types = |query: Query| {
+        let of_user = |node: Expr| Aggregate::called_by(node)?.user_state_type();
+        Vec::from_iter(query.targets().into_iter().filter_map(|it| of_user(it.expr)))
+    };
+    let stored = state_types(rollup.query(Part::Definition));
+    if rollup.definition.merging.is_some()
+        && !stored.is_empty()
+        && role::run_as(rollup.owner, || {
+            forms::with_states(rollup.query(Part::Query)).ok().map(state_types)
+        }) != Some(stored)
+    {
+        Error::unsupported(
+            format!("rollup \"{}\" stores states of an aggregate, which would no longer merge after this change", rollup.view_name()),
+            "Drop that column first, with strata.drop_column, or create an aggregate under another name.",
+        )
+        .raise();
     }
 }
 

@@ -10,6 +10,7 @@ mod internals;
 mod missed_ddl;
 mod namesakes;
 mod reports;
+mod tables;
 mod triggers;
 mod unrelated;
 

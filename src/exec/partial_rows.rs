@@ -146,6 +146,15 @@ impl<'a> PartialRows<'a> {
         });
     }
 
+    /// Adds history rows that have the target's columns.
+    pub fn with_history(self, rows: &Rows, snapshot: &Snapshot) -> Self {
+        match self.target.definition.merging {
+            Some(_) => self.add_rows(self.target, rows, &RangeSet::everything().into(), snapshot),
+            None => self.frozen.get_or_init(|| self.target.no_rows()).extend(rows, |_| true),
+        }
+        self
+    }
+
     /// Aggregates and adds the rows of `query`, which returns the used source columns, as `Rollup::used_rows` does.
     pub fn add_source_rows(&self, base: &Rollup, query: &str, snapshot: &Snapshot) {
         self.add(None, snapshot, || self.project(base, in_place_of_source(base, query).0));

@@ -54,6 +54,27 @@ fn is_fixed(expr: Expr) -> bool {
     !expr.is_volatile() && !expr.nodes_at_any_depth().into_iter().any(is_of_row)
 }
 
+/// Returns the conditions of a query, and of the subqueries that its `time` comes from, each with that time in its own terms.
+fn conditions_on(query: Query, time: Expr) -> Vec<(Expr, Expr)> {
+    let own = query
+        .conditions()
+        .into_iter()
+        .filter(|it| it.nullable.is_empty())
+        .flat_map(|it| it.expr.conjuncts());
+    let inner = time.column().filter(|_| time.levels_up() == 0).and_then(|(index, column)| {
+        let inner = query.inner_select(index)?;
+        Some(conditions_on(inner, inner.targets().get(usize::try_from(column - 1).ok()?)?.expr))
+    });
+    // What refers to other queries cannot be moved out of its own.
+    let stands_alone = |(_, condition): &(Expr, Expr)| {
+        condition
+            .nodes_at_any_depth()
+            .into_iter()
+            .all(|(node, _)| node.as_query().is_none() && node.levels_up() == 0)
+    };
+    own.map(|it| (time, it)).chain(inner.into_iter().flatten().filter(stands_alone)).collect()
+}
+
 /// The columns of the lower half, and the expressions of the node above it.
 struct Split {
     call: Expr,
@@ -168,7 +189,7 @@ impl Split {
             }
             _ => time,
         };
-        let bound = |condition: Expr| {
+        let bound = |(time, condition): (Expr, Expr)| {
             let NodeKind::OpExpr { operator, arguments } = condition.node_kind() else {
                 return None;
             };
@@ -192,11 +213,7 @@ impl Split {
             };
             (is_fixed(value) && is_integer(value) == is_integer(time)).then_some((value, is_past))
         };
-        let conditions = query
-            .conditions()
-            .into_iter()
-            .filter(|it| it.nullable.is_empty())
-            .flat_map(|it| it.expr.conjuncts());
+        let conditions = conditions_on(query, bare(time)).into_iter();
         let found = Vec::from_iter(
             conditions
                 .filter_map(bound)

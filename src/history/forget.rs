@@ -9,6 +9,7 @@ use crate::exec::{source, writes};
 use crate::pg::executor::Rows;
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::lock::Mode;
+use crate::pg::parse::Spelled;
 use crate::pg::query::Query;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{Oid, relation};
@@ -51,6 +52,12 @@ pub fn forget(id: RollupId, text: &str) -> i64 {
         }
         erased
     });
+    mention_those_above(&base, "strata.forget");
+    erased
+}
+
+/// Says which stacked rollups have history that `function` has not changed.
+pub(super) fn mention_those_above(base: &Rollup, function: &str) {
     for entry in base
         .all_above()
         .into_iter()
@@ -61,15 +68,14 @@ pub fn forget(id: RollupId, text: &str) -> i64 {
             "rollup \"{}\" has a history of its own, which is unchanged",
             relation::name(entry.view)
         );
-        error::advice(message, "Call strata.forget on it too.");
+        error::advice(message, &format!("Call {function} on it too."));
     }
-    erased
 }
 
 /// Parses `text` as a condition on the view, which is range table entry 1. It may use only the outputs in `keys`.
 pub fn predicate(view: Oid, keys: &[usize], text: &str) -> Expr {
     let query = Query::of(&format!("SELECT FROM {}", relation::qualified_name(view)), None);
-    let predicate = check::expression(query, text);
+    let predicate = check::expression(query, Spelled::Text(text));
     let not_a_key =
         predicate.columns().find(|&(_, number)| keys.iter().all(|&key| key as i16 + 1 != number));
     if predicate.type_oid() != BOOLOID

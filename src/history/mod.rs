@@ -6,8 +6,10 @@
 mod admission;
 pub mod cut;
 pub mod forget;
+pub mod forget_value;
 pub mod guard;
 mod ignored;
+pub mod import;
 pub mod partitions;
 mod place;
 mod published;

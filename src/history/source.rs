@@ -3,7 +3,6 @@
 use super::preserve::{Leaving, preserve_history};
 use super::{partitions, published, stacked, verdict};
 use crate::capture::expiring::Expiring;
-use crate::capture::members::{self, TimePartition};
 use crate::catalog::departure::{self, Departure};
 use crate::catalog::fault::{self, Fault, Kind};
 use crate::catalog::log::{self, DdlKind};
@@ -15,8 +14,9 @@ use crate::pg::snapshot::{self, Snapshot};
 use crate::pg::sql::sql;
 use crate::pg::{Oid, relation, transaction};
 use crate::refresh::with_caught_up;
-use crate::rollup::{Rollup, Timeline};
-use crate::{settings, storage};
+use crate::rollup::{Rollup, TimePartition, Timeline};
+use crate::settings;
+use crate::storage::{self, views};
 use pgrx::PgSqlErrorCode::{ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE};
 use strata_core::sql::list;
 use strata_time::{FIRST, NO_TIME, RangeSet, Tick};
@@ -37,6 +37,30 @@ pub fn timekeeper(table: Oid) -> Rollup {
         "Create a rollup with a time bucket on the table too, or drop old partitions.",
     );
     base
+}
+
+/// Returns the rows of a table that may expire, by its rollups' time. A table with no rollup goes by the column that
+/// its policy has recorded, that it is partitioned by, or that is its only date or timestamp.
+pub fn timeline(table: Oid) -> Timeline {
+    let is_table =
+        matches!(relation::kind(table), Some(relation::Kind::Table | relation::Kind::Partitioned));
+    if !is_table || catalog::is_internal(table) || !readers(table).is_empty() {
+        return timekeeper(table).source_rows().by_table_owner();
+    }
+    let (by, recorded) =
+        (|column| Timeline::of_table(table, column), jobs::retention(table).time_column);
+    let named = recorded.as_deref().and_then(|name| relation::column_number(table, name));
+    let only = || {
+        let columns =
+            views::live_column_names(table).into_iter().filter_map(|(column, _)| by(column));
+        let times = Vec::from_iter(columns.filter(|it| !it.time_type.is_integer()));
+        (times.len() == 1 && recorded.is_none()).then(|| times[0])
+    };
+    named
+        .or_else(|| relation::range_key(table))
+        .and_then(by)
+        .or_else(only)
+        .unwrap_or_else(|| Error::NoTimeColumn(table).raise())
 }
 
 /// Returns the times of a base for those of its table.
@@ -65,6 +89,17 @@ fn require_same_time(table: Oid, bases: &[Rollup]) {
         .raise();
     }
     let mut all = all.filter(|rows| rows.column.is_some());
+    let recorded = jobs::retention(table)
+        .time_column
+        .filter(|name| relation::column_number(table, name).is_some());
+    if let Some(column) = recorded
+        .filter(|column| all.clone().any(|rows| rows.description().as_ref() != Some(column)))
+    {
+        Error::unsupported(
+            format!("the retention policy of \"{name}\" goes by \"{column}\", and a rollup buckets another time"),
+            "Bucket that column, or remove the policy and add it again after the rollup.",
+        ).raise();
+    }
     let column = all.next().and_then(|rows| rows.description());
     if all.any(|rows| rows.description() != column) {
         Error::unsupported(
@@ -134,7 +169,7 @@ pub enum Removal {
     Any,
     /// Only by DELETE: dropping a partition has failed on a dependency or a privilege.
     Deletes,
-    /// Only by dropping partitions, since deletes would be published.
+    /// Only by dropping partitions, since deletes would be published, or the policy says so.
     Drops,
 }
 
@@ -142,17 +177,21 @@ impl Removal {
     pub fn on_schedule(table: Oid) -> Self {
         let bases = readers(table);
         require_same_time(table, &bases);
-        if members::time_partitions(&timekeeper(table)).is_empty() {
+        if timeline(table).time_partitions().is_empty() {
             published::require_no_obstacle(table);
         }
-        if published::obstacle(table).is_some() { Self::Drops } else { Self::Any }
+        if published::obstacle(table).is_some() || jobs::retention(table).drops_only {
+            Self::Drops
+        } else {
+            Self::Any
+        }
     }
 }
 
 pub(super) struct Source {
     /// The table's rows, read as its owner.
     rows: Timeline,
-    /// The bases that read the table or its partitions. The first is its `timekeeper`.
+    /// The bases that read the table or its partitions.
     bases: Vec<Rollup>,
     /// The rollups on tables that a DELETE here cascades to.
     endangered: Vec<RollupId>,
@@ -169,9 +208,7 @@ impl Source {
         // This lock blocks new rollups on the table. Then lock any that were created in the meantime.
         lock::tree(table, Mode::RowExclusive);
         lock_all();
-        let (mut bases, own) = (readers(table), timekeeper(table));
-        bases.sort_by_key(|base| base.id != own.id);
-        let rows = own.source_rows().by_table_owner();
+        let (bases, rows) = (readers(table), timeline(table));
         require_same_time(table, &bases);
         bases.iter().for_each(verdict::conclude);
         Self { rows, bases, endangered: rollups::on_cascades_from(table) }
@@ -179,7 +216,7 @@ impl Source {
 
     /// Returns the topmost partitions whose rows all lie within `times`.
     fn partitions_within(&self, times: &RangeSet, snapshot: &Snapshot) -> Vec<TimePartition> {
-        let mut found = members::time_partitions(&self.bases[0]);
+        let mut found = self.rows.time_partitions();
         let end = times.hull().map_or(FIRST, |hull| hull.end);
         let infinite = RangeSet::from(FIRST..end).without(times);
         found.retain(|partition| {
@@ -355,7 +392,11 @@ impl Source {
 /// Returns whether there may be more.
 pub fn step(table: Oid, cut: Tick, removal: &mut Removal) -> bool {
     let source = Source::locked(table);
-    let before_cut = RangeSet::from(source.bases[0].definition.grid.finite().start..cut);
+    let first = match source.bases.is_empty() {
+        true => source.rows.time_type.range().start,
+        false => timekeeper(table).definition.grid.finite().start,
+    };
+    let before_cut = RangeSet::from(first..cut);
     let uncounted = |snapshot: &Snapshot| source.uncounted(snapshot).intersection(&before_cut);
     let mut kept = snapshot::with_next(uncounted);
     if let Some(hull) = kept.hull() {
@@ -396,8 +437,9 @@ pub fn step(table: Oid, cut: Tick, removal: &mut Removal) -> bool {
         None => match transaction::attempt(|| source.remove(&all, &partitions)) {
             Ok(is_done) => !is_done,
             Err(failure)
-                if [ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE]
-                    .contains(&failure.code()) =>
+                if !jobs::retention(table).drops_only
+                    && [ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, ERRCODE_INSUFFICIENT_PRIVILEGE]
+                        .contains(&failure.code()) =>
             {
                 *removal = Removal::Deletes;
                 true

@@ -1,11 +1,11 @@
 //! Running one job, a batch at a time.
 
 use super::step::{JobStep, run_step};
-use crate::capture::members;
 use crate::catalog::jobs::{Kind, Schedule};
 use crate::catalog::runs::{self, Record};
 use crate::code::clock;
 use crate::expirable::Expirable;
+use crate::hypertable::Hypertable;
 use crate::ingest::aggregating::Aggregating;
 use crate::pg::lock::Mode;
 use crate::pg::snapshot::{self, Snapshot};
@@ -16,8 +16,8 @@ use crate::rollup::{Rollup, security};
 use crate::time::Length;
 use crate::{citus, columnstore, error, settings, storage};
 use std::collections::VecDeque;
-use strata_time::Tick;
 use strata_time::schedule::{backoff, policy_pause};
+use strata_time::{FIRST, Tick};
 
 pub struct Job {
     pub schedule: Schedule,
@@ -50,6 +50,12 @@ impl Job {
             Kind::Refresh => job.refresh(),
             Kind::Retention | Kind::Columnstore => job.apply_policy(),
             Kind::Merge => job.merge(),
+            Kind::Chunks => job.make_chunks(),
+            Kind::Action if job.schedule.hold() => {
+                super::action::run(&job.schedule);
+                job.succeed(0)
+            }
+            Kind::Action => JobStep::Over,
         };
         run_step(self, work, Self::fail)
     }
@@ -93,12 +99,7 @@ impl Job {
     /// A policy also refreshes the rollups below, as a manual refresh does. The default schedule leaves them to their
     /// own jobs, so that it does not override their policies.
     fn plan_refreshes(&self, rollup: &Rollup) -> VecDeque<Run> {
-        let point = |offset: &String| {
-            clock::before_now(rollup, Length::parse(offset, rollup.definition.bucket_type))
-        };
-        let [start, end] =
-            self.schedule.offsets.each_ref().map(|offset| offset.as_ref().map(point));
-        let levels = Window { start, end }
+        let levels = window(&self.schedule, rollup)
             .bottom_up(rollup)
             .into_iter()
             .filter(|&(id, _)| id == rollup.base_id() || !self.schedule.is_default);
@@ -130,14 +131,14 @@ impl Job {
         let (mut target, cut) = match self.work.take() {
             Some(Work::Before(target, cut)) => (target, cut),
             _ => {
-                let target = Expirable::of(*relation).on_schedule();
+                let target = Expirable::of_policy(*relation);
                 let cut = target.before_now(Length::parse(age, target.time_type()));
                 (target, cut)
             }
         };
         let has_more = match &target {
             Expirable::Rollup(rollup) if *kind == Kind::Columnstore => {
-                columnstore::compress(rollup.id, cut, 1) > 0
+                columnstore::compress(rollup.id, &(FIRST..cut).into(), 1) > 0
             }
             _ => target.step(cut),
         };
@@ -146,6 +147,12 @@ impl Job {
             return JobStep::Unfinished;
         }
         self.succeed(pause(&target, Length::parse(age, target.time_type()), cut))
+    }
+
+    fn make_chunks(&self) -> JobStep {
+        let Some(table) = Hypertable::of(self.schedule.relation) else { return JobStep::Over };
+        table.keep_up();
+        self.succeed(table.pause())
     }
 
     /// Merges one batch of partial rows. With nothing to merge it records no run, so the job stays due.
@@ -205,6 +212,15 @@ impl Job {
     }
 }
 
+/// The window that a refresh job has now.
+pub fn window(schedule: &Schedule, rollup: &Rollup) -> Window {
+    let point = |offset: &String| {
+        clock::before_now(rollup, Length::parse(offset, rollup.definition.bucket_type))
+    };
+    let [start, end] = schedule.offsets.each_ref().map(|offset| offset.as_ref().map(point));
+    Window { start, end }
+}
+
 /// Merges a locked table's partial rows, on its shards or else with `here`, and returns how many.
 pub fn merge(table: &Aggregating, here: fn(&Aggregating, &Snapshot) -> i64) -> i64 {
     if table.id.is_distributed_table() {
@@ -219,7 +235,7 @@ pub fn merge(table: &Aggregating, here: fn(&Aggregating, &Snapshot) -> i64) -> i
 fn pause(target: &Expirable, age: Length, cut: Tick) -> i64 {
     let Length::Interval(_) = age else { return policy_pause(None, None) };
     let partitions = match target {
-        Expirable::Source { reader, .. } => members::time_partitions(reader),
+        Expirable::Source { rows, .. } => rows.time_partitions(),
         _ => Vec::new(),
     };
     let ends = partitions.iter().filter(|it| it.span.contains(&cut)).map(|it| it.span.end - cut);

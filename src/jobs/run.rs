@@ -77,8 +77,10 @@ fn finish_restore() -> bool {
 
 /// The jobs take turns, a batch each, so that one long build does not starve the others.
 fn run_due_jobs(WorkerArgs { mut is_early, is_quiet, .. }: WorkerArgs) {
-    // Identify a job by its kind and relation, since adding a policy replaces a refresh job with a new one.
-    let key = |schedule: &Schedule| (schedule.kind.name(), schedule.relation);
+    // Identify a job by its kind, relation and window, since adding a policy replaces a refresh job with a new one.
+    let key = |schedule: &Schedule| {
+        (schedule.kind.name(), schedule.relation, schedule.offsets[0].clone())
+    };
     let mut active: Vec<Job> = Vec::new();
     // A job that found no work, or could not get its locks, has recorded nothing and still looks due. Rest it.
     let mut resting_until = HashMap::new();

@@ -453,6 +453,7 @@ to_value!(Interval, INTERVALOID, |value| {
 });
 to_value!(Vec<Oid>, OIDARRAYOID, |value| array(value));
 to_value!(Vec<i64>, INT8ARRAYOID, |value| array(value));
+to_value!(Vec<Option<i64>>, INT8ARRAYOID, |value| array(value));
 to_value!(Vec<Option<f64>>, FLOAT8ARRAYOID, |value| array(value));
 to_value!(Vec<String>, TEXTARRAYOID, |value| array(value));
 to_value!(Vec<Option<String>>, TEXTARRAYOID, |value| array(value));

@@ -162,6 +162,45 @@ impl Query {
             .for_each(|entry| unsafe { (*entry).resjunk = true });
     }
 
+    /// Shows its first outputs under `names`, and leaves out the keys that `is_unwanted` picks. It is for printing.
+    pub fn name_outputs(self, names: &[String], is_unwanted: impl Fn(Expr) -> bool) {
+        self.hide_outputs_from(names.len());
+        for (entry, name) in self.entry_pointers().into_iter().zip(names) {
+            unsafe { (*entry).resname = text::c_string(name) };
+        }
+        let is_wanted = |&key: &*mut pg_sys::SortGroupClause| {
+            !is_unwanted(Expr::of(unsafe {
+                pg_sys::get_sortgroupclause_expr(key, self.tree().targetList)
+            }))
+        };
+        let keys = unsafe { list::pointers(self.tree().groupClause) };
+        self.set_tree(pg_sys::Query {
+            groupClause: list::of(keys.into_iter().filter(is_wanted)),
+            ..self.tree()
+        });
+    }
+
+    /// The subquery, the expanded view or the query's own CTE at a position, unless it is a set operation.
+    pub fn inner_select(self, index: usize) -> Option<Self> {
+        let entry = self.range_entry(index);
+        let inner = match entry.rtekind {
+            pg_sys::RTEKind::RTE_SUBQUERY => Self(entry.subquery),
+            pg_sys::RTEKind::RTE_CTE if entry.ctelevelsup == 0 => unsafe {
+                let mut all =
+                    list::items::<pg_sys::CommonTableExpr>(self.tree().cteList).into_iter();
+                Self(
+                    all.find(|it| text::read(it.ctename) == text::read(entry.ctename))?
+                        .ctequery
+                        .cast(),
+                )
+            },
+            _ => return None,
+        };
+        (inner.tree().commandType == pg_sys::CmdType::CMD_SELECT
+            && inner.tree().setOperations.is_null())
+        .then_some(inner)
+    }
+
     /// The relations that it names itself need no rights.
     pub fn waive_rights(self) {
         unsafe { super::compat::waive_rights(self.0) }

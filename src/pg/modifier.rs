@@ -55,6 +55,33 @@ impl Declared {
             .then_some((packed >> 16, ((packed & 0x7ff) ^ 1024) - 1024))
     }
 
+    /// Whether each value of this type is the same value in `wider`, as a rollup compares and counts them.
+    pub fn widens_to(self, wider: Self) -> bool {
+        use pg_sys::{
+            BPCHAROID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, NUMERICOID, TEXTOID,
+            VARCHAROID,
+        };
+        let (old, new) = (self.base(), wider.base());
+        match (old.type_oid, new.type_oid) {
+            _ if old == new => true,
+            (INT2OID, INT4OID | INT8OID | FLOAT8OID)
+            | (INT4OID, INT8OID | FLOAT8OID)
+            | (FLOAT4OID, FLOAT8OID) => true,
+            (INT2OID | INT4OID | INT8OID, NUMERICOID) => {
+                new.precision_and_scale().is_none_or(|(_, scale)| scale >= 0)
+            }
+            (NUMERICOID, NUMERICOID) => new.precision_and_scale().is_none_or(|(digits, scale)| {
+                old.precision_and_scale().is_some_and(|(had, had_scale)| {
+                    scale >= had_scale && digits - scale >= had - had_scale
+                })
+            }),
+            (TEXTOID | VARCHAROID | BPCHAROID, TEXTOID | VARCHAROID) => {
+                !new.has_modifier() || (0..=new.modifier).contains(&old.modifier)
+            }
+            (one, other) => one == other && !new.has_modifier() && one != BPCHAROID,
+        }
+    }
+
     /// As SQL text.
     pub fn spelling(self) -> String {
         let spell = || unsafe {
@@ -65,6 +92,23 @@ impl Declared {
 }
 
 impl Expr {
+    /// What it casts, if it is a cast by a function or one that changes only the type.
+    pub fn cast_input(self) -> Option<Self> {
+        let node: *mut pg_sys::Node = self.as_ptr();
+        // SAFETY: the expression is live, and its tag tells its type.
+        let is_cast = unsafe {
+            match (*node).type_ {
+                NodeTag::T_FuncExpr => [
+                    pg_sys::CoercionForm::COERCE_EXPLICIT_CAST,
+                    pg_sys::CoercionForm::COERCE_IMPLICIT_CAST,
+                ]
+                .contains(&(*node.cast::<pg_sys::FuncExpr>()).funcformat),
+                tag => tag == NodeTag::T_RelabelType,
+            }
+        };
+        is_cast.then(|| self.children().first().copied())?
+    }
+
     /// The expressions of which a CASE, a COALESCE, a GREATEST or a LEAST gives one.
     pub fn branches(self) -> Vec<Self> {
         let node: *mut pg_sys::Node = self.as_ptr();

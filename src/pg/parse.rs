@@ -14,6 +14,17 @@ pub enum Fault {
     Has(Clause),
 }
 
+/// An expression that has not been analyzed.
+#[derive(Clone, Copy)]
+pub enum Spelled<'a> {
+    Text(&'a str),
+    Parsed(RawTargets),
+}
+
+/// A raw list of one target.
+#[derive(Clone, Copy)]
+pub struct RawTargets(pub(super) *mut pg_sys::List);
+
 fn select<'a>(source: &str) -> Option<&'a SelectStmt> {
     unsafe {
         let statements =
@@ -47,9 +58,18 @@ fn is_one_target(select: &SelectStmt) -> bool {
 impl Query {
     /// An expression on this query's FROM, which may have aggregates. The query is one that was
     /// parsed and not stored, so that its tables are numbered as the parser numbers them.
-    pub fn expression(self, source: &str) -> Result<Expr, Fault> {
-        let source = format!("SELECT {source}");
-        let given = select(&source).filter(|select| is_one_target(select)).ok_or(Fault::NotOne)?;
+    pub fn expression(self, given: Spelled<'_>) -> Result<Expr, Fault> {
+        let given = match given {
+            Spelled::Text(text) => {
+                select(&format!("SELECT {text}"))
+                    .filter(|select| is_one_target(select))
+                    .ok_or(Fault::NotOne)?
+                    .targetList
+            }
+            Spelled::Parsed(RawTargets(targets)) => {
+                unsafe { pg_sys::copyObjectImpl(targets.cast()) }.cast()
+            }
+        };
         unsafe {
             let state = pg_sys::make_parsestate(std::ptr::null_mut());
             as_portable_text(|| {
@@ -57,7 +77,7 @@ impl Query {
                 sys::transformFromClause(state, own.fromClause);
             });
             let kind = pg_sys::ParseExprKind::EXPR_KIND_SELECT_TARGET;
-            let targets = sys::transformTargetList(state, given.targetList, kind);
+            let targets = sys::transformTargetList(state, given, kind);
             sys::resolveTargetListUnknowns(state, targets);
             sys::assign_list_collations(state, targets);
             let found = [

@@ -2,7 +2,8 @@
 
 use super::event::Ddl;
 use super::modifier::Declared;
-use super::{list, text};
+use super::parse::RawTargets;
+use super::{list, memory, text};
 use pgrx::pg_sys::AlterTableType::{AT_AddColumn, AT_AlterColumnType, AT_DropColumn};
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 
@@ -46,6 +47,41 @@ impl Ddl {
     pub fn retyped_relation(&self) -> Option<Oid> {
         let only_retypes = self.steps().iter().all(|step| step.subtype == AT_AlterColumnType);
         only_retypes.then(|| self.altered_table())?
+    }
+
+    /// The relation of an ALTER TABLE that changes the type of a column, whatever else it does.
+    pub fn relation_with_other_types(&self) -> Option<Oid> {
+        self.steps()
+            .iter()
+            .any(|step| step.subtype == AT_AlterColumnType)
+            .then(|| self.altered_table())?
+    }
+
+    /// The columns of an ALTER that only adds generated ones: each name, its expression cast to its type, and whether it may exist.
+    pub fn generated_columns(&self) -> Option<Vec<(String, RawTargets, bool)>> {
+        let read = |step: &pg_sys::AlterTableCmd| unsafe {
+            let new =
+                (step.subtype == AT_AddColumn).then(|| &*step.def.cast::<pg_sys::ColumnDef>())?;
+            let [only] = &list::items::<pg_sys::Constraint>(new.constraints)[..] else {
+                return None;
+            };
+            (only.contype == pg_sys::ConstrType::CONSTR_GENERATED && new.collClause.is_null())
+                .then_some(())?;
+            let cast = memory::boxed(pg_sys::TypeCast {
+                type_: NodeTag::T_TypeCast,
+                arg: only.raw_expr,
+                typeName: new.typeName,
+                location: -1,
+            });
+            let target = memory::boxed(pg_sys::ResTarget {
+                type_: NodeTag::T_ResTarget,
+                val: cast.cast(),
+                location: -1,
+                ..Default::default()
+            });
+            Some((text::read(new.colname)?, RawTargets(list::of([target])), step.missing_ok))
+        };
+        self.steps().into_iter().map(read).collect()
     }
 
     /// The relation of an ALTER TABLE that adds or drops a column.

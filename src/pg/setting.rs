@@ -157,3 +157,12 @@ pub fn is_citus_converting() -> bool {
                 == Some(&true)
         }
 }
+
+/// As the session has set it.
+pub fn search_path() -> String {
+    // SAFETY: the setting exists, and its text is copied at once.
+    unsafe {
+        super::text::read(pgrx::pg_sys::GetConfigOption(c"search_path".as_ptr(), false, false))
+    }
+    .unwrap_or_default()
+}

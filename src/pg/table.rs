@@ -58,6 +58,51 @@ pub fn scan_while(
     }
 }
 
+/// Whether a table has a row from `start` and below `end` in a column, that any snapshot may see. `index` is a B-tree that
+/// starts with the column, in its default order. Without one, it reads the whole table.
+pub fn has_any_version(
+    table: Oid,
+    index: Option<Oid>,
+    column: i16,
+    start: Value,
+    end: Option<Value>,
+) -> bool {
+    let kind = super::types::base_type(super::relation::column_type(table, column));
+    assert!(start.type_oid == kind && end.is_none_or(|end| end.type_oid == kind));
+    // SAFETY: each comparison is of the column's type, and no tuple is read. After an error, the resource owner closes all.
+    unsafe {
+        let family =
+            (*pg_sys::lookup_type_cache(kind, pg_sys::TYPECACHE_BTREE_OPFAMILY as i32)).btree_opf;
+        let condition = |strategy: u32, value: Value| {
+            let mut key = pg_sys::ScanKeyData::default();
+            let function = pg_sys::get_opcode(pg_sys::get_opfamily_member(
+                family,
+                kind,
+                kind,
+                strategy as i16,
+            ));
+            pg_sys::ScanKeyInit(&mut key, column, strategy as u16, function, value.datum);
+            key
+        };
+        let mut keys = vec![condition(pg_sys::BTGreaterEqualStrategyNumber, start)];
+        keys.extend(end.map(|end| condition(pg_sys::BTLessStrategyNumber, end)));
+        let relation = pg_sys::table_open(table, pg_sys::AccessShareLock as LOCKMODE);
+        let (any, count) = (&raw mut pg_sys::SnapshotAnyData, keys.len() as i32);
+        let scan = pg_sys::systable_beginscan(
+            relation,
+            index.unwrap_or_default(),
+            index.is_some(),
+            any,
+            count,
+            keys.as_mut_ptr(),
+        );
+        let is_found = !pg_sys::systable_getnext(scan).is_null();
+        pg_sys::systable_endscan(scan);
+        pg_sys::table_close(relation, pg_sys::AccessShareLock as LOCKMODE);
+        is_found
+    }
+}
+
 /// A column by its position, and the value to look for.
 pub enum Key {
     First(i32),

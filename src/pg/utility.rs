@@ -20,6 +20,8 @@ pub struct Command {
     context: pg_sys::ProcessUtilityContext::Type,
     /// What to call after it, and the relations that it named beforehand.
     after: Option<(After, *mut pg_sys::List)>,
+    /// What to call once PostgreSQL has run it, with the command as it was given.
+    pub finish: Option<fn(&Command)>,
     /// For what PostgreSQL reports while it runs the statement.
     pub rewording: Option<Rewording>,
 }
@@ -62,10 +64,16 @@ pub enum Statement {
         view: Oid,
         with_data: bool,
     },
-    /// ALTER … SET or RESET, among other steps.
+    /// CREATE TABLE with options, and the table that has its name.
+    CreateTable {
+        existing: Option<Oid>,
+        settings: Vec<Setting>,
+    },
+    /// ALTER of a table or a view with SET or RESET, and whether it has other steps too.
     Alter {
         relation: Oid,
         settings: Vec<Setting>,
+        does_more: bool,
     },
     /// RENAME, SET SCHEMA or COMMENT, said of a materialized view.
     Mention(Oid),
@@ -246,7 +254,17 @@ impl Command {
                         with_data: !refresh.skipData,
                     }
                 }
-                NodeTag::T_AlterTableStmt if is_any_view => {
+                NodeTag::T_CreateStmt => {
+                    let create = Some(self.node::<pg_sys::CreateStmt>())
+                        .filter(|it| !it.options.is_null())?;
+                    Statement::CreateTable {
+                        existing: resolve(create.relation),
+                        settings: settings(create.options, false),
+                    }
+                }
+                NodeTag::T_AlterTableStmt
+                    if is_any_view || self.as_ddl().steps().into_iter().any(sets_options) =>
+                {
                     let alter = self.node::<pg_sys::AlterTableStmt>();
                     let steps = list::items::<pg_sys::AlterTableCmd>(alter.cmds)
                         .into_iter()
@@ -260,6 +278,7 @@ impl Command {
                     Statement::Alter {
                         relation: resolve(alter.relation)?,
                         settings: steps.flat_map(entries).collect(),
+                        does_more: !self.as_ddl().steps().into_iter().all(sets_options),
                     }
                 }
                 NodeTag::T_AlterTableStmt => {
@@ -346,6 +365,12 @@ impl Command {
         if self.tag() == NodeTag::T_CreateTableAsStmt {
             let into = unsafe { &mut *self.node::<pg_sys::CreateTableAsStmt>().into };
             into.options = without(into.options);
+        } else if self.tag() == NodeTag::T_CreateStmt {
+            let create = self.node_mut::<pg_sys::CreateStmt>();
+            create.options = without(create.options);
+        } else if self.tag() == NodeTag::T_IndexStmt {
+            let index = self.node_mut::<pg_sys::IndexStmt>();
+            index.options = without(index.options);
         } else if self.tag() == NodeTag::T_AlterTableStmt {
             for step in unsafe {
                 list::items::<pg_sys::AlterTableCmd>(self.node::<pg_sys::AlterTableStmt>().cmds)
@@ -464,6 +489,7 @@ unsafe extern "C-unwind" fn hook(
             source,
             context,
             after: None,
+            finish: None,
             rewording: None,
         };
         if command.object_type().is_some()
@@ -510,6 +536,14 @@ unsafe extern "C-unwind" fn hook(
                 );
             }
         });
+        if let Some(finish) = command.finish {
+            let follow = || {
+                unsafe { pg_sys::CommandCounterIncrement() };
+                let given = unsafe { pg_sys::copyObjectImpl(planned.cast()) }.cast();
+                super::snapshot::with_any(|| finish(&Command { planned: given, ..command }))
+            };
+            unsafe { pg_sys::panic::pgrx_extern_c_guard(follow) };
+        }
         if let Some((after, named)) = command.after {
             let follow = || {
                 unsafe { pg_sys::CommandCounterIncrement() };

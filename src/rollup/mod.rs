@@ -4,7 +4,7 @@ pub mod outer;
 pub mod security;
 mod timeline;
 
-pub use timeline::Timeline;
+pub use timeline::{TimePartition, Timeline};
 
 use crate::analyze::merging::Column;
 use crate::analyze::{Definition, Table};

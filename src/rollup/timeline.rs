@@ -15,13 +15,21 @@ use std::rc::Rc;
 use strata_core::sql::{Ident, Predicate};
 use strata_time::{FIRST, LAST, NULL, RangeSet, Span, Tick};
 
+#[derive(Clone, Copy)]
 pub struct Timeline {
     pub table: Oid,
     /// `None` if all rows count as having the time 0.
     pub column: Option<i16>,
     pub time_type: TimeType,
     pub reader: Oid,
-    rollup: RollupId,
+    /// The rollup that keeps plans for it.
+    rollup: Option<RollupId>,
+}
+
+/// A partition that is a range of the time column.
+pub struct TimePartition {
+    pub table: Oid,
+    pub span: Span,
 }
 
 fn quoted(table: Oid, column: Option<i16>) -> Ident {
@@ -39,7 +47,7 @@ impl Rollup {
             column,
             time_type,
             reader: self.owner,
-            rollup: self.id,
+            rollup: Some(self.id),
         }
     }
 
@@ -66,7 +74,7 @@ impl Rollup {
                 column: self.definition.time_column,
                 time_type: self.definition.time_type,
                 reader: self.owner,
-                rollup: self.id,
+                rollup: Some(self.id),
             },
             |below| below.stored_rows(),
         )
@@ -81,10 +89,54 @@ enum Kept {
 
 thread_local! {
     /// Cached plans for `tail`. Every read runs it, and planning it over many partitions costs more than the rest.
-    static TAIL_QUERIES: RefCell<HashMap<(RollupId, Kept), Rc<KeptQuery>>> = RefCell::default();
+    static TAIL_QUERIES: RefCell<HashMap<(Option<RollupId>, Kept), Rc<KeptQuery>>> = RefCell::default();
 }
 
 impl Timeline {
+    /// That of a table's column, read as its owner. `None` if the column is no time.
+    pub fn of_table(table: Oid, column: i16) -> Option<Self> {
+        let time_type = TimeType::of(relation::column_type(table, column))?;
+        Some(Self {
+            table,
+            column: Some(column),
+            time_type,
+            reader: relation::owner(table)?,
+            rollup: None,
+        })
+    }
+
+    /// The name of the time column, if a range of it is a range of time. The bound of a range of UUIDs can fall inside a millisecond.
+    pub fn bounding_column(&self) -> Option<String> {
+        self.column_name().filter(|_| self.time_type != TimeType::Uuid)
+    }
+
+    /// The times that a table can hold, if it is under all of these partitions by time.
+    pub fn span_under(time_type: TimeType, partitions: &[Option<Oid>]) -> Span {
+        let bounds =
+            partitions.iter().flatten().filter_map(|&partition| relation::own_bounds(partition));
+        bounds.fold(FIRST..LAST + 1, |span, (start, end)| {
+            let start = start.map_or(FIRST, |value| time_type.tick(value.word()));
+            span.start.max(start)
+                ..span.end.min(end.map_or(LAST + 1, |value| time_type.tick_as_end(value.word())))
+        })
+    }
+
+    /// Returns the time partitions, oldest first, and each before its own subpartitions.
+    pub fn time_partitions(&self) -> Vec<TimePartition> {
+        const RANGES: &str = "SELECT relation, bounded_by FROM strata_internal.family($1, $2) WHERE relation = ANY (bounded_by)";
+        let found: Vec<(Oid, Vec<Option<Oid>>)> = sql(RANGES)
+            .bind(self.table)
+            .bind(self.bounding_column())
+            .rows(|row| (row.get(0), row.get(1)));
+        let ranges = found.into_iter().filter(|&(table, _)| relation::own_bounds(table).is_some());
+        let mut partitions = Vec::from_iter(ranges.map(|(table, above)| TimePartition {
+            table,
+            span: Self::span_under(self.time_type, &above),
+        }));
+        partitions.sort_by_key(|partition| partition.span.start);
+        partitions
+    }
+
     /// Reads as the table's owner, since the rollup's owner may lack privileges on its system columns.
     pub fn by_table_owner(self) -> Self {
         Self { reader: relation::owner(self.table).unwrap_or(self.reader), ..self }

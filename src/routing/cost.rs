@@ -16,7 +16,10 @@ use crate::pg::zone::TimeZone;
 use crate::pg::{plan, relation, snapshot};
 use crate::rollup::Rollup;
 use crate::scan::filters::BucketColumn;
+use pgrx::pg_sys::INT4OID;
 use strata_core::{LevelId, Marks, Probes, RANGES_PER_QUERY, RollupSpec, Stale, plan_routed};
+use strata_states::Kind;
+use strata_states::top_k::LEAST_CAPACITY;
 use strata_time::{FIRST, LAST, RangeSet, Span, Tick};
 
 /// What a routed scan costs before its first row, in the planner's units. A query that costs less is left to the table at once.
@@ -393,9 +396,22 @@ fn state_cost(fit: &Fit, state: Expr, reduction: f64) -> f64 {
             reduction.min(values) * SORTED_VALUE
         }
         Some(values) => OWN_STATE + reduction.min(values) * HASHED_VALUE,
-        None if Aggregate::called_by(state).is_some_and(|it| it.family.own_state().is_some()) => {
-            OWN_STATE
-        }
-        None => 0.0,
+        None => Aggregate::called_by(state)
+            .and_then(|it| it.family.own_state())
+            .map_or(0.0, |own| OWN_STATE + entries_cost(own.kind, state, reduction)),
+    }
+}
+
+/// What merging costs for the entries of a state that has many.
+fn entries_cost(kind: Kind, state: Expr, reduction: f64) -> f64 {
+    const COUNT: f64 = 0.1;
+    let NodeKind::Aggref { arguments, .. } = state.node_kind() else { return 0.0 };
+    let last =
+        arguments.last().filter(|it| it.type_oid() == INT4OID).and_then(|it| it.constant()?);
+    let size = last.map_or(100.0, |it| f64::from(it.get::<i32>()));
+    match kind {
+        Kind::Histogram => size * COUNT,
+        Kind::TopK => reduction.min((10.0 * size).max(LEAST_CAPACITY as f64)) * 2.0 * HASHED_VALUE,
+        _ => 0.0,
     }
 }

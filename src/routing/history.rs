@@ -2,7 +2,8 @@
 
 use super::candidates;
 use super::fit::time_conditions;
-use crate::analyze::merging::{self, Column};
+use crate::analyze::gaps;
+use crate::analyze::merging::Column;
 use crate::catalog::{Entry, Part, rollups};
 use crate::error::Error;
 use crate::pg::expr::Expr;
@@ -123,10 +124,7 @@ fn whole_from(level: &Rollup, used: &[usize]) -> Option<Tick> {
             _ => (at == state && (at < merging.query_outputs || at == definition.row_count_output))
                 .then_some(at),
         });
-        let since = |at: usize| {
-            merging::first_known(targets[at].expr)
-                .map(|time| definition.bucket_type.tick(time.word()))
-        };
+        let since = |at: usize| gaps::first_known(targets[at].expr);
         users.map(since).min().flatten()
     };
     let marks =

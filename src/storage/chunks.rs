@@ -37,7 +37,7 @@ pub fn of(rollup: &Rollup) -> RangeSet {
     existing(rollup).into_iter().collect()
 }
 
-fn span_of(rollup: &Rollup, chunk: Oid) -> Option<Span> {
+pub fn span_of(rollup: &Rollup, chunk: Oid) -> Option<Span> {
     let (start, end) = relation::own_bounds(chunk)?;
     spans(rollup, &[(start.map(Value::word), end.map(Value::word))]).pop()
 }

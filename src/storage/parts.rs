@@ -36,6 +36,14 @@ pub fn columns(rollup: &Rollup, names: &[String]) -> Vec<String> {
 
 /// Creates the storage table, the live table and a base's capture parts. `indexed` picks the keys that get an index.
 pub fn build(rollup: &Rollup, indexed: impl Fn(usize) -> bool) {
+    build_storage(rollup, indexed);
+    if !rollup.is_level() {
+        build_for_capture(rollup);
+    }
+    hand_over_parts(rollup, rollup.owner);
+}
+
+pub fn build_storage(rollup: &Rollup, indexed: impl Fn(usize) -> bool) {
     let (id, definition) = (rollup.id, &rollup.definition);
     ddl(&format!(
         "CREATE TABLE {} ({}) PARTITION BY RANGE ({})",
@@ -48,10 +56,6 @@ pub fn build(rollup: &Rollup, indexed: impl Fn(usize) -> bool) {
     for key in definition.keys.iter().filter(|key| key.is_sortable && indexed(key.output)) {
         index_key(rollup, key.output);
     }
-    if !rollup.is_level() {
-        build_for_capture(rollup);
-    }
-    hand_over_parts(rollup, rollup.owner);
 }
 
 pub fn build_live(rollup: &Rollup, names: &[String]) {

@@ -137,7 +137,7 @@ pub fn take_place(
 }
 
 /// Points the view `reader` at `new` by reparsing its own `query`, in which the name of `old` now means `new`.
-fn repoint(reader: Oid, query: &str, old: Oid, new: Oid) {
+pub fn repoint(reader: Oid, query: &str, old: Oid, new: Oid) {
     const USED: &str = "SELECT DISTINCT attname::text FROM pg_depend JOIN pg_rewrite ON pg_rewrite.oid = objid
         JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
         WHERE (classid, refclassid, ev_class, refobjid) = ('pg_rewrite'::regclass, 'pg_class'::regclass, $1, $2) ORDER BY 1";

@@ -40,6 +40,8 @@ usage: cargo xtask COMMAND
   bench tpch [N…]
                  measure TPC-H's queries, or those with these numbers, as rollups under changes
   bench scale    measure ten times the history, many keys, sketches and lookup tables
+  bench hypertables
+                 measure writes to a hypertable, beside a table that is partitioned by hand
   bench load     measure eight writers on one key, and ten minutes of writes and reads
   bench routing  measure dashboard queries on the table with routing and without, and the worst that routing costs
   bench ddl      measure what the extension adds to DDL on other tables
@@ -71,6 +73,7 @@ fn main() -> Result<()> {
         ["bench", "kernel"] => bench::kernel(1),
         ["bench", "kernel", times] => bench::kernel(times.parse()?),
         ["bench", "writes"] => bench::writes(),
+        ["bench", "hypertables"] => bench::hypertables(),
         ["bench", "orders"] => bench::orders(),
         ["bench", "tpch", ref numbers @ ..] => bench::tpch(numbers),
         ["bench", "scale"] => bench::scale(),

@@ -16,7 +16,7 @@ pub fn whole(checkout: &Path) -> Result<String> {
     Ok(paths.map(read).collect::<Result<Vec<_>, _>>()?.join("\n"))
 }
 
-/// With the scripts that upgrade earlier releases.
+/// With the scripts that upgrade earlier releases, and pg_strata_timescale.
 pub fn write_into(folder: &Path) -> Result<()> {
     write_from(Path::new("."), VERSION, folder)
 }
@@ -34,6 +34,11 @@ pub fn write_from(checkout: &Path, version: &str, folder: &Path) -> Result<()> {
         if entry.file_name().to_string_lossy().starts_with("pg_strata--") {
             std::fs::copy(entry.path(), folder.join(entry.file_name()))?;
         }
+    }
+    // The first release has no second extension.
+    for entry in std::fs::read_dir(checkout.join("sql/timescale")).into_iter().flatten() {
+        let entry = entry?;
+        std::fs::copy(entry.path(), folder.join(entry.file_name()))?;
     }
     Ok(std::fs::write(folder.join(format!("pg_strata--{version}.sql")), whole(checkout)?)?)
 }

@@ -62,6 +62,10 @@ impl Average {
         self.sum.add(Sum::of(value), Kind::Avg)
     }
 
+    pub fn count_and_total(&self) -> [f64; 2] {
+        [self.count as f64, self.sum.value()]
+    }
+
     pub fn value(&self) -> Option<f64> {
         (self.count > 0).then(|| self.sum.value() / self.count as f64)
     }

@@ -146,6 +146,11 @@ impl Ohlc {
         Ok(())
     }
 
+    /// The times of the open and the close.
+    pub fn times(&self) -> Option<[i64; 2]> {
+        self.trades.map(|it| [it.first.0, it.last.0])
+    }
+
     pub fn candle(&self) -> Option<Candle> {
         let Trades { first, last, high, low, traded, .. } = self.trades?;
         let traded = traded.map(|(volume, turnover)| (volume.value(), turnover.value()));

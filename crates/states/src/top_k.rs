@@ -75,6 +75,38 @@ pub fn value_type(stored: &[u8]) -> Result<&str> {
     Ok(KIND.open::<Stored<'_>>(stored)?.value_type)
 }
 
+/// A tracked value's key, and its wire format unless the key is that.
+pub type Tracked = (Vec<u8>, Option<Vec<u8>>);
+
+/// Returns a stored state of `value_type`, with each value replaced or left out. `edit` gets it as it is and in its wire
+/// format, and must keep different values apart.
+pub fn edited(
+    stored: &[u8],
+    value_type: &str,
+    mut edit: impl FnMut(Tracked, &[u8]) -> Option<Tracked>,
+) -> Result<Vec<u8>> {
+    let old: Stored<'_> = KIND.open(stored)?;
+    let mut kept = Vec::from_iter(old.items.iter().filter_map(|it| {
+        Some((
+            edit(
+                (it.key.0.to_vec(), it.value.map(|value| value.0.to_vec())),
+                it.value.unwrap_or(it.key).0,
+            )?,
+            *it,
+        ))
+    }));
+    kept.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+    let items = kept
+        .iter()
+        .map(|((key, value), it)| Item {
+            key: Bytes(key),
+            value: value.as_deref().map(Bytes),
+            ..*it
+        })
+        .collect();
+    Ok(KIND.seal(&Stored { value_type, items, ..old }))
+}
+
 impl<A: Memory> TopK<A> {
     pub fn of_type(name: &str, memory: A) -> Self {
         let mut state = Self::empty(memory);

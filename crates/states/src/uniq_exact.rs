@@ -25,6 +25,17 @@ fn spread(half: u32) -> u64 {
     u64::from(half).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+/// Returns a stored state without one key.
+pub fn without(stored: &[u8], key: Key<'_>) -> Result<Vec<u8>> {
+    let (Bytes(mut rest), unwanted, mut kept) = (KIND.open(stored)?, key.entry(), Vec::new());
+    while !rest.is_empty() {
+        let entry = first_entry(rest).ok_or(KIND.damaged("an entry is malformed"))?;
+        rest = &rest[entry.len()..];
+        kept.extend_from_slice(if *entry == unwanted[..] { &[] } else { entry });
+    }
+    Ok(KIND.seal(&Bytes(&kept)))
+}
+
 impl<A: Memory> UniqExact<A> {
     #[inline]
     pub fn add(&mut self, key: Key<'_>) -> Result<()> {

@@ -204,3 +204,20 @@ fn a_huge_range_streams_and_mistakes_are_named() {
         db.expect_error(&format!("SELECT {query}"), code, words);
     }
 }
+
+#[test]
+fn bounds_come_from_a_subquery_too() {
+    let mut db = readings();
+    db.run("CREATE VIEW v AS SELECT v, t AS at FROM r WHERE t >= 10");
+    for (with, from) in
+        [("", "v WHERE at < 40"), ("WITH w AS (SELECT * FROM v WHERE at < 40)", "w")]
+    {
+        expect(
+            &mut db,
+            &format!(
+                "{with} SELECT time_bucket_gapfill(10, at), sum(v) FROM {from} GROUP BY 1 ORDER BY 1"
+            ),
+            "10|1 20|5 30|7",
+        );
+    }
+}

@@ -56,6 +56,16 @@ fn an_initial_condition_that_adds_something_is_not_merged() {
 }
 
 #[test]
+fn an_aggregate_cannot_be_replaced_by_one_whose_states_do_not_merge() {
+    let mut db = with_aggregates();
+    db.rollup("r", "SELECT time_bucket('1 day', ts), product(v) FROM events GROUP BY 1");
+    for rest in ["INITCOND = 1", "INITCOND = 10, COMBINEFUNC = times"] {
+        db.expect_error(&format!("CREATE OR REPLACE AGGREGATE product(numeric) (SFUNC = times, STYPE = numeric, {rest})"), "0A000", "no longer merge");
+    }
+    db.change("CREATE OR REPLACE AGGREGATE product(numeric) (SFUNC = numeric_add, COMBINEFUNC = numeric_add, STYPE = numeric)");
+}
+
+#[test]
 fn the_helpers_take_only_the_types_that_the_aggregate_does() {
     let mut db = with_aggregates();
     for call in [

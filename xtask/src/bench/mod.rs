@@ -56,6 +56,10 @@ pub fn writes() -> Result<()> {
     steady::run(&server)
 }
 
+pub fn hypertables() -> Result<()> {
+    writes::hypertables(&start(Toolchain::prepare(Profile::Release)?)?)
+}
+
 pub fn orders() -> Result<()> {
     orders::run(&start(Toolchain::prepare(Profile::Release)?)?)
 }

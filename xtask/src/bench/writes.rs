@@ -81,3 +81,36 @@ pub fn run(server: &Server) -> Result<()> {
     };
     writers.into_iter().try_for_each(measure)
 }
+
+/// The same writes to a hypertable and to a table that was partitioned by hand, each with a partition for the day.
+pub fn hypertables(server: &Server) -> Result<()> {
+    const TABLE: &str = "CREATE TABLE access_log (at timestamptz NOT NULL, endpoint text, user_id bigint, latency_ms integer)";
+    const BY_HAND: &str = "PARTITION BY RANGE (at); CREATE INDEX ON access_log (at DESC);
+        CREATE TABLE today PARTITION OF access_log FOR VALUES FROM (current_date) TO (current_date + 2)";
+    const INSERT: &str =
+        "INSERT INTO access_log SELECT now(), '/api/1', n, 20 FROM generate_series(1, 500000) AS n";
+    let mut client = super::strata_database(server, "hypertables")?;
+    println!("\nThe sides take turns; times are the best of 11.");
+    print_header(&["ms", "partitioned by hand", "hypertable", "ratio", "target"]);
+    for (name, write) in [
+        ("INSERT of 500,000 rows", INSERT),
+        ("50,000 one-row transactions inside the server", LOOP),
+    ] {
+        let times = alternate(2, 11, |side| {
+            client
+                .batch_execute(&format!("{TABLE} {}", [BY_HAND, "WITH (tsdb.hypertable)"][side]))?;
+            let taken = time(|| Ok(client.batch_execute(write)?))?;
+            client.batch_execute("DROP TABLE access_log")?;
+            Ok(taken)
+        })?;
+        let ratio = times[1][0] / times[0][0];
+        print_row(&[
+            name.into(),
+            figure(times[0][0]),
+            figure(times[1][0]),
+            format!("{ratio:.2}"),
+            verdict("at most 1.10".into(), ratio <= 1.1),
+        ]);
+    }
+    Ok(())
+}

@@ -57,6 +57,14 @@ impl Digest {
         Self { summary, centroids, curve: OnceCell::new() }
     }
 
+    /// Centroids keep the sum of their values, so this is exact but for rounding.
+    pub fn mean(&self) -> Option<f64> {
+        let ends = [0.0, 1.0].into_iter().filter_map(|it| self.quantile(it).ok()?);
+        let infinite: f64 = ends.filter(|it| it.is_infinite()).sum();
+        let total: f64 = self.centroids.iter().map(|it| it.mean() * it.weight()).sum();
+        (self.count() > 0).then(|| infinite + total / self.count() as f64)
+    }
+
     /// Returns the number of values, infinities included.
     pub fn count(&self) -> u64 {
         self.summary.count()
