@@ -259,11 +259,11 @@ fn require_renewable(base: &Rollup, table: Oid, retypings: &[Retyping]) {
                     .any(|item| (item.index, item.relation) == (index, Some(table)))
         };
         let would_round = |node: Expr| {
+            let Some(input) = node.cast_input().filter(|input| input.columns().any(is_it)) else {
+                return false;
+            };
             let to = Declared::of(node);
-            let was_wider = node.cast_input().is_some_and(|input| {
-                Declared::of(input).widens_to(to) && input.columns().any(is_it)
-            });
-            was_wider
+            Declared::of(input).widens_to(to)
                 && types::is_number(to.type_oid)
                 && to.type_oid != pgrx::pg_sys::FLOAT8OID
                 && !it.declared.widens_to(to)

@@ -34,7 +34,7 @@ const STATEMENTS: &str = "WITH own AS (SELECT *, oid::regclass::text AS name FRO
         SELECT 3, relowner, CASE deptype WHEN 'i' THEN format('ALTER SEQUENCE %s RENAME TO strata_replaced_%s', objid::regclass, objid) END, 2,
                CASE deptype WHEN 'a' THEN format('ALTER SEQUENCE %s OWNED BY %s.%I', objid::regclass, name, attname) ELSE format(
                    'ALTER TABLE %1$s ALTER %2$I ADD GENERATED %3$s AS IDENTITY (SEQUENCE NAME %4$s START %5$s INCREMENT %6$s MINVALUE %7$s MAXVALUE %8$s CACHE %9$s %10$s); '
-                   'SELECT setval(%4$L, last_value, is_called) FROM %11$s.strata_replaced_%12$s; ALTER TABLE %13$s ALTER %2$I DROP IDENTITY',
+                   'SELECT setval(to_regclass(%4$L), last_value, is_called) FROM %11$s.strata_replaced_%12$s; ALTER TABLE %13$s ALTER %2$I DROP IDENTITY',
                    name, attname, CASE attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END, objid::regclass, seqstart, seqincrement, seqmin, seqmax, seqcache,
                    CASE WHEN seqcycle THEN 'CYCLE' END, relnamespace::regnamespace, objid, $2) END
         FROM own JOIN pg_depend ON (classid, refclassid, refobjid) = ('pg_class'::regclass, 'pg_class'::regclass, $1)

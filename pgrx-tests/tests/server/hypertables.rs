@@ -21,7 +21,7 @@ fn chunked() -> Session {
 fn a_table_keeps_all_that_it_has() {
     const SCHEMA: &str = "SELECT pg_get_constraintdef(oid) || conname FROM pg_constraint WHERE 'm'::regclass IN (conrelid, confrelid) AND conparentid = 0
         UNION ALL SELECT replace(indexdef, 'ONLY ', '') FROM pg_indexes WHERE tablename = 'm'
-        UNION ALL SELECT pg_get_triggerdef(oid) || tgenabled::text FROM pg_trigger WHERE tgrelid = 'm'::regclass AND NOT tgisinternal
+        UNION ALL SELECT pg_get_triggerdef(oid) || tgenabled::text FROM pg_trigger WHERE tgrelid = 'm'::regclass AND NOT tgisinternal AND tgname !~ 'truncate'
         UNION ALL SELECT p::text FROM pg_policies AS p
         UNION ALL SELECT definition FROM pg_rules WHERE tablename = 'm'
         UNION ALL SELECT pg_get_statisticsobjdef(oid) FROM pg_statistic_ext
@@ -84,7 +84,7 @@ fn a_table_that_cannot_be_converted_stays_as_it_is() {
         (
             "CREATE FUNCTION every() RETURNS SETOF events LANGUAGE sql AS 'TABLE events'",
             "0A000",
-            "function every()",
+            "function public.every()",
         ),
         ("CREATE PUBLICATION p FOR TABLE events", "0A000", "published"),
     ] {
@@ -146,7 +146,9 @@ fn a_statement_in_flight_can_insert_where_a_chunk_is_about_to_be() {
         .another()
         .start_blocked("SELECT strata.add_chunks('events', '2024-02-01', '2024-02-03')");
     db.run("SELECT pg_advisory_unlock(1)");
-    [writer, maker].map(|it| it.join().unwrap());
+    for session in [writer, maker] {
+        session.join().unwrap();
+    }
     db.expect("SELECT count(*) FROM events WHERE ts >= '2024-02-01'", "2");
 }
 

@@ -136,13 +136,13 @@ fn a_value_is_erased_from_every_copy_of_its_states() {
     db.run("UPDATE events SET note = CASE WHEN id % 3 = 0 THEN 'zoe@example.com' ELSE 'p' || id % 5 END");
     db.run("CREATE MATERIALIZED VIEW hourly WITH (strata.continuous) AS SELECT time_bucket('1 hour', ts) AS bucket, count(*) AS n, uniq_exact(note) AS people,
                 top_k(note, 1) AS top, arg_max(note, id) AS latest, max(note), uniq_exact(v) AS numbers FROM events GROUP BY 1;
-            SELECT strata.add_level('weekly', 'hourly', '7 days'), strata.expire('events', timestamptz '2024-01-09 05:30'), strata.compress('hourly', now())");
+            SELECT strata.add_level('weekly', 'hourly', '7 days'), strata.expire('events', timestamptz '2024-01-09 05:30')");
     let forget = |column: &str| {
         format!("SELECT strata.forget_value('weekly', '{column}', 'zoe@example.com')")
     };
     db.expect_error(&forget("people"), "55000", "still has rows");
     db.expect_error(&forget("n"), "22023", "no state that holds values");
-    db.run("DELETE FROM events WHERE note ~ 'zoe' OR v = 7");
+    db.run("DELETE FROM events WHERE note ~ 'zoe' OR v = 7; REFRESH MATERIALIZED VIEW hourly; SELECT strata.compress('hourly', now())");
     for column in ["people", "top", "latest", "max"] {
         assert_ne!(db.value(&forget(column)), "0", "{column}");
     }

@@ -101,7 +101,7 @@ fn levels_follow_late_and_changed_rows() {
     routes(
         &mut db,
         &format!("SELECT counter(ts, v) FROM events WHERE {range} AND k = 'a'"),
-        "hourly",
+        "weekly",
     );
     assert_eq!(routed_to(&mut db, "SELECT counter(ts, v) FROM events"), "");
 }

@@ -54,6 +54,7 @@ fn truncate_leaves_a_rollup_exact_and_guards_its_history() {
     stack(&mut db, "above", "hourly", "time_bucket('1 day', ts)");
     db.change("TRUNCATE hourly, above");
     db.forget_oracle("above");
+    db.run("DROP VIEW above");
     db.run(&expire("events", "2024-01-03 05:30"));
     db.expect_error("TRUNCATE hourly", "55000", "discard_history");
     db.expect_error("TRUNCATE daily", "0A000", "level");
