@@ -18,11 +18,12 @@ mod window;
 pub use import::require_unfiltered;
 pub use window::require_no_row_security;
 
+use crate::aggregates::Aggregate;
 use crate::analyze::{check, stability};
 use crate::error::Error;
 use crate::pg::clauses::{JoinKind, JoinTree, RangeEntry};
 use crate::pg::edit::as_portable_text;
-use crate::pg::expr::Expr;
+use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::query::Query;
 use crate::pg::relation::{self, Kind};
 use crate::pg::{Oid, role};
@@ -72,6 +73,7 @@ pub struct Outer {
 /// With `needs_outer`, the shape is `Outer` even if the engine could keep the query as a whole.
 pub fn decompose(query: Query, keeper: &dyn Keeper, needs_outer: bool) -> Shape {
     check::depth(query.depth());
+    count_rows_plainly(query);
     if !needs_outer && is_kept_as_written(query) {
         return Shape::AsWritten;
     }
@@ -115,4 +117,24 @@ fn is_kept_as_written(query: Query) -> bool {
     query.unusual_clause().is_none()
         && nodes.all(|node| node.is_aggregate() || stability::fault(node).is_none())
         && buckets::hidden_in(&keys()).is_none()
+}
+
+/// Turns `count(t)` into `count(*)`, unless an outer join can leave out the row of `t`.
+fn count_rows_plainly(query: Query) {
+    query.rewrite_outputs(|node| {
+        let NodeKind::Aggref { arguments, filter: None, is_distinct_or_ordered: false, .. } =
+            node.node_kind()
+        else {
+            return None;
+        };
+        let NodeKind::Var { table, column: 0 } = arguments.first()?.node_kind() else {
+            return None;
+        };
+        let is_always_there = query
+            .from()
+            .iter()
+            .any(|it| it.index == table && it.relation.is_some() && !it.is_nullable);
+        (is_always_there && Aggregate::called_by(node)?.is_builtin("count"))
+            .then(|| Expr::template("pg_catalog.count(*)", &[]))
+    });
 }

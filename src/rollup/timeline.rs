@@ -87,9 +87,11 @@ enum Kept {
     Count,
 }
 
+type KeptQueries = HashMap<(Option<RollupId>, Kept), Rc<KeptQuery>>;
+
 thread_local! {
     /// Cached plans for `tail`. Every read runs it, and planning it over many partitions costs more than the rest.
-    static TAIL_QUERIES: RefCell<HashMap<(Option<RollupId>, Kept), Rc<KeptQuery>>> = RefCell::default();
+    static TAIL_QUERIES: RefCell<KeptQueries> = RefCell::default();
 }
 
 impl Timeline {

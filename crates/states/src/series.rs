@@ -164,9 +164,9 @@ impl<A: Memory, const IS_COUNTER: bool> Series<A, IS_COUNTER> {
             None => {}
             // A step that overflows now may not be one of the series at the end.
             Some(span) => {
-                if by_time(&span.last, &point).is_gt()
-                    || span.step(point, method, Self::KIND).is_err()
-                {
+                let goes_on = by_time(&span.last, &point).is_le()
+                    && span.step(point, method, Self::KIND).is_ok();
+                if !goes_on {
                     self.in_order = None;
                 }
             }

@@ -62,6 +62,13 @@ fn truncate_leaves_a_rollup_exact_and_guards_its_history() {
 }
 
 #[test]
+fn a_whole_row_can_be_counted() {
+    let mut db = events();
+    db.rollup("r", "SELECT time_bucket('1 day', ts), count(events) FROM events GROUP BY 1");
+    db.change("INSERT INTO events (ts) VALUES ('2024-01-02')");
+}
+
+#[test]
 fn a_generated_column_is_added() {
     let mut db = hourly();
     db.must_equal("hourly", &HOURLY.replace(" FROM", ", min(v)::bigint FROM"));
