@@ -237,8 +237,9 @@ CREATE AGGREGATE rollup(state strata.time_avg_partial) (
 CREATE FUNCTION average(state strata.time_avg_partial) RETURNS float8 IMMUTABLE STRICT PARALLEL SAFE
     RETURN time_avg_value(state);
 CREATE FUNCTION integral(state strata.time_avg_partial, unit text = 'second') RETURNS float8 IMMUTABLE STRICT PARALLEL SAFE
-    RETURN (strata_internal.facts(state))[5] / CASE rtrim(lower(btrim(unit)), 's') WHEN 'microsecond' THEN 1 WHEN 'millisecond' THEN 1e3 WHEN 'second' THEN 1e6
-        WHEN 'minute' THEN 6e7 WHEN 'hour' THEN 36e8 ELSE timescaledb_experimental.refuse(unit) END;
+    RETURN (strata_internal.facts(state))[5] / CASE WHEN unit ~* '^(us|usecs?|microseconds?)$' THEN 1 WHEN unit ~* '^(ms|msecs?|milliseconds?)$' THEN 1e3
+        WHEN unit ~* '^(s|secs?|seconds?)$' THEN 1e6 WHEN unit ~* '^(m|mins?|minutes?)$' THEN 6e7 WHEN unit ~* '^(h|hrs?|hours?)$' THEN 36e8
+        ELSE timescaledb_experimental.refuse(unit) END;
 CREATE FUNCTION first_time(state strata.time_avg_partial) RETURNS timestamptz IMMUTABLE STRICT PARALLEL SAFE
     RETURN to_timestamp((strata_internal.facts(state))[1] / 1e6 + 946684800);
 CREATE FUNCTION last_time(state strata.time_avg_partial) RETURNS timestamptz IMMUTABLE STRICT PARALLEL SAFE

@@ -8,7 +8,7 @@ use crate::pg::call::{Call, sql_function};
 use crate::pg::datum::Value;
 use crate::pg::order::Order;
 use crate::pg::{Oid, types, wire};
-use pgrx::pg_sys::DEFAULT_COLLATION_OID;
+use pgrx::pg_sys::{BPCHAROID, DEFAULT_COLLATION_OID};
 use strata_states::arg::Extreme;
 use strata_states::{Bytes, Kind, top_k, uniq_exact};
 
@@ -29,7 +29,11 @@ fn kind_of(call: &Call) -> Kind {
 }
 
 fn converted(value: Value, type_oid: Oid) -> Value {
-    if value.type_oid() == type_oid { value } else { Value::parse(&value.print(), type_oid) }
+    match value.type_oid() {
+        own if own == type_oid => value,
+        BPCHAROID => Value::parse(value.print().trim_end_matches(' '), type_oid),
+        _ => Value::parse(&value.print(), type_oid),
+    }
 }
 
 /// The arguments are a state, and NULLs of the types of its value and of what it is compared by.

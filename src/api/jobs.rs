@@ -9,7 +9,7 @@ use crate::hypertable::Hypertable;
 use crate::ingest::aggregating::Aggregating;
 use crate::jobs::action;
 use crate::pg::call::{Call, Opaque, sql_function};
-use crate::pg::datum::Value;
+use crate::pg::datum::{Row, Value};
 use crate::pg::sql::sql;
 use crate::pg::{role, transaction};
 use crate::rollup::Rollup;
@@ -96,16 +96,21 @@ fn alter(call: &Call) -> Opaque {
     }
     // The view shows a role its own jobs.
     const SETTINGS: &str = "SELECT * FROM strata_internal.job_settings WHERE job_id = $1";
-    let printed = |row: &crate::pg::datum::Row| {
-        (0..13).map(|column| row.field(column).map(|it| it.print())).collect()
-    };
+    let printed =
+        |row: &Row| (0..13).map(|column| row.field(column).map(|it| it.print())).collect();
     call.return_rows(sql(SETTINGS).bind(id).rows(printed))
 }
 
 /// Sets the offsets or the age that `config` has.
 fn configure(job: &Schedule, config: Value) {
+    // A number is for integer time. As text, it would be an interval of so many seconds.
     let entry = |name: &str| {
-        sql("SELECT $1 ->> $2").bind_value(config).bind(name).value::<String>().map(Value::of)
+        let read = |row: &Row| Some((row.optional::<String>(0)?, row.get::<bool>(1)));
+        let (text, is_number) = sql("SELECT $1 ->> $2, jsonb_typeof($1 -> $2) = 'number'")
+            .bind_value(config)
+            .bind(name)
+            .first(read)??;
+        Some(if is_number { Value::parse(&text, pgrx::pg_sys::INT8OID) } else { Value::of(text) })
     };
     if let Some(rollup) = job.rollup.map(Rollup::get) {
         let given = if rollup.definition.has_time() {

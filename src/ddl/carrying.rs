@@ -11,13 +11,16 @@ use crate::error::{self, Error};
 use crate::pg::edit::{Output, as_portable_text};
 use crate::pg::expr::{Expr, NodeKind};
 use crate::pg::modifier::Declared;
-use crate::pg::query::Query;
-use crate::pg::{Oid, relation, types};
+use crate::pg::query::{FromItem, Query};
+use crate::pg::{Oid, relation, routine, types};
 use crate::rollup::Rollup;
 use crate::settings;
 use crate::storage::views;
 use pgrx::PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
-use pgrx::pg_sys::{FLOAT4OID, FLOAT8OID, TEXTOID};
+use pgrx::pg_sys::{
+    BOOLOID, BPCHAROID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, TEXTOID, UUIDOID,
+    VARCHAROID,
+};
 use strata_core::family::USER;
 use strata_time::Tick;
 
@@ -36,6 +39,36 @@ fn without_widening(expr: Expr) -> Expr {
         (Declared::of(input).widens_to(to) || to.type_oid == FLOAT8OID)
             .then(|| without_widening(input))
     })
+}
+
+/// Whether some function could give another result for the same value, as division does for an integer that becomes `numeric`.
+fn computes_otherwise(old: Declared, new: Declared) -> bool {
+    let (old, new) = (old.base(), new.base());
+    let are_both = |kinds: &[Oid]| kinds.contains(&old.type_oid) && kinds.contains(&new.type_oid);
+    old != new && !are_both(&[INT2OID, INT4OID, INT8OID]) && !are_both(&[TEXTOID, VARCHAROID])
+}
+
+/// Whether a node gives the same for equal inputs of any type.
+fn ignores_type(node: Expr) -> bool {
+    match node.node_kind() {
+        NodeKind::OpExpr { operator, .. } | NodeKind::ScalarArrayOpExpr { operator, .. } => {
+            ["+", "-", "*", "=", "<>", "<", "<=", ">", ">="]
+                .contains(&&*routine::operator_name(operator))
+        }
+        NodeKind::FuncExpr { function, .. } => {
+            node.cast_input().is_some() && types::is_number(node.type_oid())
+                || routine::name(function) == "time_bucket"
+        }
+        NodeKind::Other => node.is_conditional() || node.is_wrapper() || node.is_list(),
+        _ => true,
+    }
+}
+
+/// Whether equal values have the same text.
+fn has_one_spelling(type_oid: Oid) -> bool {
+    let kind = types::base_type(type_oid);
+    [INT2OID, INT4OID, INT8OID, BOOLOID, UUIDOID, VARCHAROID, BPCHAROID].contains(&kind)
+        || types::is_enum(kind)
 }
 
 impl Shape {
@@ -84,9 +117,20 @@ impl Shape {
         let fits = |(&old, &new): (&Expr, &Expr)| {
             let keeps_order = old.collation() == new.collation();
             Declared::of(old).widens_to(Declared::of(new)) && keeps_order
-                || may_be_text && new.type_oid() == TEXTOID
+                || may_be_text && new.type_oid() == TEXTOID && has_one_spelling(old.type_oid())
         };
         let is_retyped = pairs().any(|(old, new)| old.type_oid() != new.type_oid());
+        let changed = Vec::from_iter(
+            pairs()
+                .filter(|&(&old, &new)| computes_otherwise(Declared::of(old), Declared::of(new)))
+                .map(|(&old, _)| old),
+        );
+        let has_changed = |node: &Expr| {
+            node.nodes().into_iter().any(|it| changed.iter().any(|column| column.is(it)))
+        };
+        if !self.expr.nodes().into_iter().filter(has_changed).all(ignores_type) {
+            return false;
+        }
         (self.text == new.text || is_retyped && self.bare_text == new.bare_text)
             && pairs().all(fits)
     }
@@ -183,6 +227,12 @@ impl Written {
             .collect()
     }
 
+    /// The conditions, and the calls in FROM.
+    fn surroundings(&self) -> Vec<Shape> {
+        let own = self.query.targets().len() + usize::from(self.query.having().is_some());
+        self.query.expressions().into_iter().skip(own).map(|it| Shape::of(self.query, it)).collect()
+    }
+
     fn bucket_shape(&self) -> Shape {
         Shape::named(self.outputs[self.bucket].0.expr, |_, _| "time".into())
     }
@@ -221,14 +271,29 @@ pub fn with_gaps(
         refuse(base, "it has other buckets", "Add a level, or create a new rollup.");
     }
     let horizon = base.entry().horizon?;
+    let (from, [had, has]) = (old.query.from(), [&old, &new].map(Written::surroundings));
+    let has_same_joins = had.len() == has.len()
+        && had.iter().zip(&has).all(|(old, new)| old.bare_text == new.bare_text);
+    // Only its place and its conditions tell a function in FROM, or a table that is joined twice, from another.
+    let source = bucket::find(&old.query.targets()).source_in(old.query);
+    let is_vague = |item: &FromItem| {
+        item.index != source
+            && (item.relation.is_none()
+                || from
+                    .iter()
+                    .filter(|it| it.relation == item.relation && it.index != source)
+                    .count()
+                    > 1)
+    };
     let is_rewritten = |shape: &Shape| {
-        let from = old.query.from();
-        shape.expr.columns().any(|(index, column)| {
-            from.iter().any(|it| {
-                it.index == index
-                    && it.relation.is_some_and(|table| rewritten.contains(&(table, column)))
-            })
-        })
+        let is_it = |item: &FromItem, column| {
+            item.relation.is_some_and(|table| rewritten.contains(&(table, column)))
+                || !has_same_joins && is_vague(item)
+        };
+        shape
+            .expr
+            .columns()
+            .any(|(index, column)| from.iter().any(|it| it.index == index && is_it(it, column)))
     };
     let (is_mergeable, shown_before) =
         (base.definition.merging.is_some(), relation::column_count(base.entry().view));
@@ -318,15 +383,9 @@ pub fn with_gaps(
         }
         .raise();
     }
-    let conditions = |it: &Written| {
-        Vec::from_iter(
-            it.query
-                .conditions()
-                .iter()
-                .map(|condition| Shape::of(it.query, condition.expr).bare_text),
-        )
-    };
-    if conditions(&old) != conditions(&new) {
+    if !has_same_joins
+        || had.iter().zip(&has).any(|(old, new)| is_rewritten(old) || !old.carries_to(new, false))
+    {
         error::notice(format!(
             "the history of rollup \"{}\" still counts the rows that its former conditions selected",
             base.view_name()

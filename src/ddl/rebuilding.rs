@@ -5,7 +5,7 @@ use crate::catalog::{self, Part, rollups};
 use crate::columnstore;
 use crate::error;
 use crate::exec::PartialRows;
-use crate::own_ddl::{ddl, ddl_by};
+use crate::own_ddl::{ddl, ddl_by, hand_over};
 use crate::pg::expr::Expr;
 use crate::pg::modifier::Declared;
 use crate::pg::sql::sql;
@@ -69,7 +69,9 @@ impl Rebuilding {
 
     pub fn create_tables(new: &Rollup) {
         parts::build_storage(new, |_| false);
-        parts::hand_over_parts(new, new.owner);
+        // Handing the fence over too would hold writers up before they are locked out.
+        hand_over(&new.id.qualified(Part::Storage), new.owner);
+        hand_over(&new.id.qualified(Part::Live), new.owner);
         rollups::follow_storage(new.id);
     }
 

@@ -111,23 +111,23 @@ pub fn can_replace(base: &Rollup, query: Query) -> bool {
         && (!is_stacked || definition.source() == base.definition.source())
 }
 
-/// The caller holds the base's refresh lock. `written` is the view of the query that `query` stands for.
-pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>, written: Option<Oid>) {
-    verdict::make_final(base);
+/// Takes the refresh locks of the rollups above a base. Returns the relations that their readers and its own lock, in that order.
+pub(super) fn lock_refreshes(base: &Rollup) -> Vec<Oid> {
     let mut above = base.all_above();
     above.sort_by_key(|above| above.number());
     above.iter().for_each(|&above| storage::lock(above).acquire(Mode::AccessExclusive));
-    let relations = |member: &Rollup| {
-        [member.entry().view, member.id.oid(Part::Live), member.id.oid(Part::Storage)]
-    };
-    // Lock from the top rollup down, in the same order as readers.
     let bases = above.iter().rev().filter_map(|&above| Rollup::find(above)).chain([base.clone()]);
-    let read: Vec<Rollup> =
-        bases.flat_map(|base| base.and_levels(None).into_iter().rev()).collect();
-    lock::trees_without_queueing(
-        &read.iter().flat_map(relations).collect::<Vec<_>>(),
-        Mode::AccessExclusive,
-    );
+    let members = bases.flat_map(|base| base.and_levels(None).into_iter().rev());
+    members
+        .flat_map(|it| [it.entry().view, it.id.oid(Part::Live), it.id.oid(Part::Storage)])
+        .collect()
+}
+
+/// The caller holds the base's refresh lock. `written` is the view of the query that `query` stands for.
+pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>, written: Option<Oid>) {
+    verdict::make_final(base);
+    let above = base.all_above();
+    lock::trees_without_queueing(&lock_refreshes(base), Mode::AccessExclusive);
     let members: Vec<Member> = base.and_levels(None).into_iter().map(Member::of).collect();
     let dropped_key = match revision {
         Revision::Drop { output } => {
@@ -243,7 +243,16 @@ pub fn redefine(base: &Rollup, query: Query, revision: Revision<'_>, written: Op
         new.tables().into_iter().for_each(|table| rollup::require_local(table, "this rollup"));
         rollups::set_tables(new.id, new.definition.source(), new.tables());
         history::require_one_time_column(&new);
-        capture::move_to_other_tables(&new);
+        let tables = |it: &Rollup| {
+            Vec::from_iter(it.definition.tables.iter().map(|table| (table.oid, table.is_source)))
+        };
+        if !is_carried
+            || tables(&new) != tables(base)
+            || new.definition.time_column != base.definition.time_column
+            || new.definition.time_type != base.definition.time_type
+        {
+            capture::move_to_other_tables(&new);
+        }
     }
     capture::rebuild(base, &new);
     if starts_over || !matches!(revision, Revision::Drop { .. }) {

@@ -1,7 +1,7 @@
 //! `strata.replace_rollup`, and ALTER COLUMN TYPE on a table that rollups read, which gives each its own query again.
 
 use super::outer::{self, Maker};
-use super::redefine::{Revision, redefine};
+use super::redefine::{Revision, lock_refreshes, redefine};
 use super::{carrying, create, remove};
 use crate::analyze::{Definition, check, forms, gaps};
 use crate::catalog::{self, Part, clocks, inner, jobs, recipe, rollups};
@@ -217,10 +217,17 @@ pub fn before_retyping(table: Oid, retypings: &[Retyping]) -> bool {
     }
     role::require_owner(table);
     catalog::require_up_to_date();
-    users(table, retypings)
-        .iter()
-        .for_each(|it| storage::lock(it.id).acquire(Mode::AccessExclusive));
-    lock::trees_without_queueing(&[table], Mode::AccessExclusive);
+    // All that the change will lock is taken at once, as the command cannot start over after it has run.
+    let relations = |base: Rollup| {
+        storage::lock(base.id).acquire(Mode::AccessExclusive);
+        [lock_refreshes(&base), query_views(&base), base.tables()].concat()
+    };
+    lock::retry_on_lock_timeout(&[table], || {
+        lock::trees_without_queueing(
+            &Vec::from_iter(users(table, retypings).into_iter().flat_map(relations)),
+            Mode::AccessExclusive,
+        )
+    });
     for base in users(table, retypings) {
         storage::lock(base.id).acquire(Mode::AccessExclusive);
         require_renewable(&base, table, retypings);

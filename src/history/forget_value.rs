@@ -20,7 +20,6 @@ use crate::refresh::with_caught_up;
 use crate::rollup::Rollup;
 use crate::storage::{self, chunks, expired_states, groups, views};
 use pgrx::PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
-use strata_core::family::Removal;
 use strata_core::sql::{Ident, list};
 use strata_time::RangeSet;
 
@@ -28,13 +27,14 @@ use strata_time::RangeSet;
 struct Holder {
     name: String,
     value: String,
-    /// Whether the state is the value itself, as for `max`.
+    /// Whether the state is the value itself, as an imported one is.
     is_plain: bool,
 }
 
 fn holds_values(aggregate: Aggregate) -> bool {
-    ["uniq_exact", "top_k", "any"].contains(&aggregate.family.name)
-        || aggregate.family.removal == Removal::IfShown
+    // A `max` is not among them: with its value gone, a lesser one would pass for the greatest.
+    aggregate.family.name == "uniq_exact"
+        || aggregate.family.own_state().is_some_and(|it| it.reading.holds_values())
 }
 
 fn first_argument(call: Expr) -> Option<Expr> {
@@ -65,7 +65,8 @@ fn holders(base: &Rollup, output: usize, value: Value) -> Vec<Holder> {
     });
     let mut states = written.map(|it| it.unwrap_or(vec![output])).unwrap_or_default();
     let holder = |at: usize| {
-        let aggregate = Aggregate::called_by(targets[at].expr).filter(|&it| holds_values(it))?;
+        let aggregate = Aggregate::called_by(targets[at].expr)
+            .filter(|&it| holds_values(it) || gaps::slot_in(targets[at].expr).is_some())?;
         Some(Holder {
             name: base.definition.names[at].clone(),
             value: spelled(value, targets[at].expr, aggregate),
@@ -103,8 +104,12 @@ pub fn forget_value(id: RollupId, column: &str, value: Value) -> i64 {
         .expect("a level has the columns of its base");
     let holders = holders(&base, output, value);
     if holders.is_empty() {
-        let hint = "Values are in the states of uniq_exact, top_k, first, last, arg_min, arg_max, min, max and any_value, in a mergeable rollup. To erase whole groups, use strata.forget.";
-        Error::invalid(format!("column \"{column}\" has no state that holds values"), hint).raise();
+        let hint = "A value can be erased from uniq_exact, top_k, first, last, arg_min and arg_max, in a mergeable rollup. For any other, use strata.drop_column or strata.forget.";
+        Error::invalid(
+            format!("column \"{column}\" has no state from which a value can be erased"),
+            hint,
+        )
+        .raise();
     }
     verdict::make_final(&base);
     let mut erased = 0;
@@ -136,7 +141,7 @@ fn require_gone_from_source(base: &Rollup, output: usize, value: Value, snapshot
             let (aggregate, argument) =
                 (Aggregate::called_by(call).filter(|&it| holds_values(it))?, first_argument(call)?);
             let text = match spelled(value, call, aggregate) {
-                value if aggregate.takes_rows() || aggregate.family.own_state().is_none() => {
+                value if aggregate.takes_rows() => {
                     format!("$1 = {value}")
                 }
                 value => format!(

@@ -92,6 +92,9 @@ const OBSTACLES: &str = "SELECT 'is no plain table, or is partitioned by somethi
     FROM pg_class WHERE oid = $1 AND (relkind <> 'r' OR reloftype <> 0 OR relnamespace IN ('pg_catalog'::regnamespace, 'strata'::regnamespace, 'strata_internal'::regnamespace))
     UNION ALL SELECT 'is unlogged or temporary', 'Use a logged table.' FROM pg_class WHERE oid = $1 AND relpersistence <> 'p'
     UNION ALL SELECT 'has a parent or children', 'Use a table that stands alone.' FROM pg_inherits WHERE $1 IN (inhrelid, inhparent)
+    UNION ALL SELECT format('is read with ONLY by %s', ev_class::regclass), 'Take ONLY out of that query first.'
+    FROM pg_rewrite JOIN pg_depend ON (classid, objid) = (pg_rewrite.tableoid, pg_rewrite.oid)
+    WHERE (refclassid, refobjid) = ('pg_class'::regclass, $1) AND strpos(pg_get_ruledef(objid), 'ONLY ' || $1::regclass) > 0
     UNION ALL SELECT 'is subscribed to', 'Convert it before you subscribe.' FROM pg_subscription_rel WHERE srrelid = $1
     UNION ALL SELECT format('is published by \"%s\"', pubname), 'Take it out of the publication first, and add it again with publish_via_partition_root.'
     FROM pg_publication WHERE oid IN (SELECT prpubid FROM pg_publication_rel WHERE prrelid = $1)
@@ -114,7 +117,11 @@ pub fn partition(old: Oid, column: &str) -> Oid {
     let lock_bases =
         || bases().iter().for_each(|it| storage::lock(it.id).acquire(Mode::AccessExclusive));
     lock_bases();
-    lock::trees_without_queueing(&[old], Mode::AccessExclusive);
+    // A reader locks a view before its table, and a writer may lock either end of a foreign key first.
+    const NEIGHBOURS: &str = "SELECT ev_class FROM pg_rewrite JOIN pg_depend ON (classid, objid) = (pg_rewrite.tableoid, pg_rewrite.oid)
+        WHERE (refclassid, refobjid) = ('pg_class'::regclass, $1)
+        UNION SELECT unnest(ARRAY[conrelid, confrelid]) FROM pg_constraint WHERE contype = 'f' AND $1 IN (conrelid, confrelid)";
+    lock::without_queueing(&sql(NEIGHBOURS).bind(old).column(), &[old], Mode::AccessExclusive);
     lock_bases();
     if let Some((cause, instead)) =
         sql(OBSTACLES).bind(old).first(|row| (row.get::<String>(0), row.get::<String>(1)))

@@ -65,14 +65,8 @@ fn names_schemas_and_owners_can_change() {
 #[test]
 fn columns_change_unless_a_rollup_uses_them() {
     let (mut db, _) = owned();
-    for statement in [
-        "ticks ALTER v TYPE float8",
-        "names ALTER name TYPE varchar",
-        "events ALTER v TYPE bigint",
-        "visits ALTER v TYPE bigint",
-    ] {
-        db.expect_error(&format!("ALTER TABLE {statement}"), "0A000", "cannot alter type");
-    }
+    db.run("ALTER TABLE ticks ALTER v TYPE bigint; ALTER TABLE names ALTER name TYPE varchar");
+    db.expect_error("ALTER TABLE visits ALTER v TYPE bigint", "0A000", "cannot alter type");
     for statement in ["ticks DROP v", "names DROP name", "events DROP v"] {
         db.expect_error(&format!("ALTER TABLE {statement}"), "2BP01", "CASCADE");
     }

@@ -194,11 +194,7 @@ fn a_generated_column_that_is_rewritten() {
     db.run("ALTER TABLE events ADD twice integer GENERATED ALWAYS AS (2 * v) STORED");
     db.rollup("doubled", "SELECT time_bucket('1 day', ts), sum(twice) FROM events GROUP BY 1");
     db.change("UPDATE events SET v = 0 WHERE id = 7");
-    db.expect_error(
-        "ALTER TABLE events ALTER ts TYPE timestamptz USING ts + interval '1 day'",
-        "0A000",
-        "used",
-    );
+    db.change("ALTER TABLE events ALTER ts TYPE timestamptz USING ts + interval '1 day'");
     let can_set_expression =
         db.value("SELECT current_setting('server_version_num')::integer >= 170000") == "t";
     db.change(match can_set_expression {

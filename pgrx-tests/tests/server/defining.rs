@@ -190,8 +190,10 @@ fn renames_and_moves_are_followed() {
     let mut db = strata_server_tests::Session::open(&db.server, &db.database);
     db.must_equal("reports.by_hour", &HOURLY.replace("ts)", "at)").replace("events", "log"));
     db.change("UPDATE log SET at = at + interval '400 days' WHERE id < 10");
-    db.expect_error("ALTER TABLE log ALTER v TYPE bigint", "0A000", "used");
-    db.expect_error("CREATE OR REPLACE VIEW reports.by_hour AS SELECT now() AS bucket, text 'k' AS k, 1::bigint AS n, 1::bigint AS amount, 1 AS top", "0A000", "replaced");
+    db.change(&format!(
+        "GRANT USAGE ON SCHEMA reports TO {owner}; ALTER TABLE log ALTER v TYPE bigint"
+    ));
+    db.expect_error("CREATE OR REPLACE VIEW reports.by_hour AS SELECT now() AS bucket, text 'k' AS k, 1::bigint AS n, 1::numeric AS amount, 1::bigint AS top", "0A000", "replaced");
 }
 
 #[test]

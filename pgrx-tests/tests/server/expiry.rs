@@ -313,7 +313,7 @@ fn verify_takes_no_partition_that_expired_after_its_snapshot_for_a_difference() 
 #[test]
 fn bad_requests_lose_nothing() {
     let mut db = partitioned_ladder();
-    db.expect_error(&expire("archive", "2025-01-01"), "42809", "neither a rollup nor");
+    db.expect_error(&expire("pg_tables", "2025-01-01"), "42809", "neither a rollup nor");
     db.expect_error(&expire("events_1", "2025-01-01"), "42809", "For a partition");
     db.expect_error("SELECT strata.expire('events', NULL)", "22004", "older_than");
     db.expect_error("SELECT strata.expire('events', 5)", "22023", "not a time");

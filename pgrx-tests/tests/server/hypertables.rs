@@ -86,6 +86,7 @@ fn a_table_that_cannot_be_converted_stays_as_it_is() {
             "0A000",
             "function public.every()",
         ),
+        ("CREATE VIEW alone AS SELECT v FROM ONLY events", "0A000", "ONLY"),
         ("CREATE PUBLICATION p FOR TABLE events", "0A000", "published"),
     ] {
         db.run(&format!("BEGIN; {make}"));
@@ -228,6 +229,11 @@ fn retention_needs_no_rollup() {
         "2024-01-05|t",
     );
     db.expect_error("SELECT strata.create_rollup('r', $$SELECT time_bucket('1 day', seen), count(*) FROM events GROUP BY 1$$)", "0A000", "goes by \"ts\"");
+    db.expect_error(
+        &format!("SELECT alter_job({job}, config => '{{\"drop_after\": 2}}')"),
+        "22023",
+        "not a length",
+    );
     db.run(&format!("SELECT delete_job({job})"));
     db.expect_error("SELECT add_retention_policy('events', '1 day')", "55000", "by which column");
 

@@ -141,16 +141,16 @@ fn a_value_is_erased_from_every_copy_of_its_states() {
         format!("SELECT strata.forget_value('weekly', '{column}', 'zoe@example.com')")
     };
     db.expect_error(&forget("people"), "55000", "still has rows");
-    db.expect_error(&forget("n"), "22023", "no state that holds values");
+    db.expect_error(&forget("max"), "22023", "no state from which");
     db.run("DELETE FROM events WHERE note ~ 'zoe' OR v = 7; REFRESH MATERIALIZED VIEW hourly; SELECT strata.compress('hourly', now())");
-    for column in ["people", "top", "latest", "max"] {
+    for column in ["people", "top", "latest"] {
         assert_ne!(db.value(&forget(column)), "0", "{column}");
     }
     db.run("SELECT strata.forget_value('hourly', 'numbers', '7')");
     assert_ne!(db.status("hourly", "compressed_rows"), "0");
     db.run("CALL refresh_continuous_aggregate('hourly', NULL, NULL, force => true); SELECT strata.add_state_view('s', 'hourly'), strata.add_state_view('w', 'weekly')");
     db.expect("SELECT people, numbers, latest FROM weekly ORDER BY bucket LIMIT 1", "5|49|");
-    let bytes = "strata_internal.uniq_exact_send(people) || strata_internal.top_k_send(top) || strata_internal.arg_max_send(latest) || coalesce(max, '')::bytea";
+    let bytes = "strata_internal.uniq_exact_send(people) || strata_internal.top_k_send(top) || strata_internal.arg_max_send(latest)";
     db.expect(&format!("SELECT count(*), count(*) FILTER (WHERE position('zoe' IN {bytes}) > 0) FROM (TABLE s UNION ALL TABLE w) AS states"), "242|0");
     db.expect("SELECT count(*) FROM strata.verify('hourly')", "0");
 }

@@ -1,6 +1,7 @@
 //! History through ALTER COLUMN TYPE and `strata.replace_rollup`.
 
 use crate::fixtures::*;
+use std::sync::atomic::{AtomicBool, Ordering};
 use strata_server_tests::{Session, database};
 
 const CUT: &str = "2024-01-03 05:30";
@@ -169,4 +170,69 @@ fn a_swapped_table_takes_over() {
         insert_at("2024-01-02", "a", 3).replace("events", "archive")
     ));
     db.expect("SELECT rollup FROM strata.jobs WHERE kind = 'retention'", "events");
+}
+
+#[test]
+fn history_is_not_carried_to_an_expression_that_means_something_else() {
+    let with_history = |query: &str| {
+        let mut db = database();
+        db.run("CREATE TABLE w (id integer, x integer); INSERT INTO w VALUES (1, 1), (2, 100); CREATE TABLE e (at date, a integer, b integer, n numeric, c char(5))");
+        db.run(&format!("INSERT INTO e VALUES ('2024-01-01', 1, 2, 1.0, 'a'); SELECT strata.create_rollup('r', $${query}$$); SELECT strata.expire('e', date '2024-01-02')"));
+        db
+    };
+    let mut db = with_history(
+        "SELECT time_bucket('1 day', at), n, sum(a / 2), count(*) FILTER (WHERE b::text = '2'), first(c, at), top_k(c, 2) FROM e GROUP BY 1, 2",
+    );
+    for change in ["a TYPE numeric", "b TYPE numeric(5, 1)", "n TYPE text"] {
+        db.expect_error(&format!("ALTER TABLE e ALTER {change}"), "55000", "would lose");
+    }
+    db.expect("ALTER TABLE e ALTER a TYPE bigint, ALTER c TYPE text; INSERT INTO e VALUES ('2024-01-01', 4, 2, 1, 'a'); SELECT sum, count, first, top_k FROM r", "2|2|a|{a}");
+
+    let joined = |joins: &str| {
+        format!(
+            "SELECT time_bucket('1 day', at), sum(one.x) AS a, sum(other.x) AS b FROM e {joins} GROUP BY 1"
+        )
+    };
+    let mut db =
+        with_history(&joined("JOIN w AS one ON one.id = a JOIN w AS other ON other.id = b"));
+    db.expect_error(
+        &replace("r", &joined("JOIN w AS other ON other.id = b JOIN w AS one ON one.id = a")),
+        "55000",
+        "would lose",
+    );
+    db.expect("ALTER TABLE w ALTER x TYPE bigint; SELECT a, b FROM r", "1|100");
+}
+
+#[test]
+fn readers_and_writers_only_wait() {
+    let mut db = expired_ladder();
+    // The archive's trigger would keep the old type in its plan.
+    db.run("DROP TRIGGER mirror ON events");
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for statement in [
+            insert_at("2024-01-09", "a", 1),
+            "SELECT sum(n) FROM weekly".into(),
+            "SELECT k, sum(v) FROM events GROUP BY 1".into(),
+        ] {
+            let (mut session, is_over) = (db.another(), &is_over);
+            scope.spawn(move || {
+                while !is_over.load(Ordering::Relaxed) {
+                    if let Err(error) = session.try_rows(&statement) {
+                        assert_eq!(error.code().code(), "40001", "{statement}: {error}");
+                    }
+                    std::thread::sleep(std::time::Duration::from_millis(20));
+                }
+            });
+        }
+        let changes = [
+            "ALTER TABLE events ALTER v TYPE bigint".into(),
+            replace("hourly", HOURLY),
+            "SELECT create_hypertable('events', 'ts')".into(),
+        ];
+        let results = changes.map(|change| db.try_rows(&change));
+        is_over.store(true, Ordering::Relaxed);
+        results.into_iter().for_each(|result| drop(result.unwrap()));
+    });
+    db.change("ALTER TABLE archive ALTER v TYPE bigint; INSERT INTO archive SELECT * FROM events WHERE id > 1440");
 }

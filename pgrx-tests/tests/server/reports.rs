@@ -15,7 +15,7 @@ fn errors_and_notices_name_rollups_and_feeds() {
     ));
     for (statement, expected) in [
         ("ALTER TABLE events DROP COLUMN v", "rollup hourly depends on column v of table events"),
-        ("ALTER TABLE events ALTER v TYPE numeric", "rollup hourly depends on column \"v\""),
+        ("ALTER TABLE events ALTER k TYPE varchar", "feed counting depends on column \"k\""),
         ("DROP TABLE events", "feed counting depends on table events"),
         ("DROP MATERIALIZED VIEW hourly", "rollup daily depends on"),
         (&format!("DROP ROLE {role}"), "owner of aggregating table counts"),

@@ -61,7 +61,7 @@ fn policies_are_added_once_and_go_with_their_relation() {
     db.expect_error("SELECT add_retention_policy('events', '-1 day')", "22023", "negative");
     db.expect_error("SELECT add_retention_policy('events', 7)", "22023", "interval");
     db.expect_error("SELECT remove_retention_policy('events')", "42704", "no retention policy");
-    db.expect_error("CALL add_columnstore_policy('events', '1 day')", "42809", "not a rollup");
+    db.expect_error("CALL add_columnstore_policy('pg_tables', '1 day')", "42809", "not a rollup");
     db.run("SELECT remove_retention_policy('events', if_exists => true), add_retention_policy('events', '1 day')");
     let role = db.new_role();
     db.expect_error(

@@ -114,7 +114,8 @@ pub fn run(server: &Server, times: i64) -> Result<()> {
             format!(
                 "SELECT time_bucket('1 day', bucket), endpoint, {MERGED} FROM by_minute GROUP BY 1, 2"
             ),
-            AS_COLUMNS,
+            // With more rows the planner expects more days than memory holds, and takes its own node.
+            if times == 1 { AS_COLUMNS } else { "Aggregate" },
             None,
         ),
         (
