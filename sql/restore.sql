@@ -35,7 +35,7 @@ $$;
 CREATE FUNCTION strata_internal.adopt_chores(recipe jsonb, own regclass, source regclass) RETURNS void
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT setval('strata_internal.serial', greatest(nextval('strata_internal.serial'), max(split_part(relname, '_', 2)::integer)))
-    FROM pg_class WHERE relname ~ '^(recipe|clock)_[0-9]{1,9}$' AND relkind = 'v' AND relnamespace = 'strata_internal'::regnamespace;
+    FROM pg_class WHERE relname ~ '^(recipe|clock|action)_[0-9]{1,9}$' AND relkind = 'v' AND relnamespace = 'strata_internal'::regnamespace;
     INSERT INTO strata_internal.chore (kind, relation, age, schedule_interval, schedule_start, timezone, is_paused, time_column, drops_only)
     SELECT kind, CASE WHEN (saved -> 'is_of_source')::boolean THEN source ELSE own END, age, schedule_interval, schedule_start, timezone,
            is_paused IS TRUE, time_column, drops_only IS TRUE

@@ -92,7 +92,7 @@ pub fn on_utility(command: &mut Command) -> Outcome {
             None => refuse_column_change(view),
         }
     }
-    tables::before_retyping(command);
+    tables::before_altering(command);
     let statement = command.statement();
     if statement.as_ref().is_some_and(may_be_ours) && catalog::is_installed() {
         restore::adopt_for_ddl();

@@ -1,4 +1,4 @@
-//! The commands on a table of raw rows that we take part in: TimescaleDB's options, and changing a column's type.
+//! The commands on a table of raw rows that we take part in: TimescaleDB's options, and ALTER TABLE.
 
 use super::commands::{namespaces, split};
 use super::unrelated;
@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::hypertable::{self, Hypertable, Request};
 use crate::pg::relation::{self, Kind};
 use crate::pg::utility::{Command, Outcome, Setting, Statement};
-use crate::pg::{Oid, role, text, transaction};
+use crate::pg::{Oid, role, setting, text, transaction};
 use crate::storage::views;
 use crate::time::TimeType;
 
@@ -152,18 +152,35 @@ pub fn alter(
     Outcome::Done
 }
 
-pub fn before_retyping(command: &mut Command) {
-    let table = command
-        .as_ddl()
+/// Has an ALTER TABLE reach the rollups that use a column whose type changes, and a hypertable's chunks.
+pub fn before_altering(command: &mut Command) {
+    let ddl = command.as_ddl();
+    let retyped = ddl
         .relation_with_other_types()
         .filter(|&it| catalog::is_installed() && !unrelated::is_relation(it));
-    if table.is_some_and(|table| replace::before_retyping(table, &command.as_ddl().retypings())) {
-        command.finish = Some(|command| {
-            command
-                .as_ddl()
-                .relation_with_other_types()
-                .into_iter()
-                .for_each(|table| replace::after_retyping(table, &command.as_ddl().retypings()))
-        });
+    if retyped.is_some_and(|table| replace::before_retyping(table, &ddl.retypings())) {
+        command.finish = Some(after_retyping);
+    } else if ddl.table_with_other_access().and_then(relation::kind) == Some(Kind::Partitioned)
+        && catalog::is_installed()
+        && !setting::is_replaying_dump()
+    {
+        command.finish = Some(pass_on_to_chunks);
     }
+}
+
+fn after_retyping(command: &Command) {
+    let ddl = command.as_ddl();
+    ddl.relation_with_other_types()
+        .into_iter()
+        .for_each(|table| replace::after_retyping(table, &ddl.retypings()));
+    pass_on_to_chunks(command);
+}
+
+fn pass_on_to_chunks(command: &Command) {
+    command
+        .as_ddl()
+        .table_with_other_access()
+        .and_then(Hypertable::of)
+        .iter()
+        .for_each(Hypertable::follow_table);
 }

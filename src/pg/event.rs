@@ -88,6 +88,15 @@ impl Ddl {
         compat::SET_EXPRESSION.and_then(|kind| self.step(kind)).is_some()
     }
 
+    /// The table of an ALTER TABLE that changes its owner, its replica identity or turns on row security.
+    pub fn table_with_other_access(&self) -> Option<Oid> {
+        use pg_sys::AlterTableType::{AT_ChangeOwner, AT_EnableRowSecurity, AT_ReplicaIdentity};
+        [AT_ChangeOwner, AT_EnableRowSecurity, AT_ReplicaIdentity]
+            .into_iter()
+            .find_map(|it| self.step(it))
+            .and_then(|_| self.altered_table())
+    }
+
     pub(super) fn altered_table(&self) -> Option<Oid> {
         unsafe { utility::resolve(self.node::<pg_sys::AlterTableStmt>()?.relation) }
     }

@@ -217,6 +217,13 @@ fn a_new_interval_and_storage_parameters_reach_the_chunks() {
         "SELECT DISTINCT reloptions FROM pg_class WHERE relispartition AND relkind = 'r'",
         "{fillfactor=70}",
     );
+    let (owner, reader) = (db.new_role(), db.new_role());
+    db.run(&format!("ALTER TABLE events ENABLE ROW LEVEL SECURITY, OWNER TO {owner}; GRANT SELECT ON ALL TABLES IN SCHEMA public TO {reader}"));
+    db.expect(
+        "SELECT DISTINCT relowner::regrole FROM pg_class WHERE relname ~ '^events_chunk'",
+        &owner,
+    );
+    db.expect(&format!("SET ROLE {reader}; SELECT count(*) FROM events_chunk_5"), "0");
 }
 
 #[test]
