@@ -99,3 +99,13 @@ fn the_right_one_of_many_rollups_is_tried_first() {
     }
     routes(&mut db, "SELECT sum(v) FROM visits WHERE v <> 11", "r11");
 }
+
+#[test]
+fn a_histogram_of_many_buckets_is_left_to_the_table() {
+    let mut db = strata_server_tests::database();
+    db.run("CREATE TABLE t AS SELECT timestamptz '2024-01-01' + n * interval '10 s' AS at, n % 20 AS k, n % 997 AS v FROM generate_series(1, 40000) AS n; CREATE INDEX ON t (at); ANALYZE t");
+    db.rollup("r", "SELECT time_bucket('1 hour', at), k, histogram(v, 0, 1000, 1000) AS many, histogram(v, 0, 1000, 10) AS few FROM t GROUP BY 1, 2");
+    for (buckets, is_used) in [(1000, "f"), (10, "t")] {
+        db.expect(&format!("SELECT used FROM strata.explain_routing('SELECT histogram(v, 0, 1000, {buckets}) FROM t')"), is_used);
+    }
+}
