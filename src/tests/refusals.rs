@@ -55,7 +55,7 @@ mod tests {
     #[pg_test]
     fn only_ordinary_columns_can_be_read() {
         assert_refused(&[
-            ("SELECT DAY, count(events.*) FROM events GROUP BY 1", "whole-row"),
+            ("SELECT DAY, uniq(events.*) FROM events GROUP BY 1", "whole-row"),
             ("SELECT DAY, count(ctid) FROM events GROUP BY 1", "system column"),
         ]);
     }
